@@ -1,0 +1,1 @@
+"""What every stage knows about an onnx_ir graph: origins, proven facts and regions."""

@@ -1,0 +1,41 @@
+"""What normalization has proven about a value. Its element type is `value.dtype`."""
+
+from typing import Any
+
+import numpy as np
+import onnx_ir as ir
+from numpy.typing import NDArray
+
+from matcher.graph.dims import Dim
+
+Array = NDArray[Any]
+Shape = tuple[Dim, ...]
+
+# Larger constants are weights, which matching never reads.
+MAX_READ_ELEMENTS = 4096
+
+
+def shape_of(value: ir.Value) -> Shape | None:
+    """None if the rank is unknown. Two dimensions compare equal only if that is proven."""
+    shape: Shape | None = value.meta.get("shape")
+    return shape
+
+
+def set_shape(value: ir.Value, shape: Shape | None) -> None:
+    value.meta["shape"] = shape
+
+
+def is_constant(value: ir.Value) -> bool:
+    """An initializer that is also a graph input can be fed, so it is not."""
+    return value.const_value is not None and not value.is_graph_input()
+
+
+def small_constant(value: ir.Value | None) -> Array | None:
+    """The contents of a constant that is cheap to read."""
+    if value is None or (tensor := value.const_value) is None:
+        return None
+    if "array" not in value.meta:
+        cheap = tensor.size <= MAX_READ_ELEMENTS and tensor.dtype != ir.DataType.STRING
+        value.meta["array"] = np.array(tensor.numpy()) if cheap and is_constant(value) else None
+    array: Array | None = value.meta["array"]
+    return array

@@ -1,0 +1,44 @@
+"""Read an op's settings the same way at every opset."""
+
+from functools import cache
+from typing import Any
+
+import onnx
+import onnx_ir as ir
+
+from matcher.graph.facts import small_constant
+
+
+@cache
+def schema_of(op_type: str, opset: int) -> onnx.defs.OpSchema | None:
+    try:
+        return onnx.defs.get_schema(op_type, opset)
+    except onnx.defs.SchemaError:
+        return None
+
+
+@cache
+def input_names(op_type: str, opset: int) -> tuple[str, ...]:
+    schema = schema_of(op_type, opset)
+    return tuple(formal.name for formal in schema.inputs) if schema else ()
+
+
+def named_input(node: ir.Node, name: str, opset: int) -> ir.Value | None:
+    names = input_names(node.op_type, opset)
+    position = names.index(name) if name in names else len(node.inputs)
+    return node.inputs[position] if position < len(node.inputs) else None
+
+
+class NotConstantError(LookupError):
+    """The setting is an input that is computed at run time."""
+
+
+def setting(node: ir.Node, name: str, opset: int, default: Any = None) -> Any:
+    """An attribute, or the constant input that took its place (`axes`, `split`), as Python data."""
+    if (attribute := node.attributes.get(name)) is not None:
+        return list(attribute.value) if isinstance(attribute.value, tuple) else attribute.value
+    if (value := named_input(node, name, opset)) is None:
+        return default
+    if (array := small_constant(value)) is None:
+        raise NotConstantError(name)
+    return array.tolist()

@@ -1,0 +1,35 @@
+"""Where a node came from in the user's file."""
+
+from dataclasses import dataclass, field
+from typing import NamedTuple
+
+import onnx_ir as ir
+
+
+class Origin(NamedTuple):
+    """A node of the user's file. The main graph counts from 0, and nested nodes follow it."""
+
+    order: int
+    op: str
+    name: str
+
+
+def origins_of(node: ir.Node) -> tuple[Origin, ...]:
+    """The file's nodes that `node` stands for: its own first, then twins merged into it."""
+    origins: tuple[Origin, ...] = node.meta.get("origins", ())
+    return origins
+
+
+def set_origins(node: ir.Node, *origins: Origin) -> None:
+    node.meta["origins"] = origins
+
+
+@dataclass
+class Source:
+    """A loaded model. Its graphs are sorted and its nodes have origins, which several may share."""
+
+    model: ir.Model
+    label: str  # how messages name the file
+    nodes: list[Origin]  # every node of the file, by order
+    notes: list[str] = field(default_factory=list)  # for stderr, such as what was dropped
+    missing: list[str] = field(default_factory=list)  # ops and weights without which it cannot run

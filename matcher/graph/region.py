@@ -1,0 +1,28 @@
+"""A set of nodes that can become one node."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+import onnx_ir as ir
+
+
+@dataclass(frozen=True)
+class Region:
+    """Nodes of one graph, in topological order. No path leaves them and comes back."""
+
+    nodes: tuple[ir.Node, ...]
+    inputs: tuple[ir.Value, ...]  # read inside and made outside, constants included
+    outputs: tuple[ir.Value, ...]  # made inside and read by another node, a body or the graph's caller
+    label: str = ""  # for naming only
+
+    @classmethod
+    def of(cls, nodes: Sequence[ir.Node], label: str = "") -> "Region":
+        inside = set(nodes)
+        read = (value for node in nodes for value in node.inputs if value is not None)
+        inputs = dict.fromkeys(value for value in read if value.producer() not in inside)
+        outputs = (value for node in nodes for value in node.outputs if escapes(value, inside))
+        return cls(tuple(nodes), tuple(inputs), tuple(outputs), label)
+
+
+def escapes(value: ir.Value, inside: set[ir.Node]) -> bool:
+    return value.is_graph_output() or any(use.node not in inside for use in value.uses())
