@@ -1,0 +1,48 @@
+"""ONNX and TensorFlow files as sorted onnx_ir models whose nodes know their origins."""
+
+import os
+from collections.abc import Sequence
+from pathlib import Path
+
+import onnx
+
+from matcher.errors import InputError
+from matcher.graph.origin import Source
+from matcher.load import formats
+from matcher.load.onnx_model import load_onnx
+from matcher.progress import announce
+
+__all__ = ["load"]
+
+
+def load(
+    model: str | os.PathLike[str] | onnx.ModelProto,
+    *,
+    outputs: Sequence[str] = (),
+    signature: str | None = None,
+    inference: bool = False,
+    partial: bool = False,
+) -> Source:
+    """Read a model, telling its format from its content. External weights are located, not read."""
+    if isinstance(model, onnx.ModelProto):
+        path, label, proto = None, formats.IN_MEMORY, formats.private_copy(model)
+    elif isinstance(model, str | os.PathLike):
+        path, label = Path(model), os.fspath(model)
+        announce(f"Reading {path.name}")
+        parsed = formats.read_onnx(path, label)
+        if parsed is None:
+            from matcher.load import tensorflow  # slow to import, and ONNX users never need it
+
+            if not tensorflow.recognizes(path):
+                raise InputError(f"{label}: {formats.why_not_a_model(path)}")
+            return tensorflow.load_tensorflow(
+                path, outputs=outputs, signature=signature, inference=inference, partial=partial
+            )
+        proto = parsed
+    else:
+        raise InputError(f"a model is a path or an onnx.ModelProto, not {type(model).__name__}")
+
+    given = {"--signature": signature is not None, "--inference": inference, "--partial": partial}
+    if option := next((name for name, present in given.items() if present), None):
+        raise InputError(f"{label}: {option} applies to TensorFlow models, and this one is ONNX")
+    return load_onnx(proto, label, path, outputs)

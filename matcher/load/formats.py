@@ -1,0 +1,93 @@
+"""Tell an ONNX file from everything else, and say what everything else is."""
+
+import stat
+from pathlib import Path
+
+import onnx
+from google.protobuf.message import DecodeError, Error
+
+from matcher.errors import InputError
+from matcher.load.limits import MAX_FILE_BYTES, MAX_NESTING
+
+IN_MEMORY = "<ModelProto>"
+
+_HEAD_BYTES = 512
+_LFS_POINTER = b"version https://git-lfs"
+_IR_VERSION_TAG = b"\x08"  # the first field of a ModelProto
+_OTHER_KINDS = [  # offset, magic bytes, what such a file is
+    (0, b"PK\x03\x04", "a zip archive, such as a PyTorch checkpoint, a .keras file or an .npz"),
+    (0, b"\x89HDF", "an HDF5 file, such as a Keras .h5 model"),
+    (0, b"\x93NUMPY", "a NumPy array"),
+    (0, b"\x1f\x8b", "a gzip archive"),
+    (0, b"GGUF", "a GGUF file"),
+    (0, b"\x89PNG", "an image"),
+    (0, b"\xff\xd8\xff", "an image"),
+    (0, b"\x7fELF", "a program"),
+    (0, b"\x80\x02", "a Python pickle"),
+    (0, b"\x80\x04", "a Python pickle"),
+    (4, b"TFL3", "a TensorFlow Lite model"),
+    (4, b"ORTM", "a model in onnxruntime's .ort format"),
+    (5, b'\0\0\0{"', "a safetensors file, which holds weights and no graph"),
+    (257, b"ustar", "a tar archive"),
+]
+
+
+def read_onnx(path: Path, label: str) -> onnx.ModelProto | None:
+    """The file as a ModelProto, or None if it may still be a model of another format."""
+    try:
+        status = path.stat()
+        if stat.S_ISDIR(status.st_mode):
+            return None
+        if not stat.S_ISREG(status.st_mode):
+            raise InputError(f"{label}: not a regular file")
+        if status.st_size == 0:
+            raise InputError(f"{label}: the file is empty")
+        if _head(path).startswith(_LFS_POINTER):
+            raise InputError(f"{label}: a Git LFS pointer, not the model; fetch that with `git lfs pull`")
+        if status.st_size > MAX_FILE_BYTES:
+            raise InputError(
+                f"{label}: {status.st_size:,} bytes is past the 2 GiB limit of a protobuf file; "
+                "a model this large keeps its weights as external data"
+            )
+        proto = onnx.ModelProto.FromString(path.read_bytes())
+    except OSError as error:
+        raise InputError(f"{label}: cannot be read: {error.strerror}") from None
+    except DecodeError:
+        return None
+    return proto if proto.HasField("graph") and proto.HasField("ir_version") else None
+
+
+def private_copy(model: onnx.ModelProto) -> onnx.ModelProto:
+    """onnx_ir writes through to the proto that it wraps, so a caller's is never handed to it."""
+    if not model.HasField("graph"):
+        raise InputError(f"{IN_MEMORY}: the model has no graph")
+    copy = onnx.ModelProto()
+    try:
+        copy.CopyFrom(model)
+    except Error as error:
+        raise InputError(f"{IN_MEMORY}: cannot be copied: {error}") from None
+    return copy
+
+
+def why_not_a_model(path: Path) -> str:
+    if path.is_dir():
+        inside = min((file.name for file in path.glob("*.onnx")), default=None)
+        hint = f"; did you mean {path / inside}?" if inside else ""
+        return f"a folder, and not a TensorFlow SavedModel{hint}"
+    head = _head(path)
+    for offset, magic, kind in _OTHER_KINDS:
+        if head.startswith(magic, offset):
+            return f"not an ONNX or TensorFlow model: it is {kind}"
+    if head.startswith(_IR_VERSION_TAG):
+        return (
+            "starts like an ONNX model, but is cut short or damaged "
+            f"(or nests bodies past the limit of {MAX_NESTING})"
+        )
+    if head.lstrip().lower().startswith((b"<!doctype", b"<html")):
+        return "not an ONNX or TensorFlow model: it is a web page"
+    return "not an ONNX or TensorFlow model"
+
+
+def _head(path: Path) -> bytes:
+    with path.open("rb") as file:
+        return file.read(_HEAD_BYTES)

@@ -1,0 +1,9 @@
+"""What an ONNX model may ask of the loader. Each limit is far above real use."""
+
+MAX_FILE_BYTES = 2**31 - 1  # protobuf's own; larger models keep their weights as external data
+MAX_NODES = 1_000_000  # bodies included, and with every function call expanded
+MAX_NESTING = 24  # If, Loop and Scan bodies within one another
+MAX_CALL_DEPTH = 64  # functions that call functions
+MAX_RANK = 64  # numpy's own
+MAX_SPARSE_BYTES = 2**30  # all sparse constants together, once dense
+OLDEST_OPSET = 7  # before it, broadcasting meant something else

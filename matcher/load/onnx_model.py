@@ -1,0 +1,119 @@
+"""A ModelProto as a Source. Nothing is inlined or folded here."""
+
+import difflib
+from collections.abc import Sequence
+from pathlib import Path
+
+import onnx
+import onnx_ir as ir
+
+from matcher.errors import InputError
+from matcher.graph.origin import Origin, Source, set_origins
+from matcher.load.external import DataFiles
+from matcher.load.faults import ModelFaultError, quoted
+from matcher.load.structure import check_structure, subgraphs
+from matcher.load.tensors import TensorChecker
+
+_FIRST_IR_WITH_CONSTANT_INITIALIZERS = 4
+_OPSET_WHEN_UNUSED = 13
+
+
+def load_onnx(proto: onnx.ModelProto, label: str, path: Path | None, outputs: Sequence[str]) -> Source:
+    """`proto` becomes part of the result, and may be changed."""
+    files = DataFiles(path)
+    try:
+        in_order = check_structure(proto, TensorChecker(files))
+        _modernize(proto)
+        model = _deserialize(proto)
+        files.attach(model)
+        origins = _number_nodes(proto.graph, model.graph)
+        if not in_order:
+            model.graph.sort()
+            for function in model.functions.values():
+                function.sort()
+        if outputs:
+            _pick_outputs(model, outputs)
+    except ModelFaultError as fault:
+        raise InputError(f"{label}: {fault}") from None
+    return Source(model, label, origins)
+
+
+def _modernize(proto: onnx.ModelProto) -> None:
+    for imports in (proto.opset_import, *(function.opset_import for function in proto.functions)):
+        for entry in imports:
+            if entry.domain == "ai.onnx":
+                entry.domain = ""
+    if all(entry.domain for entry in proto.opset_import):  # later stages count on a default opset
+        used = (e.version for function in proto.functions for e in function.opset_import if not e.domain)
+        proto.opset_import.add(domain="", version=max(used, default=_OPSET_WHEN_UNUSED))
+    if proto.ir_version < _FIRST_IR_WITH_CONSTANT_INITIALIZERS:
+        # Such files had to list every initializer as an input, and none of those can be fed.
+        proto.ir_version = _FIRST_IR_WITH_CONSTANT_INITIALIZERS
+        graphs = [proto.graph]
+        for graph in graphs:
+            constants = {tensor.name for tensor in graph.initializer}
+            fed = [value for value in graph.input if value.name not in constants]
+            graph.ClearField("input")
+            graph.input.extend(fed)
+            graphs += (body for node in graph.node for a in node.attribute for body in subgraphs(a))
+
+
+def _deserialize(proto: onnx.ModelProto) -> ir.Model:
+    try:
+        return ir.serde.deserialize_model(proto)
+    except (ir.serde.SerdeError, ValueError, TypeError, NotImplementedError) as error:
+        cause: BaseException = error
+        while cause.__cause__:
+            cause = cause.__cause__
+        raise ModelFaultError(f"not a usable ONNX model: {quoted(str(cause))}") from None
+
+
+def _number_nodes(proto: onnx.GraphProto, main: ir.Graph) -> list[Origin]:
+    """The main graph first, then the bodies, level by level."""
+    origins: list[Origin] = []
+    graphs = [(proto, main)]
+    for written, graph in graphs:  # grows as bodies are found
+        for entry, node in zip(written.node, graph, strict=True):
+            origins.append(Origin(len(origins), node.op_type, entry.name))
+            set_origins(node, origins[-1])
+            for name, attribute in node.attributes.items():
+                if (
+                    attribute.type in (ir.AttributeType.GRAPH, ir.AttributeType.GRAPHS)
+                    and not attribute.is_ref()
+                ):
+                    bodies = (
+                        [attribute.value] if attribute.type == ir.AttributeType.GRAPH else attribute.value
+                    )
+                    stored = {stored.name: stored for stored in entry.attribute}[name]
+                    graphs += zip(subgraphs(stored), bodies, strict=True)
+    return origins
+
+
+def _pick_outputs(model: ir.Model, names: Sequence[str]) -> None:
+    graph = model.graph
+    made = (value for node in graph for value in node.outputs)
+    values = {
+        value.name: value for value in (*graph.inputs, *graph.initializers.values(), *made) if value.name
+    }
+    for name in names:
+        if name not in values:
+            nearest = difflib.get_close_matches(name, values, n=1)
+            hint = f"; did you mean {quoted(nearest[0])}?" if nearest else ""
+            raise ModelFaultError(f"the main graph has no value named {quoted(name)}{hint}")
+    picked = [values[name] for name in dict.fromkeys(names)]
+    if any(value.type is None or value.shape is None for value in picked):
+        _infer_types(model, picked)
+    graph.outputs.clear()
+    graph.outputs.extend(picked)
+
+
+def _infer_types(model: ir.Model, wanted: list[ir.Value]) -> None:
+    """A graph output must declare its type, which an interior value need not."""
+    from onnx_ir.passes.common import ShapeInferencePass
+
+    scratch = model.clone()  # the pass rearranges initializers and annotates every value
+    ShapeInferencePass(check_type=False, strict_mode=False)(scratch)
+    inferred = {value.name: value for node in scratch.graph for value in node.outputs}
+    for value in wanted:
+        if (twin := inferred.get(value.name)) is not None:
+            value.type, value.shape = twin.type, twin.shape

@@ -1,0 +1,98 @@
+"""Check that each stored tensor holds what its type and shape promise."""
+
+import math
+
+import numpy as np
+import onnx
+import onnx_ir as ir
+
+from matcher.load.external import DataFiles
+from matcher.load.faults import ModelFaultError, quoted
+from matcher.load.limits import MAX_RANK, MAX_SPARSE_BYTES
+
+_Type = onnx.TensorProto
+_BITS = {kind.value: kind.bitwidth for kind in ir.DataType if kind not in (_Type.UNDEFINED, _Type.STRING)}
+_MAX_ELEMENTS = 2**56
+
+
+class TensorChecker:
+    """Also makes sparse constants dense, as onnxruntime does, because onnx_ir cannot hold them."""
+
+    def __init__(self, files: DataFiles) -> None:
+        self._files = files
+        self._sparse_bytes = 0
+
+    def check_initializers(self, graph: onnx.GraphProto, where: str) -> None:
+        for tensor in graph.initializer:
+            self._check(tensor, where)
+        if graph.sparse_initializer:
+            graph.initializer.extend(self._dense(sparse, where) for sparse in graph.sparse_initializer)
+            graph.ClearField("sparse_initializer")
+
+    def check_attribute(self, attribute: onnx.AttributeProto, where: str) -> None:
+        if attribute.ref_attr_name:
+            return
+        if attribute.type == attribute.TENSOR:
+            self._check(attribute.t, where)
+        elif attribute.type == attribute.TENSORS:
+            for tensor in attribute.tensors:
+                self._check(tensor, where)
+        elif attribute.type == attribute.SPARSE_TENSOR and attribute.name == "sparse_value":
+            dense = self._dense(attribute.sparse_tensor, where)
+            attribute.CopyFrom(onnx.helper.make_attribute("value", dense))
+        elif attribute.type == attribute.UNDEFINED:
+            raise ModelFaultError(f"attribute {quoted(attribute.name)}{where} has no type")
+
+    def _check(self, tensor: onnx.TensorProto, where: str) -> None:
+        if fault := self._fault(tensor):
+            name = f"tensor {quoted(tensor.name)}" if tensor.name else "the tensor"
+            raise ModelFaultError(f"{name}{where} {fault}")
+
+    def _fault(self, tensor: onnx.TensorProto) -> str | None:
+        kind, dims = tensor.data_type, tensor.dims[:]
+        if kind != _Type.STRING and kind not in _BITS:
+            return f"has the unknown element type {kind}"
+        if not _is_shape(dims):
+            return f"has an impossible shape, {dims[:8]}"
+        count = math.prod(dims)
+        size = (count * _BITS.get(kind, 0) + 7) // 8
+        if tensor.data_location == _Type.EXTERNAL:
+            return (
+                "holds strings as external data" if kind == _Type.STRING else self._files.fault(tensor, size)
+            )
+        if kind != _Type.STRING and tensor.HasField("raw_data"):
+            found, wanted, unit = len(tensor.raw_data), size, "bytes"
+        else:
+            found, unit = len(getattr(tensor, onnx.helper.tensor_dtype_to_field(kind))), "values"
+            packed = _BITS.get(kind) in (2, 4)
+            wanted = size if packed else 2 * count if kind in (_Type.COMPLEX64, _Type.COMPLEX128) else count
+        if found != wanted:
+            return f"holds {found:,} {unit}, and {ir.DataType(kind).name.lower()}{dims} needs {wanted:,}"
+        return None
+
+    def _dense(self, sparse: onnx.SparseTensorProto, where: str) -> onnx.TensorProto:
+        place = f"sparse tensor {quoted(sparse.values.name)}{where}"
+        if _Type.EXTERNAL in (sparse.values.data_location, sparse.indices.data_location):
+            raise ModelFaultError(f"{place} is external data, which is not supported")
+        self._check(sparse.values, where)
+        self._check(sparse.indices, where)
+        values, indices = map(onnx.numpy_helper.to_array, (sparse.values, sparse.indices))
+        dims = sparse.dims[:]
+        self._sparse_bytes += abs(math.prod(dims)) * values.itemsize
+        if self._sparse_bytes > MAX_SPARSE_BYTES:
+            raise ModelFaultError(f"{place} is past the limit of {MAX_SPARSE_BYTES:,} bytes once dense")
+        try:
+            dense = np.full(dims, "" if values.dtype == object else 0, values.dtype)
+            if indices.ndim == 2:
+                dense[tuple(indices.T)] = values
+            else:
+                dense.reshape(-1)[indices] = values
+        except (IndexError, ValueError):
+            raise ModelFaultError(f"{place} has indices that do not fit its shape") from None
+        return onnx.numpy_helper.from_array(dense, sparse.values.name)
+
+
+def _is_shape(dims: list[int]) -> bool:
+    return (
+        len(dims) <= MAX_RANK and min(dims, default=0) >= 0 and math.prod(filter(None, dims)) < _MAX_ELEMENTS
+    )
