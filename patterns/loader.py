@@ -1,0 +1,96 @@
+"""Files and folders to rules."""
+
+import os
+from collections.abc import Iterable, Sequence
+from dataclasses import dataclass
+from functools import lru_cache
+from pathlib import Path
+
+from patterns.checker import check
+from patterns.diagnostics import Diagnostic, RuleError
+from patterns.expand import expand
+from patterns.limits import MAX_FILE_BYTES
+from patterns.parser import parse
+from patterns.pattern import Rule
+from patterns.scope import Scope
+from patterns.text import decode
+
+PathLike = str | os.PathLike[str]
+Texts = tuple[tuple[str, str], ...]  # file name and contents
+
+
+@dataclass(frozen=True)
+class Loaded:
+    """The rules that are sound, by name, and the faults of all of them, by place."""
+
+    rules: tuple[Rule, ...]
+    faults: tuple[Diagnostic, ...]
+
+    def usable(self) -> tuple[Rule, ...]:
+        if fatal := [fault for fault in self.faults if fault.fatal]:
+            raise RuleError(fatal)
+        return self.rules
+
+
+def rule_files(paths: Iterable[PathLike]) -> list[Path]:
+    """Each file once. A folder gives its *.fuse files, without its subfolders."""
+    found: dict[str, Path] = {}
+    for path in map(Path, paths):
+        files = [path]
+        if path.is_dir():
+            files = sorted(file for file in path.glob("[!.]*") if file.suffix.lower() == ".fuse" and file.is_file())
+            if not files:
+                raise RuleError(f"{path}: this folder has no *.fuse files")
+        for file in files:
+            found.setdefault(os.path.realpath(file), file)
+    return list(found.values())
+
+
+def read_text(path: Path) -> str:
+    try:
+        with path.open("rb") as file:
+            data = file.read(MAX_FILE_BYTES + 1)
+    except OSError as error:
+        raise RuleError(f"{path}: cannot read rules: {error.strerror}") from None
+    if len(data) > MAX_FILE_BYTES:
+        raise RuleError(f"{path}: not a rule file: it is over the limit of {MAX_FILE_BYTES >> 20} MiB")
+    try:
+        text = decode(data)
+    except UnicodeError:
+        # Windows editors' "ANSI". At worst a comment is misread, since a misread name fails the check.
+        text = decode(data.decode("cp1252", errors="replace").encode())
+    if "\0" in text:
+        raise RuleError(f"{path}: not a rule file: it holds binary data")
+    return text
+
+
+def load_files(paths: Sequence[PathLike], library: Sequence[PathLike] = ()) -> Loaded:
+    """The rules of `library` can be called, but are not among the result."""
+    texts, shipped = (tuple((str(file), read_text(file)) for file in rule_files(given)) for given in (paths, library))
+    loaded = load_texts(texts, shipped)
+    if not loaded.rules and not any(fault.fatal for fault in loaded.faults):
+        raise RuleError(f"{', '.join(map(str, paths)) or 'the list of rule files'}: there are no rules in it")
+    return loaded
+
+
+@lru_cache(maxsize=32)
+def load_texts(texts: Texts, library: Texts = ()) -> Loaded:
+    parsed = [parse(text, name) for name, text in texts]
+    scope = Scope([file for file, _ in parsed], _library_scope(library))
+    faults, sound = check(scope)
+    faults += [fault for _, found in parsed for fault in found]
+    unsound = set(scope.definitions()) - set(sound)
+    rules = []
+    for definition in sound:
+        exceptions = (item for name in definition.except_in for item in scope.candidates(name))
+        if definition.is_rule and unsound.isdisjoint(exceptions):
+            try:
+                rules.append(expand(definition, scope))
+            except RuleError as error:
+                faults += error.diagnostics
+    return Loaded(tuple(sorted(rules, key=lambda rule: rule.name)), tuple(sorted(set(faults))))
+
+
+@lru_cache(maxsize=2)
+def _library_scope(library: Texts) -> Scope:
+    return Scope([parse(text, name)[0] for name, text in library])

@@ -1,0 +1,68 @@
+"""The op table: ONNX schemas merged over opsets, and the facts of ops.yaml."""
+
+from dataclasses import dataclass
+from functools import cache
+from pathlib import Path
+
+import onnx.defs
+import yaml
+
+_TABLE = yaml.safe_load(Path(__file__).with_name("ops.yaml").read_text(encoding="utf-8"))
+CLASSES: dict[str, frozenset[str]] = {name: frozenset(ops) for name, ops in _TABLE["classes"].items()}
+COMMUTATIVE = frozenset(_TABLE["commutative"])
+RANDOM = frozenset(_TABLE["random"])
+AXES_OF_RESULT = frozenset(_TABLE["axes_of_result"])
+
+_OLDEST_OPSET = 7
+
+
+@dataclass(frozen=True)
+class Signature:
+    """An op over all supported opsets."""
+
+    inputs: tuple[str, ...]  # of the newest version
+    min_inputs: int
+    max_inputs: int
+    attributes: dict[str, str]  # name -> "INT", "FLOATS", "STRING" and so on
+    required: frozenset[str]
+    since: int
+
+    @property
+    def has_body(self) -> bool:
+        return "GRAPH" in self.attributes.values()
+
+    def setting_at(self, position: int) -> str | None:
+        """The name of an input that is an attribute in other opsets, such as `axes`."""
+        name = self.inputs[position] if position < len(self.inputs) else None
+        return name if name in self.attributes else None
+
+
+@cache
+def _versions() -> dict[str, list[onnx.defs.OpSchema]]:
+    found: dict[str, list[onnx.defs.OpSchema]] = {}
+    for schema in sorted(onnx.defs.get_all_schemas_with_history(), key=lambda schema: schema.since_version):
+        if schema.domain == "":
+            earlier = found.get(schema.name, []) if schema.since_version > _OLDEST_OPSET else []
+            found[schema.name] = [*earlier, schema]
+    return found
+
+
+def op_names() -> list[str]:
+    return list(_versions())
+
+
+@cache
+def signature(op: str) -> Signature | None:
+    if not (versions := _versions().get(op)):
+        return None
+    newest = versions[-1]
+    return Signature(
+        inputs=tuple(formal.name for formal in newest.inputs),
+        min_inputs=newest.min_input,
+        max_inputs=max(version.max_input for version in versions),
+        attributes={
+            name: attribute.type.name for version in versions for name, attribute in version.attributes.items()
+        },
+        required=frozenset(name for name, attribute in newest.attributes.items() if attribute.required),
+        since=versions[0].since_version,
+    )

@@ -1,0 +1,63 @@
+"""Which definition a name refers to."""
+
+from collections.abc import Sequence
+
+from patterns import ops, syntax
+from patterns.diagnostics import Diagnostic
+
+Item = syntax.Definition | syntax.OpClass
+
+
+class Scope:
+    """A name is sought in its own file, then in the other files, then among the library's rules."""
+
+    def __init__(self, files: Sequence[syntax.File], library: "Scope | None" = None) -> None:
+        self.files = files
+        self.library = library
+        self.unparsed = frozenset(name for file in files for name in file.unparsed)
+        self._items: dict[str, list[Item]] = {}
+        self._own = {item for file in files for item in file.items}
+        for file in files:
+            for item in file.items:
+                self._items.setdefault(item.name.text, []).append(item)
+
+    def definitions(self) -> list[syntax.Definition]:
+        return [item for file in self.files for item in file.items if isinstance(item, syntax.Definition)]
+
+    def names(self) -> list[str]:
+        shipped = self.library.definitions() if self.library else []
+        return [*self._items, *(item.name.text for item in shipped if item.is_rule)]
+
+    def candidates(self, name: syntax.Name) -> list[Item]:
+        found = self._items.get(name.text, [])
+        if found or not self.library:
+            return [item for item in found if item.span.file == name.span.file][:1] or found
+        return [item for item in self.library.candidates(name) if _is_rule(item)]
+
+    def home_of(self, item: Item) -> "Scope":
+        """The scope in which the names inside `item` are sought."""
+        return self if item in self._own or not self.library else self.library
+
+    def ops_of(self, name: syntax.Name, seen: frozenset[Item] = frozenset()) -> frozenset[str]:
+        """The ops that a class or an op name stands for."""
+        for item in self.candidates(name)[:1]:
+            if isinstance(item, syntax.OpClass) and item not in seen:
+                return frozenset(op for member in item.members for op in self.ops_of(member, seen | {item}))
+        return ops.CLASSES.get(name.text, frozenset([name.text]))
+
+    def duplicates(self) -> list[Diagnostic]:
+        """Rule names are global. A def or a class may be declared once in each file."""
+        faults = []
+        for name, items in self._items.items():
+            first_by_place: dict[str | None, Item] = {}
+            for item in items:
+                places = [item.span.file, None] if _is_rule(item) else [item.span.file]
+                earlier = [first_by_place.setdefault(place, item) for place in places]
+                if first := next((other for other in earlier if other is not item), None):
+                    message = f"duplicate name: '{name}' is already defined at {first.name.span}"
+                    faults.append(Diagnostic(item.name.span, message))
+        return faults
+
+
+def _is_rule(item: Item) -> bool:
+    return isinstance(item, syntax.Definition) and item.is_rule
