@@ -4,11 +4,13 @@ import os
 import stat
 from collections.abc import Callable, Iterable
 from pathlib import Path
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
+import numpy as np
 import onnx
 import onnx_ir as ir
 
+from matcher.graph.facts import Array
 from matcher.load.faults import quoted
 
 _CAME_WITH_EXTERNAL_DATA = "external_data"
@@ -18,6 +20,23 @@ class _File(NamedTuple):
     folder: Path
     location: Path  # within the folder, with no symbolic link left
     size: int
+
+
+class _ForgetfulTensor(ir.ExternalTensor):
+    """Maps its file only while an array is in use. Kept maps would add up to the whole model."""
+
+    def _once(self) -> ir.ExternalTensor:
+        place = (self.location, self.offset, self.length)
+        return ir.ExternalTensor(*place, self.dtype, shape=self.shape, name=self.name, base_dir=self.base_dir)
+
+    def numpy(self) -> Array:
+        return self._once().numpy()
+
+    def tobytes(self) -> bytes:
+        return self._once().tobytes()
+
+    def __array__(self, dtype: Any = None, copy: bool | None = None) -> Array:
+        return np.array(self.numpy(), dtype) if copy else np.asarray(self.numpy(), dtype)
 
 
 class DataFiles:
@@ -89,12 +108,12 @@ def came_with_external_data(model: ir.Model) -> bool:
 
 
 def external_like(tensor: ir.TensorProtocol, folder: Path, location: str, offset: int) -> ir.ExternalTensor:
-    return ir.ExternalTensor(
+    return _ForgetfulTensor(
         location,
         offset,
         tensor.nbytes,
         tensor.dtype,
-        shape=ir.Shape(tensor.shape.dims),
+        shape=ir.Shape(tensor.shape.numpy()),
         name=tensor.name or "",
         doc_string=tensor.doc_string,
         metadata_props=dict(tensor.metadata_props),

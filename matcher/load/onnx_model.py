@@ -35,6 +35,8 @@ def load_onnx(proto: onnx.ModelProto, label: str, path: Path | None, outputs: Se
             _pick_outputs(model, outputs)
     except ModelFaultError as fault:
         raise InputError(f"{label}: {fault}") from None
+    if path and not outputs:
+        model.meta["file"] = path  # which, until the model is changed, runs as the model would
     return Source(model, label, origins)
 
 

@@ -2,6 +2,7 @@
 
 from dataclasses import dataclass
 from functools import lru_cache
+from typing import cast
 
 import onnx
 
@@ -54,7 +55,7 @@ def signature_of(domain: str, op_type: str, opset: int) -> Signature | None:
         outputs=range(schema.min_output, schema.max_output + 1),
         required_inputs=tuple((index, formal.name) for index, formal in formals if formal.option == single),
         required_attributes=frozenset(name for name, spec in schema.attributes.items() if spec.required),
-        attribute_types={name: int(spec.type) for name, spec in schema.attributes.items()},
+        attribute_types={name: int(cast(int, spec.type)) for name, spec in schema.attributes.items()},
     )
 
 

@@ -11,7 +11,7 @@ from matcher.load.faults import ModelFaultError, quoted
 from matcher.load.limits import MAX_RANK, MAX_SPARSE_BYTES
 
 _Type = onnx.TensorProto
-_BITS = {kind.value: kind.bitwidth for kind in ir.DataType if kind not in (_Type.UNDEFINED, _Type.STRING)}
+_BITS = {kind.value: kind.bitwidth for kind in ir.DataType if kind.name not in ("UNDEFINED", "STRING")}
 _MAX_ELEMENTS = 2**56
 
 

@@ -1,0 +1,205 @@
+"""What each input of a model is for, read from the ops that it reaches and never from its name."""
+
+import enum
+import math
+from collections.abc import Iterator
+from dataclasses import dataclass
+
+import numpy as np
+import onnx_ir as ir
+
+from matcher.graph.facts import Array
+
+# Ops whose results hold their operands' elements: those of the first operand, or of any.
+_MOVES_FIRST = frozenset(
+    {
+        "Cast",
+        "CastLike",
+        "Clip",
+        "Expand",
+        "Flatten",
+        "Gather",
+        "GatherElements",
+        "GatherND",
+        "Identity",
+        "Pad",
+    }
+    | {"Reshape", "Slice", "Split", "Squeeze", "Tile", "Transpose", "Unsqueeze", "DequantizeLinear"}
+)
+_MOVES_ANY = frozenset({"Concat", "Max", "Min"})
+_TESTS = frozenset(
+    {"And", "CumSum", "Equal", "Greater", "Less", "NonZero", "Not", "Or", "ReduceSum", "Where"}
+)
+_MASKING_FACTOR = 1e3  # only a mask is multiplied by this much
+_MAX_STEPS = 10_000  # of a walk from one input
+
+
+class Role(enum.Enum):
+    NUMBERS = enum.auto()
+    INDICES = enum.auto()
+    MASK = enum.auto()
+    POSITIONS = enum.auto()
+
+
+@dataclass(frozen=True)
+class InputSpec:
+    name: str
+    dtype: ir.DataType | None  # None for what is not a tensor
+    shape: tuple[int | str | None, ...] | None  # as declared
+    optional: bool = False  # it has a default, or an optional type
+    role: Role = Role.NUMBERS
+    bound: int = 0  # indices stay below it
+    implied: tuple[tuple[int, int], ...] = ()  # (axis, size) that a weight demands
+    likely_sizes: tuple[int, ...] = ()  # for its other axes
+
+    def __str__(self) -> str:
+        kind = "not a tensor" if self.dtype is None else type_name(self.dtype)
+        dims = ", ".join("?" if dim is None else str(dim) for dim in self.shape or ())
+        return f"{self.name!r} ({kind}{'' if self.shape is None else f'[{dims}]'})"
+
+
+def type_name(dtype: ir.DataType) -> str:
+    return "string" if dtype == ir.DataType.STRING else dtype.numpy().name
+
+
+def describe_inputs(model: ir.Model) -> tuple[InputSpec, ...]:
+    return tuple(_describe(value, model) for value in model.graph.inputs)
+
+
+def _describe(value: ir.Value, model: ir.Model) -> InputSpec:
+    name, declared = value.name or "", value.type
+    optional = value.const_value is not None or isinstance(declared, ir.OptionalType)
+    if isinstance(declared, ir.OptionalType):
+        declared = declared.elem_type
+    if not isinstance(declared, ir.TensorType) or declared.dtype == ir.DataType.UNDEFINED:
+        return InputSpec(name, None, None, optional)
+    shape = None if value.shape is None else tuple(map(_declared_dim, value.shape))
+    if optional:
+        return InputSpec(name, declared.dtype, shape, optional)
+
+    readers = list(_readers(value, model))
+    bounds = [bound for use in readers if (bound := _table_size(*use))]
+    role = Role.INDICES if bounds else _role(declared.dtype, readers)
+    implied = dict(filter(None, (_implied_dim(*use) for use in _readers(value, model, same_shape=True))))
+    convolved = any(node.op_type == "Conv" for node, _ in readers)
+    likely = _sizes_that_fill_a_table(model.graph) if convolved else ()
+    bound = min(bounds, default=0)
+    return InputSpec(name, declared.dtype, shape, False, role, bound, tuple(implied.items()), likely)
+
+
+def _declared_dim(dim: int | ir.SymbolicDim) -> int | str | None:
+    if isinstance(dim, int):
+        return dim if dim >= 0 else None
+    return dim.value if dim.value not in ("", "?", "None", "-1") else None
+
+
+def _readers(start: ir.Value, model: ir.Model, same_shape: bool = False) -> Iterator[tuple[ir.Node, int]]:
+    """Each (node, operand position) that gets the elements of `start`, moved about or shifted."""
+    values, seen = [start], {start}
+    for value in values:
+        for node, position in value.uses():
+            if function := model.functions.get(node.op_identifier()):
+                onward = list(function.inputs[position : position + 1])
+            else:
+                yield node, position
+                passes = node.op_type in ("Cast", "Identity") if same_shape else _moves(node, position)
+                onward = list(node.outputs) if passes else []
+            if len(values) < _MAX_STEPS:
+                values += (result for result in onward if result not in seen)
+                seen.update(onward)
+
+
+def _moves(node: ir.Node, position: int) -> bool:
+    if node.op_type in ("Add", "Sub") and len(node.inputs) == 2:
+        return _scalar(node.inputs[1 - position]) is not None
+    if node.op_type == "Where":
+        return position > 0
+    return node.op_type in _MOVES_ANY or (node.op_type in _MOVES_FIRST and position == 0)
+
+
+def _role(dtype: ir.DataType, readers: list[tuple[ir.Node, int]]) -> Role:
+    if dtype == ir.DataType.BOOL:
+        return Role.MASK
+    ops = {node.op_type for node, _ in readers}
+    products = [(node, position) for node, position in readers if node.op_type in ("Mul", "MatMul", "Einsum")]
+    factors = (_scalar(node.inputs[position - 1]) for node, position in products)
+    casts = [node.attributes.get_int("to") for node, _ in readers if node.op_type == "Cast"]
+    if ir.DataType.BOOL in casts or any((factor or 0) <= -_MASKING_FACTOR for factor in factors):
+        return Role.MASK
+    if not dtype.is_integer() or dtype.bitwidth < 32:  # narrow integers are pixels or samples
+        return Role.NUMBERS
+    if "RotaryEmbedding" in ops or any(_becomes_an_angle(node) for node, _ in products):
+        return Role.POSITIONS
+    return Role.MASK if casts or ops & _TESTS else Role.NUMBERS
+
+
+def _becomes_an_angle(product: ir.Node) -> bool:
+    nodes = set(product.successors())
+    for _ in range(3):
+        nodes |= {after for node in nodes if _moves(node, 0) for after in node.successors()}
+    return any(node.op_type in ("Sin", "Cos") for node in nodes)
+
+
+def _table_size(node: ir.Node, position: int) -> int | None:
+    """How many entries there are, if this operand picks among the entries of a table."""
+    if node.op_type == "OneHot" and position == 0 and len(node.inputs) > 1:
+        return int(_scalar(node.inputs[1]) or 2)
+    if node.op_type == "EmbedLayerNormalization" and position < 2 < len(node.inputs) - position:
+        return _dim(node.inputs[position + 2], 0)
+    if node.op_type in ("Gather", "GatherElements", "GatherBlockQuantized") and position == 1:
+        return _dim(node.inputs[0], node.attributes.get_int("axis", 0)) or 2
+    return None
+
+
+def _implied_dim(node: ir.Node, position: int) -> tuple[int, int] | None:
+    if position == 0 and node.op_type == "Conv" and (size := _dim(node.inputs[1], 1)):
+        return 1, size * node.attributes.get_int("group", 1)
+    if position == 0 and node.op_type == "MatMul" and (size := _dim(node.inputs[1], -2)):
+        return -1, size
+    if node.op_type in ("Add", "Mul", "LayerNormalization") and len(node.inputs) > 1:
+        size = _dim(node.inputs[1 if position == 0 else 0], -1)
+        return (-1, size) if size and size > 1 else None
+    return None
+
+
+def _sizes_that_fill_a_table(graph: ir.Graph) -> tuple[int, ...]:
+    """Patches or frames get one row each of the first constant table that is added to them."""
+    stride, planar = 1, False
+    for node in graph:
+        if node.op_type == "Conv":
+            strides = node.attributes.get_ints("strides", ())
+            stride, planar = stride * max(strides, default=1), planar or len(strides) > 1
+        elif node.op_type == "Add" and _tensor(node.inputs[1]) is not None:
+            rows = _dim(node.inputs[1], -2) or 1
+            if rows > 1:
+                return (stride * math.isqrt(rows),) if planar else (stride * rows,)
+    return () if planar else (12 * stride, 20 * stride)  # with no table, enough sound for some frames
+
+
+def _tensor(value: ir.Value | None) -> ir.TensorProtocol | None:
+    """The constant behind a value, whether an initializer or a Constant node."""
+    for _ in range(8):
+        if value is None or value.const_value is not None:
+            return value.const_value if value else None
+        node = value.producer()
+        if node is None or node.domain or any(attribute.is_ref() for attribute in node.attributes.values()):
+            return None
+        if node.op_type == "Constant":
+            return ir.convenience.get_const_tensor(value)
+        value = node.inputs[0] if node.op_type in ("Identity", "Cast", "DequantizeLinear") else None
+    return None
+
+
+def _dim(value: ir.Value | None, axis: int) -> int | None:
+    tensor = _tensor(value)
+    shape = tensor.shape if tensor is not None else value.shape if value else None
+    dim = shape.dims[axis] if shape is not None and -len(shape.dims) <= axis < len(shape.dims) else None
+    return dim if isinstance(dim, int) else None
+
+
+def _scalar(value: ir.Value | None) -> float | None:
+    tensor = _tensor(value)
+    if tensor is None or tensor.size != 1 or tensor.dtype == ir.DataType.STRING:
+        return None
+    array: Array = tensor.numpy()
+    return float(np.real(array).item())
