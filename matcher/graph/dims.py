@@ -9,17 +9,27 @@ from itertools import count
 from operator import mul
 from typing import TypeAlias
 
+import onnx_ir as ir
+
 _serial = count()
 _MAX_TERMS = 16  # a longer polynomial becomes one atom, so arithmetic stays cheap
 
 
 class Atom:
-    """One unknown that is never negative. It equals only itself."""
+    """One unknown that is never negative. It equals only itself.
 
-    def __init__(self, label: str = "?", broadcast_of: frozenset[Dim] = frozenset()) -> None:
+    It is the length of an axis of some value (`axis_of`), or a function of other dimensions
+    (`function` of `operands`). Either way a graph can compute it.
+    """
+
+    def __init__(self, label: str = "?", function: str = "", operands: tuple[Dim, ...] = ()) -> None:
         self.serial = next(_serial)
         self.label = label
-        self.broadcast_of = broadcast_of
+        self.function = function
+        self.operands = operands
+        self.axis_of: tuple[ir.Value, int] | None = None
+        self.declared: Dim | None = None  # what it equals if inputs keep to their dimension names
+        self.derived: dict[object, Dim] = {}  # functions of this atom, so that each exists once
 
 
 Monomial: TypeAlias = tuple[Atom, ...]
@@ -84,6 +94,10 @@ def unknown(label: str = "?") -> Symbolic:
     return of_atom(Atom(label))
 
 
+def atoms_of(dim: Dim) -> list[Atom]:
+    return [atom for monomial, _ in terms_of(dim) for atom in monomial]
+
+
 def as_atom(dim: Dim) -> Atom | None:
     if isinstance(dim, Symbolic) and len(dim.terms) == 1:
         [(monomial, factor)] = dim.terms
@@ -112,7 +126,7 @@ def exact_quotient(dividend: Dim, divisor: Dim) -> Dim | None:
     if isinstance(divisor, Symbolic) and len(divisor.terms) > 1:
         return _quotient_by_sum(dividend, divisor)
     [(atoms, factor)] = terms_of(divisor)
-    quotient = []
+    terms = []
     for monomial, coefficient in terms_of(dividend):
         rest = list(monomial)
         for atom in atoms:
@@ -121,8 +135,8 @@ def exact_quotient(dividend: Dim, divisor: Dim) -> Dim | None:
             rest.remove(atom)
         if coefficient % factor:
             return None
-        quotient.append((tuple(rest), coefficient // factor))
-    return _collect(quotient)
+        terms.append((tuple(rest), coefficient // factor))
+    return _collect(terms)
 
 
 def _quotient_by_sum(dividend: Dim, divisor: Symbolic) -> Dim | None:
@@ -133,3 +147,70 @@ def _quotient_by_sum(dividend: Dim, divisor: Symbolic) -> Dim | None:
         if candidate is not None and divisor * candidate == dividend:
             return candidate
     return None
+
+
+def _apply(function: str, operands: tuple[Dim, ...], ordered: bool) -> Dim:
+    newest = max((atom for operand in operands for atom in atoms_of(operand)), key=lambda atom: atom.serial)
+    key = (function, operands if ordered else frozenset(operands))
+    if key not in newest.derived:
+        atom = Atom("?", function, operands)
+        newest.derived[key] = of_atom(atom)
+        if (declared := tuple(map(as_declared, operands))) != operands:
+            atom.declared = reduce(_FUNCTIONS[function], declared)
+    return newest.derived[key]
+
+
+def _members(function: str, dim: Dim) -> tuple[Dim, ...]:
+    atom = as_atom(dim)
+    return atom.operands if atom and atom.function == function else (dim,)
+
+
+def _merge(function: str, left: Dim, right: Dim) -> Dim:
+    """Apply a function that is associative, commutative and idempotent."""
+    members = tuple(dict.fromkeys(_members(function, left) + _members(function, right)))
+    if len(members) > _MAX_TERMS:
+        members = (left, right)
+    return members[0] if len(members) == 1 else _apply(function, members, ordered=False)
+
+
+def broadcast(left: Dim, right: Dim) -> Dim:
+    """The result's length, given that the op succeeds."""
+    if left == 1 or left == right:
+        return right
+    if right == 1 or isinstance(left, int):
+        return left
+    return right if isinstance(right, int) else _merge("broadcast", left, right)
+
+
+def smaller(left: Dim, right: Dim) -> Dim:
+    """Like `larger` and `quotient`, this is for operands that are never negative."""
+    if never_negative(right - left):
+        return left
+    return right if never_negative(left - right) else _merge("min", left, right)
+
+
+def larger(left: Dim, right: Dim) -> Dim:
+    if never_negative(right - left):
+        return right
+    return left if never_negative(left - right) else _merge("max", left, right)
+
+
+def quotient(dividend: Dim, divisor: Dim) -> Dim:
+    if isinstance(dividend, int) and isinstance(divisor, int):
+        return dividend // max(divisor, 1)
+    exact = exact_quotient(dividend, divisor)
+    return _apply("quotient", (dividend, divisor), ordered=True) if exact is None else exact
+
+
+_FUNCTIONS = {"broadcast": broadcast, "min": smaller, "max": larger, "quotient": quotient}
+
+
+def as_declared(dim: Dim) -> Dim:
+    """`dim`, taking input axes of the same name to be equal.
+
+    ONNX says that they are, so guards rely on it. onnxruntime does not enforce it, so rewrites do not.
+    """
+    total: Dim = 0
+    for monomial, factor in terms_of(dim):
+        total += factor * product(of_atom(atom) if atom.declared is None else atom.declared for atom in monomial)
+    return total

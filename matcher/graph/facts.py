@@ -1,5 +1,6 @@
 """What normalization has proven about a value. Its element type is `value.dtype`."""
 
+from collections.abc import Hashable
 from typing import Any
 
 import numpy as np
@@ -13,6 +14,7 @@ Shape = tuple[Dim, ...]
 
 # Larger constants are weights, which matching never reads.
 MAX_READ_ELEMENTS = 4096
+_MAX_COMPARED_ELEMENTS = 16
 
 
 def shape_of(value: ir.Value) -> Shape | None:
@@ -39,3 +41,11 @@ def small_constant(value: ir.Value | None) -> Array | None:
         value.meta["array"] = np.array(tensor.numpy()) if cheap and is_constant(value) else None
     array: Array | None = value.meta["array"]
     return array
+
+
+def identity_of(value: ir.Value) -> Hashable:
+    """Equal for two values that are certain to hold the same: exporters repeat small constants."""
+    if value.const_value is None or value.const_value.size > _MAX_COMPARED_ELEMENTS:
+        return value
+    array = small_constant(value)
+    return value if array is None else (array.dtype, array.shape, array.tobytes())

@@ -24,6 +24,16 @@ def set_origins(node: ir.Node, *origins: Origin) -> None:
     node.meta["origins"] = origins
 
 
+def bypassed_at(value: ir.Value) -> list[Origin]:
+    """The file's no-ops that lay between `value` and its readers."""
+    origins: list[Origin] = value.meta.get("bypassed", [])
+    return origins
+
+
+def note_bypassed(value: ir.Value, origins: tuple[Origin, ...]) -> None:
+    value.meta.setdefault("bypassed", []).extend(origins)
+
+
 @dataclass
 class Source:
     """A loaded model. Its graphs are sorted and its nodes have origins, which several may share."""

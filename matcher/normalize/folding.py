@@ -1,0 +1,102 @@
+"""Turn nodes whose results are known into initializers."""
+
+import math
+
+import numpy as np
+import onnx_ir as ir
+
+from matcher.graph.builder import add_initializer, pooled_constant
+from matcher.graph.facts import MAX_READ_ELEMENTS, Array, is_constant, shape_of, small_constant
+from matcher.normalize.contents import contents_of
+from matcher.normalize.evaluate import EVALUATORS, FAILURES, MOVES
+
+_LITERAL_TYPES = {"value_float": np.float32, "value_floats": np.float32, "value_int": np.int64, "value_ints": np.int64}
+_ORDINARY_TYPES = {
+    ir.DataType[name] for name in "BOOL INT8 UINT8 INT16 INT32 INT64 FLOAT16 FLOAT DOUBLE".split()
+}
+_WEIGHT_VIEWS = {"Transpose", "Reshape", "Flatten", "Squeeze", "Unsqueeze", "Slice"}
+_MAX_VIEW_DEPTH = 16
+
+
+def note_constant(node: ir.Node) -> None:
+    """Give the result of a Constant node its value."""
+    if node.op_type != "Constant" or node.domain:
+        return
+    for name, attribute in node.attributes.items():
+        if name == "value":
+            node.outputs[0].const_value = attribute.as_tensor()
+        elif name in _LITERAL_TYPES:
+            node.outputs[0].const_value = ir.Tensor(np.array(attribute.value, _LITERAL_TYPES[name]))
+
+
+def fold(node: ir.Node, opset: int) -> bool:
+    graph = node.graph
+    if graph is None or node.domain or len(node.outputs) != 1 or node.outputs[0].is_graph_output():
+        return False
+    result = node.outputs[0]
+    if (array := _small_result(node, opset)) is not None:
+        folded = pooled_constant(graph, array)
+    elif (tensor := result.const_value or _view_of_weight(node, opset)) is not None:
+        folded = add_initializer(graph, tensor, result.name or "weight")
+        folded.meta["views"] = 1 + max((value.meta.get("views", 0) for value in filter(None, node.inputs)), default=0)
+    else:
+        return False
+    result.replace_all_uses_with(folded)
+    graph.remove(node, safe=True)
+    return True
+
+
+def _static_shape(value: ir.Value) -> tuple[int, ...] | None:
+    shape = shape_of(value)
+    sizes = tuple(size for size in shape or () if isinstance(size, int))
+    return sizes if sizes == shape else None
+
+
+def _small_result(node: ir.Node, opset: int) -> Array | None:
+    result = node.outputs[0]
+    shape = _static_shape(result)
+    if shape is None or math.prod(shape) > MAX_READ_ELEMENTS or result.dtype not in _ORDINARY_TYPES:
+        return None
+    assert result.dtype is not None
+    if result.const_value is not None:
+        return small_constant(result)
+    if (contents := contents_of(result)) is not None and all(isinstance(item, int) for item in contents.flat):
+        return contents.astype(np.int64).astype(result.dtype.numpy())
+    operands = [value for value in node.inputs if value is not None]
+    if node.op_type not in EVALUATORS or not all(map(is_constant, operands)) or node.op_type == "Identity":
+        return None
+    # onnxruntime computes chains of float16 arithmetic in float32, so a fold would round once more.
+    if result.dtype == ir.DataType.FLOAT16 and node.op_type not in (*MOVES, "Cast", "CastLike", "ConstantOfShape"):
+        return None
+    arrays = [array for value in operands if (array := small_constant(value)) is not None]
+    if len(arrays) < len(operands) or any(value.dtype not in _ORDINARY_TYPES for value in operands):
+        return None
+    try:
+        with np.errstate(all="ignore"):
+            array = np.array(EVALUATORS[node.op_type](node, opset, arrays), result.dtype.numpy(), order="C")
+    except FAILURES:
+        return None
+    return array if array.shape == shape else None
+
+
+def _view_of_weight(node: ir.Node, opset: int) -> ir.TensorProtocol | None:
+    """A transposed or reshaped weight is a weight. It is read only when the model is written."""
+    if node.op_type not in _WEIGHT_VIEWS or not all(map(is_constant, filter(None, node.inputs))):
+        return None
+    weight, shape = node.inputs[0], _static_shape(node.outputs[0])
+    if weight is None or shape is None or weight.meta.get("views", 0) >= _MAX_VIEW_DEPTH:
+        return None
+    source = weight.const_value
+    if source is None or source.dtype not in _ORDINARY_TYPES:
+        return None
+    # The node is about to lose its inputs, so the view keeps a detached copy of its settings.
+    settings = [value and ir.Value(const_value=value.const_value) for value in node.inputs[1:]]
+    view = ir.Node("", node.op_type, [None, *settings], node.attributes.values())
+
+    def read() -> ir.Tensor:
+        array = np.array(MOVES[view.op_type](view, opset, [source.numpy()]), order="C")
+        if isinstance(source, ir.ExternalTensor):
+            source.release()
+        return ir.Tensor(array)
+
+    return ir.LazyTensor(read, source.dtype, ir.Shape(shape), cache=False)

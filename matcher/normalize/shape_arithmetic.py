@@ -1,0 +1,139 @@
+"""Compute each run-time shape once, from the earliest values that determine it.
+
+Exporters read shapes off the nearest tensor. Such a read would pin a value in the middle of a
+group, or lead out of the group and back in.
+"""
+
+from collections.abc import Hashable, Sequence
+from functools import reduce
+from typing import Any
+
+import onnx_ir as ir
+
+from matcher.graph import dims
+from matcher.graph.builder import Builder
+from matcher.graph.dims import Dim
+from matcher.graph.facts import set_shape, shape_of
+from matcher.graph.nesting import bodies_of
+from matcher.normalize.contents import contents_of
+
+_WHERE_SINCE = 9
+_MAX_DEPTH = 32
+
+
+def rebuild_shape_arithmetic(graph: ir.Graph, opset: int) -> None:
+    rebuilder = _Rebuilder(graph, opset)
+    for node in graph:
+        for body in bodies_of(node):
+            rebuild_shape_arithmetic(body, opset)
+        if opset >= _WHERE_SINCE and not _is_shape_arithmetic(node):
+            rebuilder.serve(node)
+
+
+def _symbolic_contents(value: ir.Value | None) -> list[Dim] | None:
+    if value is None or value.const_value is not None or (contents := contents_of(value)) is None:
+        return None
+    known = [item for item in contents.flat if item is not None]
+    return known if len(known) == contents.size and value.dtype != ir.DataType.BOOL else None
+
+
+def _is_shape_arithmetic(node: ir.Node) -> bool:
+    return len(node.outputs) == 1 and _symbolic_contents(node.outputs[0]) is not None
+
+
+def _simplest_target(reshape: ir.Node, target: list[Dim]) -> list[Dim]:
+    """The same Reshape target, with run-time lengths written as 0 or -1 wherever that is exact."""
+    source, result = reshape.inputs[0] and shape_of(reshape.inputs[0]), shape_of(reshape.outputs[0])
+    literal_zero = reshape.attributes.get_int("allowzero", 0)
+    if source is None or result is None or not all(size == -1 or dims.never_negative(size) for size in target):
+        return target
+    simple: list[Dim] = [
+        size if isinstance(size, int) else 0 if source[axis : axis + 1] == (size,) else target[axis]
+        for axis, size in enumerate(result)
+    ]
+    unknown = [axis for axis, size in enumerate(result) if not isinstance(size, int)]
+    if len(unknown) == 1 and 0 not in result and simple[unknown[0]] != 0:
+        simple[unknown[0]] = -1  # -1 is ambiguous only beside a length that may be 0
+    if 0 in result or (literal_zero and not all(isinstance(size, int) for size in simple)):
+        return target
+    reshape.attributes.pop("allowzero", None)
+    return simple
+
+
+class _Rebuilder:
+    def __init__(self, graph: ir.Graph, opset: int) -> None:
+        self._builder = Builder(graph, opset)
+        self._made: dict[Hashable, ir.Value] = {}
+        self._depths: dict[dims.Atom, int] = {}
+
+    def serve(self, node: ir.Node) -> None:
+        for position, value in enumerate(node.inputs):
+            if value is None or (elements := _symbolic_contents(value)) is None:
+                continue
+            if max(map(self._depth, elements), default=0) > _MAX_DEPTH:
+                continue
+            if node.op_type == "Reshape" and not node.domain and position == 1:
+                elements = _simplest_target(node, elements)
+            rebuilt = self._vector(elements)
+            if shape_of(value) == ():
+                rebuilt = self._op("Squeeze", [rebuilt], axes=(0,))
+            if value.dtype is not None and value.dtype != ir.DataType.INT64:
+                rebuilt = self._op("Cast", [rebuilt], value.dtype, to=int(value.dtype))
+            set_shape(rebuilt, shape_of(value))
+            node.replace_input_with(position, rebuilt)
+        if self._builder.nodes:
+            self._builder.graph.insert_before(node, self._builder.nodes)
+            self._builder.nodes = []
+
+    def _depth(self, dim: Dim) -> int:
+        """Atoms are met oldest first, so this finds most depths already known."""
+        pending = dims.atoms_of(dim)
+        while pending:
+            inner = [atom for operand in pending[-1].operands for atom in dims.atoms_of(operand)]
+            if unmeasured := [atom for atom in inner if atom not in self._depths]:
+                pending += unmeasured
+            else:
+                self._depths[pending.pop()] = 1 + max((self._depths[atom] for atom in inner), default=0)
+        return max((self._depths[atom] for atom in dims.atoms_of(dim)), default=0)
+
+    def _op(
+        self, op: str, inputs: Sequence[ir.Value], dtype: ir.DataType = ir.DataType.INT64, **settings: Any
+    ) -> ir.Value:
+        key = (op, tuple(inputs), tuple(settings.items()))
+        if key not in self._made:
+            self._made[key] = self._builder.op(op, inputs, settings)
+            self._made[key].type = ir.TensorType(dtype)
+        return self._made[key]
+
+    def _vector(self, elements: Sequence[Dim]) -> ir.Value:
+        if all(isinstance(element, int) for element in elements):
+            return self._builder.constant(elements)
+        parts = [self._length(element) for element in elements]
+        return parts[0] if len(parts) == 1 else self._op("Concat", parts, axis=0)
+
+    def _length(self, dim: Dim) -> ir.Value:
+        """A vector of one element."""
+        terms = []
+        for monomial, factor in sorted(dims.terms_of(dim), key=lambda term: [atom.serial for atom in term[0]]):
+            factors = [self._atom(atom) for atom in monomial]
+            factors += [self._builder.constant([factor])] if factor != 1 or not factors else []
+            terms.append(reduce(lambda a, b: self._op("Mul", [a, b]), factors))
+        return reduce(lambda a, b: self._op("Add", [a, b]), terms)
+
+    def _atom(self, atom: dims.Atom) -> ir.Value:
+        if atom.axis_of:
+            value, axis = atom.axis_of
+            return self._op("Gather", [self._op("Shape", [value]), self._builder.constant([axis])])
+        operands = [self._length(operand) for operand in atom.operands]
+        return reduce(lambda a, b: self._function(atom.function, a, b), operands)
+
+    def _function(self, function: str, left: ir.Value, right: ir.Value) -> ir.Value:
+        """Where and Less, because Min and Max take integers only from opset 12."""
+        zero, one = self._builder.constant([0]), self._builder.constant([1])
+        if function == "quotient":
+            is_zero = self._op("Equal", [right, zero], ir.DataType.BOOL)
+            return self._op("Div", [left, self._op("Where", [is_zero, one, right])])
+        if function == "broadcast":
+            return self._op("Where", [self._op("Equal", [left, one], ir.DataType.BOOL), right, left])
+        less = self._op("Less", [left, right], ir.DataType.BOOL)
+        return self._op("Where", [less, left, right] if function == "min" else [less, right, left])
