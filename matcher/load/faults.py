@@ -13,6 +13,13 @@ def quoted(name: str | bytes) -> str:
     return repr(name) if len(name) <= _MAX_QUOTED else f"{name[:_MAX_QUOTED]!r}..."
 
 
+def root_cause(error: BaseException) -> BaseException:
+    """onnx_ir wraps an error once for each message that it was inside."""
+    while error.__cause__:
+        error = error.__cause__
+    return error
+
+
 def node_label(position: int, node: onnx.NodeProto, where: str) -> str:
     op = node.op_type if str(node.op_type).isidentifier() else quoted(node.op_type)
     name = f" {quoted(node.name)}" if node.name else ""

@@ -10,7 +10,8 @@ import onnx_ir as ir
 from matcher.errors import InputError
 from matcher.graph.origin import Origin, Source, set_origins
 from matcher.load.external import DataFiles
-from matcher.load.faults import ModelFaultError, quoted
+from matcher.load.faults import ModelFaultError, quoted, root_cause
+from matcher.load.map_types import MAP_TYPES, take_map_types
 from matcher.load.structure import check_structure, subgraphs
 from matcher.load.tensors import TensorChecker
 
@@ -24,7 +25,9 @@ def load_onnx(proto: onnx.ModelProto, label: str, path: Path | None, outputs: Se
     try:
         in_order = check_structure(proto, TensorChecker(files))
         _modernize(proto)
+        map_types = take_map_types(proto.graph)
         model = _deserialize(proto)
+        model.meta[MAP_TYPES] = map_types
         files.attach(model)
         origins = _number_nodes(proto.graph, model.graph)
         if not in_order:
@@ -64,10 +67,7 @@ def _deserialize(proto: onnx.ModelProto) -> ir.Model:
     try:
         return ir.serde.deserialize_model(proto)
     except (ir.serde.SerdeError, ValueError, TypeError, NotImplementedError) as error:
-        cause: BaseException = error
-        while cause.__cause__:
-            cause = cause.__cause__
-        raise ModelFaultError(f"not a usable ONNX model: {quoted(str(cause))}") from None
+        raise ModelFaultError(f"not a usable ONNX model: {quoted(str(root_cause(error)))}") from None
 
 
 def _number_nodes(proto: onnx.GraphProto, main: ir.Graph) -> list[Origin]:

@@ -155,7 +155,9 @@ class _Checker:
         self, node: onnx.NodeProto, inputs: list[str], outputs: list[str], unit: _Unit
     ) -> str | None:
         domain, op_type = _domain(node.domain), node.op_type
-        if not (isinstance(domain, str) and isinstance(op_type, str) and isinstance(node.name, str)):
+        if bytes in map(
+            type, (domain, op_type, node.name, *(attribute.name for attribute in node.attribute))
+        ):
             return "has a name that is not UTF-8; the file is damaged"
         if not op_type:
             return "has no op type"

@@ -111,10 +111,21 @@ def _readers(start: ir.Value, model: ir.Model, same_shape: bool = False) -> Iter
 
 def _moves(node: ir.Node, position: int) -> bool:
     if node.op_type in ("Add", "Sub") and len(node.inputs) == 2:
-        return _scalar(node.inputs[1 - position]) is not None
+        other = node.inputs[1 - position]
+        return _scalar(other) is not None or (other is not None and _selects(other.producer()))
+    if node.op_type == "Mul":
+        return _selects(node)
     if node.op_type == "Where":
         return position > 0
     return node.op_type in _MOVES_ANY or (node.op_type in _MOVES_FIRST and position == 0)
+
+
+def _selects(node: ir.Node | None) -> bool:
+    """A product with a condition, which is how some converters spell each half of a Where."""
+    if node is None or node.op_type != "Mul":
+        return False
+    casts = (factor for factor in node.predecessors() if factor.op_type == "Cast")
+    return any(test.op_type in ("Less", "Not") for cast in casts for test in cast.predecessors())
 
 
 def _role(dtype: ir.DataType, readers: list[tuple[ir.Node, int]]) -> Role:

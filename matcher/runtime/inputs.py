@@ -13,7 +13,7 @@ from matcher.runtime.arrays import Feeds, flatten
 from matcher.runtime.input_roles import InputSpec, Role
 from matcher.runtime.input_shapes import Shapes, guess_shapes
 
-__all__ = ["NoInputsError", "Sample", "generate_inputs", "sizes_of"]
+__all__ = ["NoInputsError", "Sample", "generate_inputs", "sizes_of", "typical_inputs"]
 
 MAX_ATTEMPTS = 400  # for each sample
 MAX_ELEMENTS = 2**26  # of all inputs together
@@ -36,6 +36,7 @@ class _Style(NamedTuple):
     inverted: bool = False  # masks mark the padding, and flags are flipped
     tame: bool = False  # floats are positive, and indices small
     integer: str = "small"  # what other integers hold
+    padded: bool = True
 
 
 _STYLES = (
@@ -49,9 +50,7 @@ _STYLES = (
 
 def generate_inputs(specs: Sequence[InputSpec], run: Callable[[Feeds], dict[str, Any]]) -> list[Sample]:
     """Two samples, of different sizes where the model allows. `run` raises InputError to refuse one."""
-    specs = [spec for spec in specs if not spec.optional]
-    if odd := next((spec for spec in specs if spec.dtype is None), None):
-        raise NoInputsError(f"input {odd.name!r} is not a tensor")
+    specs = _required(specs)
     likely = [size for spec in specs for size in spec.likely_sizes]
     first = _search(specs, run, _shapes(specs, (2, 1), (*likely, 9, *_USUAL_SIZES, 4, 1)), seed=0)
     shapes = {name: array.shape for name, array in first.feeds.items()}
@@ -64,6 +63,20 @@ def generate_inputs(specs: Sequence[InputSpec], run: Callable[[Feeds], dict[str,
         except NoInputsError:
             continue
     return [first]
+
+
+def typical_inputs(specs: Sequence[InputSpec], run: Callable[[Feeds], dict[str, Any]]) -> Feeds:
+    """Inputs to time a model on: if it allows, a batch of one, 128 long, with no padding."""
+    specs = _required(specs)
+    likely = (size for spec in specs for size in spec.likely_sizes)
+    guesses = _shapes(specs, (1, 2), (*likely, 128, 48, 9, *_USUAL_SIZES, 4, 1))
+    return _search(specs, run, guesses, seed=0, padded=False).feeds
+
+
+def _required(specs: Sequence[InputSpec]) -> list[InputSpec]:
+    if odd := next((spec for spec in specs if spec.dtype is None and not spec.optional), None):
+        raise NoInputsError(f"input {odd.name!r} is not a tensor")
+    return [spec for spec in specs if not spec.optional]
 
 
 def sizes_of(feeds: Mapping[str, Array]) -> str:
@@ -84,11 +97,15 @@ def _shapes(specs: Sequence[InputSpec], batches: Sequence[int], lengths: Sequenc
 
 
 def _search(
-    specs: Sequence[InputSpec], run: Callable[[Feeds], dict[str, Any]], guesses: Iterator[Shapes], seed: int
+    specs: Sequence[InputSpec],
+    run: Callable[[Feeds], dict[str, Any]],
+    guesses: Iterator[Shapes],
+    seed: int,
+    padded: bool = True,
 ) -> Sample:
     """The first guess whose results are all finite, or else the one with the most that are."""
     best, best_share, spoiled, refusal = None, 0.0, 0, ""
-    for feeds in _attempts(specs, guesses, seed):
+    for feeds in _attempts(specs, guesses, seed, padded):
         try:
             sample = Sample(feeds, run(feeds))
         except InputError as error:
@@ -109,11 +126,13 @@ def _search(
     raise NoInputsError(refusal or f"they would have more than {MAX_ELEMENTS:,} elements")
 
 
-def _attempts(specs: Sequence[InputSpec], guesses: Iterator[Shapes], seed: int) -> Iterator[Feeds]:
+def _attempts(
+    specs: Sequence[InputSpec], guesses: Iterator[Shapes], seed: int, padded: bool
+) -> Iterator[Feeds]:
     made = 0
     for shapes in guesses:
         tried: list[Feeds] = []
-        for style in _STYLES:
+        for style in (style._replace(padded=padded) for style in _STYLES):
             length = max((shape[1] for shape in shapes.values() if len(shape) > 1), default=4)
             feeds = {
                 spec.name: _fill(spec, shapes[spec.name], style, length, (seed, index))
@@ -147,7 +166,7 @@ def _fill(
     elif spec.role == Role.POSITIONS:
         values = np.broadcast_to(np.arange(shape[-1]) if shape else 1, shape)
     elif spec.role == Role.MASK and (len(shape) > 1 or spec.dtype == ir.DataType.BOOL or not style.tame):
-        values = _mask(shape, flag=seed[0] == 0) ^ style.inverted
+        values = _mask(shape, flag=seed[0] == 0, padded=style.padded) ^ style.inverted
     elif not spec.dtype.is_integer():
         values = random.uniform(0.1, 0.9, shape) if style.tame else random.standard_normal(shape, np.float32)
     elif style.integer == "small":  # never zero, which may be a divisor
@@ -157,11 +176,11 @@ def _fill(
     return np.array(values).astype(spec.dtype.numpy(), order="C")
 
 
-def _mask(shape: tuple[int, ...], flag: bool) -> Array:
+def _mask(shape: tuple[int, ...], flag: bool, padded: bool) -> Array:
     """The last row ends in padding. A single element is a flag, which each sample sets its own way."""
     if math.prod(shape) <= 1:
         return np.full(shape, flag)
     mask = np.ones(shape, bool)
-    padded = mask[-1] if len(shape) > 1 else mask
-    padded[..., math.ceil(0.6 * shape[-1]) :] = False
+    last_row = mask[-1] if len(shape) > 1 else mask
+    last_row[..., math.ceil(0.6 * shape[-1]) :] = not padded
     return mask

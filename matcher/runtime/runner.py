@@ -81,11 +81,17 @@ def run_model(
             raise InputError(f"{ready.label}: {error}") from None
 
 
+def plain_options(level: ort.GraphOptimizationLevel) -> ort.SessionOptions:
+    """Stock onnxruntime, without our library."""
+    options = ort.SessionOptions()
+    options.graph_optimization_level = level
+    options.log_severity_level = _FATAL
+    return options
+
+
 def reference_session(path: Path) -> ort.InferenceSession:
     """The model as it is written: onnxruntime's own rewrites get some models wrong."""
-    options = ort.SessionOptions()
-    options.graph_optimization_level = ort.GraphOptimizationLevel.ORT_DISABLE_ALL
-    options.log_severity_level = _FATAL
+    options = plain_options(ort.GraphOptimizationLevel.ORT_DISABLE_ALL)
     options.add_session_config_entry("session.intra_op.allow_spinning", "0")
     return ort.InferenceSession(str(path), options, ["CPUExecutionProvider"], enable_fallback=False)
 

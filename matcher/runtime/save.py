@@ -12,11 +12,14 @@ from pathlib import Path
 from typing import BinaryIO
 
 import numpy as np
+import onnx
 import onnx_ir as ir
 
 from matcher.errors import InputError
 from matcher.files import atomic_write, check_writable, draft_beside, is_stream, publish, reported
 from matcher.load.external import came_with_external_data, external_like, replace_tensors
+from matcher.load.faults import quoted, root_cause
+from matcher.load.map_types import restore_map_types
 from matcher.progress import announce
 
 __all__ = ["check_writable", "staged_model", "temporary_model"]
@@ -104,8 +107,21 @@ def _write(model: ir.Model, path: Path, data_name: str | None) -> None:
             return tensor
 
         with _substituted(model, stored):
-            proto = ir.to_proto(model)
+            proto = _to_proto(model)
+    restore_map_types(model, proto.graph)
     path.write_bytes(proto.SerializeToString())
+
+
+def _to_proto(model: ir.Model) -> onnx.ModelProto:
+    try:
+        return ir.serde.serialize_model(model)
+    except ir.serde.SerdeError as error:
+        cause = root_cause(error)
+        if isinstance(cause, UnicodeDecodeError):  # protobuf reads such text, and will not write it
+            raise OSError(f"the model holds text that is not UTF-8, {quoted(cause.object)}") from None
+        if isinstance(cause, OSError | InputError):
+            raise cause from None
+        raise
 
 
 @contextmanager

@@ -1,0 +1,1 @@
+"""Speed and scale benchmarks. See README.md."""

@@ -1,0 +1,59 @@
+"""Measurements of time and peak memory, one for each process: python -m benchmarks.probes NAME ARGS."""
+
+import json
+import statistics
+import sys
+import time
+from collections.abc import Callable
+
+from benchmarks.machine import peak_bytes
+
+
+def seconds_of(work: Callable[[], object]) -> float:
+    start = time.perf_counter()
+    result = work()
+    taken = time.perf_counter() - start
+    del result  # freeing it is not part of the work
+    return taken
+
+
+def session(engine: str, model: str, inputs: str, threads: str) -> dict[str, float]:
+    """Peak memory over a load and three runs, and the median of three loads. Each imports only its own."""
+    import numpy as np
+    import onnxruntime as ort
+
+    def start() -> ort.InferenceSession:
+        if engine == "ours":
+            import matcher
+
+            return matcher.session(model, threads=int(threads))
+        options = ort.SessionOptions()
+        options.intra_op_num_threads, options.log_severity_level = int(threads), 3
+        return ort.InferenceSession(model, options, ["CPUExecutionProvider"])
+
+    feeds, loaded = dict(np.load(inputs)), start()
+    for _ in range(3):
+        loaded.run(None, feeds)
+    del loaded
+    return {"bytes": peak_bytes(), "seconds": statistics.median(seconds_of(start) for _ in range(3))}
+
+
+def match(model: str, warm_up: str, *rules: str) -> dict[str, float]:
+    """Imports and the rule parser's tables are paid for on `warm_up`, whose memory is the baseline."""
+    import matcher
+
+    matcher.match(warm_up)
+    baseline = peak_bytes()
+    seconds = seconds_of(lambda: matcher.match(model, rules=list(rules) or None))
+    return {"seconds": seconds, "bytes": peak_bytes(), "baseline": baseline}
+
+
+def fuse(model: str, output: str) -> dict[str, float]:
+    import matcher
+
+    return {"seconds": seconds_of(lambda: matcher.fuse(model, output, verify=False)), "bytes": peak_bytes()}
+
+
+if __name__ == "__main__":
+    probe = {"session": session, "match": match, "fuse": fuse}[sys.argv[1]]
+    print(json.dumps(probe(*sys.argv[2:])))

@@ -1,0 +1,82 @@
+"""Models and rules of any size, for the scale benchmarks."""
+
+import itertools
+from pathlib import Path
+
+import numpy as np
+import onnx
+from onnx import TensorProto, helper, numpy_helper
+
+NODES_PER_BLOCK = 19
+_SCALARS = {"two": 2.0, "eps": 1e-5, "root2": 2**0.5, "one": 1.0, "half": 0.5}
+_UNARY = ("Tanh", "Sigmoid", "Exp", "Erf", "Relu", "Softplus", "Abs", "Sin")
+
+
+def _save(path: Path, nodes: list, inputs: list[str], constants: list, width: int) -> Path:
+    def typed(name: str) -> onnx.ValueInfoProto:
+        return helper.make_tensor_value_info(name, TensorProto.FLOAT, ["batch", "sequence", width])
+
+    graph = helper.make_graph(
+        nodes, path.stem, [*map(typed, inputs)], [typed(nodes[-1].output[0])], constants
+    )
+    model = helper.make_model(graph, opset_imports=[helper.make_opsetid("", 14)], ir_version=8)
+    path.write_bytes(model.SerializeToString())
+    return path
+
+
+def blocks(path: Path, count: int, width: int = 8, external: bool = False) -> Path:
+    """`count` feed-forward blocks in one chain: norm, projection, GELU, projection and residual."""
+    random = np.random.default_rng(0)
+    nodes: list[onnx.NodeProto] = []
+    constants = [
+        numpy_helper.from_array(np.array(value, np.float32), name) for name, value in _SCALARS.items()
+    ]
+    data = path.with_suffix(".weights")
+    data.unlink(missing_ok=True)
+
+    def op(op_type: str, *inputs: str, **attributes: object) -> str:
+        nodes.append(helper.make_node(op_type, inputs, [f"v{len(nodes)}"], f"n{len(nodes)}", **attributes))
+        return nodes[-1].output[0]
+
+    def weight(*shape: int) -> str:
+        array = (random.random(shape, np.float32) - 0.5) * width**-0.5
+        name = f"w{len(constants)}"
+        if not external:
+            constants.append(numpy_helper.from_array(array, name))
+            return name
+        tensor = TensorProto(name=name, data_type=TensorProto.FLOAT, dims=shape, data_location="EXTERNAL")
+        with data.open("ab") as file:
+            for key, value in {"location": data.name, "offset": file.tell(), "length": array.nbytes}.items():
+                tensor.external_data.add(key=key, value=str(value))
+            file.write(array.data)
+        constants.append(tensor)
+        return name
+
+    x = "x"
+    for _ in range(count):
+        centred = op("Sub", x, op("ReduceMean", x, axes=[-1]))
+        spread = op("Sqrt", op("Add", op("ReduceMean", op("Pow", centred, "two"), axes=[-1]), "eps"))
+        normed = op("Add", op("Mul", op("Div", centred, spread), weight(width)), weight(width))
+        h = op("Add", op("MatMul", normed, weight(width, width)), weight(width))
+        h = op("Mul", op("Mul", h, op("Add", op("Erf", op("Div", h, "root2")), "one")), "half")
+        x = op("Add", op("Add", op("MatMul", h, weight(width, width)), weight(width)), x)
+    return _save(path, nodes, ["x"], constants, width)
+
+
+def chain(path: Path, op_type: str, terms: int) -> Path:
+    """One sum or product of `terms` inputs, whose first term is a MatMul so that rules take an interest."""
+    inputs = [f"x{index}" for index in range(terms)]
+    nodes = [helper.make_node("MatMul", ["x0", "w"], ["v0"])]
+    nodes += (helper.make_node(op_type, [f"v{i - 1}", inputs[i]], [f"v{i}"]) for i in range(1, terms))
+    return _save(path, nodes, inputs, [numpy_helper.from_array(np.eye(8, dtype=np.float32), "w")], 8)
+
+
+def rules(path: Path, count: int) -> Path:
+    """Different rules that all start at Add or Mul, the commonest ops of a transformer."""
+    shapes = itertools.product(_UNARY, _UNARY, ("+", "*"), ("+", "*"), ("2", "0.5"))
+    lines = (
+        f"rule made_{index}(x, y) {{ yield {outer}({inner}(x) {first} {number}) {second} y }}\n"
+        for index, (outer, inner, first, second, number) in enumerate(itertools.islice(shapes, count))
+    )
+    path.write_text("".join(lines), encoding="utf-8")
+    return path

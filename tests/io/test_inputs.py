@@ -1,0 +1,128 @@
+import numpy as np
+import onnx
+import pytest
+
+from matcher.runtime.inputs import NoInputsError, finite_share, generate_inputs, typical_inputs
+from matcher.runtime.runner import Runner, reference_session, runnable
+from tests.io.models import normal, parse
+from tests.support import ROOT, TRAPS, ZOO, listing
+
+MODELS = [*ZOO.glob("*.onnx"), *TRAPS.glob("*.onnx"), *(ROOT / "tests/data/architectures").glob("*_ts*.onnx")]
+
+
+def generated(model, generate=generate_inputs):
+    with runnable(model) as ready:
+        return generate(ready.inputs, Runner(lambda: reference_session(ready.path)))
+
+
+def shapes(sample):
+    return [array.shape for array in sample.feeds.values()]
+
+
+def anonymous(name):
+    """The zoo model with nothing to learn from the names of its inputs and axes."""
+    proto = onnx.load(ZOO / name)
+    proto.graph.ClearField("value_info")
+    names = {value.name: f"in{index}" for index, value in enumerate(proto.graph.input)}
+    for value in (*proto.graph.input, *proto.graph.output):
+        value.name = names.get(value.name, value.name)
+        for dim in value.type.tensor_type.shape.dim:
+            dim.ClearField("dim_param")
+    for node in proto.graph.node:
+        node.input[:] = [names.get(read, read) for read in node.input]
+    return proto
+
+
+@pytest.mark.parametrize("path", sorted(MODELS), ids=lambda path: path.stem)
+def test_every_model_gets_two_samples_with_finite_results(path):
+    first, second = generated(path)
+    share = min(finite_share(first.outputs), finite_share(second.outputs))
+    assert share > 0.5 if path.stem == "ln_exponent_3" else share == 1  # it takes the root of a mean cube
+    declared = (dim for value in onnx.load(path).graph.input for dim in value.type.tensor_type.shape.dim)
+    assert (shapes(first) != shapes(second)) == any(not dim.dim_value for dim in declared)
+
+
+@pytest.mark.parametrize("name", ["roberta", "text_classifier", "tf_bert", "vit"])
+def test_the_listings_get_two_sizes(name):
+    first, second = generated(listing(f"{name}.onnx"))
+    assert shapes(first) != shapes(second)
+
+
+def test_indices_span_their_tables_and_masks_have_padding():
+    ids, mask, types = generated(anonymous("bert_eager_ts14.onnx"))[1].feeds.values()
+    assert 50 < ids.max() < 100
+    assert set(types.flat) == set(mask[-1]) == {0, 1}
+    assert mask[0].all()
+    assert (np.diff(mask) <= 0).all()
+
+
+def test_indices_are_followed_through_a_where_spelled_as_arithmetic():
+    ids, _ = generated(anonymous("keras_encoder_tf2onnx.onnx"))[1].feeds.values()
+    assert len(set(ids.flat)) > 20
+
+
+def test_a_mask_that_marks_the_padding_is_inverted():
+    _, padding = generated(anonymous("torch_encoder_dynamo18.onnx"))[0].feeds.values()
+    assert not padding[0].any()
+    assert padding[-1, -1]
+
+
+def test_a_float_mask_holds_zeros_and_ones():
+    text = """g (float[b, s] x, float[b, s] m) => (float[b, s] y) <float one = {1}, float low = {-10000}> {
+        hidden = Sub(one, m)  bias = Mul(hidden, low)  scores = Add(x, bias)  y = Softmax(scores) }"""
+    assert set(generated(parse(text))[0].feeds["m"].flat) == {0, 1}
+
+
+def test_a_decoders_mask_spans_the_cache_and_the_new_tokens():
+    for sample in generated(anonymous("gpt2_past_eager_ts17.onnx")):
+        ids, mask, _, past, *_ = shapes(sample)
+        assert mask[1] == past[2] + ids[1]
+
+
+def test_a_formula_in_the_name_of_an_axis_is_obeyed():
+    text = (
+        'g (float[b, past] x, float[b, "2*past + 1"] z) => (float[b, ?] y) { y = Concat <axis = 1> (x, z) }'
+    )
+    for sample in generated(parse(text)):
+        assert sample.feeds["z"].shape[1] == 2 * sample.feeds["x"].shape[1] + 1
+
+
+def test_an_open_image_gets_the_size_that_fills_the_position_table():
+    text = """g (float[b, c, h, w] x) => (float[b, 49, 4] y) <int64[3] flat = {0, 4, -1}> {
+        patches = Conv <strides = [6, 6]> (x, kernel)  row = Reshape(patches, flat)
+        tokens = Transpose <perm = [0, 2, 1]> (row)  y = Add(tokens, table) }"""
+    first, second = generated(parse(text, kernel=normal(4, 3, 6, 6), table=normal(1, 49, 4)))
+    assert (shapes(first)[0][:3], shapes(second)[0][:3]) == ((2, 3, 42), (3, 3, 42))
+
+
+def test_defaults_are_left_alone_and_a_flag_goes_both_ways():
+    assert list(generated(TRAPS / "ln_overridable_epsilon.onnx")[0].feeds) == ["x"]
+    samples = generated(TRAPS / "ln_interior_captured_by_if.onnx")
+    assert {sample.feeds["flag"].item() for sample in samples} == {True, False}
+
+
+def test_floats_are_positive_where_others_give_nan():
+    assert (generated(parse("g (float[n] x) => (float[n] y) { y = Log(x) }"))[0].feeds["x"] > 0).all()
+
+
+def test_inputs_for_timing_are_one_unpadded_row():
+    _, mask, _ = generated(ZOO / "bert_eager_ts14.onnx", typical_inputs).values()
+    assert len(mask) == 1
+    assert mask.all()
+
+
+@pytest.mark.parametrize(
+    ("text", "reason"),
+    [
+        ("g (float[n] x) => (float[n] y) { zero = Sub(x, x)  y = Div(zero, zero) }", "only NaN"),
+        (
+            "g (float[n] x) => (float[977] y) <int64[1] s = {977}> { y = Reshape(x, s) }",
+            "refused all.*Reshape",
+        ),
+        ("g (seq(float[n]) x) => (int64 y) { y = SequenceLength(x) }", "'x' is not a tensor"),
+    ],
+)
+def test_it_says_why_when_there_are_none(text, reason, capfd):
+    with pytest.raises(NoInputsError, match=reason):
+        generated(parse(text))
+    assert capfd.readouterr() == ("", "")
