@@ -71,19 +71,26 @@ def _bare_result(pattern: p.Pattern) -> p.Pattern | None:
 
 
 def _uses(definition: syntax.Definition) -> Counter[str]:
-    """How often one match can meet each name."""
+    """At most how often one match can meet each name."""
 
-    def count(formula: syntax.Expression) -> Counter[str]:
+    def count(formula: syntax.Expression, lets: Mapping[str, Counter[str]]) -> Counter[str]:
         if isinstance(formula, syntax.Name):
-            return Counter([formula.text])
+            return Counter([formula.text]) + lets.get(formula.text, Counter())
         either = isinstance(formula, syntax.Alternatives) and not formula.same
         total: Counter[str] = Counter()
         for child in syntax.children(formula):
-            total = total | count(child) if either else total + count(child)
+            total = total | count(child, lets) if either else total + count(child, lets)
         return total
 
-    formulas = [*definition.results, *definition.emits, *(let.value for let in definition.lets if let.value)]
-    return sum(map(count, formulas), Counter())
+    # Two bounds: each let counted once although a `|` may skip it, or counted at each of its uses.
+    results = [*definition.results, *definition.emits]
+    inside: dict[str, Counter[str]] = {}
+    once = sum((count(result, {}) for result in results), Counter[str]())
+    for let in definition.lets:
+        assert let.value is not None
+        inside[let.name.text] = count(let.value, inside)
+        once += count(let.value, {})
+    return once & sum((count(result, inside) for result in results), Counter[str]())
 
 
 @dataclass

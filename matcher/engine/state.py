@@ -1,0 +1,106 @@
+"""A partial match, and the search that extends it."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Iterable, Iterator
+from dataclasses import dataclass
+from typing import Any, NamedTuple, TypeAlias
+
+import onnx_ir as ir
+
+from matcher.engine.operands import Operand
+from matcher.engine.terms import Terms
+from patterns import pattern as p
+from patterns.diagnostics import Span
+
+MAX_STEPS = 200_000  # for one rule at one node; shipped rules take a few hundred
+
+
+class Slack(NamedTuple):
+    """A node that the match took because it could, and can give up."""
+
+    node: ir.Node
+
+
+class Respelling(NamedTuple):
+    """`value` is written in a later spelling of a `~`."""
+
+    value: ir.Value
+    first: p.Pattern
+
+
+class Inexact(NamedTuple):
+    """A node that was read as another op, up to layout."""
+
+    node: ir.Node
+
+
+class Pending(NamedTuple):
+    """A constant to check when all dimensions are bound."""
+
+    pattern: p.Computed
+    operand: Operand
+
+
+# A Miss is a step only while explaining: a wrong detail is noted, and the match goes on.
+Step: TypeAlias = "ir.Node | Slack | Respelling | Inexact | Pending | Miss"
+
+
+class State:
+    """Immutable, so that backtracking is dropping it. An optional operand's slot holds whether it is there."""
+
+    __slots__ = ("_trail", "bindings")
+
+    def __init__(self, bindings: dict[p.Slot, Any], trail: tuple[Any, ...] = ()) -> None:
+        self.bindings = bindings
+        self._trail = trail
+
+    def bind(self, slot: p.Slot, to: Any) -> State:
+        return State({**self.bindings, slot: to}, self._trail)
+
+    def add(self, step: Step) -> State:
+        return State(self.bindings, (step, self._trail))
+
+    def extend(self, steps: Iterable[Step]) -> State:
+        trail = self._trail
+        for step in steps:
+            trail = (step, trail)
+        return State(self.bindings, trail)
+
+    def steps(self) -> Iterator[Step]:
+        trail = self._trail
+        while trail:
+            step, trail = trail
+            yield step
+
+
+@dataclass(frozen=True)
+class Miss:
+    """Why a partial match went no further. A `telling` miss found the right op and a wrong detail."""
+
+    state: State
+    span: Span
+    at: Operand
+    expected: str
+    found: str
+    telling: bool
+
+
+class TooHardError(Exception):
+    pass
+
+
+class Search:
+    """What matchers share while they work on one graph. With `on_miss` they skip their shortcuts."""
+
+    def __init__(self, terms: Terms, on_miss: Callable[[Miss], None] | None = None) -> None:
+        self.terms = terms.of
+        self.graph = terms.graph
+        self.on_miss = on_miss
+        self.steps = 0
+        self.memo: dict[Any, Any] = {}
+
+    def spend(self) -> None:
+        self.steps += 1
+        if self.steps > MAX_STEPS:
+            raise TooHardError
