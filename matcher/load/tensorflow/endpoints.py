@@ -9,7 +9,15 @@ from matcher.load.tensorflow import messages
 from matcher.load.tensorflow.flatten import FlatGraph, split_port
 from matcher.load.tensorflow.limits import MAX_OUTPUTS
 from matcher.load.tensorflow.messages import Message
-from matcher.load.tensorflow.nodes import SWITCHES, VARIABLES, Node, Ref, blaming, changes_variable, source
+from matcher.load.tensorflow.nodes import (
+    SWITCHES,
+    VARIABLES,
+    Node,
+    Ref,
+    ancestors,
+    blaming,
+    changes_variable,
+)
 
 _SAVERS = ("Save", "SaveV2", "SaveSlices", "Restore", "RestoreV2", "RestoreSlice", "MergeV2Checkpoints")
 _CHORES = (
@@ -70,6 +78,10 @@ def _find(flat: FlatGraph, tensor: str, keys: dict[str, str]) -> Ref:
     if name in flat.main:
         return Ref(flat.main[name], port)
     inner = [node for node in flat.nodes() if name in (node.name, node.origin.name)]
+    if len(inner) > 1:  # other signatures call the same functions
+        roots = [_find_declared(flat, key, declared).node for key, declared in keys.items()]
+        on_the_way = ancestors(roots, controls=False)
+        inner = [node for node in inner if node in on_the_way] or inner
     if len(inner) == 1:
         return Ref(inner[0], port)
     if inner:
@@ -119,7 +131,7 @@ def _unread(flat: FlatGraph, ordered: list[Node], inference: bool) -> dict[str, 
         training |= {node for node in ordered if changes_variable(node)}
 
     def is_result(node: Node) -> bool:
-        is_pivot = node.op == "Identity" and source(Ref(node)).node.op in SWITCHES  # of a conditional
+        is_pivot = node.op == "Identity" and any(ref.node.op in SWITCHES for ref in node.inputs)
         return not (node.op in _CHORES or node in saving or node in training or is_pivot)
 
     results = [node for node in flat.main.values() if is_result(node)]

@@ -11,6 +11,7 @@ from matcher.load.tensorflow.messages import Message
 from matcher.load.tensorflow.nodes import IFS, Node, Ref, blaming
 
 _CALLS = ("PartitionedCall", "StatefulPartitionedCall")
+_LAST_WITH_AMBIGUOUS_SCALARS = 21  # until this version, a placeholder of unknown shape was written as []
 _PORT = re.compile(r"(.*):([0-9]{1,9})", re.DOTALL)
 
 # Inside a function, an output is `node:argument:index`. These ops have several output arguments.
@@ -55,6 +56,8 @@ def flatten(graph: Message, partial: bool) -> FlatGraph:
     flat.read = {before for node in flat.main.values() for before in node.predecessors()}
     if orphans := sum(bool(node.defect) for node in flat.main.values()):
         flat.notes.append(f"{orphans} nodes read dropped nodes, and are opaque")
+    if 0 < graph.versions.producer <= _LAST_WITH_AMBIGUOUS_SCALARS:
+        _forget_scalar_shapes(flat.main.values())
     pending = flat.nodes()
     for node in pending:  # which grows
         with blaming(node):
@@ -62,6 +65,12 @@ def flatten(graph: Message, partial: bool) -> FlatGraph:
         flat.bodies += bodies
         pending += [inner for body in bodies for inner in body]
     return flat
+
+
+def _forget_scalar_shapes(nodes: Iterable[Node]) -> None:
+    for node in nodes:
+        if node.op == "Placeholder" and "shape" in node.attributes and not node.attributes["shape"].shape.dim:
+            node.attributes = {name: value for name, value in node.attributes.items() if name != "shape"}
 
 
 def _make_nodes(protos: Iterable[Message], prefix: str, bound: Mapping[str, Message]) -> dict[str, Node]:

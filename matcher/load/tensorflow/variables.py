@@ -60,7 +60,8 @@ def stored_values(
         if tensor.dtype != element_type(dtype) or not _fits(tuple(tensor.shape.numpy()), declared):
             raise BundleError(
                 f"{bundle.index}: variable {variable.name!r} is stored as {tensor.dtype.name} "
-                f"{list(tensor.shape.numpy())}, but the graph declares {type_name(dtype)} {list(declared or ())}"
+                f"{list(tensor.shape.numpy())}, "
+                f"but the graph declares {type_name(dtype)} {list(declared or ())}"
             )
     return values
 
