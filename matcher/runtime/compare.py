@@ -23,7 +23,8 @@ class _Shares(NamedTuple):
 _LOOSER = {
     Rounding.FLOAT16: _Shares(0.01, 0.02, "float16 rounding"),
     Rounding.BFLOAT16: _Shares(0.05, 0.10, "bfloat16 rounding"),
-    Rounding.QUANTIZED: _Shares(0.15, 0.25, "quantized activations"),
+    # Flips breed flips: a change of 1e-5 in quantized MiniLM moves its output by 13% RMS.
+    Rounding.QUANTIZED: _Shares(0.40, 0.50, "quantized activations"),
 }
 
 

@@ -4,6 +4,7 @@ import enum
 from collections.abc import Iterator
 
 import onnx_ir as ir
+from onnx_ir.passes.common import RemoveUnusedNodesPass
 
 _QUANTIZERS = frozenset(
     {"DynamicQuantizeLinear", "QuantizeLinear", "DynamicQuantizeMatMul", "DynamicQuantizeLSTM"}
@@ -58,24 +59,38 @@ def _rounding_by(node: ir.Node) -> Rounding:
 
 
 def remove_quantization(model: ir.Model) -> bool:
-    """Make dynamically quantized products take their activations unrounded, if there are any.
+    """Leave activations unrounded, and say whether that could be done for all of them.
 
     What is left is continuous, so two spellings of it can be held to the strict bound.
     """
     graphs = [model.graph, *(function.graph for function in model.functions.values())]
     nodes = [node for graph in graphs for node in graph.all_nodes()]
-    ops = {node.op_type for node in nodes}
-    if ops & _QUANTIZERS != {"DynamicQuantizeLinear"}:
+    if not all(_can_unround(node) for node in nodes if node.op_type in _QUANTIZERS):
         return False
     for node in nodes:
         if node.op_type == "DynamicQuantizeLinear":
             _unround(node)
+        elif node.op_type == "DequantizeLinear" and (source := _quantizer_of(node)):
+            _replace(node, [_before(node, "Identity", source.inputs[0])])
         elif node.op_type in ("MatMulInteger", "ConvInteger"):
             _multiply_as_floats(node)
         for value in node.outputs:
             if not (value.is_graph_output() and node.graph is model.graph):
                 value.type = value.shape = None  # integers are floats now
+    RemoveUnusedNodesPass()(model)
     return True
+
+
+def _can_unround(quantizer: ir.Node) -> bool:
+    readers = {use.node.op_type for use in quantizer.outputs[0].uses()}
+    if quantizer.op_type == "DynamicQuantizeLinear":
+        return readers <= {"MatMulInteger", "ConvInteger"}
+    return quantizer.op_type == "QuantizeLinear" and readers <= {"DequantizeLinear"}
+
+
+def _quantizer_of(dequantizer: ir.Node) -> ir.Node | None:
+    source = dequantizer.inputs[0].producer() if dequantizer.inputs[0] else None
+    return source if source and source.op_type == "QuantizeLinear" else None
 
 
 def _before(node: ir.Node, op_type: str, *inputs: ir.Value | None, **attributes: ir.Attr) -> ir.Value:

@@ -202,8 +202,10 @@ def _confirm_unrounded(
 ) -> Verification:
     """The bound for quantized models could hide a real fault, so also compare both without the rounding."""
     old, new = (load(model.path).model for model in (before, after))
+    loose = "Unverified: its quantization cannot be taken out, so only a loose check was possible."
+    inconclusive = replace(verdict, status="unverified", summary=f"{loose} {verdict.summary}")
     if not (remove_quantization(old) and remove_quantization(new)):
-        return verdict
+        return inconclusive
     finest = Rounding.BFLOAT16 if after.metadata.get(PRECISION_KEY) == "bfloat16" else Rounding.NONE
     with temporary_model(old) as old_path, temporary_model(new) as new_path:
         with runnable(old_path) as smooth:
@@ -212,7 +214,7 @@ def _confirm_unrounded(
             expected = _reference(smooth, [sample.feeds for sample in reference.samples])
             findings = _compare_runs(replace(after, path=new_path), expected, roundings)
         except (InputError, _UnverifiedError, _MismatchError):
-            return verdict  # its integers are put to some other use, so the looser bound is all there is
+            return inconclusive
     preface = "With the activations of both models left unrounded"
     for name, difference, circumstances in findings:
         if difference.fault:

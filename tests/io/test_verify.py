@@ -161,6 +161,21 @@ def test_a_quantized_model_may_flip_a_rounding_but_not_change_its_formula():
     assert "left unrounded" in changed.summary
 
 
+def statically_quantized(factor, ending):
+    text = f"""g (float[n, 4096] x) => (float[n, 4096] y) <float step = {{0.05}}, int8 zero = {{0}}> {{
+        h = Mul(x, c)  q = QuantizeLinear(h, step, zero)  {ending} }}"""
+    return parse(text, c=np.array(factor, np.float32))
+
+
+def test_static_quantization_is_taken_out_too_or_else_the_model_is_unverified():
+    pair, other = "y = DequantizeLinear(q, step, zero)", "y = Cast <to = 1> (q)"
+    statuses = [
+        verify(statically_quantized(1, ending), statically_quantized(factor, ending)).status
+        for factor, ending in ((1.0002, pair), (1.02, pair), (1.02, other), (2, other))
+    ]
+    assert statuses == ["agreed", "differs", "unverified", "differs"]
+
+
 def test_load_options_apply_to_the_original():
     head = parse("g (float[n, 32] x) => (float[n, 32] h) { h = MatMul(x, w) }", w=normal(32, 32))
     assert verify(linear(), head, outputs=["h"]).status == "agreed"
