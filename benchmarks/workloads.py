@@ -9,7 +9,7 @@ import onnxruntime as ort
 
 from benchmarks.models import MODELS, Model
 from matcher.runtime.arrays import Feeds
-from matcher.runtime.runner import plain_options, reference_session
+from matcher.runtime.runner import reference_session
 from matcher.runtime.timing import profile
 
 _TYPES = {"tensor(int64)": np.int64, "tensor(int32)": np.int32, "tensor(float)": np.float32}
@@ -55,11 +55,15 @@ class Workload:
         """Of the original's matrix products, whether or not an engine does them all. None if not float32."""
         if self.model.name in ("minilm_quantized", "minilm_float16"):
             return None
-        options = plain_options(ort.GraphOptimizationLevel.ORT_DISABLE_ALL)
-        options.add_session_config_entry("session.disable_prepacking", "1")  # packed weights have no shape
-        return sum(
-            map(_flops_of, (event["args"] for event in profile(self.model.original(), options, feeds, 1)))
-        )
+
+        def start(options: ort.SessionOptions) -> ort.InferenceSession:
+            options.graph_optimization_level = ort.GraphOptimizationLevel.ORT_DISABLE_ALL
+            options.add_session_config_entry(
+                "session.disable_prepacking", "1"
+            )  # packed weights have no shape
+            return ort.InferenceSession(str(self.model.original()), options, ["CPUExecutionProvider"])
+
+        return sum(_flops_of(event["args"]) for event in profile(start, feeds, runs=1))
 
 
 def _flops_of(node: dict[str, Any]) -> float:

@@ -76,22 +76,26 @@ def run_model(
     with runnable(model, **options) as ready:
         feeds = read_inputs(inputs, ready.inputs)
         try:
-            return Runner(lambda: session(ready.path, threads=threads))(feeds)
+            return Runner(lambda: library_session(ready.path, threads))(feeds)
         except InputError as error:
             raise InputError(f"{ready.label}: {error}") from None
 
 
-def plain_options(level: ort.GraphOptimizationLevel) -> ort.SessionOptions:
-    """Stock onnxruntime, without our library."""
+def quiet_options(optimized: bool = True) -> ort.SessionOptions:
     options = ort.SessionOptions()
-    options.graph_optimization_level = level
+    if not optimized:
+        options.graph_optimization_level = ort.GraphOptimizationLevel.ORT_DISABLE_ALL
     options.log_severity_level = _FATAL
     return options
 
 
+def library_session(path: Path, threads: int | None = None) -> ort.InferenceSession:
+    return session(path, threads, quiet_options())
+
+
 def reference_session(path: Path) -> ort.InferenceSession:
     """The model as it is written: onnxruntime's own rewrites get some models wrong."""
-    options = plain_options(ort.GraphOptimizationLevel.ORT_DISABLE_ALL)
+    options = quiet_options(optimized=False)
     options.add_session_config_entry("session.intra_op.allow_spinning", "0")
     return ort.InferenceSession(str(path), options, ["CPUExecutionProvider"], enable_fallback=False)
 

@@ -17,7 +17,7 @@ from matcher.errors import InputError
 from matcher.progress import announce
 from matcher.runtime.arrays import Feeds, Inputs, read_inputs
 from matcher.runtime.inputs import NoInputsError, sizes_of, typical_inputs
-from matcher.runtime.runner import LoadOptions, Model, Runner, plain_options, runnable
+from matcher.runtime.runner import LoadOptions, Model, Runner, library_session, quiet_options, runnable
 from matcher.runtime.session import session, session_options
 
 __all__ = ["NodeTime", "Timing", "bench", "time_in_turns"]
@@ -62,7 +62,7 @@ def bench(
         try:
             stock = Runner(lambda: optimized_session(before.path, threads))
             feeds = typical_inputs(before.inputs, stock) if feeds is None else feeds
-            ours = Runner(lambda: session(after.path, threads=threads))
+            ours = Runner(lambda: library_session(after.path, threads))
             medians = time_in_turns(
                 {"original": partial(stock, feeds), "fused": partial(ours, feeds)}, seconds
             )
@@ -74,13 +74,13 @@ def bench(
             raise InputError(f"{before.label}: {error}") from None
         del stock, ours
         announce("Profiling")
-        nodes = _node_times(profile(after.path, session_options(threads), feeds, _PROFILED_RUNS))
+        nodes = _node_times(profile(partial(session, after.path, threads), feeds, _PROFILED_RUNS))
     return Timing(1e3 * medians["original"], 1e3 * medians["fused"], sizes_of(feeds), nodes)
 
 
 def optimized_session(path: Path, threads: int | None) -> ort.InferenceSession:
-    options = plain_options(ort.GraphOptimizationLevel.ORT_ENABLE_ALL)
-    options.intra_op_num_threads = threads or 0
+    """Stock onnxruntime with all its optimizations."""
+    options = session_options(threads, quiet_options())
     return ort.InferenceSession(str(path), options, ["CPUExecutionProvider"], enable_fallback=False)
 
 
@@ -103,11 +103,14 @@ def time_in_turns(runs: Mapping[str, Callable[[], object]], seconds: float) -> d
     return {name: statistics.median(taken) for name, taken in times.items()}
 
 
-def profile(path: Path, options: ort.SessionOptions, feeds: Feeds, runs: int) -> list[dict[str, Any]]:
+def profile(
+    start: Callable[[ort.SessionOptions], ort.InferenceSession], feeds: Feeds, runs: int
+) -> list[dict[str, Any]]:
     """The events of onnxruntime's profile that stand for the execution of a node."""
     with tempfile.TemporaryDirectory(prefix="fusematch-") as folder:
+        options = quiet_options()
         options.enable_profiling, options.profile_file_prefix = True, str(Path(folder, "profile"))
-        run = Runner(lambda: ort.InferenceSession(str(path), options, ["CPUExecutionProvider"]))
+        run = Runner(lambda: start(options))
         for _ in range(runs):
             run(feeds)
         # Node names are written unescaped, so each event's line is read by itself.

@@ -16,9 +16,17 @@ from matcher.runtime.arrays import Feeds, Inputs, flatten, read_inputs
 from matcher.runtime.compare import Difference, bound_text, compare
 from matcher.runtime.inputs import Sample, generate_inputs, sizes_of
 from matcher.runtime.rounding import Rounding, remove_quantization
-from matcher.runtime.runner import LoadOptions, Model, Outputs, Runnable, Runner, reference_session, runnable
+from matcher.runtime.runner import (
+    LoadOptions,
+    Model,
+    Outputs,
+    Runnable,
+    Runner,
+    library_session,
+    reference_session,
+    runnable,
+)
 from matcher.runtime.save import temporary_model
-from matcher.runtime.session import session
 
 __all__ = ["OutputError", "Verification", "verify"]
 
@@ -125,7 +133,7 @@ def _compare_runs(
     model: Runnable, reference: _Reference, roundings: Mapping[str, Rounding]
 ) -> list[_Finding]:
     ways: dict[str, Callable[[], ort.InferenceSession]] = {
-        "with the library": lambda: session(model.path),
+        "with the library": lambda: library_session(model.path),
         "without the library": lambda: reference_session(model.path),
     }
     findings: list[_Finding] = []

@@ -65,7 +65,7 @@ def test_the_fused_model_must_agree_both_with_the_library_and_without(
 ):
     right, wrong = saved(scaled(1), tmp_path / "right.onnx"), saved(scaled(2), tmp_path / "wrong.onnx")
     kernels, bodies = (wrong, right) if wrong_with_library else (right, wrong)
-    monkeypatch.setattr(verifying, "session", lambda _: reference_session(kernels))
+    monkeypatch.setattr(verifying, "library_session", lambda _: reference_session(kernels))
     assert f"{'with' if wrong_with_library else 'without'} the library, at" in verify(right, bodies).summary
 
 
