@@ -31,11 +31,11 @@ def load(
         announce(f"Reading {path.name}")
         parsed = formats.read_onnx(path, label)
         if parsed is None:
-            from matcher.load import tensorflow  # slow to import, and ONNX users never need it
+            from matcher.load.tensorflow import load_tensorflow, recognizes  # ONNX users never pay for it
 
-            if not tensorflow.recognizes(path):
+            if not recognizes(path):
                 raise InputError(f"{label}: {formats.why_not_a_model(path)}")
-            return tensorflow.load_tensorflow(
+            return load_tensorflow(
                 path, outputs=outputs, signature=signature, inference=inference, partial=partial
             )
         proto = parsed
