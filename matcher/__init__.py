@@ -1,0 +1,48 @@
+"""Find fusion rules in ONNX and TensorFlow graphs, and run the groups as native kernels."""
+
+from importlib import import_module
+from typing import TYPE_CHECKING, Any
+
+from matcher.errors import InputError, VerificationError
+
+if TYPE_CHECKING:
+    from matcher.api import fuse, match, session
+    from matcher.report.groups import Group, Report
+    from matcher.runtime.session import library_path
+    from matcher.runtime.verify import Verification, verify
+    from patterns import RuleError
+
+__version__ = "0.1.0"
+__all__ = [
+    "Group",
+    "InputError",
+    "Report",
+    "RuleError",
+    "Verification",
+    "VerificationError",
+    "fuse",
+    "library_path",
+    "match",
+    "session",
+    "verify",
+]
+
+# Imported on first use, so that `match --help` does not wait for onnx.
+_HOMES = {
+    "matcher.api": ("fuse", "match", "session"),
+    "matcher.report.groups": ("Group", "Report"),
+    "matcher.runtime.session": ("library_path",),
+    "matcher.runtime.verify": ("Verification", "verify"),
+    "patterns": ("RuleError",),
+}
+
+
+def __getattr__(name: str) -> Any:
+    for home, names in _HOMES.items():
+        if name in names:
+            return getattr(import_module(home), name)
+    raise AttributeError(f"module 'matcher' has no attribute {name!r}")
+
+
+def __dir__() -> list[str]:
+    return sorted({*globals(), *__all__})

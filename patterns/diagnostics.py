@@ -37,7 +37,8 @@ class Span:
         before = self.source[self.start - self.column + 1 : self.start][-_CONTEXT:]
         rest = self.source[self.start : self.start + _CONTEXT].partition("\n")[0]
         before, marked, after = (
-            _printable(part) for part in (before, rest[: self.end - self.start], rest[self.end - self.start :])
+            _printable(part)
+            for part in (before, rest[: self.end - self.start], rest[self.end - self.start :])
         )
         return f"  {before}{marked}{after}\n  {' ' * _width(before)}{'^' * max(1, _width(marked))}"
 

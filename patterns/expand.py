@@ -29,6 +29,7 @@ def expand(definition: syntax.Definition, scope: Scope, with_exceptions: bool = 
     ]
     return p.Rule(
         definition.name.text,
+        definition.name.span,
         definition.span,
         pattern,
         definition.priority,
@@ -191,14 +192,18 @@ class _Expander:
             inputs.append(None if setting else operand)
         while inputs and inputs[-1] is None:
             inputs.pop()
-        return replace(_op(call.span, name, inputs), settings=settings, domain=domain, open_ended=call.open_ended)
+        return replace(
+            _op(call.span, name, inputs), settings=settings, domain=domain, open_ended=call.open_ended
+        )
 
     def _call(self, call: syntax.Call, frame: _Frame) -> p.Pattern:
         arguments = [self.formula(argument, frame) for argument in call.arguments]
         name = call.callee.text
         for callee in frame.scope.candidates(call.callee)[:1]:
             assert isinstance(callee, syntax.Definition)
-            given = {param.name.text: value for param, value in zip(callee.parameters, arguments, strict=False)}
+            given = {
+                param.name.text: value for param, value in zip(callee.parameters, arguments, strict=False)
+            }
             given |= {keyword.text: self.formula(value, frame) for keyword, value in call.keywords}
             return self.formula(callee.results[0], self.enter(callee, frame.scope.home_of(callee), given))
         if not _all_constant(arguments):

@@ -38,7 +38,9 @@ def rule_files(paths: Iterable[PathLike]) -> list[Path]:
     for path in map(Path, paths):
         files = [path]
         if path.is_dir():
-            files = sorted(file for file in path.glob("[!.]*") if file.suffix.lower() == ".fuse" and file.is_file())
+            files = sorted(
+                file for file in path.glob("[!.]*") if file.suffix.lower() == ".fuse" and file.is_file()
+            )
             if not files:
                 raise RuleError(f"{path}: this folder has no *.fuse files")
         for file in files:
@@ -66,7 +68,9 @@ def read_text(path: Path) -> str:
 
 def load_files(paths: Sequence[PathLike], library: Sequence[PathLike] = ()) -> Loaded:
     """The rules of `library` can be called, but are not among the result."""
-    texts, shipped = (tuple((str(file), read_text(file)) for file in rule_files(given)) for given in (paths, library))
+    texts, shipped = (
+        tuple((str(file), read_text(file)) for file in rule_files(given)) for given in (paths, library)
+    )
     loaded = load_texts(texts, shipped)
     if not loaded.rules and not any(fault.fatal for fault in loaded.faults):
         raise RuleError(f"{', '.join(map(str, paths)) or 'the list of rule files'}: there are no rules in it")

@@ -61,7 +61,9 @@ def signature(op: str) -> Signature | None:
         min_inputs=newest.min_input,
         max_inputs=max(version.max_input for version in versions),
         attributes={
-            name: attribute.type.name for version in versions for name, attribute in version.attributes.items()
+            name: attribute.type.name
+            for version in versions
+            for name, attribute in version.attributes.items()
         },
         required=frozenset(name for name, attribute in newest.attributes.items() if attribute.required),
         since=versions[0].since_version,

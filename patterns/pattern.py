@@ -110,6 +110,7 @@ class Example:
 @dataclass(frozen=True, eq=False)
 class Rule:
     name: str
+    head: Span  # its name
     span: Span
     pattern: Pattern
     priority: int = 0

@@ -40,7 +40,10 @@ def _openings(operand: Operand, is_sum: bool, search: Search) -> list[Opening]:
 def _sum_items(op: str, inputs: list[Operand]) -> list[Item]:
     if op not in SUM_OPS:
         return []
-    return [(given, -1 if op == "Neg" or (op == "Sub" and position) else 1) for position, given in enumerate(inputs)]
+    return [
+        (given, -1 if op == "Neg" or (op == "Sub" and position) else 1)
+        for position, given in enumerate(inputs)
+    ]
 
 
 def _product_items(op: str, inputs: list[Operand], result: Operand) -> list[Item]:
@@ -69,7 +72,9 @@ class Part:
 class AlgebraMatcher(Matcher):
     """`kinds` groups the parts that can trade places, so that no permutation of them is tried."""
 
-    def __init__(self, span: Span, is_sum: bool, kinds: Sequence[Sequence[Part]], literal: float | None) -> None:
+    def __init__(
+        self, span: Span, is_sum: bool, kinds: Sequence[Sequence[Part]], literal: float | None
+    ) -> None:
         self.span, self._is_sum, self._kinds, self._literal = span, is_sum, kinds, literal
         self._neutral = 0 if is_sum else 1
         parts = [part for kind in kinds for part in kind]
@@ -81,7 +86,9 @@ class AlgebraMatcher(Matcher):
         alone = self._required or parts
         if len(self._required) <= 1 and (literal is None or literal == self._neutral or len(parts) > 1):
             for matcher in (part.matcher for part in alone if part.sign == 1):
-                self.heads = None if self.heads is None or matcher.heads is None else self.heads | matcher.heads
+                self.heads = (
+                    None if self.heads is None or matcher.heads is None else self.heads | matcher.heads
+                )
 
     def _reading(self, part: Part, operand: Operand, sign: int) -> tuple[Matcher, Operand] | None:
         if operand is _MINUS_ONE:
@@ -121,7 +128,11 @@ class AlgebraMatcher(Matcher):
         return True
 
     def match(self, operand: Operand, state: State, search: Search) -> Iterator[State]:
-        if search.on_miss and self.heads is not None and not any(t.op in self.heads for t in search.terms(operand)):
+        if (
+            search.on_miss
+            and self.heads is not None
+            and not any(t.op in self.heads for t in search.terms(operand))
+        ):
             self.miss(search, state, operand, "a sum" if self._is_sum else "a product")
             return
         placed = (0,) * len(self._kinds)
@@ -147,7 +158,9 @@ class AlgebraMatcher(Matcher):
         for node, opened in _openings(operand, self._is_sum, search) if nodes_left else ():
             wider = tuple((inner, sign * flip) for inner, flip in opened) + rest
             if len(wider) <= room or sum(not self._absorbs(inner) for inner, _ in wider) <= room:
-                yield from self._place(whole, wider, placed, constants, nodes_left - 1, state.add(node), search)
+                yield from self._place(
+                    whole, wider, placed, constants, nodes_left - 1, state.add(node), search
+                )
         for index, kind in enumerate(self._kinds):
             reading = placed[index] < len(kind) and self._reading(kind[placed[index]], operand, sign)
             if reading and reading[0].possible(reading[1], search):
@@ -169,7 +182,12 @@ class AlgebraMatcher(Matcher):
         return sum(not part.optional for part in left) <= len(rest)
 
     def _finish(
-        self, whole: Operand, placed: tuple[int, ...], constants: tuple[Item, ...], state: State, search: Search
+        self,
+        whole: Operand,
+        placed: tuple[int, ...],
+        constants: tuple[Item, ...],
+        state: State,
+        search: Search,
     ) -> Iterator[State]:
         wanted = self._neutral if self._literal is None else self._literal
         for kind, count in zip(self._kinds, placed, strict=True):
@@ -191,7 +209,9 @@ class AlgebraMatcher(Matcher):
             return total + sign * number
         return total * number if sign > 0 else total / number if number else math.nan
 
-    def _wrong_constant(self, whole: Operand, constants: tuple[Item, ...], wanted: float, state: State) -> Miss:
+    def _wrong_constant(
+        self, whole: Operand, constants: tuple[Item, ...], wanted: float, state: State
+    ) -> Miss:
         """Says what the last constant would have to be."""
         *others, (operand, sign) = sorted(constants, key=lambda item: item[0] is not _MINUS_ONE)
         for other, other_sign in others:

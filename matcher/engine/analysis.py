@@ -48,20 +48,24 @@ def analyse(source: Source, rules: Sequence[Rule]) -> Analysis:
         annotate(model.graph, opset)
         for graph in graphs_in(model.graph):
             written += _take_in_order(Terms(graph, opset, as_written=True), verbatim, analysis)
-    announce("normalizing")
+    announce("Normalizing")
     normalize(model)
-    announce("matching")
+    announce("Matching")
     carried = _carry_over(written, model)
     for graph in graphs_in(model.graph):
         topology = Topology(graph)
-        found = _candidates(Terms(graph, opset), [rule for rule in rules if not rule.as_written], topology, analysis)
+        found = _candidates(
+            Terms(graph, opset), [rule for rule in rules if not rule.as_written], topology, analysis
+        )
         chosen, losses = select([*found, *carried.get(graph, ())], topology)
         analysis.groups += [Chosen(c.match, topology.in_order(c.nodes), c.written) for c in chosen]
         analysis.losses += losses
     return analysis
 
 
-def _candidates(terms: Terms, rules: Sequence[Rule], topology: Topology, analysis: Analysis) -> Iterator[Candidate]:
+def _candidates(
+    terms: Terms, rules: Sequence[Rule], topology: Topology, analysis: Analysis
+) -> Iterator[Candidate]:
     found = find_matches(terms, [*rules, *(other for rule in rules for other in rule.except_in)])
     for rule in rules:
         ruled_out = excepted(rule, found)
@@ -103,7 +107,9 @@ def _take_in_order(
             yield match, tuple(sorted({origin for node in nodes for origin in origins_of(node)}))
 
 
-def _carry_over(written: list[tuple[Match, tuple[Origin, ...]]], model: ir.Model) -> dict[ir.Graph, list[Candidate]]:
+def _carry_over(
+    written: list[tuple[Match, tuple[Origin, ...]]], model: ir.Model
+) -> dict[ir.Graph, list[Candidate]]:
     """Find in the normalized graph what has become of the nodes that were matched as written."""
     owner = {origin: match for match, origins in reversed(written) for origin in origins}
     members: dict[Match, list[ir.Node]] = {match: [] for match, _ in written}

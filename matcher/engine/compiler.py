@@ -73,7 +73,9 @@ def _is_arithmetic(pattern: p.Pattern, is_sum: bool) -> bool:
         return False
     if pattern.op == "Pow":
         power = pattern.inputs[1].value if isinstance(pattern.inputs[1], p.Literal) else None
-        return not is_sum and (power in (0.5, -0.5) or (power != 0 and power in range(-MAX_POWER, MAX_POWER + 1)))
+        return not is_sum and (
+            power in (0.5, -0.5) or (power != 0 and power in range(-MAX_POWER, MAX_POWER + 1))
+        )
     return pattern.op in (SUM_OPS if is_sum else PRODUCT_OPS)
 
 
@@ -97,8 +99,15 @@ def _flat_forms(pattern: p.Pattern, sign: int, is_sum: bool, floats: bool) -> li
         number = pattern.value
         if is_sum or sign > 0 or number:
             return [_Flat(literal=sign * number if is_sum else number if sign > 0 else 1 / number)]
-    if isinstance(pattern, p.Op) and _is_arithmetic(pattern, is_sum) and (floats or not _needs_floats(pattern)):
-        forms = [_flat_forms(inner, sign * flip, is_sum, floats) for inner, flip in _signed_operands(pattern, is_sum)]
+    if (
+        isinstance(pattern, p.Op)
+        and _is_arithmetic(pattern, is_sum)
+        and (floats or not _needs_floats(pattern))
+    ):
+        forms = [
+            _flat_forms(inner, sign * flip, is_sum, floats)
+            for inner, flip in _signed_operands(pattern, is_sum)
+        ]
         if math.prod(map(len, forms)) > _MAX_FLAT_FORMS:
             forms = [
                 found if len(found) == 1 else [_Flat(((inner, sign * flip),))]
@@ -165,7 +174,9 @@ class _Compiler:
             case p.Choice():
                 return ChoiceMatcher(pattern, [self.matcher(option) for option in pattern.options])
             case p.Then(seed=p.Choice(same=False) as seeds) if any(map(_is_free, seeds.options)):
-                return self.matcher(replace(seeds, options=tuple(replace(pattern, seed=s) for s in seeds.options)))
+                return self.matcher(
+                    replace(seeds, options=tuple(replace(pattern, seed=s) for s in seeds.options))
+                )
             case p.Then():
                 return RepetitionMatcher(pattern, self.matcher(pattern.seed), _is_free(pattern.seed))
             case p.Op():
@@ -177,7 +188,11 @@ class _Compiler:
             floats = self._algebra(op, is_sum=False, floats=True)
             others = self._as_is(op) if _needs_floats(op) else self._algebra(op, is_sum=False, floats=False)
             return ByTypeMatcher(floats, others)
-        return self._algebra(op, is_sum=True, floats=True) if _is_arithmetic(op, is_sum=True) else self._as_is(op)
+        return (
+            self._algebra(op, is_sum=True, floats=True)
+            if _is_arithmetic(op, is_sum=True)
+            else self._as_is(op)
+        )
 
     def _as_is(self, op: p.Op) -> Matcher:
         inputs = [operand and self.matcher(operand) for operand in op.inputs]
@@ -188,7 +203,12 @@ class _Compiler:
         for flat in _flat_forms(op, 1, is_sum, floats):
             kinds: dict[Hashable, list[Part]] = {}
             for pattern, sign in flat.parts:
-                part = Part(self.matcher(pattern), sign, self._negated(pattern) if is_sum else None, _is_optional(pattern))
+                part = Part(
+                    self.matcher(pattern),
+                    sign,
+                    self._negated(pattern) if is_sum else None,
+                    _is_optional(pattern),
+                )
                 kinds.setdefault((_kind(pattern), sign), []).append(part)
             options.append(AlgebraMatcher(op.span, is_sum, list(kinds.values()), flat.literal))
         return options[0] if len(options) == 1 else ChoiceMatcher(p.Choice(op.span, (op,)), options)

@@ -9,7 +9,17 @@ import onnx_ir as ir
 from matcher.engine.compiler import Entry, compile_rule
 from matcher.engine.match import Match
 from matcher.engine.operands import describe, equals_literal, show
-from matcher.engine.state import MAX_STEPS, Inexact, Miss, Pending, Respelling, Search, Slack, State, TooHardError
+from matcher.engine.state import (
+    MAX_STEPS,
+    Inexact,
+    Miss,
+    Pending,
+    Respelling,
+    Search,
+    Slack,
+    State,
+    TooHardError,
+)
 from matcher.engine.terms import Terms
 from matcher.errors import InputError
 from patterns import pattern as p
@@ -27,7 +37,9 @@ def find_matches(terms: Terms, rules: Sequence[p.Rule]) -> dict[p.Rule, list[Mat
         for root in node.outputs:
             heads = frozenset(term.op for term in terms.of(root))
             if heads not in by_head:
-                by_head[heads] = [e for e in entries if heads and (e.seed.heads is None or heads & e.seed.heads)]
+                by_head[heads] = [
+                    e for e in entries if heads and (e.seed.heads is None or heads & e.seed.heads)
+                ]
             for entry in by_head[heads]:
                 search.steps = 0
                 try:
@@ -35,7 +47,7 @@ def find_matches(terms: Terms, rules: Sequence[p.Rule]) -> dict[p.Rule, list[Mat
                         found[entry.rule] += _matches_at(entry, root, search)
                 except (TooHardError, RecursionError):
                     raise InputError(
-                        f"{entry.rule.span}: rule '{entry.rule.name}' takes over {MAX_STEPS} steps to match"
+                        f"{entry.rule.head}: rule '{entry.rule.name}' takes over {MAX_STEPS} steps to match"
                         f" {describe(root)}; give its names guards, or split it"
                     ) from None
     return found
@@ -62,7 +74,9 @@ def unmet_constants(state: State) -> Iterator[Miss]:
         if isinstance(step, Pending):
             wanted = computed_value(step.pattern, state.bindings)
             if wanted is None or not equals_literal(step.operand, wanted):
-                expected = step.pattern.span.text + (", which is not fixed" if wanted is None else f" = {show(wanted)}")
+                expected = step.pattern.span.text + (
+                    ", which is not fixed" if wanted is None else f" = {show(wanted)}"
+                )
                 yield Miss(state, step.pattern.span, step.operand, expected, describe(step.operand), True)
 
 

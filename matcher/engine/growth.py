@@ -25,7 +25,11 @@ def extent(match: Match, topology: Topology, taken: Container[ir.Node]) -> set[i
 
 
 def _grow(
-    nodes: set[ir.Node], last: ir.Node, growth: Sequence[p.Then], topology: Topology, taken: Container[ir.Node]
+    nodes: set[ir.Node],
+    last: ir.Node,
+    growth: Sequence[p.Then],
+    topology: Topology,
+    taken: Container[ir.Node],
 ) -> set[ir.Node] | None:
     """Each `then` takes all it can, and gives back what a later one needs."""
     if not growth:
@@ -39,7 +43,9 @@ def _grow(
     return None
 
 
-def _joins(node: ir.Node, members: set[ir.Node], then: p.Then, topology: Topology, taken: Container[ir.Node]) -> bool:
+def _joins(
+    node: ir.Node, members: set[ir.Node], then: p.Then, topology: Topology, taken: Container[ir.Node]
+) -> bool:
     if node in taken or not any(value.producer() in members for value in flows_in(node, then)):
         return False
     outside = {source for value in node.inputs if value and (source := value.producer()) in topology.position}

@@ -70,13 +70,17 @@ class Instantiator:
                 inputs.append(self._default(given) if required else None)
             else:
                 inputs.append(given and self._operand(given))
-        return self._node(op.op, inputs, {name: self._operand(value) for name, value in op.settings.items()}, op.domain)
+        return self._node(
+            op.op, inputs, {name: self._operand(value) for name, value in op.settings.items()}, op.domain
+        )
 
     def _default(self, optional: p.Optional) -> Known:
         """An absent operand that the op requires, in the shape of its guard where that is fixed."""
         named = (part for part in p.walk(optional.present) if isinstance(part, p.Named))
         for guard in (guard for part in named for guard in part.guards if guard.shape is not None):
-            sizes = [self._bindings.get(axis) if isinstance(axis, p.Slot) else axis for axis in guard.shape or ()]
+            sizes = [
+                self._bindings.get(axis) if isinstance(axis, p.Slot) else axis for axis in guard.shape or ()
+            ]
             if all(isinstance(size, int) for size in sizes):
                 return Known(np.full(sizes, optional.default.value).tolist())  # type: ignore[arg-type]
         return Known(optional.default.value)
@@ -85,14 +89,19 @@ class Instantiator:
         self, op: str, inputs: list[Operand | None], settings: Mapping[str, Operand], domain: str = ""
     ) -> ir.Value:
         types = [given.dtype for given in inputs if isinstance(given, ir.Value)]
-        beside = next((dtype for dtype in types if dtype and (op != "Where" or dtype != ir.DataType.BOOL)), self._dtype)
+        beside = next(
+            (dtype for dtype in types if dtype and (op != "Where" or dtype != ir.DataType.BOOL)), self._dtype
+        )
         schema = None if domain else schema_of(op, self._builder.opset)
         names = [formal.name for formal in schema.inputs] if schema else []
         values = [
-            given and self._tensor(given, ir.DataType.INT64 if _INDEX_INPUTS & {*names[at : at + 1]} else beside)
+            given
+            and self._tensor(given, ir.DataType.INT64 if _INDEX_INPUTS & {*names[at : at + 1]} else beside)
             for at, given in enumerate(inputs)
         ]
-        result = self._builder.op(op, values, {name: _setting(given) for name, given in settings.items()}, domain)
+        result = self._builder.op(
+            op, values, {name: _setting(given) for name, given in settings.items()}, domain
+        )
         infer(self._builder.nodes[-1], self._builder.opset)
         return result
 

@@ -100,7 +100,9 @@ class NamedMatcher(Matcher):
             if same_operand(operand, bound):
                 yield state
             elif search.on_miss:
-                self.miss(search, state, operand, f"the same {name} as elsewhere, {describe(bound)}", telling=True)
+                self.miss(
+                    search, state, operand, f"the same {name} as elsewhere, {describe(bound)}", telling=True
+                )
             return
         guarded = [satisfy(guard, operand, state) for guard in self._guards] or [state]
         for passed in dict.fromkeys(filter(None, guarded)):
@@ -161,7 +163,9 @@ class ChoiceMatcher(Matcher):
 
 
 class OpMatcher(Matcher):
-    def __init__(self, pattern: p.Op, inputs: Sequence[Matcher | None], settings: Mapping[str, Matcher]) -> None:
+    def __init__(
+        self, pattern: p.Op, inputs: Sequence[Matcher | None], settings: Mapping[str, Matcher]
+    ) -> None:
         self._op = f"{pattern.domain}.{pattern.op}" if pattern.domain else pattern.op
         self.span, self.heads = pattern.span, frozenset([self._op])
         self._inputs, self._settings, self._open_ended = inputs, settings, pattern.open_ended
@@ -179,7 +183,9 @@ class OpMatcher(Matcher):
             for order in self._orders(term):
                 search.spend()
                 pairs = zip(self._inputs, order, strict=False)
-                if all(not (matcher and given) or matcher.possible(given, search) for matcher, given in pairs):
+                if all(
+                    not (matcher and given) or matcher.possible(given, search) for matcher, given in pairs
+                ):
                     return True
         return False
 
@@ -188,7 +194,9 @@ class OpMatcher(Matcher):
         if not terms and search.on_miss:
             counts = [len(term.inputs) for term in search.terms(operand) if term.op == self._op]
             found = f"one with {counts[0]}" if counts else ""
-            self.miss(search, state, operand, self._op + f" with {len(self._inputs)} inputs" * bool(counts), found)
+            self.miss(
+                search, state, operand, self._op + f" with {len(self._inputs)} inputs" * bool(counts), found
+            )
         for term in terms:
             taken = state.add(term.node) if term.exact else state.extend([term.node, Inexact(term.node)])
             for order in self._orders(term):
@@ -218,7 +226,9 @@ class OpMatcher(Matcher):
         for name, matcher in self._settings.items():
             if name in settings:
                 quiet, search.on_miss = search.on_miss, None
-                states = [after for before in states for after in matcher.match(settings[name], before, search)]
+                states = [
+                    after for before in states for after in matcher.match(settings[name], before, search)
+                ]
                 search.on_miss = quiet
             elif not isinstance(matcher, AnyMatcher):
                 states = [after for before in states for after, _ in matcher.absent(before)]
@@ -230,5 +240,7 @@ class OpMatcher(Matcher):
             return self._setting_miss(search, states[0], at, expected, f"{extra}={describe(settings[extra])}")
         return states
 
-    def _setting_miss(self, search: Search, state: State, at: Operand, expected: str, found: str) -> list[State]:
+    def _setting_miss(
+        self, search: Search, state: State, at: Operand, expected: str, found: str
+    ) -> list[State]:
         return [state.add(Miss(state, self.span, at, expected, found, True))] if search.on_miss else []

@@ -86,7 +86,9 @@ def from_the_end(axes: Any, rank: int) -> Any:
 
 def equals_literal(operand: Operand, literal: Any) -> bool:
     if isinstance(operand, Known) and operand.rank is not None:
-        numeric = all(isinstance(axis, int) for axis in (literal if isinstance(literal, tuple) else [literal]))
+        numeric = all(
+            isinstance(axis, int) for axis in (literal if isinstance(literal, tuple) else [literal])
+        )
         literal = from_the_end(literal, operand.rank) if numeric else literal
     found = scalar_of(operand) if isinstance(literal, int | float) else data_of(operand)
     return _equal_data(found, literal, operand.dtype)
@@ -94,7 +96,9 @@ def equals_literal(operand: Operand, literal: Any) -> bool:
 
 def _equal_data(found: Any, literal: Any, dtype: ir.DataType | None) -> bool:
     if isinstance(found, tuple) and isinstance(literal, tuple):
-        return len(found) == len(literal) and all(_equal_data(a, b, dtype) for a, b in zip(found, literal, strict=True))
+        return len(found) == len(literal) and all(
+            _equal_data(a, b, dtype) for a, b in zip(found, literal, strict=True)
+        )
     if isinstance(found, float) and isinstance(literal, int | float):
         return close(found, literal, dtype)
     return bool(found == literal)

@@ -84,14 +84,20 @@ def _build(match: Match, pattern: p.Pattern, old: ir.Value, builder: Builder) ->
         for node in builder.nodes:
             _check_types(node, builder.opset)
         before, after = shape_of(old), shape_of(new)
-        if new.dtype not in (None, old.dtype) or (before is not None and after is not None and _differ(before, after)):
-            raise BuildError(f"{builder.nodes[-1].op_type} would give another type or shape than the matched nodes")
+        if new.dtype not in (None, old.dtype) or (
+            before is not None and after is not None and _differ(before, after)
+        ):
+            raise BuildError(
+                f"{builder.nodes[-1].op_type} would give another type or shape than the matched nodes"
+            )
     return new
 
 
 def _differ(before: tuple[object, ...], after: tuple[object, ...]) -> bool:
     pairs = zip(before, after, strict=False)
-    return len(before) != len(after) or any(a != b and isinstance(a, int) and isinstance(b, int) for a, b in pairs)
+    return len(before) != len(after) or any(
+        a != b and isinstance(a, int) and isinstance(b, int) for a, b in pairs
+    )
 
 
 def _check_types(node: ir.Node, opset: int) -> None:

@@ -18,7 +18,11 @@ _FLATTENING = {"Softmax", "LogSoftmax", "Hardmax"}  # before opset 13 they span 
 def _defaults(op: str, opset: int) -> dict[str, Any]:
     schema = schema_of(op, opset)
     attributes = schema.attributes.items() if schema else ()
-    given = {name: onnx.helper.get_attribute_value(a.default_value) for name, a in attributes if a.default_value.type}
+    given = {
+        name: onnx.helper.get_attribute_value(a.default_value)
+        for name, a in attributes
+        if a.default_value.type
+    }
     return {name: data.decode() if isinstance(data, bytes) else plain(data) for name, data in given.items()}
 
 
@@ -38,11 +42,17 @@ def settings_of(node: ir.Node, opset: int) -> tuple[dict[str, Operand], set[str]
         if value is not None and name in signature.attributes:
             found[name] = value
     defaults = dict(_defaults(node.op_type, onnx.defs.onnx_opset_version()))
-    counted = node.outputs[0] if node.op_type in ops.AXES_OF_RESULT else node.inputs[0] if node.inputs else None
+    counted = (
+        node.outputs[0] if node.op_type in ops.AXES_OF_RESULT else node.inputs[0] if node.inputs else None
+    )
     rank = len((counted and shape_of(counted)) or ())
     if rank and node.op_type == "Transpose":
         defaults["perm"] = tuple(reversed(range(rank)))
-    if rank and node.op_type in ops.CLASSES["Reduction"] and not node.attributes.get_int("noop_with_empty_axes", 0):
+    if (
+        rank
+        and node.op_type in ops.CLASSES["Reduction"]
+        and not node.attributes.get_int("noop_with_empty_axes", 0)
+    ):
         defaults["axes"] = tuple(range(rank))
     # An old Clip's default bounds are no bounds.
     own_defaults = {} if node.op_type == "Clip" else _defaults(node.op_type, opset)
@@ -53,7 +63,11 @@ def settings_of(node: ir.Node, opset: int) -> tuple[dict[str, Operand], set[str]
             # Slice pairs its axes with starts and ends, so their order matters.
             ordered = node.op_type == "Slice" and len(axes) > 1
             settings[name] = Known(axes) if ordered else Known(from_the_end(axes, rank), rank=rank)
-    changed = {name for name in settings if name not in defaults or not equals_literal(settings[name], defaults[name])}
+    changed = {
+        name
+        for name in settings
+        if name not in defaults or not equals_literal(settings[name], defaults[name])
+    }
     if node.op_type in _FLATTENING and opset < 13 and (axis := data_of(settings["axis"])) != -1:
         settings["axis"] = Known(f"all from {axis} on")
     return settings, changed

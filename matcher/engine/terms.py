@@ -94,7 +94,9 @@ def _gemm(node: ir.Node, inputs: list[ir.Value]) -> Iterator[Term]:
         if not node.attributes.get_int(flag, 0):
             return value
         shape = shape_of(value)
-        flipped = _virtual(Term("Transpose", [value], node, given={"perm": Known((1, 0))}), shape and shape[::-1])
+        flipped = _virtual(
+            Term("Transpose", [value], node, given={"perm": Known((1, 0))}), shape and shape[::-1]
+        )
         if is_fixed(value):
             flipped.meta["view_of_constant"] = True
         return flipped
@@ -121,7 +123,9 @@ def _einsum(node: ir.Node, inputs: list[ir.Value]) -> Iterator[Term]:
     for left, right in ((0, 1), (1, 0)):
         summed = labels[left][-1]
         # Where both sides end in the summed axis, the right one is that which gives the result's last.
-        is_right = labels[right][-1] != summed or result[-1] in labels[right] or result[-1] not in labels[left]
+        is_right = (
+            labels[right][-1] != summed or result[-1] in labels[right] or result[-1] not in labels[left]
+        )
         if summed in labels[right] and summed not in result and is_right:
             yield Term("MatMul", [inputs[left], inputs[right]], node, exact=False)
 

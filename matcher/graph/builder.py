@@ -62,7 +62,9 @@ class Builder:
             if name in names:
                 position = names.index(name)
                 operands += [None] * (position + 1 - len(operands))
-                operands[position] = given if isinstance(given, ir.Value) else self._input(name, given, operands)
+                operands[position] = (
+                    given if isinstance(given, ir.Value) else self._input(name, given, operands)
+                )
             elif schema is None or name in schema.attributes:
                 attributes.append(_attribute(name, given, schema and schema.attributes[name].type.name))
             else:

@@ -212,5 +212,7 @@ def as_declared(dim: Dim) -> Dim:
     """
     total: Dim = 0
     for monomial, factor in terms_of(dim):
-        total += factor * product(of_atom(atom) if atom.declared is None else atom.declared for atom in monomial)
+        total += factor * product(
+            of_atom(atom) if atom.declared is None else atom.declared for atom in monomial
+        )
     return total

@@ -24,6 +24,15 @@ def set_origins(node: ir.Node, *origins: Origin) -> None:
     node.meta["origins"] = origins
 
 
+def name_in_file(value: ir.Value) -> str:
+    name: str = value.meta.get("name_in_file") or value.name or ""
+    return name
+
+
+def stand_in_for(new: ir.Value, old: ir.Value) -> None:
+    new.meta.setdefault("name_in_file", name_in_file(old))
+
+
 def bypassed_at(value: ir.Value) -> list[Origin]:
     """The file's no-ops that lay between `value` and its readers."""
     origins: list[Origin] = value.meta.get("bypassed", [])

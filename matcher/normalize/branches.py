@@ -15,7 +15,10 @@ def inline_taken_branch(node: ir.Node) -> bool:
     condition = small_constant(node.inputs[0])
     if condition is None or condition.size != 1 or any(output.is_graph_output() for output in node.outputs):
         return False
-    graph, branch = node.graph, node.attributes["then_branch" if condition.item() else "else_branch"].as_graph()
+    graph, branch = (
+        node.graph,
+        node.attributes["then_branch" if condition.item() else "else_branch"].as_graph(),
+    )
     if graph is None or len(branch.outputs) != len(node.outputs):
         return False
     copies = [ir.Node("", "Identity", [result]) for result in branch.outputs]

@@ -38,7 +38,9 @@ def _contents_or_blanks(value: ir.Value | None) -> Array | None:
     if value is None or (contents := contents_of(value)) is not None:
         return None if value is None else contents
     shape = shape_of(value)
-    if shape == () or (shape and len(shape) == 1 and isinstance(shape[0], int) and 0 <= shape[0] <= _MAX_ELEMENTS):
+    if shape == () or (
+        shape and len(shape) == 1 and isinstance(shape[0], int) and 0 <= shape[0] <= _MAX_ELEMENTS
+    ):
         return np.full(shape, None, object)  # type: ignore[arg-type]
     return None
 

@@ -56,7 +56,9 @@ def axes_of(node: ir.Node, opset: int) -> tuple[int, ...] | None:
 
 
 def _expand(node: ir.Node, opset: int, inputs: list[Array]) -> Array:
-    return np.broadcast_to(inputs[0], np.broadcast_shapes(inputs[0].shape, tuple(setting(node, "shape", opset))))
+    return np.broadcast_to(
+        inputs[0], np.broadcast_shapes(inputs[0].shape, tuple(setting(node, "shape", opset)))
+    )
 
 
 def _gather(node: ir.Node, opset: int, inputs: list[Array]) -> Any:

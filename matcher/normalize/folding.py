@@ -7,12 +7,19 @@ import onnx_ir as ir
 
 from matcher.graph.builder import add_initializer, pooled_constant
 from matcher.graph.facts import MAX_READ_ELEMENTS, Array, is_constant, shape_of, small_constant
+from matcher.graph.origin import stand_in_for
 from matcher.normalize.contents import contents_of
 from matcher.normalize.evaluate import EVALUATORS, FAILURES, MOVES
 
-_LITERAL_TYPES = {"value_float": np.float32, "value_floats": np.float32, "value_int": np.int64, "value_ints": np.int64}
+_LITERAL_TYPES = {
+    "value_float": np.float32,
+    "value_floats": np.float32,
+    "value_int": np.int64,
+    "value_ints": np.int64,
+}
 _ORDINARY_TYPES = {
-    ir.DataType[name] for name in "BOOL INT8 UINT8 INT16 INT32 INT64 FLOAT16 FLOAT DOUBLE".split()
+    ir.DataType[name]
+    for name in ["BOOL", "INT8", "UINT8", "INT16", "INT32", "INT64", "FLOAT16", "FLOAT", "DOUBLE"]
 }
 _WEIGHT_VIEWS = {"Transpose", "Reshape", "Flatten", "Squeeze", "Unsqueeze", "Slice"}
 _MAX_VIEW_DEPTH = 16
@@ -38,9 +45,12 @@ def fold(node: ir.Node, opset: int) -> bool:
         folded = pooled_constant(graph, array)
     elif (tensor := result.const_value or _view_of_weight(node, opset)) is not None:
         folded = add_initializer(graph, tensor, result.name or "weight")
-        folded.meta["views"] = 1 + max((value.meta.get("views", 0) for value in filter(None, node.inputs)), default=0)
+        folded.meta["views"] = 1 + max(
+            (value.meta.get("views", 0) for value in filter(None, node.inputs)), default=0
+        )
     else:
         return False
+    stand_in_for(folded, result)
     result.replace_all_uses_with(folded)
     graph.remove(node, safe=True)
     return True
@@ -66,7 +76,12 @@ def _small_result(node: ir.Node, opset: int) -> Array | None:
     if node.op_type not in EVALUATORS or not all(map(is_constant, operands)) or node.op_type == "Identity":
         return None
     # onnxruntime computes chains of float16 arithmetic in float32, so a fold would round once more.
-    if result.dtype == ir.DataType.FLOAT16 and node.op_type not in (*MOVES, "Cast", "CastLike", "ConstantOfShape"):
+    if result.dtype == ir.DataType.FLOAT16 and node.op_type not in (
+        *MOVES,
+        "Cast",
+        "CastLike",
+        "ConstantOfShape",
+    ):
         return None
     arrays = [array for value in operands if (array := small_constant(value)) is not None]
     if len(arrays) < len(operands) or any(value.dtype not in _ORDINARY_TYPES for value in operands):

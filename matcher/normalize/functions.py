@@ -13,7 +13,9 @@ def inline_functions(model: ir.Model) -> None:
         return
 
     def can_inline(function: ir.Function) -> bool:
-        same_opsets = all(model.opset_imports.get(key, at) == at for key, at in function.opset_imports.items())
+        same_opsets = all(
+            model.opset_imports.get(key, at) == at for key, at in function.opset_imports.items()
+        )
         return same_opsets and function.domain != "fusematch" and function.identifier() not in given_bodies
 
     calls = [node for node in model.graph.all_nodes() if node.op_identifier() in model.functions]

@@ -17,14 +17,18 @@ from matcher.normalize.contents import track_contents
 from matcher.normalize.evaluate import FAILURES
 from matcher.normalize.shapes import SHAPE_RULES, Sketch
 
-_PREDICATES = set("Equal Less LessOrEqual Greater GreaterOrEqual IsNaN IsInf And Or Xor Not".split())
+_PREDICATES = set(
+    ["Equal", "Less", "LessOrEqual", "Greater", "GreaterOrEqual", "IsNaN", "IsInf", "And", "Or", "Xor", "Not"]
+)
 _FIXED_TYPES = {
     **dict.fromkeys(_PREDICATES, ir.DataType.BOOL),
     "Shape": ir.DataType.INT64,
     "Size": ir.DataType.INT64,
     "MatMulInteger": ir.DataType.INT32,
 }
-_TYPED_ALIKE = set("Add Sub Mul Div Max Min Sum Mean MatMul Concat LayerNormalization".split())
+_TYPED_ALIKE = set(
+    ["Add", "Sub", "Mul", "Div", "Max", "Min", "Sum", "Mean", "MatMul", "Concat", "LayerNormalization"]
+)
 _MAX_SETTING_ELEMENTS = 64
 
 
@@ -145,7 +149,9 @@ def _ask_onnx(node: ir.Node, opset: int) -> bool:
         if small and (array := small_constant(value)) is not None:
             data[f"in{position}"] = numpy_helper.from_array(array)
     names = [f"out{position}" for position in range(len(node.outputs))]
-    proto = helper.make_node(node.op_type, [f"in{i}" if value else "" for i, value in enumerate(node.inputs)], names)
+    proto = helper.make_node(
+        node.op_type, [f"in{i}" if value else "" for i, value in enumerate(node.inputs)], names
+    )
     proto.attribute.extend(ir.serde.serialize_attribute(attribute) for attribute in node.attributes.values())
     try:
         found = shape_inference.infer_node_outputs(
@@ -168,5 +174,7 @@ def _type_proto(value: ir.Value, symbols: dict[Dim, str]) -> onnx.TypeProto:
     assert value.type is not None
     if not isinstance(value.type, ir.TensorType) or (shape := shape_of(value)) is None:
         return ir.serde.serialize_type(value.type)
-    sizes = [size if isinstance(size, int) else symbols.setdefault(size, f"s{len(symbols)}") for size in shape]
+    sizes = [
+        size if isinstance(size, int) else symbols.setdefault(size, f"s{len(symbols)}") for size in shape
+    ]
     return helper.make_tensor_type_proto(int(value.type.dtype), sizes)

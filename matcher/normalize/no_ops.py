@@ -42,5 +42,11 @@ def _changes_nothing(node: ir.Node, source: ir.Value, opset: int) -> bool:
     if op == "Dropout":
         training = named_input(node, "training_mode", opset)
         known = small_constant(training)
-        return not any(map(is_read, node.outputs[1:])) and (training is None or (known is not None and not known.any()))
-    return op == "Identity" or (op in _KEEP_ORDER and same_shape) or (op in ("Concat", "Sum") and len(node.inputs) == 1)
+        return not any(map(is_read, node.outputs[1:])) and (
+            training is None or (known is not None and not known.any())
+        )
+    return (
+        op == "Identity"
+        or (op in _KEEP_ORDER and same_shape)
+        or (op in ("Concat", "Sum") and len(node.inputs) == 1)
+    )

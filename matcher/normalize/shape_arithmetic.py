@@ -15,6 +15,7 @@ from matcher.graph.builder import Builder
 from matcher.graph.dims import Dim
 from matcher.graph.facts import set_shape, shape_of
 from matcher.graph.nesting import bodies_of
+from matcher.graph.origin import stand_in_for
 from matcher.normalize.contents import contents_of
 
 _WHERE_SINCE = 9
@@ -45,7 +46,11 @@ def _simplest_target(reshape: ir.Node, target: list[Dim]) -> list[Dim]:
     """The same Reshape target, with run-time lengths written as 0 or -1 wherever that is exact."""
     source, result = reshape.inputs[0] and shape_of(reshape.inputs[0]), shape_of(reshape.outputs[0])
     literal_zero = reshape.attributes.get_int("allowzero", 0)
-    if source is None or result is None or not all(size == -1 or dims.never_negative(size) for size in target):
+    if (
+        source is None
+        or result is None
+        or not all(size == -1 or dims.never_negative(size) for size in target)
+    ):
         return target
     simple: list[Dim] = [
         size if isinstance(size, int) else 0 if source[axis : axis + 1] == (size,) else target[axis]
@@ -80,6 +85,7 @@ class _Rebuilder:
             if value.dtype is not None and value.dtype != ir.DataType.INT64:
                 rebuilt = self._op("Cast", [rebuilt], value.dtype, to=int(value.dtype))
             set_shape(rebuilt, shape_of(value))
+            stand_in_for(rebuilt, value)
             node.replace_input_with(position, rebuilt)
         if self._builder.nodes:
             self._builder.graph.insert_before(node, self._builder.nodes)
@@ -114,7 +120,9 @@ class _Rebuilder:
     def _length(self, dim: Dim) -> ir.Value:
         """A vector of one element."""
         terms = []
-        for monomial, factor in sorted(dims.terms_of(dim), key=lambda term: [atom.serial for atom in term[0]]):
+        for monomial, factor in sorted(
+            dims.terms_of(dim), key=lambda term: [atom.serial for atom in term[0]]
+        ):
             factors = [self._atom(atom) for atom in monomial]
             factors += [self._builder.constant([factor])] if factor != 1 or not factors else []
             terms.append(reduce(lambda a, b: self._op("Mul", [a, b]), factors))

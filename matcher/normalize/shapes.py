@@ -182,7 +182,17 @@ def _shape_vector(node: ir.Node, opset: int) -> Sketch:
     return [len(shape[node.attributes.get_int("start", 0) : node.attributes.get_int("end", len(shape))])]
 
 
-_LIKE_FIRST_INPUT = "Cast CastLike Clip PRelu Softmax LogSoftmax LayerNormalization CumSum Trilu".split()
+_LIKE_FIRST_INPUT = [
+    "Cast",
+    "CastLike",
+    "Clip",
+    "PRelu",
+    "Softmax",
+    "LogSoftmax",
+    "LayerNormalization",
+    "CumSum",
+    "Trilu",
+]
 
 SHAPE_RULES: dict[str, ShapeRule] = {
     **dict.fromkeys(ops.CLASSES["Elementwise"], _elementwise),

@@ -1,0 +1,72 @@
+"""The functions behind `matcher.match`, `matcher.fuse` and `matcher.session`."""
+
+import os
+from dataclasses import replace
+from typing import Unpack
+
+import onnxruntime as ort
+
+from matcher.engine.analysis import Analysis, analyse
+from matcher.errors import InputError, VerificationError
+from matcher.files import check_writable
+from matcher.load import load
+from matcher.report.groups import Report, report_of
+from matcher.rulebook import RulePaths, load_rules
+from matcher.runtime import session as sessions
+from matcher.runtime import verify as verification
+from matcher.runtime.arrays import Inputs
+from matcher.runtime.fusion import fuse_groups
+from matcher.runtime.rewrite import PRECISIONS
+from matcher.runtime.runner import LoadOptions, Model
+from matcher.runtime.save import staged_model
+
+
+def analyse_model(model: Model, rules: RulePaths = None, **options: Unpack[LoadOptions]) -> Analysis:
+    loaded = load_rules(rules)
+    return analyse(load(model, **options), loaded)
+
+
+def match(model: Model, rules: RulePaths = None, **options: Unpack[LoadOptions]) -> Report:
+    """Find the rules in a model: a path or a ModelProto. `rules` lists files and folders.
+
+    `options` are `outputs` and, for TensorFlow, `signature`, `inference` and `partial`.
+    """
+    return report_of(analyse_model(model, rules, **options))
+
+
+def fuse(
+    model: Model,
+    output: str | os.PathLike[str],
+    rules: RulePaths = None,
+    precision: str = "float32",
+    *,
+    verify: bool = True,
+    inputs: Inputs | None = None,
+    inline: bool = False,
+    **options: Unpack[LoadOptions],
+) -> Report:
+    """Write a model in which each group is one node.
+
+    It is first held against the original, on `inputs` (an .npz file or arrays by name) or on generated
+    ones. If they disagree, VerificationError is raised and nothing is written.
+    """
+    if precision not in PRECISIONS:
+        raise InputError(f"unknown precision {precision!r}; there are {' and '.join(PRECISIONS)}")
+    check_writable(output)
+    analysis = analyse_model(model, rules, **options)
+    report = report_of(analysis)
+    with staged_model(fuse_groups(analysis, precision, inline), output) as staged:
+        del analysis  # with it go the weights, before the sessions load theirs
+        if verify:
+            verdict = verification.verify(model, staged, inputs, **options)
+            if verdict.status == "differs":
+                raise VerificationError(f"{verdict.summary} Nothing was written to {os.fspath(output)}.")
+            report = replace(report, verification=verdict)
+    return report
+
+
+def session(
+    model: Model, threads: int | None = None, options: ort.SessionOptions | None = None
+) -> ort.InferenceSession:
+    """A session with the kernel library, and without the onnxruntime rewrites that can change results."""
+    return sessions.session(model, threads, options)

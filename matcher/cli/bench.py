@@ -1,0 +1,36 @@
+"""`match bench`."""
+
+import tempfile
+from pathlib import Path
+from typing import Annotated
+
+import typer
+
+from matcher.cli import options as o
+from matcher.cli.terminal import deliver, progress, say
+
+
+def command(
+    model: o.Model,
+    rules: o.Rules = None,
+    precision: o.PrecisionOption = o.Precision.float32,
+    inputs: o.Inputs = None,
+    threads: o.Threads = None,
+    seconds: Annotated[float, typer.Option(min=0.01, help="About how long to measure.")] = 3.0,
+    outputs: o.Outputs = None,
+    signature: o.Signature = None,
+    inference: o.Inference = False,
+    partial: o.Partial = False,
+) -> None:
+    """Time the original, with all of onnxruntime's optimizations, against the fused model."""
+    from matcher.api import fuse
+    from matcher.report.timing import timing_text
+    from matcher.runtime.timing import bench
+
+    options = o.load_options(outputs, signature, inference, partial)
+    with progress(), tempfile.TemporaryDirectory(prefix="fusematch-") as folder:
+        fused = Path(folder, "fused.onnx")
+        report = fuse(model, fused, rules or None, precision.value, verify=False, **options)
+        timing = bench(model, fused, inputs, threads=threads, seconds=seconds, **options)
+    deliver(timing_text(timing, report))
+    say(*report.notes)

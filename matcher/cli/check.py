@@ -1,0 +1,5 @@
+"""`match check`."""
+
+
+def command() -> None:
+    raise NotImplementedError

@@ -1,0 +1,55 @@
+"""`match MODEL`."""
+
+from enum import StrEnum
+from typing import Annotated
+
+import typer
+
+from matcher.cli import options as o
+from matcher.cli.terminal import deliver, progress, say
+from matcher.files import check_writable
+
+
+class Format(StrEnum):
+    groups = "groups"
+    summary = "summary"
+    json = "json"
+    yaml = "yaml"
+    html = "html"
+
+
+def command(
+    model: o.Model,
+    rules: o.Rules = None,
+    format: Annotated[Format, typer.Option("--format")] = Format.groups,
+    output: o.Output = None,
+    outputs: o.Outputs = None,
+    signature: o.Signature = None,
+    inference: o.Inference = False,
+    partial: o.Partial = False,
+) -> None:
+    """Print the groups of a model. This is the default command."""
+    from matcher.api import match
+    from matcher.report import text
+
+    if output is not None:
+        check_writable(output)
+    options = o.load_options(outputs, signature, inference, partial)
+    with progress():
+        if format == Format.html:
+            from matcher.load import load
+            from matcher.report.html import html_report
+            from matcher.rulebook import load_rules
+
+            loaded = load_rules(rules or None)
+            report, result = html_report(load(model, **options), loaded)
+        else:
+            report = match(model, rules or None, **options)
+            writers = {Format.groups: text.listing, Format.summary: text.summary}
+            result = (
+                writers[format](report) if format in writers else text.serialize(text.as_data(report), format)
+            )
+    deliver(result, output)
+    say(*report.notes)
+    if format != Format.summary or output:
+        say(text.headline(report))

@@ -1,0 +1,5 @@
+"""`match fmt`."""
+
+
+def command() -> None:
+    raise NotImplementedError

@@ -1,0 +1,5 @@
+"""`match fuzz`."""
+
+
+def command() -> None:
+    raise NotImplementedError

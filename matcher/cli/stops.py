@@ -1,0 +1,36 @@
+"""`match stops`."""
+
+from enum import StrEnum
+from typing import Annotated
+
+import typer
+
+from matcher.cli import options as o
+from matcher.cli.terminal import deliver, progress, say
+
+
+class Format(StrEnum):
+    text = "text"
+    json = "json"
+    yaml = "yaml"
+
+
+def command(
+    model: o.Model,
+    format: Annotated[Format, typer.Option("--format")] = Format.text,
+    output: o.Output = None,
+    outputs: o.Outputs = None,
+    signature: o.Signature = None,
+    inference: o.Inference = False,
+    partial: o.Partial = False,
+) -> None:
+    """List the MatMul chains that end at a value with several consumers."""
+    from matcher.load import load
+    from matcher.report.stops import find_stops, stops_data, stops_text
+    from matcher.report.text import serialize
+
+    with progress():
+        source = load(model, **o.load_options(outputs, signature, inference, partial))
+        stops = find_stops(source)
+    deliver(stops_text(stops) if format == Format.text else serialize(stops_data(stops), format), output)
+    say(*source.notes)

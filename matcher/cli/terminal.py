@@ -1,0 +1,49 @@
+"""Results go to stdout or a file; everything else goes to stderr."""
+
+import os
+import sys
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
+from pathlib import Path
+
+from matcher.files import atomic_write
+from matcher.progress import listening
+
+
+def say(*lines: str) -> None:
+    with suppress(BrokenPipeError):
+        for line in lines:
+            safe = "".join(char if char.isprintable() or char == "\n" else ascii(char)[1:-1] for char in line)
+            print(safe, file=sys.stderr)
+
+
+def deliver(text: str, output: Path | None = None) -> None:
+    """Always UTF-8 with "\\n", so that a report is the same bytes everywhere."""
+    data = text.encode(errors="backslashreplace")
+    if output is not None and str(output) != "-":
+        with atomic_write(output) as file:
+            file.write(data)
+        return
+    try:
+        sys.stdout.flush()
+        sys.stdout.buffer.write(data)
+        sys.stdout.buffer.flush()
+    except BrokenPipeError:
+        # The reader has seen enough. The command goes on, so that its exit status stays true.
+        os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
+
+
+@contextmanager
+def progress() -> Iterator[None]:
+    """On a terminal, show the current stage and the time spent."""
+    if not sys.stderr.isatty():
+        yield
+        return
+    from rich.console import Console
+    from rich.progress import Progress, SpinnerColumn, TextColumn, TimeElapsedColumn
+
+    columns = SpinnerColumn(), TextColumn("{task.description}", markup=False), TimeElapsedColumn()
+    with Progress(*columns, console=Console(stderr=True), transient=True, redirect_stdout=False) as display:
+        task = display.add_task("Starting", total=None)
+        with listening(lambda stage: display.update(task, description=stage)):
+            yield

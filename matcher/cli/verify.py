@@ -1,0 +1,36 @@
+"""`match verify`."""
+
+from pathlib import Path
+from typing import Annotated
+
+import typer
+
+from matcher.cli import options as o
+from matcher.cli.terminal import deliver, progress
+from matcher.errors import InputError
+
+
+def command(
+    original: Annotated[Path, typer.Argument(metavar="ORIGINAL")],
+    fused: Annotated[Path, typer.Argument(metavar="FUSED")],
+    inputs: o.Inputs = None,
+    outputs: o.Outputs = None,
+    signature: o.Signature = None,
+    inference: o.Inference = False,
+    partial: o.Partial = False,
+) -> None:
+    """Compare a fused model, with the kernels and without, with its original."""
+    from matcher.report.text import printable
+    from matcher.runtime.verify import verify
+
+    with progress():
+        verdict = verify(original, fused, inputs, **o.load_options(outputs, signature, inference, partial))
+    if verdict.status == "unverified":
+        raise InputError(f"{original}: {verdict.summary}")
+    lines = [
+        f"{printable(error.name)}: max error {error.max_absolute:.3g}, {error.max_relative:.3g} of its largest value"
+        for error in verdict.outputs
+        if error.comparable
+    ]
+    deliver("\n".join([*lines, printable(verdict.summary)]) + "\n")
+    raise typer.Exit(int(verdict.status == "differs"))

@@ -1,0 +1,1 @@
+"""What users read: group listings, stops, JSON and YAML, HTML and explanations."""

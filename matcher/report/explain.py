@@ -1,0 +1,148 @@
+"""Why a rule did not become a group: near misses, lost matches and missing kernels."""
+
+from collections.abc import Iterator
+from dataclasses import dataclass
+
+import onnx_ir as ir
+
+from matcher.engine.analysis import Analysis
+from matcher.engine.misses import NearMiss, near_misses
+from matcher.engine.operands import Operand
+from matcher.engine.selection import Loss
+from matcher.engine.terms import virtual_term
+from matcher.errors import InputError
+from matcher.graph.origin import Origin, origins_of
+from matcher.normalize import opset_of
+from matcher.report.text import printable
+from matcher.runtime.fusion import kernel_of
+from patterns import Rule
+from patterns.diagnostics import Span, suggestion
+
+_MAX_SHOWN = 5
+
+
+@dataclass(frozen=True)
+class Finding:
+    """One reason, with all the places where it holds. Repeated layers fold into one."""
+
+    kind: str  # "near miss", "lost" or "no kernel"
+    span: Span  # in the rule file
+    message: str  # about the first place
+    places: tuple[Origin, ...]
+
+
+def findings(analysis: Analysis, rule: Rule, at: Origin | None = None) -> list[Finding]:
+    """Lost matches, groups with no kernel, then near misses, the nearest first. `at` keeps those that touch it."""
+    folded: dict[object, tuple[str, Span, str, list[Origin]]] = {}
+    for key, kind, span, message, node, nodes in (*_outcomes(analysis, rule), *_misses(analysis, rule, at)):
+        if at is None or any(at in origins_of(member) for member in nodes):
+            folded.setdefault((kind, key), (kind, span, message, []))[3].extend(origins_of(node)[:1])
+    return [
+        Finding(kind, span, message, tuple(sorted(set(at))))
+        for kind, span, message, at in folded.values()
+        if at
+    ]
+
+
+_Raw = tuple[object, str, Span, str, ir.Node, frozenset[ir.Node]]
+
+
+def _outcomes(analysis: Analysis, rule: Rule) -> Iterator[_Raw]:
+    group_of = {node: group for group in analysis.groups for node in group.nodes}
+    reported: set[ir.Node] = set()
+    losses = (loss for loss in analysis.losses if loss.match.rule is rule)
+    for loss in sorted(losses, key=lambda loss: -len(loss.match.core)):
+        root, winner = loss.match.root_node, group_of.get(loss.node) if loss.node else None
+        same_instance = root in group_of and group_of[root].match.rule is rule
+        if root in reported or same_instance:
+            continue
+        reported |= loss.match.core
+        if loss.reason == "overlap" and winner:
+            key, message = winner.match.rule.name, _lost_to(loss, winner.match.rule, winner.nodes)
+        elif loss.reason == "cycle" and loss.node:
+            key = "cycle"
+            message = f"it matches, but one node for it would feed itself through {_node_text(loss.node)}"
+        else:
+            key, message = loss.reason, f"it matches, but {loss.reason}"
+        yield key, "lost", rule.head, message, root, loss.match.core
+    for group in analysis.groups:
+        if group.match.rule is rule and group.nodes:
+            kernel = kernel_of(group, opset_of(analysis.source.model))
+            if kernel.startswith("none"):
+                message = f"it is a group, but stays a plain function: {kernel.removeprefix('none: ')}"
+                yield kernel, "no kernel", rule.head, message, group.nodes[-1], frozenset(group.nodes)
+
+
+def _lost_to(loss: Loss, winner: Rule, nodes: list[ir.Node]) -> str:
+    rule, size = loss.match.rule, len(loss.match.core)
+    name = f"'{winner.name}' ({winner.head.file}:{winner.head.line})"
+    if len(nodes) > size and loss.match.core <= set(nodes):
+        return f"it matches and is counted, and lies inside a larger group of {name}"
+    why = "has a higher priority" if winner.priority > rule.priority else "comes first by name and place"
+    why = f"is larger, with {len(nodes)} nodes against {size}" if len(nodes) > size else why
+    return f"it matches and is counted, but overlaps a group of {name}, which {why}"
+
+
+def _misses(analysis: Analysis, rule: Rule, at: Origin | None) -> Iterator[_Raw]:
+    for near in near_misses(analysis, rule, at):
+        miss = near.miss
+        message = f"{len(near.nodes)} node{'s' * (len(near.nodes) != 1)} fit; expected {miss.expected}"
+        message += f", found {miss.found}" + f" (and {near.others} more differences)" * bool(near.others)
+        node = _node_of(miss.at, near)
+        yield (
+            (miss.span, len(near.nodes), node.op_type),
+            "near miss",
+            miss.span,
+            message,
+            node,
+            near.nodes | {node},
+        )
+
+
+def _node_of(operand: Operand, near: NearMiss) -> ir.Node:
+    """The node that makes the operand or, for an input or a constant, the matched one that reads it."""
+    if term := virtual_term(operand):
+        return term.node
+    producer = operand.producer() if isinstance(operand, ir.Value) else None
+    readers = (node for node in sorted(near.nodes, key=origins_of) if operand in node.inputs)
+    return producer if producer and origins_of(producer) else next(readers, near.root)
+
+
+def _origin_text(origin: Origin) -> str:
+    return printable(f"{origin.op} '{origin.name}' (order {origin.order})")
+
+
+def _node_text(node: ir.Node) -> str:
+    return next(map(_origin_text, origins_of(node)), node.op_type)
+
+
+def find_node(analysis: Analysis, wanted: str) -> Origin:
+    """By name or by order."""
+    nodes = analysis.source.nodes
+    for origin in [o for o in nodes if o.name == wanted] or [o for o in nodes if str(o.order) == wanted]:
+        return origin
+    hint = suggestion(wanted, (origin.name for origin in nodes[:5000]))
+    raise InputError(f"{analysis.source.label}: no node has the name or order '{wanted}'{hint}")
+
+
+def explanation(analysis: Analysis, rule: Rule, at: Origin | None = None) -> str:
+    groups = [group for group in analysis.groups if group.match.rule is rule]
+    count = analysis.counts[rule.name]
+    blocks = [f"{rule.name}: {count} instance{'s' * (count != 1)}, {len(groups)} as a group of this rule."]
+    if at is not None and any(at in origins_of(node) for group in groups for node in group.nodes):
+        blocks.append(f"{_origin_text(at)} is in one of these groups.")
+    found = findings(analysis, rule, at)
+    misses = [finding for finding in found if finding.kind == "near miss"]
+    for finding in [finding for finding in found if finding.kind != "near miss"] + misses[:_MAX_SHOWN]:
+        alike = len(finding.places) - 1
+        blocks.append(
+            f"{finding.kind} at {_origin_text(finding.places[0])}{f', and at {alike} more like it' * bool(alike)}\n"
+            f"  {printable(finding.message)}\n  {finding.span}\n{finding.span.excerpt()}"
+        )
+    if len(misses) > _MAX_SHOWN:
+        blocks.append(
+            f"{len(misses) - _MAX_SHOWN} more kinds of near miss got less far; --at NODE shows one place."
+        )
+    if len(blocks) == 1 and (at or not count):
+        blocks.append(f"Nothing {f'around {_origin_text(at)}' if at else 'in the model'} comes near it.")
+    return "\n\n".join(blocks) + "\n"

@@ -1,0 +1,85 @@
+"""Reports as text."""
+
+import json
+from collections import Counter
+from typing import Any
+
+import yaml
+
+from matcher.report.groups import Report
+
+JSON_VERSION = 1
+
+
+def printable(name: str) -> str:
+    """A name from a model, on one line and with nothing that a terminal would act on."""
+    if name.isprintable():
+        return name
+    return "".join(char if char.isprintable() else char.encode("unicode_escape").decode() for char in name)
+
+
+def listing(report: Report) -> str:
+    entries = [(group.id, group.nodes) for group in report.groups]
+    entries += [(number, (origin,)) for number, origin in report.ungrouped]
+    return "\n".join(
+        f"Group {number}:\n"
+        + "".join(
+            f"  Order: {n.order}, OP Type: {printable(n.op)}, Name: {printable(n.name)}\n" for n in nodes
+        )
+        for number, nodes in sorted(entries)
+    )
+
+
+def headline(report: Report) -> str:
+    grouped = len({node for group in report.groups for node in group.nodes})
+    native = sum(group.kernel == "native" for group in report.groups)
+    found = ", ".join(f"{count} {rule}" for rule, count in report.counts.items() if count)
+    total = grouped + len(report.ungrouped)
+    groups = f"{len(report.groups)} group{'s' * (len(report.groups) != 1)}"
+    return f"{groups} ({native} native) over {grouped} of {total} nodes. Found: {found or 'nothing'}."
+
+
+def kernel_notes(report: Report) -> list[str]:
+    reasons = Counter(
+        (group.rule, group.kernel) for group in report.groups if group.kernel.startswith("none")
+    )
+    return [
+        f"{count} {rule} without a kernel: {printable(kernel.removeprefix('none: '))}"
+        for (rule, kernel), count in reasons.items()
+    ]
+
+
+def summary(report: Report) -> str:
+    width = max(map(len, ["rule", *report.counts]))
+    groups = Counter(group.rule for group in report.groups)
+    native = Counter(group.rule for group in report.groups if group.kernel == "native")
+    lines = [f"{'rule':{width}}  instances  groups  native"]
+    lines += [
+        f"{rule:{width}}  {n:9}  {groups[rule]:6}  {native[rule]:6}" for rule, n in report.counts.items()
+    ]
+    left = Counter(printable(origin.op) for _, origin in report.ungrouped)
+    lines += ["", headline(report), *kernel_notes(report)]
+    lines += [f"In no group: {', '.join(f'{n} {op}' for op, n in left.most_common())}."] if left else []
+    return "\n".join(lines) + "\n"
+
+
+def as_data(report: Report) -> dict[str, Any]:
+    groups = [
+        {
+            "id": group.id,
+            "rule": group.rule,
+            "kernel": group.kernel,
+            "nodes": [node._asdict() for node in group.nodes],
+            "inputs": list(group.inputs),
+            "outputs": list(group.outputs),
+        }
+        for group in report.groups
+    ]
+    return {"version": JSON_VERSION, "counts": dict(report.counts), "groups": groups}
+
+
+def serialize(data: dict[str, Any], format: str) -> str:
+    if format == "json":
+        return json.dumps(data, indent=2, ensure_ascii=False) + "\n"
+    dumper = getattr(yaml, "CSafeDumper", yaml.SafeDumper)
+    return str(yaml.dump(data, Dumper=dumper, sort_keys=False, allow_unicode=True))
