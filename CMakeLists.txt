@@ -1,0 +1,57 @@
+cmake_minimum_required(VERSION 3.18)
+project(fusematch LANGUAGES CXX)
+
+option(FUSEMATCH_WERROR "Treat compiler warnings as errors" OFF)
+
+if(NOT CMAKE_BUILD_TYPE)
+  set(CMAKE_BUILD_TYPE Release)
+endif()
+set(CMAKE_CXX_STANDARD 17)
+set(CMAKE_CXX_STANDARD_REQUIRED ON)
+set(CMAKE_CXX_EXTENSIONS OFF)
+set(CMAKE_CXX_VISIBILITY_PRESET hidden)
+set(CMAKE_VISIBILITY_INLINES_HIDDEN ON)
+set(CMAKE_POSITION_INDEPENDENT_CODE ON)
+find_package(Threads REQUIRED)
+include(CheckCXXSourceCompiles)
+
+# The kernels say where they fuse a multiply and an add; the compiler must not choose.
+add_compile_options(-Wall -Wextra -ffp-contract=off -fno-math-errno $<$<BOOL:${FUSEMATCH_WERROR}>:-Werror>)
+
+set(native ${CMAKE_CURRENT_SOURCE_DIR}/matcher/runtime/native)
+file(GLOB sources CONFIGURE_DEPENDS ${native}/plan/*.cc ${native}/run/*.cc)
+add_library(executor OBJECT ${sources} ${native}/isa/choose.cc ${native}/isa/portable.cc)
+target_include_directories(executor PUBLIC ${native})
+target_link_libraries(executor PUBLIC Threads::Threads)
+
+# Only an instruction set's own file gets its flags, so the library loads on any CPU.
+function(add_instruction_set name)
+  string(TOUPPER ${name} macro)
+  target_sources(executor PRIVATE ${native}/isa/${name}.cc)
+  target_compile_definitions(executor PRIVATE FUSEMATCH_${macro})
+  set_source_files_properties(${native}/isa/${name}.cc PROPERTIES COMPILE_OPTIONS "${ARGN}")
+endfunction()
+
+if(CMAKE_SYSTEM_PROCESSOR MATCHES "^(x86_64|AMD64|amd64)$")
+  # GCC 12 warns about the undefined vectors in its own AVX-512 header.
+  set(avx512 -mfma -mavx512f -mavx512dq -mavx512bw -mavx512vl -Wno-uninitialized
+             $<$<CXX_COMPILER_ID:GNU>:-Wno-maybe-uninitialized>)
+  add_instruction_set(avx2 -mavx2 -mfma)
+  add_instruction_set(avx512 ${avx512})
+  check_cxx_source_compiles("int main() { return __builtin_cpu_supports(\"avx512bf16\"); }" HAS_AVX512_BF16)
+  if(HAS_AVX512_BF16)
+    add_instruction_set(avx512_bf16 ${avx512} -mavx512bf16)
+  endif()
+elseif(CMAKE_SYSTEM_PROCESSOR MATCHES "^(aarch64|arm64|ARM64)$")
+  add_instruction_set(neon)
+endif()
+
+add_library(fusematch SHARED ${native}/ort/library.cc)
+target_link_libraries(fusematch PRIVATE executor)
+if(NOT APPLE)
+  # A session may outlive the options that loaded the library.
+  target_link_options(fusematch PRIVATE -Wl,-z,nodelete)
+endif()
+
+install(TARGETS fusematch LIBRARY DESTINATION matcher/runtime)
+install(DIRECTORY rules/ DESTINATION matcher/rules FILES_MATCHING PATTERN "*.fuse")

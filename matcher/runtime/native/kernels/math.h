@@ -1,0 +1,95 @@
+// Vector exp, log, erf and their kin. docs/kernels.md states the error bounds, and tests hold them.
+#pragma once
+
+#include "kernels/vector.h"
+
+namespace fusematch {
+namespace {
+
+constexpr float kLog2E = 1.44269504f;
+constexpr float kLn2 = 0.693147181f;
+constexpr float kLn2High = 0.693359375f;  // few digits, so that its multiples are exact
+constexpr float kLn2Low = -2.12194440e-4f;
+constexpr float kRounder = 12582912.f;  // 1.5 * 2^23: adding it leaves an integer in the low bits
+
+// Coefficients come highest power first.
+template <class... Rest>
+FUSEMATCH_INLINE Vec polynomial(Vec x, float first, Rest... rest) {
+  Vec sum = splat(first);
+  ((sum = fused(sum, x, splat(rest))), ...);
+  return sum;
+}
+
+FUSEMATCH_INLINE Vec power_of_two(Ints exponent) { return from_bits((Bits)(exponent + 127) << 23); }
+
+// exp(x) for x <= 0. Exactly 0 below -87.7, so that no later product slows down on denormals.
+FUSEMATCH_INLINE Vec decay(Vec x) {
+  x = larger(splat(-88.f), x);
+  Vec biased = fused(x, splat(kLog2E), splat(kRounder + 127));
+  Vec r = fused(biased - (kRounder + 127), splat(-kLn2), x);
+  Vec fraction = polynomial(r, 0.00829031764f, 0.0418979875f, 0.166676365f, 0.499991491f, 0.999999707f, 1.f);
+  return fraction * from_bits(bits_of(biased) << 23);
+}
+
+// exp(x) = 2^exponent * (1 + excess)
+struct Exponential {
+  Ints exponent;
+  Vec excess;
+};
+
+FUSEMATCH_INLINE Exponential split_exponential(Vec x) {
+  Vec shifted = fused(x, splat(kLog2E), splat(kRounder));
+  Vec n = shifted - kRounder;
+  Vec r = fused(n, splat(-kLn2Low), fused(n, splat(-kLn2High), x));
+  Vec higher = polynomial(r, 1.f / 5040, 1.f / 720, 1.f / 120, 1.f / 24, 1.f / 6, 0.5f);
+  return {(Ints)(bits_of(shifted) << 16) >> 16, fused(higher, r * r, r)};
+}
+
+FUSEMATCH_INLINE Vec exponential(Vec x) {
+  Exponential e = split_exponential(smaller(splat(89.f), larger(splat(-105.f), x)));
+  Ints half = e.exponent >> 1;  // two factors reach both the denormals and infinity
+  return (e.excess + 1.f) * power_of_two(half) * power_of_two(e.exponent - half);
+}
+
+// exp(x) - 1, for x <= 88.
+FUSEMATCH_INLINE Vec exponential_excess(Vec x) {
+  Exponential e = split_exponential(larger(splat(-20.f), x));
+  Vec scale = power_of_two(e.exponent);
+  return fused(e.excess, scale, scale - 1.f);
+}
+
+FUSEMATCH_INLINE Vec logarithm(Vec x) {
+  Vec normal = x < 1e-30f ? x * 16777216.f : x;
+  Ints exponent = (Ints)(bits_of(normal) - 0x3f3504f3u) >> 23;  // leaves a factor within sqrt(2) of 1
+  Vec f = from_bits(bits_of(normal) - ((Bits)exponent << 23)) - 1.f;
+  Vec n = __builtin_convertvector(exponent, Vec) - (x < 1e-30f ? splat(24.f) : Vec{});
+  Vec s = f / (f + 2.f);  // log(1 + f) = 2 atanh(s), and 2 s = f - s f
+  Vec tail = s * s * polynomial(s * s, 2.f / 9, 2.f / 7, 2.f / 5, 2.f / 3);
+  Vec result = fused(n, splat(kLn2High), f + fused(s, tail - f, n * kLn2Low));
+  result = x < kInfinity ? result : x;
+  result = x == 0.f ? splat(-kInfinity) : result;
+  return x < 0.f ? splat(kNan) : result;
+}
+
+// The probability that a standard normal variable exceeds x >= 0. The polynomial is a minimax fit
+// of its logarithm on [0, 6], and falls without bound after that.
+FUSEMATCH_INLINE Vec normal_tail(Vec x) {
+  return decay(polynomial(x, -1.18983974e-06f, 1.85502501e-05f, -9.03814762e-05f, -0.000180430249f,
+                          0.00499586681f, -0.0364472254f, -0.318282816f, -0.797886708f, -kLn2));
+}
+
+// sin(x + quarters * pi / 2), for |x| <= kSineRange.
+constexpr float kSineRange = 8192.f;
+FUSEMATCH_INLINE Vec shifted_sine(Vec x, uint32_t quarters) {
+  Vec shifted = fused(x, splat(0.636619772f), splat(kRounder));
+  Vec n = shifted - kRounder;
+  Vec r = fused(n, splat(-1.5703125f), x);  // pi / 2 in three parts
+  r = fused(n, splat(-7.54978995e-8f), fused(n, splat(-4.83751297e-4f), r));
+  Vec sine = fused(r * r * r, polynomial(r * r, 1.f / 362880, -1.f / 5040, 1.f / 120, -1.f / 6), r);
+  Vec cosine = polynomial(r * r, 1.f / 40320, -1.f / 720, 1.f / 24, -0.5f, 1.f);
+  Bits quadrant = bits_of(shifted) + quarters;
+  return from_bits(bits_of((quadrant & 1u) == 0u ? sine : cosine) ^ ((quadrant & 2u) << 30));
+}
+
+}  // namespace
+}  // namespace fusematch

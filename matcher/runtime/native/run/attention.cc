@@ -1,0 +1,184 @@
+// Scores for a few queries at a time, a row program on them, and their product with the values.
+#include <algorithm>
+#include <limits>
+
+#include "run/worker.h"
+
+namespace fusematch {
+namespace {
+
+// Keys are skipped if their softmax operands are provably below kHidden, while each row has one above
+// kClearlyVisible. The gap is more than exp can bridge in float32, so their weights are exactly 0.
+constexpr float kHidden = -1000;
+constexpr float kClearlyVisible = kHidden + 110;
+constexpr float kMaxScore = 1e18f;
+
+class Head {
+ public:
+  Head(Worker& worker, const TiledStep& step, Index number)
+      : worker_(worker),
+        kernels_(worker.kernels),
+        step_(step),
+        kept_(worker.kept_for(step)),
+        depth_(step.product.k),
+        keys_(step.cols),
+        width_(round_up(keys_, kPanel)),
+        scores_(worker.scratch + step.c_at),
+        peaks_(worker.scratch + step.statistics_at),
+        factors_(peaks_ + step.block_rows) {
+    prepare_keys(number);
+    if (step.mix) prepare_values(number);
+  }
+
+  void run(const Block& task) {
+    const bool masked = step_.mix && step_.mix->skips_keys && is_packed() && keys_ > kPanel &&
+                        visible_keys({task.row, 1, keys_ - 1, 1}, 0) == 0;
+    for (Index row = task.row, end = task.row + task.rows; row < end; row += step_.block_rows) {
+      const Index rows = std::min(step_.block_rows, end - row);
+      const Tile queries =
+          fetch(worker_, step_.a, {row, rows, 0, depth_}, worker_.scratch + step_.a_at, depth_);
+      const Index keys = masked ? keys_needed(queries, row, rows) : keys_;
+      if (!attend(queries, {row, rows, 0, keys})) attend(queries, {row, rows, 0, keys_});
+    }
+  }
+
+ private:
+  bool is_packed() const { return step_.product.m >= kQueriesWorthPacking; }
+
+  // Heads with the same offset have the same keys, as in grouped attention.
+  void prepare_keys(Index number) {
+    const Access& keys = step_.b;
+    const Index offset = locate(keys.factors, number * depth_ * keys_);
+    if (!is_packed() && keys.type == Type::kFloat && keys.is_even_over(depth_) &&
+        keys.rows.back().stride == 1) {
+      key_rows_ = {worker_.at(keys, offset), keys.col_stride, false};
+    } else if (kept_.b != keys.offset + offset) {
+      kept_.b = keys.offset + offset;
+      kept_.key_size = -1;
+      pack(worker_, keys, {number * depth_, depth_, 0, keys_}, worker_.scratch + step_.b_at);
+    }
+  }
+
+  void prepare_values(Index number) {
+    const Mix& mix = *step_.mix;
+    const Block all{number * keys_, keys_, 0, mix.cols};
+    const Tile in_place = is_packed() || mix.cols % kPanel ? Tile{} : view_of(worker_, mix.values, all);
+    if (in_place.data && !in_place.uniform) {
+      values_ = in_place;
+      value_panel_stride_ = kPanel;
+      return;
+    }
+    values_ = {worker_.scratch + step_.values_at, kPanel, false};
+    value_panel_stride_ = keys_ * kPanel;
+    if (const Index offset = mix.values.offset + locate(mix.values.factors, all.row * mix.cols);
+        kept_.values != offset) {
+      kept_.values = offset;
+      kept_.key_size = -1;
+      pack(worker_, mix.values, all, worker_.scratch + step_.values_at);
+    }
+  }
+
+  // Runs all but the softmax on scores of `bound`, which no true score exceeds.
+  Index visible_keys(const Block& block, float bound) {
+    worker_.registers[0] = {&bound, 0, true};
+    run_code(worker_, step_, step_.code.size() - 1, block, scores_);
+    const Tile limits = worker_.registers[step_.code.back().operands[0]];
+    if (limits.uniform) return block.cols;
+    Index visible = 0;
+    for (Index row = block.rows; row-- > 0;) {
+      visible +=
+          kernels_.trimmed_length(limits.data + row * limits.stride + visible, block.cols - visible, kHidden);
+    }
+    return visible;
+  }
+
+  Index keys_needed(const Tile& queries, Index row, Index rows) {
+    if (kept_.key_size < 0) {
+      // A weight of 0 does not hide a NaN or an infinity among the values.
+      const float value_size =
+          kernels_.largest_magnitude(values_.data, keys_ * round_up(step_.mix->cols, kPanel));
+      kept_.key_size =
+          kernels_.largest_magnitude(worker_.scratch + step_.b_at, depth_ * width_) + 0 * value_size;
+    }
+    float bound = 0;
+    for (Index i = 0; i < rows; ++i) {
+      const float size = kernels_.largest_magnitude(queries.data + i * queries.stride, depth_);
+      const float limit = size * kept_.key_size * static_cast<float>(depth_) * 1.001f;
+      if (!(limit < kMaxScore)) return keys_;
+      bound = std::max(bound, limit);
+    }
+    const Index visible = visible_keys({row, step_.mix->same_mask ? 1 : rows, 0, keys_}, bound);
+    return visible ? std::min(keys_, round_up(visible, kPanel)) : keys_;
+  }
+
+  void score(const Tile& queries, const Block& block) {
+    const Index stride = round_up(block.cols, kPanel);
+    worker_.registers[0] = {scores_, stride, false};
+    if (key_rows_.data) {
+      for (Index row = 0; row < block.rows; ++row) {
+        kernels_.dots(queries.data + row * queries.stride, key_rows_, depth_, block.cols,
+                      scores_ + row * stride);
+      }
+      return;
+    }
+    kernels_.multiply({queries.data, queries.stride, worker_.scratch + step_.b_at, kPanel, depth_ * kPanel,
+                       scores_, stride, nullptr, 0, block.rows, stride / kPanel, depth_, 0, 0});
+  }
+
+  // False if the keys left out turn out to matter; nothing has been written then.
+  bool attend(const Tile& queries, const Block& block) {
+    score(queries, block);
+    const bool divides_late = step_.mix && step_.mix->divides_late;
+    run_code(worker_, step_, step_.code.size() - divides_late, block, scores_);
+    if (!step_.mix) return true;
+    if (!divides_late) {
+      mix(worker_.registers[step_.mix->weights], block);
+      return true;
+    }
+    const Instruction& softmax = step_.code.back();
+    const Target weights{scores_, padded(block.cols), block.rows, block.cols};
+    kernels_.exponentials(softmax.row, softmax.parameter, worker_.registers[softmax.operands[0]], weights,
+                          peaks_, factors_);
+    if (block.cols < keys_ && *std::min_element(peaks_, peaks_ + block.rows) < kClearlyVisible) return false;
+    mix({weights.data, weights.stride, false}, block);
+    return true;
+  }
+
+  void mix(const Tile& weights, const Block& block) {
+    const Mix& mix = *step_.mix;
+    const Index stride = round_up(mix.cols, kPanel);
+    float* sums = worker_.scratch + step_.values_at + keys_ * stride;
+    kernels_.multiply({weights.data, weights.stride, values_.data, values_.stride, value_panel_stride_, sums,
+                       stride, nullptr, 0, block.rows, stride / kPanel, block.cols, 0, 0});
+    const Block out{block.row, block.rows, 0, mix.cols};
+    Tile result{sums, stride, false};
+    if (mix.divides_late) {
+      const Tile operands[] = {result, {factors_, 1, true}};
+      if (const Tile home = mix.stores.empty() ? Tile{} : view_of(worker_, mix.stores[0], out); home.data)
+        result = home;
+      kernels_.map[static_cast<int>(MapOp::mul)](
+          operands, {const_cast<float*>(result.data), result.stride, out.rows, out.cols});
+    }
+    for (const Access& store : mix.stores) {
+      if (view_of(worker_, store, out).data != result.data) scatter(worker_, store, out, result);
+    }
+  }
+
+  Worker& worker_;
+  const Kernels& kernels_;
+  const TiledStep& step_;
+  Worker::Kept& kept_;
+  const Index depth_, keys_, width_;
+  float *const scores_, *const peaks_, *const factors_;
+  Tile key_rows_ = {};  // the keys where they lie, if they are not packed
+  Tile values_ = {};
+  Index value_panel_stride_ = 0;
+};
+
+}  // namespace
+
+void run_attention(Worker& worker, const TiledStep& step, const Block& task) {
+  Head(worker, step, task.row / step.product.m).run(task);
+}
+
+}  // namespace fusematch
