@@ -28,9 +28,9 @@ def command(
     if verdict.status == "unverified":
         raise InputError(f"{original}: {verdict.summary}")
     lines = [
-        f"{printable(error.name)}: max error {error.max_absolute:.3g}, {error.max_relative:.3g} of its largest value"
-        for error in verdict.outputs
-        if error.comparable
+        f"{printable(e.name)}: max error {e.max_absolute:.3g}, {e.max_relative:.3g} of its largest value"
+        for e in verdict.outputs
+        if e.comparable
     ]
     deliver("\n".join([*lines, printable(verdict.summary)]) + "\n")
     raise typer.Exit(int(verdict.status == "differs"))

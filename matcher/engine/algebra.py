@@ -7,6 +7,7 @@ The graph's side is opened one node at a time, since a name may stand for a whol
 import math
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
+from itertools import chain
 
 import onnx_ir as ir
 
@@ -59,6 +60,25 @@ def _product_items(op: str, inputs: list[Operand], result: Operand) -> list[Item
     return [(inputs[0], 1 if power > 0 else -1)] * int(abs(power))
 
 
+def _within_reach(whole: Operand, is_sum: bool, size: int, search: Search) -> tuple[list[Item] | None, int]:
+    """The items that can be one of `size` parts, or None if they are many, and the most that fit together."""
+    key = (is_sum, size, whole)
+    if key not in search.memo:
+        # Each opening on the way down leaves siblings, which need parts of their own unless they are numbers.
+        reached, leaves = [(whole, 1, size - 1, size - 1 + _SPARE_NODES)], 0
+        for operand, sign, room, nodes_left in reached:
+            before = len(reached)
+            for _, opened in _openings(operand, is_sum, search) if nodes_left and before < 64 * size else ():
+                tensors = [scalar_of(inner) is None for inner, _ in opened]
+                if (room_left := room - max(sum(tensors) - 1, 0)) >= 0:
+                    reached += [(inner, sign * flip, room_left, nodes_left - 1) for inner, flip in opened]
+            leaves += len(reached) == before
+        items = [(operand, sign) for operand, sign, _, _ in reached]
+        search.memo[key] = (items if len(items) < 64 * size else None, leaves)
+    found: tuple[list[Item] | None, int] = search.memo[key]
+    return found
+
+
 @dataclass(frozen=True)
 class Part:
     """A term or factor of the pattern. `negated` matches it in a sum under the other sign."""
@@ -80,6 +100,10 @@ class AlgebraMatcher(Matcher):
         parts = [part for kind in kinds for part in kind]
         self._size = len(parts)
         self._required = [part for part in parts if not part.optional]
+        # Parts that name an op come first: they fail soonest.
+        self._demanding = sorted(
+            (kind[0] for kind in kinds if not kind[0].optional), key=lambda part: part.matcher.heads is None
+        )
         self._max_nodes = self._size - 1 + _SPARE_NODES
         self.heads = SUM_OPS if is_sum else PRODUCT_OPS
         # With all the rest left out, one part is the whole.
@@ -102,29 +126,20 @@ class AlgebraMatcher(Matcher):
 
     def _possible(self, operand: Operand, search: Search) -> bool:
         """Each required part fits some item within reach, and there can be enough items."""
-        items = [(operand, 1)]
-        layer, leaves = items[:], 0
-        for depth in range(self._max_nodes + 1):
-            deeper = []
-            for item, sign in layer:
-                openings = _openings(item, self._is_sum, search)
-                leaves += not openings
-                deeper += [(inner, sign * flip) for _, opened in openings for inner, flip in opened]
-            if not deeper:
-                break
-            if len(items) > 64 * self._size:
-                return True
-            # Each opening on the way down leaves an item behind, and only so many can be placed.
-            layer = deeper if depth < self._max_nodes else []
-            items += layer
-            leaves += len(deeper) - len(layer)
+        items, leaves = _within_reach(operand, self._is_sum, self._size, search)
+        if items is None:
+            return True
         if leaves < len(self._required):
             return False
-        for kind in self._kinds:
-            if not kind[0].optional:
-                readings = (self._reading(kind[0], *item) for item in items)
-                if not any(reading and reading[0].possible(reading[1], search) for reading in readings):
-                    return False
+        if len(self._required) > 1 or (self._literal not in (None, self._neutral) and self._size == 1):
+            items = items[1:]  # the whole cannot be one part
+        for part in self._demanding:
+            for item, sign in items:
+                reading = self._reading(part, item, sign)
+                if reading and reading[0].possible(reading[1], search):
+                    break
+            else:
+                return False
         return True
 
     def match(self, operand: Operand, state: State, search: Search) -> Iterator[State]:
@@ -234,4 +249,8 @@ class ByTypeMatcher(Matcher):
         return self._pick(operand).possible(operand, search)
 
     def match(self, operand: Operand, state: State, search: Search) -> Iterator[State]:
-        return self._pick(operand).match(operand, state, search)
+        matcher = self._pick(operand)
+        # Read as it is written, a Pow with another exponent is a near miss.
+        if search.on_miss and self._others.heads == {"Pow"} and matcher is self._floats:
+            return chain(self._others.match(operand, state, search), matcher.match(operand, state, search))
+        return matcher.match(operand, state, search)

@@ -81,8 +81,12 @@ class ConstantMatcher(Matcher):
             yield state.add(Pending(self._pattern, operand))
         elif equals_literal(operand, self._pattern.value):
             yield state
-        elif search.on_miss:
-            self.miss(search, state, operand, show(self._pattern.value), telling=is_fixed(operand))
+        elif search.on_miss and is_fixed(operand):
+            yield state.add(
+                Miss(state, self.span, operand, show(self._pattern.value), describe(operand), True)
+            )
+        else:
+            self.miss(search, state, operand, show(self._pattern.value))
 
 
 class NamedMatcher(Matcher):

@@ -18,6 +18,7 @@ from matcher.normalize import opset_of
 from patterns import Rule
 
 _STEPS_AT_A_NODE = 4_000  # without its shortcuts the search is slow, and a miss need not be the very best
+_NOISE = 0.4
 
 
 @dataclass(frozen=True)
@@ -50,9 +51,12 @@ def near_misses(analysis: Analysis, rule: Rule, at: Origin | None = None) -> lis
                 if near.nodes and matched.isdisjoint(near.nodes) and (at is None or _touches(near, at))
             )
             found += filter(None, [max(candidates, key=lambda near: near.score, default=None)])
-    kept = []
+    kept: list[NearMiss] = []
+    smallest_match = min((len(m.core) for m in matches if m.rule is rule and at is None), default=0)
     for near in sorted(found, key=lambda near: near.score, reverse=True):
-        if matched.isdisjoint(near.nodes):
+        # Beside a real near miss, or a match, a node or two that happen to fit are noise.
+        worthwhile = len(near.nodes) >= (len(kept[0].nodes) if kept else smallest_match) * _NOISE
+        if worthwhile and matched.isdisjoint(near.nodes):
             matched |= near.nodes
             kept.append(near)
     return kept

@@ -45,9 +45,11 @@ def plain(data: Any) -> Any:
 
 def scalar_of(operand: Operand) -> float | None:
     """The number in a constant with one element."""
-    if isinstance(operand, ir.Value) and (operand.const_value is None or operand.const_value.size != 1):
-        return None
-    data = data_of(operand)
+    if isinstance(operand, ir.Value):
+        array = small_constant(operand, at_most=1)
+        data = array.item() if array is not None and array.size else None
+    else:
+        data = operand.data
     while isinstance(data, tuple) and len(data) == 1:
         data = data[0]
     return data if isinstance(data, int | float) else None
@@ -116,9 +118,11 @@ def describe(operand: Operand) -> str:
     if (scalar := scalar_of(operand)) is not None:
         return f"the constant {show(scalar)}"
     shape = shape_of(operand)
-    kind = f"{operand.dtype.numpy().name if operand.dtype else 'untyped'} {'of unknown rank' if shape is None else list(shape)}"
+    kind = operand.dtype.numpy().name if operand.dtype else "untyped"
+    kind += " of unknown rank" if shape is None else f" {list(shape)}"
     if (producer := operand.producer()) is not None and not is_constant(operand):
         name = next((origin.name or f"#{origin.order}" for origin in origins_of(producer)), producer.name)
-        return f"the result of {producer.op_type} '{name}' ({kind})"
+        result = "the result" if len(producer.outputs) == 1 else f"result {operand.index()}"
+        return f"{result} of {producer.op_type} '{name}' ({kind})"
     role = "a constant" if is_fixed(operand) else f"the input '{operand.name}'" if operand.name else "a value"
     return f"{role} ({kind})"

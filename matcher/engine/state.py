@@ -47,7 +47,7 @@ Step: TypeAlias = "ir.Node | Slack | Respelling | Inexact | Pending | Miss"
 
 
 class State:
-    """Immutable, so that backtracking is dropping it. An optional operand's slot holds whether it is there."""
+    """Immutable, so to backtrack is to drop it. An optional operand's slot holds whether it is there."""
 
     __slots__ = ("_trail", "bindings")
 

@@ -1,5 +1,6 @@
 """What normalization has proven about a value. Its element type is `value.dtype`."""
 
+import math
 from collections.abc import Hashable
 from typing import Any
 
@@ -32,20 +33,23 @@ def is_constant(value: ir.Value) -> bool:
     return value.const_value is not None and not value.is_graph_input()
 
 
-def small_constant(value: ir.Value | None) -> Array | None:
+def small_constant(value: ir.Value | None, at_most: int = MAX_READ_ELEMENTS) -> Array | None:
     """The contents of a constant that is cheap to read."""
     if value is None or (tensor := value.const_value) is None:
         return None
-    if "array" not in value.meta:
-        cheap = tensor.size <= MAX_READ_ELEMENTS and tensor.dtype != ir.DataType.STRING
-        value.meta["array"] = np.array(tensor.numpy()) if cheap and is_constant(value) else None
-    array: Array | None = value.meta["array"]
+    meta = value.meta
+    if "size" not in meta:  # a tensor works out its size anew each time
+        readable = is_constant(value) and tensor.dtype != ir.DataType.STRING
+        meta["size"] = tensor.size if readable else math.inf
+    if meta["size"] > at_most:
+        return None
+    if "array" not in meta:
+        meta["array"] = np.array(tensor.numpy())
+    array: Array = meta["array"]
     return array
 
 
 def identity_of(value: ir.Value) -> Hashable:
     """Equal for two values that are certain to hold the same: exporters repeat small constants."""
-    if value.const_value is None or value.const_value.size > _MAX_COMPARED_ELEMENTS:
-        return value
-    array = small_constant(value)
+    array = small_constant(value, _MAX_COMPARED_ELEMENTS)
     return value if array is None else (array.dtype, array.shape, array.tobytes())

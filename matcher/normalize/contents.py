@@ -20,8 +20,8 @@ def contents_of(value: ir.Value | None) -> Array | None:
     """An array of objects: a Dim for each element, or None for one that is unknown."""
     if value is None or value.dtype not in _TYPES:
         return None
-    if value.const_value is not None and value.const_value.size <= _MAX_ELEMENTS:
-        array = small_constant(value)
+    if value.const_value is not None:
+        array = small_constant(value, _MAX_ELEMENTS)
         return None if array is None else array.astype(np.int64).astype(object)
     contents: Array | None = value.meta.get("contents")
     return contents

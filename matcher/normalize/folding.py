@@ -10,6 +10,7 @@ from matcher.graph.facts import MAX_READ_ELEMENTS, Array, is_constant, shape_of,
 from matcher.graph.origin import stand_in_for
 from matcher.normalize.contents import contents_of
 from matcher.normalize.evaluate import EVALUATORS, FAILURES, MOVES
+from patterns.builtins import ELEMENT_TYPES
 
 _LITERAL_TYPES = {
     "value_float": np.float32,
@@ -17,10 +18,7 @@ _LITERAL_TYPES = {
     "value_int": np.int64,
     "value_ints": np.int64,
 }
-_ORDINARY_TYPES = {
-    ir.DataType[name]
-    for name in ["BOOL", "INT8", "UINT8", "INT16", "INT32", "INT64", "FLOAT16", "FLOAT", "DOUBLE"]
-}
+_ORDINARY_TYPES = {ir.DataType(code) for code in ELEMENT_TYPES.values()} - {ir.DataType.BFLOAT16}
 _WEIGHT_VIEWS = {"Transpose", "Reshape", "Flatten", "Squeeze", "Unsqueeze", "Slice"}
 _MAX_VIEW_DEPTH = 16
 

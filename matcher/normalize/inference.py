@@ -17,18 +17,26 @@ from matcher.normalize.contents import track_contents
 from matcher.normalize.evaluate import FAILURES
 from matcher.normalize.shapes import SHAPE_RULES, Sketch
 
-_PREDICATES = set(
-    ["Equal", "Less", "LessOrEqual", "Greater", "GreaterOrEqual", "IsNaN", "IsInf", "And", "Or", "Xor", "Not"]
-)
+_COMPARISONS = ("Equal", "Less", "LessOrEqual", "Greater", "GreaterOrEqual")
 _FIXED_TYPES = {
-    **dict.fromkeys(_PREDICATES, ir.DataType.BOOL),
+    **dict.fromkeys((*_COMPARISONS, "IsNaN", "IsInf", "And", "Or", "Xor", "Not"), ir.DataType.BOOL),
     "Shape": ir.DataType.INT64,
     "Size": ir.DataType.INT64,
     "MatMulInteger": ir.DataType.INT32,
 }
-_TYPED_ALIKE = set(
-    ["Add", "Sub", "Mul", "Div", "Max", "Min", "Sum", "Mean", "MatMul", "Concat", "LayerNormalization"]
-)
+_TYPED_ALIKE = {
+    "Add",
+    "Sub",
+    "Mul",
+    "Div",
+    "Max",
+    "Min",
+    "Sum",
+    "Mean",
+    "MatMul",
+    "Concat",
+    "LayerNormalization",
+}
 _MAX_SETTING_ELEMENTS = 64
 
 
@@ -145,8 +153,7 @@ def _ask_onnx(node: ir.Node, opset: int) -> bool:
         if value.type is None:
             return False
         types[f"in{position}"] = _type_proto(value, symbols)
-        small = value.const_value is not None and value.const_value.size <= _MAX_SETTING_ELEMENTS
-        if small and (array := small_constant(value)) is not None:
+        if (array := small_constant(value, _MAX_SETTING_ELEMENTS)) is not None:
             data[f"in{position}"] = numpy_helper.from_array(array)
     names = [f"out{position}" for position in range(len(node.outputs))]
     proto = helper.make_node(

@@ -32,7 +32,7 @@ class Finding:
 
 
 def findings(analysis: Analysis, rule: Rule, at: Origin | None = None) -> list[Finding]:
-    """Lost matches, groups with no kernel, then near misses, the nearest first. `at` keeps those that touch it."""
+    """Lost matches, groups with no kernel, then near misses, nearest first; only around `at` if given."""
     folded: dict[object, tuple[str, Span, str, list[Origin]]] = {}
     for key, kind, span, message, node, nodes in (*_outcomes(analysis, rule), *_misses(analysis, rule, at)):
         if at is None or any(at in origins_of(member) for member in nodes):
@@ -87,7 +87,7 @@ def _misses(analysis: Analysis, rule: Rule, at: Origin | None) -> Iterator[_Raw]
     for near in near_misses(analysis, rule, at):
         miss = near.miss
         message = f"{len(near.nodes)} node{'s' * (len(near.nodes) != 1)} fit; expected {miss.expected}"
-        message += f", found {miss.found}" + f" (and {near.others} more differences)" * bool(near.others)
+        message += f", found {miss.found}" + f" (further differences: {near.others})" * bool(near.others)
         node = _node_of(miss.at, near)
         yield (
             (miss.span, len(near.nodes), node.op_type),
@@ -134,9 +134,9 @@ def explanation(analysis: Analysis, rule: Rule, at: Origin | None = None) -> str
     found = findings(analysis, rule, at)
     misses = [finding for finding in found if finding.kind == "near miss"]
     for finding in [finding for finding in found if finding.kind != "near miss"] + misses[:_MAX_SHOWN]:
-        alike = len(finding.places) - 1
+        alike = f", and at {len(finding.places) - 1} more like it" * (len(finding.places) > 1)
         blocks.append(
-            f"{finding.kind} at {_origin_text(finding.places[0])}{f', and at {alike} more like it' * bool(alike)}\n"
+            f"{finding.kind} at {_origin_text(finding.places[0])}{alike}\n"
             f"  {printable(finding.message)}\n  {finding.span}\n{finding.span.excerpt()}"
         )
     if len(misses) > _MAX_SHOWN:
