@@ -74,9 +74,6 @@ def remove_quantization(model: ir.Model) -> bool:
             _replace(node, [_before(node, "Identity", source.inputs[0])])
         elif node.op_type in ("MatMulInteger", "ConvInteger"):
             _multiply_as_floats(node)
-        for value in node.outputs:
-            if not (value.is_graph_output() and node.graph is model.graph):
-                value.type = value.shape = None  # integers are floats now
     RemoveUnusedNodesPass()(model)
     return True
 

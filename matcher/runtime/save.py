@@ -59,6 +59,7 @@ def staged_model(model: ir.Model, output: str | os.PathLike[str]) -> Iterator[Pa
             folder.mkdir()
             data_name = _free_data_name(target) if external else None
             _write(model, folder / target.name, data_name)
+        del model  # so that the caller can free its weights while it checks the copy
         yield folder / target.name
         with reported(output):
             _publish(folder, target, data_name)

@@ -3,6 +3,7 @@ import onnx
 import pytest
 from onnx import numpy_helper
 
+import matcher
 from matcher.errors import InputError
 from matcher.runtime import verify as verifying
 from matcher.runtime.compare import compare
@@ -151,9 +152,10 @@ def test_weights_that_are_only_stored_as_float16_loosen_nothing():
     assert verify(parse(text, stored=np.array(1, np.float16)), scaled(1.005)).status == "differs"
 
 
-def test_a_quantized_model_may_flip_a_rounding_but_not_change_its_formula():
+def test_a_quantized_model_may_flip_a_rounding_but_not_change_its_formula(tmp_path):
     name = "bert_eager_ts14_int8.onnx"
-    flipped = verify(ZOO / name, with_gelu_scaled(name, 1.00002))
+    matcher.fuse(with_gelu_scaled(name, 1.00002), tmp_path / name, verify=False)
+    flipped = verify(ZOO / name, tmp_path / name)
     assert "bound for quantized" in flipped.summary
     assert "left unrounded, they agree within rtol 0.001" in flipped.summary
     changed = verify(ZOO / name, with_gelu_scaled(name, 1.01))
