@@ -20,17 +20,20 @@ add_compile_options(-Wall -Wextra -ffp-contract=off -fno-math-errno $<$<BOOL:${F
 
 set(native ${CMAKE_CURRENT_SOURCE_DIR}/matcher/runtime/native)
 file(GLOB sources CONFIGURE_DEPENDS ${native}/plan/*.cc ${native}/run/*.cc)
-add_library(executor OBJECT ${sources} ${native}/isa/choose.cc ${native}/isa/portable.cc)
+add_library(executor OBJECT ${sources} ${native}/isa/choose.cc)
 target_include_directories(executor PUBLIC ${native})
 target_link_libraries(executor PUBLIC Threads::Threads)
 
 # Only an instruction set's own file gets its flags, so the library loads on any CPU.
+# The kernels are unrolled by hand: -O3 would only take longer.
 function(add_instruction_set name)
   string(TOUPPER ${name} macro)
   target_sources(executor PRIVATE ${native}/isa/${name}.cc)
   target_compile_definitions(executor PRIVATE FUSEMATCH_${macro})
-  set_source_files_properties(${native}/isa/${name}.cc PROPERTIES COMPILE_OPTIONS "${ARGN}")
+  set_source_files_properties(${native}/isa/${name}.cc PROPERTIES COMPILE_OPTIONS "-O2;${ARGN}")
 endfunction()
+
+add_instruction_set(portable)
 
 if(CMAKE_SYSTEM_PROCESSOR MATCHES "^(x86_64|AMD64|amd64)$")
   # GCC 12 warns about the undefined vectors in its own AVX-512 header.

@@ -6,9 +6,9 @@ from typing import TYPE_CHECKING, Any
 from matcher.errors import InputError, VerificationError
 
 if TYPE_CHECKING:
-    from matcher.api import fuse, match, session
+    from matcher.api import fuse, match
     from matcher.report.groups import Group, Report
-    from matcher.runtime.session import library_path
+    from matcher.runtime.session import library_path, session
     from matcher.runtime.verify import Verification, verify
     from patterns import RuleError
 
@@ -29,9 +29,9 @@ __all__ = [
 
 # Imported on first use, so that `match --help` does not wait for onnx.
 _HOMES = {
-    "matcher.api": ("fuse", "match", "session"),
+    "matcher.api": ("fuse", "match"),
     "matcher.report.groups": ("Group", "Report"),
-    "matcher.runtime.session": ("library_path",),
+    "matcher.runtime.session": ("library_path", "session"),
     "matcher.runtime.verify": ("Verification", "verify"),
     "patterns": ("RuleError",),
 }

@@ -1,18 +1,16 @@
-"""The functions behind `matcher.match`, `matcher.fuse` and `matcher.session`."""
+"""The functions behind `matcher.match` and `matcher.fuse`."""
 
 import os
 from dataclasses import replace
 from typing import Unpack
 
-import onnxruntime as ort
-
+from matcher.collector import collector_paused
 from matcher.engine.analysis import Analysis, analyse
 from matcher.errors import InputError, VerificationError
 from matcher.files import check_writable
 from matcher.load import load
 from matcher.report.groups import Report, report_of
 from matcher.rulebook import RulePaths, load_rules
-from matcher.runtime import session as sessions
 from matcher.runtime import verify as verification
 from matcher.runtime.arrays import Inputs
 from matcher.runtime.fusion import fuse_groups
@@ -21,11 +19,13 @@ from matcher.runtime.runner import LoadOptions, Model
 from matcher.runtime.save import staged_model
 
 
+@collector_paused()
 def analyse_model(model: Model, rules: RulePaths = None, **options: Unpack[LoadOptions]) -> Analysis:
     loaded = load_rules(rules)
     return analyse(load(model, **options), loaded)
 
 
+@collector_paused()
 def match(model: Model, rules: RulePaths = None, **options: Unpack[LoadOptions]) -> Report:
     """Find the rules in a model: a path or a ModelProto. `rules` lists files and folders.
 
@@ -63,10 +63,3 @@ def fuse(
                 raise VerificationError(f"{verdict.summary} Nothing was written to {os.fspath(output)}.")
             report = replace(report, verification=verdict)
     return report
-
-
-def session(
-    model: Model, threads: int | None = None, options: ort.SessionOptions | None = None
-) -> ort.InferenceSession:
-    """A session with the kernel library, and without the onnxruntime rewrites that can change results."""
-    return sessions.session(model, threads, options)

@@ -10,6 +10,7 @@ from matcher.engine.compiler import Entry, compile_rule
 from matcher.engine.match import Match
 from matcher.engine.operands import describe, equals_literal, show
 from matcher.engine.state import (
+    MAX_MEAN_STEPS,
     MAX_STEPS,
     Inexact,
     Miss,
@@ -33,7 +34,8 @@ def find_matches(terms: Terms, rules: Sequence[p.Rule]) -> dict[p.Rule, list[Mat
     entries = [entry for rule in rules for entry in compile_rule(rule)]
     by_head: dict[frozenset[str], list[Entry]] = {}
     found: dict[p.Rule, list[Match]] = {rule: [] for rule in rules}
-    for node in terms.graph:
+    spent = dict.fromkeys(rules, 0)
+    for position, node in enumerate(terms.graph):
         for root in node.outputs:
             heads = frozenset(term.op for term in terms.of(root))
             if heads not in by_head:
@@ -45,9 +47,12 @@ def find_matches(terms: Terms, rules: Sequence[p.Rule]) -> dict[p.Rule, list[Mat
                 try:
                     if entry.seed.possible(root, search):
                         found[entry.rule] += _matches_at(entry, root, search)
+                    spent[entry.rule] += search.steps
+                    if spent[entry.rule] > 4 * MAX_STEPS + MAX_MEAN_STEPS * position:
+                        raise TooHardError
                 except (TooHardError, RecursionError):
                     raise InputError(
-                        f"{entry.rule.head}: rule '{entry.rule.name}' takes over {MAX_STEPS} steps to match"
+                        f"{entry.rule.head}: rule '{entry.rule.name}' takes over the limit of steps to match"
                         f" {describe(root)}; give its names guards, or split it"
                     ) from None
     return found

@@ -13,7 +13,9 @@ from matcher.engine.terms import Terms
 from patterns import pattern as p
 from patterns.diagnostics import Span
 
-MAX_STEPS = 200_000  # for one rule at one node; shipped rules take a few hundred
+# The effort that one rule may take at one node, and on average. Shipped rules take at most a few hundred.
+MAX_STEPS = 50_000
+MAX_MEAN_STEPS = 2_000
 
 
 class Slack(NamedTuple):

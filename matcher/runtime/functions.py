@@ -110,7 +110,7 @@ class Functions:
         self._shared.setdefault(key, _Shared(function, label)).callers.append(caller)
 
     def install(self, model: ir.Model) -> None:
-        """The library runs a node if its name is in the family. When those run out, the rarest bodies go without."""
+        """The library runs the names in the family. If those run out, the rarest bodies go without."""
         taken = {name for domain, name, _ in model.functions if domain == DOMAIN}
         family = (name for name in FAMILY if name not in taken)
         serials: Counter[str] = Counter()

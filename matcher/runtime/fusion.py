@@ -2,6 +2,7 @@
 
 import onnx_ir as ir
 
+from matcher.collector import collector_paused
 from matcher.engine.analysis import Analysis, Chosen
 from matcher.engine.replacement import emit_op, respell
 from matcher.errors import InputError
@@ -23,6 +24,7 @@ def kernel_of(group: Chosen, opset: int) -> str:
     return f"none: {reason}" if reason else "native"
 
 
+@collector_paused()
 def fuse_groups(analysis: Analysis, precision: str = "float32", inline: bool = False) -> ir.Model:
     """Rewrites the analysed model in place, and returns it."""
     source, model = analysis.source, analysis.source.model

@@ -54,7 +54,7 @@ class Packing:
         source = self.weight.const_value
         assert source is not None
 
-        def pack() -> ir.Tensor:
+        def pack() -> ir.TensorProtocol:
             packed = self._packed(source.numpy().transpose(self.order).reshape(self.matrix_shape))
             if isinstance(source, ir.ExternalTensor):
                 with suppress(BufferError):  # someone else still reads it

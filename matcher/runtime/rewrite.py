@@ -81,7 +81,7 @@ class _Rewriter:
 
 
 def _successor(value: ir.Value) -> ir.Value:
-    """onnxruntime infers nothing through a custom op, so the file tells it the type and what sizes are known."""
+    """onnxruntime infers nothing through a custom op, so the file gives the type and known sizes."""
     shape, proven = value.shape, shape_of(value)
     if shape is None and proven is not None and not value.is_graph_output():
         shape = ir.Shape([size if isinstance(size, int) else None for size in proven])

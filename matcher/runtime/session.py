@@ -9,7 +9,6 @@ from pathlib import Path
 import onnx
 import onnxruntime as ort
 
-import matcher.runtime
 from matcher.errors import InputError
 
 __all__ = ["active_instruction_set", "instruction_sets", "library_path", "session", "session_options"]
@@ -30,9 +29,9 @@ _UNSAFE_OPTIMIZERS = (
 def library_path() -> Path:
     """The shared library to give to `SessionOptions.register_custom_ops_library`."""
     # An editable install keeps what it built apart from the sources.
-    folders = [*matcher.runtime.__path__, *(Path(entry, "matcher", "runtime") for entry in sys.path)]
+    folders = [Path(__file__).parent, *(Path(entry, "matcher", "runtime") for entry in sys.path)]
     for folder in folders:
-        if (path := Path(folder, _LIBRARY)).is_file():
+        if (path := folder / _LIBRARY).is_file():
             return path.resolve()
     raise InputError(f"{_LIBRARY} is not built: install fusematch with pip, which compiles it")
 

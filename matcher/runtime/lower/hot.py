@@ -95,8 +95,8 @@ def _activation(terms: Terms, term: Term, core: Term) -> Term | None:
                 return terms.make("swish", x, inner[(x,)])
             continue
         for sign in (1, -1):  # both functions are odd, which Erfc's spelling uses
-            cubic = {(x,): sign * _TANH_SLOPE, (x, x, x): sign * _TANH_SLOPE * 0.044715}
-            wanted = cubic if core.op == "tanh" else {(x,): sign * math.sqrt(0.5)}
+            cubic: Polynomial = {(x,): sign * _TANH_SLOPE, (x, x, x): sign * _TANH_SLOPE * 0.044715}
+            wanted: Polynomial = cubic if core.op == "tanh" else {(x,): sign * math.sqrt(0.5)}
             if _same(inner, wanted) and _same(outer, {(x,): 0.5, (x, core): sign * 0.5}):
                 return terms.make(f"gelu_{core.op}", x)
     return None

@@ -59,7 +59,7 @@ def program_text(inputs: Sequence[Term], terms: Sequence[Term]) -> str:
     merged = _products_in_sums(terms)
     absorbed = set(merged.values())
     positions: dict[Term, int] = {}
-    lines = []
+    lines: list[str] = []
     for term in dict.fromkeys([*inputs, *terms]):
         if term in absorbed:
             continue

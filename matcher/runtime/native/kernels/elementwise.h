@@ -9,12 +9,12 @@ namespace fusematch {
 namespace {
 namespace ops {
 
-FUSEMATCH_INLINE Vec by_lane(float (*function)(float), Vec x) {
+__attribute__((noinline)) Vec by_lane(float (*function)(float), Vec x) {
   for (int lane = 0; lane < kLanes; ++lane) x[lane] = function(x[lane]);
   return x;
 }
 
-FUSEMATCH_INLINE Vec by_lane(float (*function)(float, float), Vec x, Vec y) {
+__attribute__((noinline)) Vec by_lane(float (*function)(float, float), Vec x, Vec y) {
   for (int lane = 0; lane < kLanes; ++lane) x[lane] = function(x[lane], y[lane]);
   return x;
 }
@@ -120,49 +120,38 @@ FUSEMATCH_INLINE Vec apply(const Vec* x) {
   if constexpr (kOperands == 3) return kFunction(x[0], x[1], x[2]);
 }
 
-// Bit i of kUniform says that operand i is one number for each row.
-template <int kOperands, auto kFunction, int kUniform>
-void map_rows(const Tile* operands, const Target& out) {
+template <int kOperands, auto kFunction>
+void map(const Tile* operands, const Target& out) {
   Index rows = out.rows, cols = out.cols;
   Tile in[kOperands];
+  Index steps[kOperands];
   bool one_row = out.stride == cols;
-  for (int i = 0; i < kOperands; ++i) {
+  FUSEMATCH_UNROLL for (int i = 0; i < kOperands; ++i) {
     in[i] = operands[i];
-    one_row &= in[i].stride == (kUniform >> i & 1 ? 0 : cols);
+    steps[i] = in[i].uniform ? 0 : kLanes;
+    one_row &= in[i].stride == (in[i].uniform ? 0 : cols);
   }
   if (one_row) cols *= rows, rows = 1;
 
-  float* to = out.data;
-  for (Index row = 0, stride = out.stride; row < rows; ++row, to += stride) {
+  float* const first = out.data;
+  for (Index row = 0, stride = out.stride; row < rows; ++row) {
+    // A uniform operand is read again and again from one vector, so one loop serves every mix.
+    Vec repeated[kOperands], x[kOperands];
     const float* from[kOperands];
-    Vec x[kOperands];
     FUSEMATCH_UNROLL for (int i = 0; i < kOperands; ++i) {
       from[i] = in[i].data + row * in[i].stride;
-      x[i] = splat(*from[i]);
+      if (in[i].uniform)
+        repeated[i] = splat(*from[i]), from[i] = reinterpret_cast<const float*>(&repeated[i]);
     }
-    Index col = 0;
-    _Pragma("GCC unroll 2") for (; col + kLanes <= cols; col += kLanes) {
-      FUSEMATCH_UNROLL for (int i = 0; i < kOperands; ++i) {
-        if (!(kUniform >> i & 1)) x[i] = load(from[i] + col);
-      }
-      store(to + col, apply<kOperands, kFunction>(x));
+    float* to = first + row * stride;
+    for (const float* end = to + (cols & -kLanes); to != end; to += kLanes) {
+      FUSEMATCH_UNROLL for (int i = 0; i < kOperands; ++i) x[i] = load(from[i]), from[i] += steps[i];
+      store(to, apply<kOperands, kFunction>(x));
     }
-    if (col == cols) continue;
-    FUSEMATCH_UNROLL for (int i = 0; i < kOperands; ++i) {
-      if (!(kUniform >> i & 1)) x[i] = load_first(from[i] + col, cols - col);
+    if (const Index rest = cols & (kLanes - 1)) {
+      FUSEMATCH_UNROLL for (int i = 0; i < kOperands; ++i) x[i] = load_first(from[i], rest);
+      store_first(to, apply<kOperands, kFunction>(x), rest);
     }
-    store_first(to + col, apply<kOperands, kFunction>(x), cols - col);
-  }
-}
-
-template <int kOperands, auto kFunction, int kUniform = 0, int kDecided = 0>
-void map(const Tile* operands, const Target& out) {
-  if constexpr (kDecided == kOperands) {
-    map_rows<kOperands, kFunction, kUniform>(operands, out);
-  } else if (operands[kDecided].uniform) {
-    map<kOperands, kFunction, kUniform | 1 << kDecided, kDecided + 1>(operands, out);
-  } else {
-    map<kOperands, kFunction, kUniform, kDecided + 1>(operands, out);
   }
 }
 

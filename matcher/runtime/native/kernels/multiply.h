@@ -66,10 +66,12 @@ FUSEMATCH_INLINE void multiply_tile(const Multiplication& m, const Band& band, I
   };
 
   Index left = m.steps;
-  if (const Index pace = band.pace; pace > 64) {  // few rows: memory sets the speed
+  if (const Index pace = band.pace) {
+    if constexpr (Format::kPasses == 1 && kPanels == tile_panels(kRows) && kRows > 3) {
+      for (; pace <= 64 && left >= 4; left -= 4) prefetch(pace), step(), step(), step(), step();
+    }
+    // With few rows, memory sets the speed, and each step asks for up to a line.
     for (const Index advance = (pace + 3) / 4; left > 0; --left) prefetch(advance), step();
-  } else if (pace > 0) {
-    for (; left >= 4; left -= 4) prefetch(pace), step(), step(), step(), step();
   }
   for (; left > 0; --left) step();
 

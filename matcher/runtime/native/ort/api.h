@@ -46,6 +46,8 @@ constexpr int kDefaultMemory = 0;    // OrtMemType
   X(91, KernelContext_GetOutput, Status*, Context*, size_t, const int64_t*, size_t, Value**)    \
   X(93, ReleaseStatus, void, Status*)                                                           \
   X(99, ReleaseTensorTypeAndShapeInfo, void, TensorInfo*)                                       \
+  X(130, AddSessionConfigEntry, Status*, SessionOptions*, const char*, const char*)             \
+  X(237, HasSessionConfigEntry, Status*, const SessionOptions*, const char*, int*)              \
   X(274, KernelContext_ParallelFor, Status*, const Context*, void (*)(void*, size_t), size_t, size_t, void*)
 
 struct Api {

@@ -15,6 +15,7 @@ namespace {
 using ort::Api;
 using ort::Status;
 
+constexpr const char* kRegistered = "fusematch.registered";
 constexpr size_t kFamilySize = 128;  // as in matcher/runtime/functions.py
 
 void check(const Api& api, Status* status) {
@@ -177,7 +178,11 @@ FUSEMATCH_EXPORT fusematch::ort::Status* RegisterCustomOps(fusematch::ort::Sessi
     return Api{base->GetApi(1)}.CreateStatus(ort::kInvalidArgument, "fusematch: onnxruntime is too old");
   return guarded(api, [&] {
     active_instruction_set();
+    int registered = 0;  // onnxruntime refuses options that hold a domain twice
+    check(api, api.HasSessionConfigEntry(options, kRegistered, &registered));
+    if (registered) return;
     check(api, api.AddCustomOpDomain(options, domain_for(api)));
+    check(api, api.AddSessionConfigEntry(options, kRegistered, "1"));
   });
 }
 

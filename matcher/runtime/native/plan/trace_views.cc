@@ -16,17 +16,9 @@ Shape resolved(Shape target, const Shape& source, bool allow_zero) {
   const auto open = std::find(target.begin(), target.end(), -1);
   if (open == target.end()) return target;
   *open = 1;
-  if (Index known = element_count(target)) {
-    *open = element_count(source) / known;
-    return target;
-  }
-  // As in onnxruntime, an empty tensor's open size follows from the sizes that are not zero.
-  require(!allow_zero, "a reshape has both 0 and -1");
-  auto nonzero_count = [](Shape shape) {
-    std::replace(shape.begin(), shape.end(), 0, 1);
-    return element_count(shape);
-  };
-  *open = nonzero_count(source) / nonzero_count(target);
+  const Index known = element_count(target);
+  require(known != 0, "a reshape has both 0 and -1");
+  *open = element_count(source) / known;
   return target;
 }
 

@@ -1,6 +1,7 @@
 // Memory that outlives a run, so that the steady state allocates nothing.
 #pragma once
 
+#include <cstring>
 #include <memory>
 #include <mutex>
 #include <new>
@@ -14,9 +15,8 @@ namespace fusematch {
 class Scratch {
  public:
   float* at_least(Index count) {
-    // Under AddressSanitizer the size is exact, so that an overrun is seen.
-#ifdef __SANITIZE_ADDRESS__
-    if (count != capacity_) capacity_ = -1;
+#ifdef FUSEMATCH_CHECKED  // for tests: an exact size shows an overrun, and NaN shows a stale read
+    capacity_ = -1;
 #endif
     if (count > capacity_) {
       data_.reset();
@@ -25,6 +25,9 @@ class Scratch {
           static_cast<float*>(::operator new(static_cast<size_t>(count) * sizeof(float), kAlignment)));
       capacity_ = count;
     }
+#ifdef FUSEMATCH_CHECKED
+    std::memset(data_.get(), 0xff, static_cast<size_t>(count) * sizeof(float));
+#endif
     return data_.get();
   }
 

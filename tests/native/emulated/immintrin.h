@@ -1,0 +1,63 @@
+// Stands in for the compiler's header, so that the AVX-512 sources run on any CPU.
+// SIMDe emulates most intrinsics; those that older releases lack follow Intel's pseudocode.
+#pragma once
+
+#define SIMDE_ENABLE_NATIVE_ALIASES
+#define SIMDE_NO_NATIVE
+#include <simde/x86/avx512/dpbf16.h>
+#include <simde/x86/avx512/fmadd.h>
+#include <simde/x86/avx512/max.h>
+#include <simde/x86/avx512/min.h>
+#include <simde/x86/avx512/set1.h>
+#include <simde/x86/avx512/shuffle.h>
+#include <simde/x86/avx512/sqrt.h>
+
+#include <stdint.h>
+#include <string.h>
+
+#define __mmask16 uint16_t
+#define __m512bh simde__m512bh
+
+#ifndef _mm512_maskz_loadu_ps
+static inline simde__m512 _mm512_maskz_loadu_ps(uint16_t mask, const float* from) {
+  simde__m512 x = {};
+  for (int i = 0; i < 16; ++i) x[i] = mask >> i & 1 ? from[i] : 0;
+  return x;
+}
+#endif
+
+#ifndef _mm512_mask_storeu_ps
+static inline void _mm512_mask_storeu_ps(float* to, uint16_t mask, simde__m512 x) {
+  for (int i = 0; i < 16; ++i) {
+    if (mask >> i & 1) to[i] = x[i];
+  }
+}
+#endif
+
+#ifndef _mm512_shuffle_f32x4
+#define _mm512_shuffle_f32x4 simde_mm512_shuffle_f32x4
+#endif
+
+#ifndef _mm512_shuffle_ps
+static inline simde__m512 _mm512_shuffle_ps(simde__m512 a, simde__m512 b, int order) {
+  simde__m512 x = {};
+  for (int i = 0; i < 16; ++i) x[i] = (i % 4 < 2 ? a : b)[i / 4 * 4 + (order >> i % 4 * 2 & 3)];
+  return x;
+}
+#endif
+
+#ifndef _mm512_cvtne2ps_pbh
+static inline simde__m512bh _mm512_cvtne2ps_pbh(simde__m512 high, simde__m512 low) {
+  uint16_t halves[32];
+  for (int i = 0; i < 32; ++i) {
+    const float x = i < 16 ? low[i] : high[i - 16];
+    uint32_t bits;
+    memcpy(&bits, &x, sizeof bits);
+    if (!(bits & 0x7f800000u)) bits &= 0x80000000u;
+    halves[i] = uint16_t(x != x ? bits >> 16 | 0x40 : (bits + 0x7fff + (bits >> 16 & 1)) >> 16);
+  }
+  simde__m512bh pairs;
+  memcpy(&pairs, halves, sizeof pairs);
+  return pairs;
+}
+#endif

@@ -1,0 +1,44 @@
+"""Compile and run the C++ that the tests need."""
+
+import os
+import shutil
+import subprocess
+from pathlib import Path
+
+from tests.support import ROOT, require
+
+NATIVE = ROOT / "matcher/runtime/native"
+HERE = Path(__file__).parent
+COMMON_FLAGS = ["-std=c++17", "-ffp-contract=off", "-fno-math-errno", "-pthread", f"-I{NATIVE}"]
+
+
+def tool(name):
+    require(shutil.which(name), f"{name} is not installed")
+    return name
+
+
+def run(*command, **options):
+    done = subprocess.run([str(word) for word in command], capture_output=True, text=True, **options)
+    assert done.returncode == 0, done.stderr[-4000:]
+    return done.stdout
+
+
+def ort_include_dir():
+    folder = Path(os.environ.get("ORT_INCLUDE_DIR", ""))
+    require((folder / "onnxruntime_c_api.h").exists(), "ORT_INCLUDE_DIR does not hold onnxruntime_c_api.h")
+    return folder
+
+
+def build_replay(folder, compiler, flags, instruction_sets):
+    """`instruction_sets` gives the flags of each. All else is unoptimized, to build quickly."""
+    flags = [
+        *COMMON_FLAGS,
+        *flags,
+        "-DFUSEMATCH_CHECKED",
+        *(f"-DFUSEMATCH_{name.upper()}" for name in instruction_sets),
+    ]
+    sources = [*sorted(NATIVE.glob("plan/*.cc")), *sorted(NATIVE.glob("run/*.cc")), NATIVE / "isa/choose.cc"]
+    for name, own in instruction_sets.items():
+        run(tool(compiler), *flags, *own, "-c", NATIVE / f"isa/{name}.cc", "-o", folder / f"{name}.o")
+    run(compiler, *flags, *sources, HERE / "replay.cc", *folder.glob("*.o"), "-o", folder / "replay")
+    return folder / "replay"

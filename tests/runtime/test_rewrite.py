@@ -1,0 +1,122 @@
+"""The fused model as a file: its functions, names, weights and versions."""
+
+import re
+
+import numpy as np
+import onnx
+import onnx_ir as ir
+import pytest
+
+from matcher.errors import InputError
+from matcher.graph.nesting import graphs_in
+from matcher.graph.region import Region
+from matcher.runtime.functions import FAMILY
+from matcher.runtime.rewrite import rewrite
+from matcher.runtime.session import library_path
+from tests.runtime.cases import CASES
+from tests.runtime.graphs import Sketch, annotated, fused_whole, sketch
+from tests.support import ROOT, assert_same, run_plain
+
+
+def each_node(model):
+    graphs = graphs_in(model.graph)
+    return [Region.of([node], "one") for graph in graphs for node in graph if not node.domain]
+
+
+def checked_rewrite(proto, feeds, regions_of=each_node, **options):
+    model = annotated(proto)
+    rewrite(model, regions_of(model), **options)
+    fused = ir.to_proto(model)
+    onnx.checker.check_model(fused, full_check=True)
+    for library in (None, library_path()):
+        assert_same(run_plain(fused, feeds, library), run_plain(proto, feeds))
+    return fused
+
+
+def test_identical_layers_share_a_function_and_a_shared_weight_is_packed_once():
+    def build(g):
+        shared = g.weight(20, 20)
+        return g.MatMul(g.MatMul(g.MatMul(g.input(3, 20), shared), g.weight(20, 20)), shared)
+
+    fused = checked_rewrite(*sketch(build))
+    assert [node.op_type for node in fused.graph.node] == ["Fused0"] * 3
+    assert [function.overload for function in fused.functions] == [""]
+    assert [list(tensor.dims) for tensor in fused.graph.initializer] == [[2, 20, 16]] * 2
+    assert fused.ir_version == 8
+
+
+def test_a_weight_that_can_be_fed_is_not_packed():
+    model, feeds = sketch(lambda g: g.MatMul(g.input(3, 4), g.weight(4, 5)))
+    model.graph.input.append(onnx.helper.make_tensor_value_info("constant0", onnx.TensorProto.FLOAT, [4, 5]))
+    fused = checked_rewrite(model, feeds | {"constant0": np.ones((4, 5), np.float32)})
+    assert fused.graph.input == model.graph.input
+
+
+def test_weights_are_read_only_when_the_model_is_written():
+    model = annotated(sketch(lambda g: g.MatMul(g.input(3, 80), g.weight(80, 80)))[0])
+    [weight], reads = model.graph.initializers.values(), []
+    stored = weight.const_value
+    weight.const_value = ir.LazyTensor(lambda: reads.append(1) or stored, stored.dtype, stored.shape)
+    rewrite(model, each_node(model))
+    assert not reads
+    ir.to_proto(model)
+    assert reads == [1]
+
+
+def test_more_bodies_than_the_family_has_names_still_run():
+    g = Sketch()
+    x = g.input(3)
+    for number in range(len(FAMILY) + 3):
+        x = g.Add(x, number / 8)
+    fused = checked_rewrite(g.model(x), g.feeds)
+    assert sum(node.op_type in FAMILY for node in fused.graph.node) == len(FAMILY)
+    library = (ROOT / "matcher/runtime/native/ort/library.cc").read_text()
+    assert re.search(r"kFamilySize = (\d+)", library)[1] == str(len(FAMILY))
+
+
+def test_groups_inside_bodies_use_outer_weights_and_nodes_are_sorted_again():
+    model = onnx.parser.parse_model("""
+        <ir_version: 9, opset_import: ["": 17], producer_name: "kept">
+        g (float[n, 2] x, bool c) => (float[n, 2] y, float[n, 2] late) <float[2, 2] w = {1, 2, 3, 4}> {
+            a = Relu(x)
+            y = If(c) <then_branch = t () => (float[n, 2] r) { h = MatMul(a, w)  r = Neg(h) },
+                       else_branch = e () => (float[n, 2] r) { r = Exp(a) }>
+            s = Sin(x)
+            late = Add(a, s)
+        }""")
+
+    def regions_of(model):
+        relu, branch, _, add = model.graph
+        return [Region.of([relu, add]), Region.of(list(branch.attributes["then_branch"].value))]
+
+    feeds = {"x": Sketch().normal(3, 2), "c": np.array(True)}
+    fused = checked_rewrite(model, feeds, regions_of)
+    assert [node.op_type[:5] for node in fused.graph.node] == ["Sin", "Fused", "If"]
+    assert (fused.graph.output, fused.producer_name, fused.ir_version) == (model.graph.output, "kept", 9)
+
+
+def test_a_fused_model_can_be_fused_again():
+    model, feeds = sketch(lambda g: g.Exp(g.Relu(g.input(3))))
+    once = checked_rewrite(model, feeds, lambda model: each_node(model)[:1])
+    twice = checked_rewrite(once, feeds)
+    assert [node.op_type for node in twice.graph.node] == ["Fused0", "Fused1"]
+
+
+@pytest.mark.parametrize("name", ["first_opset", "einsum-abcd,cde->abe-True", "gemm-1-1-True"])
+def test_a_function_that_unpacks_a_weight_passes_the_full_check(name):
+    checked_rewrite(*CASES[name](), lambda model: [Region.of(list(model.graph))])
+
+
+@pytest.mark.parametrize("precision", ["float32", "bfloat16"])
+def test_an_inlined_model_has_only_standard_ops(precision):
+    model, feeds = CASES["feed_forward-3-False"]()
+    inlined = fused_whole(model, native=False, inline=True, precision=precision)
+    onnx.checker.check_model(inlined, full_check=True)
+    assert not inlined.functions
+    assert {item.domain for item in [*inlined.opset_import, *inlined.graph.node]} == {""}
+    assert_same(run_plain(inlined, feeds), run_plain(fused_whole(model, precision=precision), feeds))
+
+
+def test_an_unknown_precision_is_refused():
+    with pytest.raises(InputError, match="float32 or bfloat16"):
+        fused_whole(CASES["casts"]()[0], precision="int8")
