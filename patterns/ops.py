@@ -61,7 +61,7 @@ def signature(op: str) -> Signature | None:
         min_inputs=newest.min_input,
         max_inputs=max(version.max_input for version in versions),
         attributes={
-            name: attribute.type.name
+            name: attribute.type.name  # type: ignore[attr-defined]  # onnx's stubs lack it
             for version in versions
             for name, attribute in version.attributes.items()
         },

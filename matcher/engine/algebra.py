@@ -251,6 +251,6 @@ class ByTypeMatcher(Matcher):
     def match(self, operand: Operand, state: State, search: Search) -> Iterator[State]:
         matcher = self._pick(operand)
         # Read as it is written, a Pow with another exponent is a near miss.
-        if search.on_miss and self._others.heads == {"Pow"} and matcher is self._floats:
+        if search.on_miss and self._others.heads == frozenset({"Pow"}) and matcher is self._floats:
             return chain(self._others.match(operand, state, search), matcher.match(operand, state, search))
         return matcher.match(operand, state, search)

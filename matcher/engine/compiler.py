@@ -195,7 +195,7 @@ class _Compiler:
         )
 
     def _as_is(self, op: p.Op) -> Matcher:
-        inputs = [operand and self.matcher(operand) for operand in op.inputs]
+        inputs = [self.matcher(operand) if operand else None for operand in op.inputs]
         return OpMatcher(op, inputs, {name: self.matcher(value) for name, value in op.settings.items()})
 
     def _algebra(self, op: p.Op, is_sum: bool, floats: bool) -> Matcher:

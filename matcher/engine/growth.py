@@ -49,7 +49,7 @@ def _joins(
     if node in taken or not any(value.producer() in members for value in flows_in(node, then)):
         return False
     outside = {source for value in node.inputs if value and (source := value.producer()) in topology.position}
-    return not _depends(outside - members, members, topology)  # type: ignore[operator]
+    return not _depends(outside - members, members, topology)
 
 
 def _depends(nodes: set[ir.Node], members: set[ir.Node], topology: Topology) -> bool:

@@ -69,7 +69,7 @@ class Instantiator:
             if isinstance(given, p.Optional) and self._is_absent(given):
                 inputs.append(self._default(given) if required else None)
             else:
-                inputs.append(given and self._operand(given))
+                inputs.append(self._operand(given) if given else None)
         return self._node(
             op.op, inputs, {name: self._operand(value) for name, value in op.settings.items()}, op.domain
         )
@@ -95,8 +95,9 @@ class Instantiator:
         schema = None if domain else schema_of(op, self._builder.opset)
         names = [formal.name for formal in schema.inputs] if schema else []
         values = [
-            given
-            and self._tensor(given, ir.DataType.INT64 if _INDEX_INPUTS & {*names[at : at + 1]} else beside)
+            self._tensor(given, ir.DataType.INT64 if _INDEX_INPUTS & {*names[at : at + 1]} else beside)
+            if given
+            else None
             for at, given in enumerate(inputs)
         ]
         result = self._builder.op(

@@ -40,7 +40,7 @@ def near_misses(analysis: Analysis, rule: Rule, at: Origin | None = None) -> lis
     matches = [group.match for group in analysis.groups] + [loss.match for loss in analysis.losses]
     matched = {node for match in matches if match.rule is rule for node in match.core}
     model = analysis.source.model
-    found = []
+    found: list[NearMiss] = []
     for graph in graphs_in(model.graph):
         search = Search(Terms(graph, opset_of(model), rule.as_written))
         roots = _downstream(graph, at) if at else graph

@@ -18,8 +18,9 @@ def add_initializer(graph: ir.Graph, tensor: ir.TensorProtocol, hint: str = "con
     name, serial = hint, len(graph.initializers)
     while name in graph.initializers:
         name, serial = f"{hint}_{serial}", serial + 1
-    value = ir.Value(name=name, type=ir.TensorType(tensor.dtype), shape=tensor.shape, const_value=tensor)
-    set_shape(value, tensor.shape.numpy())
+    shape = tuple(tensor.shape.numpy())
+    value = ir.Value(name=name, type=ir.TensorType(tensor.dtype), shape=ir.Shape(shape), const_value=tensor)
+    set_shape(value, shape)
     graph.register_initializer(value)
     return value
 
@@ -66,7 +67,8 @@ class Builder:
                     given if isinstance(given, ir.Value) else self._input(name, given, operands)
                 )
             elif schema is None or name in schema.attributes:
-                attributes.append(_attribute(name, given, schema and schema.attributes[name].type.name))
+                kind = schema.attributes[name].type.name if schema else None  # type: ignore[attr-defined]
+                attributes.append(_attribute(name, given, kind))
             else:
                 raise BuildError(f"{op_type} has no '{name}' at opset {self.opset}")
         while operands and operands[-1] is None:

@@ -41,7 +41,7 @@ def _contents_or_blanks(value: ir.Value | None) -> Array | None:
     if shape == () or (
         shape and len(shape) == 1 and isinstance(shape[0], int) and 0 <= shape[0] <= _MAX_ELEMENTS
     ):
-        return np.full(shape, None, object)  # type: ignore[arg-type]
+        return np.full(shape, None, object)  # type: ignore[type-var]
     return None
 
 

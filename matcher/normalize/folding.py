@@ -106,7 +106,7 @@ def _view_of_weight(node: ir.Node, opset: int) -> ir.TensorProtocol | None:
     settings = [value and ir.Value(const_value=value.const_value) for value in node.inputs[1:]]
     view = ir.Node("", node.op_type, [None, *settings], node.attributes.values())
 
-    def read() -> ir.Tensor:
+    def read() -> ir.TensorProtocol:
         array = np.array(MOVES[view.op_type](view, opset, [source.numpy()]), order="C")
         if isinstance(source, ir.ExternalTensor):
             source.release()

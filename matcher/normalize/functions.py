@@ -21,7 +21,7 @@ def inline_functions(model: ir.Model) -> None:
     calls = [node for node in model.graph.all_nodes() if node.op_identifier() in model.functions]
     given_bodies = {
         node.op_identifier()
-        for holder in (model.graph, *model.functions.values())
+        for holder in (model.graph, *(function.graph for function in model.functions.values()))
         for node in holder.all_nodes()
         if any(attribute.type.name.startswith("GRAPH") for attribute in node.attributes.values())
     }

@@ -44,7 +44,8 @@ def _is_shape_arithmetic(node: ir.Node) -> bool:
 
 def _simplest_target(reshape: ir.Node, target: list[Dim]) -> list[Dim]:
     """The same Reshape target, with run-time lengths written as 0 or -1 wherever that is exact."""
-    source, result = reshape.inputs[0] and shape_of(reshape.inputs[0]), shape_of(reshape.outputs[0])
+    data = reshape.inputs[0]
+    source, result = shape_of(data) if data else None, shape_of(reshape.outputs[0])
     literal_zero = reshape.attributes.get_int("allowzero", 0)
     if (
         source is None

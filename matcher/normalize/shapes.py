@@ -168,7 +168,7 @@ def _range(node: ir.Node, opset: int) -> Sketch:
 
 def _reduction(node: ir.Node, opset: int) -> Sketch:
     shape, axes = _shape(node), axes_of(node, opset)
-    if axes is None and node.attributes.get_int("noop_with_empty_axes", 0):
+    if axes is None and node.attributes.get_int("noop_with_empty_axes"):
         return shape
     reduced = _positions(axes or range(len(shape)), len(shape))
     if setting(node, "keepdims", opset, 1):

@@ -5,11 +5,14 @@ import os
 import sys
 from functools import cache
 from pathlib import Path
+from typing import TYPE_CHECKING
 
-import onnx
 import onnxruntime as ort
 
 from matcher.errors import InputError
+
+if TYPE_CHECKING:  # a server that only runs models is spared the memory
+    import onnx
 
 __all__ = ["active_instruction_set", "instruction_sets", "library_path", "session", "session_options"]
 
@@ -67,7 +70,7 @@ def session_options(
 
 
 def session(
-    model: str | os.PathLike[str] | onnx.ModelProto,
+    model: "str | os.PathLike[str] | onnx.ModelProto",
     threads: int | None = None,
     options: ort.SessionOptions | None = None,
 ) -> ort.InferenceSession:
@@ -75,7 +78,7 @@ def session(
     active_instruction_set()
     options = session_options(threads, options)
     options.register_custom_ops_library(str(library_path()))
-    source = model.SerializeToString() if isinstance(model, onnx.ModelProto) else os.fspath(model)
+    source = os.fspath(model) if isinstance(model, str | os.PathLike) else model.SerializeToString()
     return ort.InferenceSession(
         source, options, ["CPUExecutionProvider"], disabled_optimizers=set(_UNSAFE_OPTIMIZERS)
     )

@@ -7,8 +7,9 @@ from matcher.runtime.fusion import kernel_of
 from tests.graphs import analysed, assert_fuses_faithfully, model
 
 CONSTANTS = """
-    float zero = {0}, float one = {1}, float two = {2}, float half = {0.5}, float eps = {1e-5}, float low = {-1e4},
-    float high = {50}, float eight = {8}, float root = {0.70710678}, float three = {3}, float cubic = {0.044715},
+    float zero = {0}, float one = {1}, float two = {2}, float half = {0.5}, float eps = {1e-5},
+    float low = {-1e4}, float high = {50}, float eight = {8}, float root = {0.70710678},
+    float three = {3}, float cubic = {0.044715},
     float slope = {0.7978845608}, float steep = {1.5957691216}, float negative_half = {-0.5},
     float[8] g = {1,2,3,4,5,6,7,8}, float[8] h = {8,7,6,5,4,3,2,1}, float[5,1] column = {1,2,3,4,5},
     int64[1] last = {-1}, int64[1] middle = {1}, int64[2] both = {1,2}, int64[4] heads = {0,0,2,4},
@@ -53,23 +54,27 @@ SPELLINGS = {
             vt = Transpose<perm=[0,1,3,2]>(v) y = MatMul(vt, pt)""",
         "tiled heads": """kk = Tile(shared, twice) kt = Transpose<perm=[0,1,3,2]>(kk) l = MatMul(q, kt)
             p = Softmax(l) y = MatMul(p, kk)""",
-        "one tensor for all": "t = Transpose<perm=[0,2,1]>(x) l = MatMul(x, t) p = Softmax(l) y = MatMul(p, x)",
+        "one tensor for all": """t = Transpose<perm=[0,2,1]>(x) l = MatMul(x, t)
+            p = Softmax(l) y = MatMul(p, x)""",
         "the op, causal": "y = Attention<is_causal=1>(q, k, v)",
         "the op, in three axes": "y = Attention<q_num_heads=2, kv_num_heads=2, softcap=5.0>(x, x, x)",
         "the op, with a cache": "y, pk, pv = Attention(q, k, v, , k, v)",
     },
     "layer_norm": {
         "bare": f"{CENTRE} q2 = Pow(c, two) var = ReduceMean(q2, last) {SPREAD} y = Div(c, s)",
-        "no scale": f"{CENTRE} q2 = Mul(c, c) var = ReduceMean(q2, last) {SPREAD} n = Div(c, s) y = Add(h, n)",
+        "no scale": f"""{CENTRE} q2 = Mul(c, c) var = ReduceMean(q2, last) {SPREAD}
+            n = Div(c, s) y = Add(h, n)""",
         "centred twice": f"""{CENTRE} m2 = ReduceMean(x, last) c2 = Sub(x, m2) q2 = Mul(c, c2)
             var = ReduceMean(q2, last) {SPREAD} n = Mul(g, c2) y = Div(n, s)""",
         "two axes": f"""m = ReduceMean(x, both) c = Sub(x, m) q2 = Mul(c, c) var = ReduceMean(q2, both)
             {SPREAD} n = Div(c, s) y = Mul(n, g)""",
-        "another axis": f"""m = ReduceMean(x, middle) c = Sub(x, m) q2 = Mul(c, c) var = ReduceMean(q2, middle)
+        "another axis": f"""m = ReduceMean(x, middle) c = Sub(x, m)
+            q2 = Mul(c, c) var = ReduceMean(q2, middle)
             {SPREAD} n = Div(c, s) y = Mul(n, column)""",
         "one pass": f"""{CENTRE} x2 = Mul(x, x) m2 = ReduceMean(x2, last) mm = Mul(m, m) d = Sub(m2, mm)
             var = Max(zero, d) e = Add(var, eps) r = Pow(e, negative_half) f = Mul(r, g) y = Mul(c, f)""",
-        "sums": f"""t = ReduceSum(x, last) m = Div(t, eight) c = Sub(x, m) q2 = Mul(c, c) u = ReduceSum(q2, last)
+        "sums": f"""t = ReduceSum(x, last) m = Div(t, eight) c = Sub(x, m)
+            q2 = Mul(c, c) u = ReduceSum(q2, last)
             var = Div(u, eight) {SPREAD} y = Div(c, s)""",
         "the op, over two axes": "y = LayerNormalization<axis=1>(x, g)",
     },
@@ -80,7 +85,8 @@ SPELLINGS = {
     },
     "gelu_erf": {
         "Erfc": "n = Mul(x, root) m = Neg(n) e = Erf(m) c = Sub(one, e) a = Mul(c, half) y = Mul(x, a)",
-        "Erfc, halved first": "n = Neg(x) m = Mul(n, root) e = Erf(m) c = Sub(one, e) a = Div(x, two) y = Mul(a, c)",
+        "Erfc, halved first": """n = Neg(x) m = Mul(n, root) e = Erf(m) c = Sub(one, e)
+            a = Div(x, two) y = Mul(a, c)""",
         "distributed": "m = Mul(x, root) e = Erf(m) a = Mul(x, half) b = Mul(a, e) y = Add(a, b)",
     },
     "gelu_tanh": {

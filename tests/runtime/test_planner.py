@@ -26,7 +26,20 @@ def random_group(seed):
         axis = rng.choice([len(shape) - 1, rng.randrange(len(shape))])
         size, before, after = shape[axis], shape[:axis], shape[axis + 1 :]
         kind = rng.choice(
-            ["map", "map", "binary", "binary", "reduce", "softmax", "transpose", "reshape", "slice", "concat", "dense", "product"]
+            [
+                "map",
+                "map",
+                "binary",
+                "binary",
+                "reduce",
+                "softmax",
+                "transpose",
+                "reshape",
+                "slice",
+                "concat",
+                "dense",
+                "product",
+            ]
         )
         if kind == "map":
             return rng.choice([g.Tanh, g.Neg, g.Relu])(x), shape

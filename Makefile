@@ -1,0 +1,34 @@
+# Each target installs what it needs into .venv. That takes Python 3.11+ and a C++17 compiler.
+PYTHON ?= python3
+VENV ?= .venv
+BIN := $(VENV)/bin
+NATIVE := $(shell find matcher/runtime/native -type f)
+
+.PHONY: demo test lint install clean
+
+demo: install
+	$(BIN)/python examples/tiny_transformer.py build/demo/model.onnx
+	$(BIN)/match --rules rules/ build/demo/model.onnx --format summary
+	$(BIN)/match fuse build/demo/model.onnx -o build/demo/fused.onnx
+	$(BIN)/match verify build/demo/model.onnx build/demo/fused.onnx
+	$(BIN)/match bench build/demo/model.onnx
+
+test: install
+	$(BIN)/pytest -n auto --dist worksteal
+
+lint: install
+	$(BIN)/ruff check .
+	$(BIN)/ruff format --check .
+	$(BIN)/mypy
+	$(BIN)/match fmt --check rules rules/policies
+
+install: $(VENV)/installed
+
+# Editable, so only a change to the C++ needs another build.
+$(VENV)/installed: pyproject.toml CMakeLists.txt $(NATIVE)
+	$(PYTHON) -m venv $(VENV)
+	$(BIN)/pip install --quiet --disable-pip-version-check --editable ".[test,lint]"
+	touch $@
+
+clean:
+	rm -rf $(VENV) build dist
