@@ -24,9 +24,10 @@ _CONTINUATIONS = {"+", "-", "*", "/", "@", "**", "|", "~", "then", ";", "("}
 
 
 @cache
-def grammar() -> lark.Lark:
+def grammar(verbatim: bool = False) -> lark.Lark:
+    """With `verbatim`, trees keep their keywords and punctuation."""
     text = Path(__file__).with_name("grammar.lark").read_text(encoding="utf-8")
-    return lark.Lark(text, parser="lalr", propagate_positions=True)
+    return lark.Lark(text, parser="lalr", propagate_positions=True, keep_all_tokens=verbatim)
 
 
 def parse(text: str, name: str) -> tuple[syntax.File, list[Diagnostic]]:
