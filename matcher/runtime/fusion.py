@@ -10,6 +10,7 @@ from matcher.graph.region import Region
 from matcher.normalize import opset_of
 from matcher.progress import announce
 from matcher.runtime.lower import why_not_native
+from matcher.runtime.narrowing import narrow
 from matcher.runtime.rewrite import rewrite
 from matcher.runtime.verify import PRECISION_KEY
 
@@ -37,6 +38,7 @@ def fuse_groups(analysis: Analysis, precision: str = "float32", inline: bool = F
             emit_op(group.match, group.nodes, model)
         elif group.nodes:
             fused.append((respell(group.match, group.nodes, opset_of(model)), group.match.rule.name))
+    narrow(model, [nodes for nodes, _ in fused])
     rewrite(model, [Region.of(nodes, label) for nodes, label in fused if nodes], precision, inline)
     if precision != "float32":
         model.metadata_props[PRECISION_KEY] = precision
