@@ -1,5 +1,23 @@
 """`match check`."""
 
+import typer
 
-def command() -> None:
-    raise NotImplementedError
+from matcher.cli import options as o
+from matcher.cli.terminal import progress, say
+
+
+def command(rules: o.Rules = None) -> None:
+    """Report every fault of the rules, and run their `match` and `reject` examples."""
+    from matcher.fuzz.examples import graph_faults
+    from matcher.rulebook import read_rules
+
+    with progress():
+        loaded = read_rules(rules or None)
+        faults = sorted({*loaded.faults, *graph_faults(loaded.rules)})
+    counts = {
+        "rule": len(loaded.rules),
+        "example": sum(len(rule.examples) for rule in loaded.rules),
+        "fault": len(faults),
+    }
+    say(*map(str, faults), ", ".join(f"{count} {noun}{'s' * (count != 1)}" for noun, count in counts.items()))
+    raise typer.Exit(int(bool(faults)))

@@ -1,0 +1,22 @@
+"""Test rules on graphs that are generated from their own text (docs/fuzzing.md)."""
+
+from pathlib import Path
+
+from matcher.fuzz.properties import check
+from matcher.fuzz.search import DEFAULT_EXAMPLES, Outcome, cases, fuzz_rule
+from matcher.fuzz.text import failure_text
+from matcher.rulebook import PathLike, load_rules
+from patterns import Rule
+
+__all__ = ["Outcome", "assert_sound", "cases", "check", "fuzz_rule", "load_rules"]
+
+
+def assert_sound(
+    rule: Rule, examples: int = DEFAULT_EXAMPLES, seed: int = 0, save: PathLike | None = None
+) -> Outcome:
+    """For test suites: raises AssertionError with the shrunk case, and saves that in the folder `save`."""
+    __tracebackhide__ = True
+    outcome = fuzz_rule(rule, examples, seed)
+    if not outcome.passed:
+        raise AssertionError(failure_text(outcome, None if save is None else Path(save), [rule.head.file]))
+    return outcome

@@ -1,0 +1,38 @@
+"""Outcomes as text."""
+
+from collections.abc import Sequence
+from pathlib import Path
+from textwrap import indent
+
+from matcher.fuzz.saved import replay_command, save
+from matcher.fuzz.search import Outcome
+from matcher.rulebook import PathLike
+
+
+def outcome_line(outcome: Outcome, width: int = 0) -> str:
+    checked = outcome.checked
+    how = "emitted" if outcome.rule.emit else "native"
+    parts = [
+        f"{checked['instances']:,} matched",
+        f"{checked['compared']:,} compared ({checked[how]:,} {how})",
+        *([f"{checked['claims']:,} '~' checked"] if checked["claims"] else []),
+        f"{checked['near misses']:,} near misses ({checked['near misses run']:,} compared)",
+    ]
+    cases = f"{outcome.cases:,} case{'s' * (outcome.cases != 1)}"
+    return f"{'ok  ' if outcome.passed else 'FAIL'} {outcome.rule.name:{width}}  {cases}: {', '.join(parts)}"
+
+
+def failure_text(outcome: Outcome, folder: Path | None = None, rule_paths: Sequence[PathLike] = ()) -> str:
+    """With a `folder`, the case is saved there."""
+    rule, violation = outcome.rule, outcome.violation
+    head = f"{rule.head}: rule '{rule.name}': {violation.headline if violation else outcome.untested}"
+    if violation is None:
+        return head
+    lines = [indent(violation.trial.formula, "  "), *violation.details]
+    if folder is not None:
+        path = save(rule, violation.trial, folder)
+        lines += [
+            f"saved: {path} and {path.with_suffix('.npz')}",
+            f"replay: {replay_command(path, rule_paths)}",
+        ]
+    return "\n".join([head, indent("\n".join(lines), "  ")])
