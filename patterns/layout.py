@@ -35,7 +35,7 @@ def _width(part: Word | Block) -> int:
     """On one line, with the space before it. A comment inside makes it too wide for any."""
     words = words_of(part)
     if any(word.beside for word in words[:-1]) or any(any(word.above) for word in words[1:]):
-        return LINE_WIDTH + 1
+        return 2 * LINE_WIDTH
     return sum(word.spaced + len(word.text) for word in words)
 
 

@@ -1,6 +1,6 @@
 """Where a rule almost matches."""
 
-from collections.abc import Iterator
+from collections.abc import Container, Iterator
 from contextlib import suppress
 from dataclasses import dataclass
 from itertools import islice
@@ -35,15 +35,20 @@ class NearMiss:
         return len(self.nodes) - 1.5 * self.others + 2 * self.complete, self.miss.telling
 
 
-def near_misses(analysis: Analysis, rule: Rule, at: Origin | None = None) -> list[NearMiss]:
-    """The nearest first. A miss that shares nodes with a match or with a nearer miss is left out."""
+def near_misses(
+    analysis: Analysis, rule: Rule, at: Origin | None = None, ends: Container[ir.Node] | None = None
+) -> list[NearMiss]:
+    """The nearest first. A miss that shares nodes with a match or with a nearer miss is left out.
+
+    If `ends` is given, only misses that end at one of those nodes are sought.
+    """
     matches = [group.match for group in analysis.groups] + [loss.match for loss in analysis.losses]
     matched = {node for match in matches if match.rule is rule for node in match.core}
     model = analysis.source.model
     found: list[NearMiss] = []
     for graph in graphs_in(model.graph):
         search = Search(Terms(graph, opset_of(model), rule.as_written))
-        roots = _downstream(graph, at) if at else graph
+        roots = _downstream(graph, at) if at else [node for node in graph if ends is None or node in ends]
         for root in (node for node in roots if node not in matched and node.outputs):
             candidates = (
                 near

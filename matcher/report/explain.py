@@ -1,6 +1,6 @@
 """Why a rule did not become a group: near misses, lost matches and missing kernels."""
 
-from collections.abc import Iterator
+from collections.abc import Collection, Iterable, Iterator
 from dataclasses import dataclass
 
 import onnx_ir as ir
@@ -17,8 +17,10 @@ from matcher.report.text import printable
 from matcher.runtime.fusion import kernel_of
 from patterns import Rule
 from patterns.diagnostics import Span, suggestion
+from patterns.pattern import walk
 
 _MAX_SHOWN = 5
+_FEWEST_LOOSE_NODES = 3  # fewer fit some rule by chance
 
 
 @dataclass(frozen=True)
@@ -31,10 +33,33 @@ class Finding:
     places: tuple[Origin, ...]
 
 
+# What folds it with others, its kind, span and message, the node to name, and all nodes involved.
+_Raw = tuple[object, str, Span, str, ir.Node, frozenset[ir.Node]]
+
+
 def findings(analysis: Analysis, rule: Rule, at: Origin | None = None) -> list[Finding]:
     """Lost matches, groups with no kernel, then near misses, nearest first; only around `at` if given."""
+    return _folded([*_outcomes(analysis, rule), *map(_miss, near_misses(analysis, rule, at))], at)
+
+
+def remaining_misses(analysis: Analysis, ends: Collection[ir.Node]) -> list[tuple[Rule, Finding]]:
+    """For each stretch of ungrouped nodes that ends at one of `ends`, the rule that comes nearest."""
+    taken = {node for group in analysis.groups for node in group.nodes}
+    smallest_first = sorted(analysis.rules, key=lambda rule: len(list(walk(rule.pattern))))
+    found = [(rule, near) for rule in smallest_first for near in near_misses(analysis, rule, ends=ends)]
+    kept: dict[Rule, list[_Raw]] = {}
+    # Nodes that are in a group do not count, or a large rule would hide the part of it that fails.
+    for rule, near in sorted(found, key=lambda pair: len(pair[1].nodes & taken) - pair[1].score[0]):
+        one_detail_off = near.others < 2 if near.complete else near.miss.telling and not near.others
+        if one_detail_off and len(near.nodes - taken) >= _FEWEST_LOOSE_NODES:
+            taken |= near.nodes
+            kept.setdefault(rule, []).append(_miss(near))
+    return [(rule, finding) for rule, raw in kept.items() for finding in _folded(raw, None)]
+
+
+def _folded(raw: Iterable[_Raw], at: Origin | None) -> list[Finding]:
     folded: dict[object, tuple[str, Span, str, list[Origin]]] = {}
-    for key, kind, span, message, node, nodes in (*_outcomes(analysis, rule), *_misses(analysis, rule, at)):
+    for key, kind, span, message, node, nodes in raw:
         if at is None or any(at in origins_of(member) for member in nodes):
             folded.setdefault((kind, key), (kind, span, message, []))[3].extend(origins_of(node)[:1])
     return [
@@ -42,9 +67,6 @@ def findings(analysis: Analysis, rule: Rule, at: Origin | None = None) -> list[F
         for kind, span, message, at in folded.values()
         if at
     ]
-
-
-_Raw = tuple[object, str, Span, str, ir.Node, frozenset[ir.Node]]
 
 
 def _outcomes(analysis: Analysis, rule: Rule) -> Iterator[_Raw]:
@@ -83,20 +105,12 @@ def _lost_to(loss: Loss, winner: Rule, nodes: list[ir.Node]) -> str:
     return f"it matches and is counted, but overlaps a group of {name}, which {why}"
 
 
-def _misses(analysis: Analysis, rule: Rule, at: Origin | None) -> Iterator[_Raw]:
-    for near in near_misses(analysis, rule, at):
-        miss = near.miss
-        message = f"{len(near.nodes)} node{'s' * (len(near.nodes) != 1)} fit; expected {miss.expected}"
-        message += f", found {miss.found}" + f" (further differences: {near.others})" * bool(near.others)
-        node = _node_of(miss.at, near)
-        yield (
-            (miss.span, len(near.nodes), node.op_type),
-            "near miss",
-            miss.span,
-            message,
-            node,
-            near.nodes | {node},
-        )
+def _miss(near: NearMiss) -> _Raw:
+    miss, size = near.miss, len(near.nodes)
+    message = f"{size} {'node fits' if size == 1 else 'nodes fit'}; expected {miss.expected}"
+    message += f", found {miss.found}" + f" (further differences: {near.others})" * bool(near.others)
+    node = _node_of(miss.at, near)
+    return (miss.span, size, node.op_type), "near miss", miss.span, message, node, near.nodes | {node}
 
 
 def _node_of(operand: Operand, near: NearMiss) -> ir.Node:

@@ -1,0 +1,119 @@
+"""What the page shows, as plain data. Nodes are referred to by their order in the file."""
+
+from collections import Counter
+from collections.abc import Sequence
+from pathlib import PurePath
+from typing import Any
+
+from matcher.engine.analysis import Analysis
+from matcher.graph.facts import shape_of
+from matcher.graph.origin import name_in_file
+from matcher.progress import announce
+from matcher.report.explain import remaining_misses
+from matcher.report.groups import Report
+from matcher.report.html.boxes import Box, boxes_of
+from matcher.report.html.repeats import Repeat, find_repeats
+from matcher.report.stops import Stop
+from patterns import Rule
+from patterns.diagnostics import Span
+
+MAX_SEARCHED = 300  # ungrouped nodes at which near misses are sought, which is slow
+
+Data = dict[str, Any]
+
+
+def page_data(analysis: Analysis, report: Report, stops: Sequence[Stop]) -> Data:
+    boxes = boxes_of(analysis, report)
+    repeats = find_repeats(boxes)
+    return {
+        "title": PurePath(analysis.source.label).name,
+        "notes": report.notes,
+        "nodes": [[origin.order, origin.op, origin.name] for origin in analysis.source.nodes],
+        "rules": _rules(analysis.rules, report),
+        "grouped": len(analysis.source.nodes) - len(report.ungrouped),
+        "boxes": [_box(box) for box in boxes],
+        "repeats": [repeat._asdict() for repeat in repeats],
+        "stops": _stops(stops, report),
+        "stopsInFile": len(stops),
+        **_misses(analysis, boxes, repeats),
+    }
+
+
+def _place(span: Span) -> str:
+    """Without its folder, since the page gets passed around."""
+    return f"{PurePath(span.file).name}:{span.line}"
+
+
+def _rules(rules: Sequence[Rule], report: Report) -> list[Data]:
+    groups = Counter(group.rule for group in report.groups)
+    native = Counter(group.rule for group in report.groups if group.kernel == "native")
+    nodes = Counter(group.rule for group in report.groups for _ in group.nodes)
+    return [
+        {
+            "name": rule.name,
+            "place": _place(rule.head),
+            "text": rule.span.text,
+            "instances": report.counts[rule.name],
+            "groups": groups[rule.name],
+            "native": native[rule.name],
+            "nodes": nodes[rule.name],
+        }
+        for rule in sorted(rules, key=lambda rule: (-nodes[rule.name], -report.counts[rule.name], rule.name))
+    ]
+
+
+def _box(box: Box) -> Data:
+    last = box.nodes[-1]
+    shape = shape_of(last.outputs[0]) if last.outputs else None
+    data: Data = {
+        "nodes": [origin.order for origin in box.origins],
+        "sources": box.sources,
+        "shape": "" if shape is None else f"[{', '.join(map(str, shape))}]",
+    }
+    if group := box.group:
+        names = {"inputs": group.inputs, "outputs": group.outputs}
+        return data | names | {"label": group.rule, "group": group.id, "kernel": group.kernel}
+    return data | {
+        "label": box.origins[0].op if box.origins else last.op_type,
+        "inputs": [name_in_file(value) for value in box.nodes[0].inputs if value is not None],
+        "outputs": [name_in_file(value) for value in last.outputs],
+    }
+
+
+def _stops(stops: Sequence[Stop], report: Report) -> list[Data]:
+    """Those whose value is still written to memory, with alike ones as one."""
+    group_of = {origin: group for group in report.groups for origin in group.nodes}
+    alike: dict[tuple[str, int, int], dict[int, None]] = {}
+    for stop in stops:
+        if stop.node not in group_of or stop.output in group_of[stop.node].outputs:
+            alike.setdefault((stop.node.op, stop.paths, stop.deepest), {})[stop.node.order] = None
+    return [
+        {"op": op, "paths": f"{paths:.6g}", "deepest": deepest, "places": list(places)}
+        for (op, paths, deepest), places in alike.items()
+    ]
+
+
+def _misses(analysis: Analysis, boxes: Sequence[Box], repeats: Sequence[Repeat]) -> Data:
+    announce("Looking for near misses")
+    later_layers = {
+        position
+        for start, period, times in repeats
+        for position in range(start + period, start + period * times)
+    }
+    roots = [
+        node
+        for position, box in enumerate(boxes)
+        if box.group is None and position not in later_layers
+        for node in box.nodes
+    ]
+    misses = [
+        {
+            "rule": rule.name,
+            "message": finding.message,
+            "place": _place(finding.span),
+            "excerpt": finding.span.excerpt(),
+            "places": [origin.order for origin in finding.places],
+        }
+        for rule, finding in remaining_misses(analysis, set(roots[:MAX_SEARCHED]))
+    ]
+    return {"misses": misses, "unsearched": len(roots[MAX_SEARCHED:])}
