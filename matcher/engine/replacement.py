@@ -7,11 +7,13 @@ import onnx_ir as ir
 
 from matcher.engine.instantiate import Instantiator
 from matcher.engine.match import Match
+from matcher.engine.operands import scalar_of
 from matcher.graph.builder import Builder, BuildError
 from matcher.graph.facts import shape_of
 from matcher.graph.nesting import discard
 from matcher.graph.operands import schema_of
 from matcher.normalize.dead import is_read
+from patterns import ops
 from patterns import pattern as p
 
 
@@ -80,7 +82,9 @@ def _build(match: Match, pattern: p.Pattern, old: ir.Value, builder: Builder) ->
     new = Instantiator(builder, bindings, old.dtype).value(pattern)
     if not builder.nodes or new.producer() is not builder.nodes[-1]:
         new = builder.op("Identity", [new])
-    elif not builder.nodes[-1].domain:
+    elif builder.nodes[-1].domain:
+        _check_no_axes_lost(match, builder.nodes)
+    else:
         for node in builder.nodes:
             _check_types(node, builder.opset)
         before, after = shape_of(old), shape_of(new)
@@ -91,6 +95,19 @@ def _build(match: Match, pattern: p.Pattern, old: ir.Value, builder: Builder) ->
                 f"{builder.nodes[-1].op_type} would give another type or shape than the matched nodes"
             )
     return new
+
+
+def _check_no_axes_lost(match: Match, new: list[ir.Node]) -> None:
+    """Another domain's op has no shape to compare. But a literal of shape [1, 1, 1] can add axes."""
+    kept = {value for node in new for value in node.inputs}
+    for node in match.core:
+        if node.op_type not in ops.CLASSES["Elementwise"]:
+            continue
+        ranks = {value: len(shape_of(value) or ()) for value in node.inputs if value is not None}
+        literals = [value for value in ranks if value not in kept and scalar_of(value) is not None]
+        others = max((rank for value, rank in ranks.items() if value not in literals), default=0)
+        if any(ranks[value] > others for value in literals):
+            raise BuildError(f"a constant of {node.op_type} adds axes, which {new[-1].op_type} would not")
 
 
 def _differ(before: tuple[object, ...], after: tuple[object, ...]) -> bool:

@@ -28,6 +28,7 @@ from matcher.fuzz.respell import respell
 from matcher.fuzz.values import Values
 from matcher.fuzz.write import Style, opsets_for, to_model, to_text
 from matcher.graph.facts import Array
+from matcher.graph.operands import schema_of
 from patterns import pattern as p
 from patterns.builtins import ELEMENT_TYPES
 
@@ -106,10 +107,12 @@ def _trials(rule: p.Rule, dice: Dice) -> Iterator[Trial]:
         yield Trial(Kind.claim, *to_model(pair, Style(opsets_for(pair)[0])), fingerprint(claim.choice), pair)
     root = respell(instance.root, dice, rule.as_written) if dice.below(4) else instance.root
     surrounded = [_surround(root, dice, rule.as_written) if dice.one_in(3) else root]
-    yield Trial(Kind.instance, *to_model(surrounded, _style(surrounded, instance, dice)), "", surrounded)
+    yield Trial(
+        Kind.instance, *to_model(surrounded, _style(surrounded, instance, rule, dice)), "", surrounded
+    )
     if miss := near_miss(root, dice, values):
         try:
-            model, feeds = to_model(miss.outputs, _style(miss.outputs, instance, dice))
+            model, feeds = to_model(miss.outputs, _style(miss.outputs, instance, rule, dice))
         except MisfitError:
             return
         yield Trial(Kind.near_miss, model, feeds, miss.change, miss.outputs)
@@ -132,8 +135,11 @@ def _surround(root: Value, dice: Dice, as_written: bool) -> Value:
     return apply(dice.pick(("Abs", "Softsign")), inner) if inner.dtype in FLOATS and dice.one_in(2) else inner
 
 
-def _style(outputs: Sequence[Value], instance: Instance, dice: Dice) -> Style:
+def _style(outputs: Sequence[Value], instance: Instance, rule: p.Rule, dice: Dice) -> Style:
     inputs = [value for value in in_order(outputs) if isinstance(value, Leaf) and value.role == "input"]
     sizes = sorted({size for value in inputs for size in value.shape} - instance.pinned - {1})
     dynamic = [size for size in sizes if dice.below(3)] if dice.one_in(3) else []
-    return Style(dice.pick(opsets_for(outputs)), dynamic, dice.one_in(4), dice.one_in(3))
+    opsets = opsets_for(outputs)
+    if rule.emit and not rule.emit.domain and not dice.one_in(8):
+        opsets = [opset for opset in opsets if schema_of(rule.emit.op, opset)] or opsets
+    return Style(dice.pick(opsets), dynamic, dice.one_in(4), dice.one_in(3))

@@ -1,5 +1,6 @@
 """A concrete formula: ops on tensors whose types, shapes and contents are all known."""
 
+import math
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from functools import cache
@@ -150,9 +151,18 @@ def make(op: str, inputs: Sequence[Value | None], settings: Mapping[str, Any], d
         or (order is not None and order == sorted(order))
     ):
         raise MisfitError(f"{op} changes nothing, so it is removed before rules are matched")
-    if np.prod(shape) > MAX_ELEMENTS:
+    if op == "Attention" and not domain and not _heads_agree(*(value.shape for value in given[:3])):
+        raise MisfitError("Attention's operands do not fit together")
+    if math.prod(shape) > MAX_ELEMENTS:
         raise MisfitError(f"{op} gives too large a tensor")
     return Apply(dtype, shape, op, tuple(inputs), dict(settings), domain)
+
+
+def _heads_agree(q: Shape, k: Shape, v: Shape) -> bool:
+    """Shape inference does not ask, nor does onnxruntime if the batch is empty."""
+    if len(q) != 4:
+        return True
+    return len(k) == 4 and (q[0], q[3], k[:3]) == (k[0], k[3], v[:3]) and k[1] > 0 and q[1] % k[1] == 0
 
 
 def _infer(op: str, inputs: Sequence[Value | None], settings: Mapping[str, Any]) -> tuple[int, Shape]:

@@ -71,7 +71,8 @@ class _Want:
     words: frozenset[str] = frozenset()
     beside: str = ""  # the op in which an earlier operand is computed, so that this one may be a weight
     exact: bool = False  # a guard gave the shape
-    data: Callable[[], Any] | None = None  # for an index or a setting
+    data: Callable[[], Any] | None = None  # for a setting, or an input that is like one
+    extent: int | None = None  # of the axis that it indexes
 
 
 @dataclass
@@ -220,6 +221,10 @@ class _Generator:
         dice, words = self._dice, want.words
         if want.data and "computed" not in words and (data := want.data()) is not None:
             return leaf(want.name, "weight", data, want.dtype)
+        if want.extent is not None:
+            shape = () if words & {"const", "scalar"} and not want.exact else want.shape
+            role = "weight" if words & {"const", "weight"} else "input"
+            return leaf(want.name, role, self._values.indices(shape, want.extent), want.dtype)
         if "axes" in words:
             return leaf(want.name, "weight", [-1], INT64)
         single = bool(words & {"const", "scalar"})
@@ -347,7 +352,9 @@ class _Generator:
                 want.dtype if want.dtype in allowed and want.dtype in FLOATS else allowed[0]
             )
             inner = self._operand_want(op.op, replace(want, dtype=dtype), earlier, known)
-            if earlier and dtype == INT64 and FLOAT not in allowed:
+            if earlier and name == "indices" and not isinstance(op, _Step):
+                inner = replace(inner, extent=min(earlier[0].shape, default=1))
+            elif earlier and dtype == INT64 and FLOAT not in allowed:
                 inner = replace(inner, data=partial(self._free, op.op, name, earlier[0], want))
             inputs[at] = made = self.value(pattern, inner)
             types[variable] = made.dtype

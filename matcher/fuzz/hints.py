@@ -123,6 +123,8 @@ def later_operand(
     if op in ("Conv", "ConvTranspose") and len(first) > 2:
         window = np.ravel(known.get("kernel_shape", [dice.pick((1, 3))] * (len(first) - 2))).tolist()
         return (first[1],) if earlier[1:] else (first[1], first[1] // max(known.get("group", 1), 1), *window)
+    if op == "Gather":
+        return with_rank((), dice.below(3), dice)
     if op in _PER_CHANNEL:
         return first[1:2]
     if op in ("LayerNormalization", "RMSNormalization"):

@@ -23,6 +23,7 @@ from matcher.runtime.fusion import fuse_groups
 from patterns import Rule
 
 _MARGIN = 4  # on the first-order bounds
+_UNSEEN = 2.0**-26  # a relative difference between spellings that float32 cannot hold
 _SHOWN = 3
 
 
@@ -76,6 +77,7 @@ def _check_claim(trial: Trial) -> list[str]:
         shapes = f"the first has the shape {list(first.value.shape)}, the other {list(other.value.shape)}"
         raise ViolationError(trial, headline, [shapes])
     error = first.error + other.error
+    error = error + _UNSEEN * np.nan_to_num(np.abs(first.value), posinf=0) * (first.value.dtype.kind == "f")
     if (wrong := _beyond(first.value, other.value, error)).any():
         raise ViolationError(
             trial, headline, _differences(wrong, first.value, other.value, "the first", "the other")
@@ -99,7 +101,7 @@ def _check_model(rule: Rule, trial: Trial) -> list[str]:
         raise ViolationError(
             trial, "an instance does not match", [f"the largest match lacks {ops}"] if ops else reasons
         )
-    return ["instances", *(_check_fused(analysis, trial) if analysis.groups else [])]
+    return ["instances", *(["replaced", *_check_fused(analysis, trial)] if analysis.groups else [])]
 
 
 def _check_fused(analysis: Analysis, trial: Trial) -> list[str]:

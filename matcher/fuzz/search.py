@@ -1,7 +1,8 @@
 """Let hypothesis draw the cases of a rule, and shrink one that fails."""
 
+import random
 import time
-import warnings
+import unittest
 from collections import Counter
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager, suppress
@@ -12,6 +13,7 @@ from tempfile import TemporaryDirectory
 import hypothesis
 from hypothesis import configuration
 from hypothesis import strategies as st
+from hypothesis.database import InMemoryExampleDatabase
 
 from matcher.fuzz.cases import Trial, draw_trials
 from matcher.fuzz.dice import Dice
@@ -23,6 +25,9 @@ from patterns import pattern as p
 DEFAULT_EXAMPLES = 100
 _MAX_SHRINKS = 600  # cases tried after the first failure: a count, so that a seed gives one result
 _MAX_MISFITS = 300  # before the first instance
+_MAX_MISFITS_A_CASE = 20
+_ENOUGH_TO_TELL = 20  # instances, among which some must reach a `~` or an `emit`
+_CASE_BYTES = 8192
 
 
 @dataclass
@@ -81,58 +86,88 @@ def _no_files_left() -> Iterator[None]:
 def fuzz_rule(
     rule: Rule, examples: int = DEFAULT_EXAMPLES, seed: int = 0, on_case: Callable[[], None] = lambda: None
 ) -> Outcome:
-    outcome, misfits, started = Outcome(rule), Counter[str](), time.perf_counter()
-    shrinks = 0
-
-    def on_misfit(reason: str) -> None:
-        misfits[reason] += 1
-        if not outcome.cases and misfits.total() >= _MAX_MISFITS:
-            raise _EnoughError
-
-    @hypothesis.seed(seed)
-    @hypothesis.settings(
-        hypothesis.settings.get_profile("default"),
-        max_examples=examples,
-        database=None,
-        deadline=None,
-        derandomize=False,
-        phases=[hypothesis.Phase.generate, hypothesis.Phase.shrink],
-        report_multiple_bugs=False,
-        suppress_health_check=list(hypothesis.HealthCheck),
-        verbosity=hypothesis.Verbosity.quiet,
-    )
-    @hypothesis.given(cases(rule, on_misfit))
-    def holds(trials: list[Trial]) -> None:
-        nonlocal shrinks
-        first = outcome.violation
-        if first is None:
-            outcome.cases += 1
-            on_case()
-        elif (shrinks := shrinks + 1) > _MAX_SHRINKS:
-            raise _EnoughError
-        for trial in trials:
-            try:
-                if first is None:
-                    outcome.checked += check(rule, trial)
-                elif trial.kind == first.trial.kind:
-                    check(rule, trial)
-            except ViolationError as violation:
-                outcome.violation = min(violation, first or violation, key=_size)
-                raise
-
-    expected = (ViolationError, _EnoughError, hypothesis.errors.Unsatisfiable, hypothesis.errors.Flaky)
-    with _no_files_left(), warnings.catch_warnings(), suppress(*expected):
-        warnings.simplefilter("ignore", hypothesis.errors.HypothesisWarning)
-        holds()
+    search, started = _Search(rule, on_case), time.perf_counter()
+    with _no_files_left():
+        search.run(examples, seed)
+    outcome = search.outcome
     outcome.seconds = time.perf_counter() - started
-    if not outcome.cases:
-        reasons = [reason for reason, _ in misfits.most_common(1)]
-        outcome.untested = ": ".join(["no instance could be made", *reasons])
-    elif not (outcome.violation or outcome.checked["instances"]):
-        outcome.untested = "no valid instance could be made"
-    elif not (outcome.violation or outcome.checked["claims"]) and _always_claims(rule.pattern):
-        outcome.untested = "the spellings joined by '~' could never be computed on the same operands"
+    outcome.untested = "" if outcome.violation else _why_untested(outcome, search.misfits)
     return outcome
+
+
+class _Search:
+    def __init__(self, rule: Rule, on_case: Callable[[], None]) -> None:
+        self.outcome, self.misfits = Outcome(rule), Counter[str]()
+        self._on_case = on_case
+        self._shrinks = 0
+
+    def run(self, examples: int, seed: int) -> None:
+        """Random bytes drive the strategy. Hypothesis's own search spends most cases on close variants."""
+        outcome = self.outcome
+
+        @hypothesis.settings(
+            hypothesis.settings.get_profile("default"),
+            database=InMemoryExampleDatabase(),
+            deadline=None,
+            derandomize=False,
+            phases=[hypothesis.Phase.reuse, hypothesis.Phase.shrink],
+            report_multiple_bugs=False,
+            suppress_health_check=list(hypothesis.HealthCheck),
+            verbosity=hypothesis.Verbosity.quiet,
+        )
+        @hypothesis.seed(seed)
+        @hypothesis.given(cases(outcome.rule, lambda reason: self.misfits.update([reason])), st.data())
+        def holds(trials: list[Trial], data: st.DataObject) -> None:
+            if outcome.violation:
+                data.draw(st.booleans())  # a stored failure that replays exactly is taken as shrunk already
+                self._shrink(trials, outcome.violation)
+            else:
+                self._try(trials)
+
+        source = random.Random(f"{seed} {outcome.rule.name}")
+        try:
+            for attempt in range(_MAX_MISFITS + _MAX_MISFITS_A_CASE * examples):
+                if outcome.cases == examples or (attempt == _MAX_MISFITS and not outcome.cases):
+                    break
+                holds.hypothesis.fuzz_one_input(source.randbytes(_CASE_BYTES))  # type: ignore[attr-defined]
+        except ViolationError:
+            with suppress(ViolationError, _EnoughError, hypothesis.errors.Flaky, unittest.SkipTest):
+                holds()
+
+    def _try(self, trials: list[Trial]) -> None:
+        self.outcome.cases += 1
+        self._on_case()
+        try:
+            for trial in trials:
+                self.outcome.checked += check(self.outcome.rule, trial)
+        except ViolationError as violation:
+            self.outcome.violation = violation
+            raise
+
+    def _shrink(self, trials: list[Trial], smallest: ViolationError) -> None:
+        self._shrinks += 1
+        if self._shrinks > _MAX_SHRINKS:
+            raise _EnoughError
+        try:
+            for trial in trials:
+                if trial.kind == smallest.trial.kind:
+                    check(self.outcome.rule, trial)
+        except ViolationError as violation:
+            self.outcome.violation = min(violation, smallest, key=_size)
+            raise
+
+
+def _why_untested(outcome: Outcome, misfits: Counter[str]) -> str:
+    checked = outcome.checked
+    if not checked["instances"]:
+        return ": ".join(["no instance could be made", *(reason for reason, _ in misfits.most_common(1))])
+    if checked["instances"] < _ENOUGH_TO_TELL:
+        return ""
+    if not checked["claims"] and _always_claims(outcome.rule.pattern):
+        return "the spellings joined by '~' could never be computed on the same operands"
+    if outcome.rule.emit and not checked["replaced"]:
+        return "its op was never emitted; `match explain` on a model says why"
+    return ""
 
 
 def _size(violation: ViolationError) -> tuple[int, int]:
