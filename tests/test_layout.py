@@ -1,0 +1,39 @@
+"""The layering and the links that the manual states."""
+
+import ast
+import re
+
+import pytest
+
+from tests.support import ROOT
+
+LAYERS = ["cli", "api", "report", "fuzz", "runtime", "engine", "normalize", "load", "graph"]
+
+
+def imported_by(path):
+    for node in ast.walk(ast.parse(path.read_text(encoding="utf-8"))):
+        if isinstance(node, ast.Import):
+            yield from (alias.name for alias in node.names)
+        elif isinstance(node, ast.ImportFrom):
+            yield from (f"{node.module}.{alias.name}" for alias in node.names)
+
+
+@pytest.mark.parametrize("layer", LAYERS)
+def test_imports_point_down(layer):
+    above = {f"matcher.{name}" for name in LAYERS[: LAYERS.index(layer)]}
+    files = [*ROOT.glob(f"matcher/{layer}/**/*.py"), *ROOT.glob(f"matcher/{layer}.py")]
+    imports = {(path.name, ".".join(name.split(".")[:2])) for path in files for name in imported_by(path)}
+    assert files and not [(file, name) for file, name in imports if name in above]
+
+
+def test_the_language_knows_nothing_of_the_matcher():
+    assert not [n for path in ROOT.glob("patterns/*.py") for n in imported_by(path) if n.startswith("matcher")]
+
+
+@pytest.mark.parametrize("page", [ROOT / "README.md", *ROOT.glob("docs/*.md")], ids=lambda page: page.name)
+def test_links_in_the_manual_lead_somewhere(page):
+    for target, anchor in re.findall(r"\]\((?!http)([\w./-]+)(?:#([\w-]+))?\)", page.read_text("utf-8")):
+        assert (page.parent / target).exists(), target
+        if anchor:
+            headings = re.findall(r"^#+ (.*)", (page.parent / target).read_text("utf-8"), re.MULTILINE)
+            assert anchor in [re.sub(r"[^\w-]", "", text.lower().replace(" ", "-")) for text in headings]
