@@ -97,6 +97,11 @@ class _Checker:
         for position, emit in enumerate(definition.emits):
             if position or not emit.is_op or emit.open_ended:
                 yield Diagnostic(emit.span, "a rule emits one op, with all its inputs and attributes")
+            elif definition.as_written:
+                message = (
+                    "an 'as written' rule cannot emit: normalization may remove the values that it binds"
+                )
+                yield Diagnostic(emit.span, message)
         for example in definition.examples:
             for parameter in example.parameters:
                 yield from self._binding(parameter, set())

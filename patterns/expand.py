@@ -104,7 +104,8 @@ class _Frame:
 class _Expander:
     def __init__(self, span: Span) -> None:
         self._span = span
-        self._depths: dict[p.Pattern, int] = {}
+        self._extents: dict[p.Pattern, tuple[int, int]] = {}
+        self._operands: dict[p.Pattern, Sequence[p.Pattern]] = {}  # of constants, which have no children
         self._open_formulas = 0
         self._size = 0
 
@@ -145,18 +146,31 @@ class _Expander:
     def formula(self, formula: syntax.Expression, frame: _Frame) -> p.Pattern:
         self._size += 1
         self._open_formulas += 1
-        if self._size > MAX_PATTERN_SIZE:
-            raise _fault(self._span, f"with its calls written out, this has over {MAX_PATTERN_SIZE} parts")
-        pattern = self._formula(formula, frame) if self._open_formulas <= MAX_DEPTH else None
-        if pattern is None or self._depth(pattern) > MAX_DEPTH:
-            raise _fault(self._span, f"with its calls written out, this is nested over {MAX_DEPTH} deep")
+        self._limit(self._open_formulas, self._size)
+        pattern = self._formula(formula, frame)
+        self._limit(*self._extent(pattern))
         self._open_formulas -= 1
         return pattern
 
-    def _depth(self, pattern: p.Pattern) -> int:
-        if pattern not in self._depths:
-            self._depths[pattern] = 1 + max(map(self._depth, p.children(pattern)), default=0)
-        return self._depths[pattern]
+    def _limit(self, depth: int, size: int) -> None:
+        if size > MAX_PATTERN_SIZE:
+            raise _fault(self._span, f"with its calls written out, this has over {MAX_PATTERN_SIZE} parts")
+        if depth > MAX_DEPTH:
+            raise _fault(self._span, f"with its calls written out, this is nested over {MAX_DEPTH} deep")
+
+    def _extent(self, pattern: p.Pattern) -> tuple[int, int]:
+        """Depth and size as a tree, in which a value that keeps its name is one part."""
+        if pattern not in self._extents:
+            inner = [self._extent(part) for part in self._operands.get(pattern) or p.children(pattern)]
+            size = 0 if isinstance(pattern, p.Named) else sum(size for _, size in inner)
+            self._extents[pattern] = 1 + max((depth for depth, _ in inner), default=0), 1 + size
+        return self._extents[pattern]
+
+    def _constant(
+        self, span: Span, function: Callable[..., Any], parts: Sequence[p.Pattern], numeric: bool = False
+    ) -> p.Pattern:
+        self._operands[constant := _compute(span, function, parts, numeric)] = parts
+        return constant
 
     def _formula(self, formula: syntax.Expression, frame: _Frame) -> p.Pattern:
         span = formula.span
@@ -174,9 +188,9 @@ class _Expander:
         if isinstance(formula, syntax.Items):
             if not _all_constant(parts):
                 raise _fault(span, "a list holds only numbers, strings and dimensions")
-            return _compute(span, lambda *items: items, parts)
+            return self._constant(span, lambda *items: items, parts)
         if formula.op in OPERATORS and _all_constant(parts):
-            return _compute(span, OPERATORS[formula.op], parts, numeric=True)
+            return self._constant(span, OPERATORS[formula.op], parts, numeric=True)
         return _op(span, formula.op, parts)
 
     def op(self, call: syntax.Call, frame: _Frame) -> p.Op:
@@ -208,7 +222,7 @@ class _Expander:
             return self.formula(callee.results[0], self.enter(callee, frame.scope.home_of(callee), given))
         if not _all_constant(arguments):
             raise _fault(call.span, f"{name} takes a number; did you mean the op '{name.capitalize()}'?")
-        return _compute(call.span, FUNCTIONS[name], arguments, numeric=True)
+        return self._constant(call.span, FUNCTIONS[name], arguments, numeric=True)
 
 
 def _op(span: Span, name: str, inputs: Sequence[p.Pattern | None]) -> p.Op:
@@ -251,7 +265,7 @@ def _all_constant(parts: Sequence[p.Pattern]) -> bool:
 
 
 def _compute(
-    span: Span, function: Callable[..., Any], parts: Sequence[p.Pattern], numeric: bool = False
+    span: Span, function: Callable[..., Any], parts: Sequence[p.Pattern], numeric: bool
 ) -> p.Pattern:
     def evaluate(sizes: Mapping[p.Slot, int]) -> Any:
         values = [part.evaluate(sizes) if isinstance(part, p.Computed) else part.value for part in parts]  # type: ignore[attr-defined]

@@ -6,7 +6,7 @@ spelling and order; only `;` and trailing commas go.
 
 import re
 from collections.abc import Callable, Sequence
-from itertools import pairwise
+from itertools import pairwise, zip_longest
 from typing import TypeAlias
 
 from lark import ParseTree, Token, Tree
@@ -18,7 +18,7 @@ from patterns.parser import grammar, parse
 Part: TypeAlias = Word | Block
 Branch: TypeAlias = ParseTree | Token
 
-_CONTINUING_WORDS = {"then", "with"}  # as names, they need the `;` before them
+_FOLLOWING_KEYWORDS = {"then", "with", "rule", "def", "class"}  # names only if a `;` comes before them
 _NO_SPACE_BEFORE = {",", ")", "]", ":", ";"}
 _NO_SPACE_AFTER = {"(", "["}
 _PRECEDENCE = {"+": 0, "-": 0, "*": 1, "/": 1, "@": 1, "**": 2}
@@ -45,12 +45,11 @@ def format_text(text: str, name: str) -> str:
 
 def _kept_tokens(tree: ParseTree) -> list[Token]:
     tokens: list[Token] = list(tree.scan_values(lambda value: isinstance(value, Token)))
-    return [
-        token
-        for token, following in pairwise([*tokens, ""])
-        if not (token == "," and following == ")")
-        and not (token == ";" and following not in _CONTINUING_WORDS)
-    ]  # type: ignore[misc]
+    return [token for token, after in zip_longest(tokens, tokens[1:]) if not _is_spare(token, after)]
+
+
+def _is_spare(token: Token, following: Token | None) -> bool:
+    return (token == "," and following == ")") or (token == ";" and following not in _FOLLOWING_KEYWORDS)
 
 
 def _words(tokens: Sequence[Token], text: str) -> tuple[list[Word], list[str]]:
@@ -59,19 +58,19 @@ def _words(tokens: Sequence[Token], text: str) -> tuple[list[Word], list[str]]:
     start = 0
     for token in [*tokens, Token("END", "", start_pos=len(text))]:
         lines = text[start : token.start_pos].split("\n")
-        comments = ["".join(line.partition("#")[1:]).rstrip(" \t") for line in lines]
         if words:
-            words[-1].beside = comments[0]
-        above = [
-            comment
-            for position, (line, comment) in enumerate(zip(lines, comments, strict=True))
-            if (position or not words)
-            and (comment or (position < len(lines) - 1 and not re.search("[;,]", line)))
-        ]
+            words[-1].beside = _comment_in(lines.pop(0))
+        # The last line is the token's own, and one that held only a spare token is not blank.
+        whole_lines = lines if token.type == "END" else lines[:-1]
+        above = [_comment_in(line) for line in whole_lines if "#" in line or not re.search("[;,]", line)]
         spaced = token not in _NO_SPACE_BEFORE and not (words and words[-1].text in _NO_SPACE_AFTER)
         words.append(Word(str(token), spaced, above))
         start = token.end_pos or 0
     return words[:-1], words[-1].above
+
+
+def _comment_in(line: str) -> str:
+    return "".join(line.partition("#")[1:]).rstrip(" \t")
 
 
 def _without_last_blank(lines: list[str]) -> list[str]:

@@ -16,7 +16,7 @@ _KINDS = {
 
 
 def op_faults(call: syntax.Call) -> Iterator[Diagnostic]:
-    op = call.callee.text
+    op = call.callee.text.removeprefix("ai.onnx.")
     if "." in op:  # another domain, whose schemas are not at hand
         return
     if (signature := ops.signature(op)) is None:

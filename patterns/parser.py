@@ -19,6 +19,8 @@ from patterns.limits import MAX_DEPTH
 
 _OPERATORS = {"+": "Add", "-": "Sub", "*": "Mul", "/": "Div", "@": "MatMul", "**": "Pow"}
 _ITEM_START = re.compile(r"^[ \t]*(?:rule|def|class)[ \t]+(\w+)", re.MULTILINE)
+_BRACKET = re.compile(r"""[][()]|#.*|"[^"\n]*"|'[^'\n]*'""")  # or text that can hide one
+_TOO_DEEP = f"this formula is nested more than {MAX_DEPTH} deep"
 _TERMINALS = {"NAME": "a name", "NUMBER": "a number", "STRING": "a string", "$END": "the end of the file"}
 _CONTINUATIONS = {"+", "-", "*", "/", "@", "**", "|", "~", "then", ";", "("}
 
@@ -49,16 +51,28 @@ def parse(text: str, name: str) -> tuple[syntax.File, list[Diagnostic]]:
 
 def _parse_range(text: str, name: str, start: int, end: int) -> tuple[list[Any], list[Diagnostic]]:
     builder = _Builder(Span(name, start, end, text))
+    if (bracket := _too_deep(text, start, end)) is not None:
+        return [], [Diagnostic(Span(name, bracket, bracket + 1, text), _TOO_DEEP)]
     try:
         tree = grammar().parse(text[start:end])
     except lark.UnexpectedInput as error:
         return [], [_syntax_fault(error, builder.whole)]
     for depth, subtree in _with_depths(tree):
         if depth > MAX_DEPTH and not subtree.meta.empty:
-            message = f"this formula is nested more than {MAX_DEPTH} deep"
+            message = f"{_TOO_DEEP}; each operator of a long sum or product is one level"
             return [], [Diagnostic(builder.span(subtree.meta), message)]
     items = builder.transform(tree)
     return ([], builder.faults) if builder.faults else (items, [])
+
+
+def _too_deep(text: str, start: int, end: int) -> int | None:
+    """The first bracket past the limit. Parsing up to a million of them would take many seconds."""
+    depth = 0
+    for found in _BRACKET.finditer(text, start, end):
+        depth += (found[0] in "([") - (found[0] in ")]")
+        if depth > MAX_DEPTH:
+            return found.start()
+    return None
 
 
 def _with_depths(tree: lark.ParseTree) -> Iterator[tuple[int, lark.ParseTree]]:

@@ -38,12 +38,17 @@ class Scope:
         """The scope in which the names inside `item` are sought."""
         return self if item in self._own or not self.library else self.library
 
-    def ops_of(self, name: syntax.Name, seen: frozenset[Item] = frozenset()) -> frozenset[str]:
+    def ops_of(self, name: syntax.Name) -> frozenset[str]:
         """The ops that a class or an op name stands for."""
-        for item in self.candidates(name)[:1]:
-            if isinstance(item, syntax.OpClass) and item not in seen:
-                return frozenset(op for member in item.members for op in self.ops_of(member, seen | {item}))
-        return ops.CLASSES.get(name.text, frozenset([name.text]))
+        found, seen, pending = set[str](), set[Item](), [name]
+        while pending:
+            item = next(iter(self.candidates(current := pending.pop())), None)
+            if not isinstance(item, syntax.OpClass):
+                found |= ops.CLASSES.get(current.text, {current.text})
+            elif item not in seen:
+                seen.add(item)
+                pending += item.members
+        return frozenset(found)
 
     def duplicates(self) -> list[Diagnostic]:
         """Rule names are global. A def or a class may be declared once in each file."""

@@ -98,5 +98,8 @@ def _attribute(name: str, given: Any, kind: str | None) -> ir.Attr:
     convert = {"INT": int, "FLOAT": float, "STRING": str}.get(kind.removesuffix("S"))
     if convert is None or (array.size != 1 and not kind.endswith("S")):
         raise BuildError(f"the attribute '{name}' cannot hold {array.tolist()}")
-    items = [convert(item) for item in array.ravel().tolist()]
+    try:
+        items = [convert(item) for item in array.ravel().tolist()]
+    except (OverflowError, ValueError):
+        raise BuildError(f"the attribute '{name}' cannot hold {array.tolist()}") from None
     return ir.Attr(name, ir.AttributeType[kind], items if kind.endswith("S") else items[0])

@@ -61,6 +61,7 @@ def test_the_layout_does_not_depend_on_the_spacing():
         ("rule a(x){\n\nyield - x**- 2\n\n}", "rule a(x) { yield -x ** -2 }\n"),
         ("def a(x:[ ... ,D ]=1)=F(x,k = [ - 1 ])", "def a(x: [..., D] = 1) = F(x, k=[-1])\n"),
         ("def a(x)=x then(A|B) * then C ?", "def a(x) = x then (A | B)* then C?\n"),
+        ("def a(x){y=x;rule=y}", "def a(x) {\n  y = x;\n  rule = y\n}\n"),
         ("def a(x){y=x;then=y;yield then}", "def a(x) {\n  y = x;\n  then = y\n  yield then\n}\n"),
         ("def a(x){yield x # why\n|y\n#end\n}", "def a(x) {\n  yield x  # why\n    | y\n  #end\n}\n"),
         ("def a(x){yield x}#one\n#two\ndef b(x)=x", "def a(x) { yield x }  #one\n\n#two\ndef b(x) = x\n"),
