@@ -23,6 +23,7 @@ def command(
     save: Annotated[Path, typer.Option("--save", help="The folder for failing cases.")] = Path(
         "fuzz-failures"
     ),
+    shrink: Annotated[bool, typer.Option(help="Look for the smallest failing case.")] = True,
     replay: Annotated[Path | None, typer.Option("--replay", help="Try only this saved .onnx case.")] = None,
 ) -> None:
     """Test rules on graphs that are generated from their own text."""
@@ -44,7 +45,7 @@ def command(
     failed, width = 0, max(len(each.name) for each in chosen)
     for position, each in enumerate(chosen, 1):
         with _bar(f"{each.name} ({position}/{len(chosen)})", examples) as advance:
-            outcome = fuzz_rule(each, examples, seed, advance)
+            outcome = fuzz_rule(each, examples, seed, shrink, advance)
         _show(outcome_line(outcome, width))
         if not outcome.passed:
             failed += 1

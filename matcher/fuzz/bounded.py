@@ -64,7 +64,7 @@ def pointwise(
     units: float = 1,
     floor: float = 0,
 ) -> Bounded:
-    """The function is tried at the corners of its operands' bounds. `floor` is an absolute error, in units."""
+    """Tries the corners of the operands' bounds. `floor` is an absolute error, in units."""
     value = np.asarray(function(*(given.value for given in operands)))
     error = np.zeros(value.shape)
     ends = [

@@ -48,11 +48,9 @@ def _plainest(pattern: p.Pattern) -> Apply:
                 ).root
             except MisfitError as fault:
                 faults.append(fault)
-    return next(_samples(pattern, _RANDOM_ATTEMPTS), None) or _raise(faults[0])
-
-
-def _raise(fault: MisfitError) -> Apply:
-    raise fault
+    for root in _samples(pattern, _RANDOM_ATTEMPTS):
+        return root
+    raise faults[0]
 
 
 def _samples(pattern: p.Pattern, count: int) -> Iterator[Apply]:

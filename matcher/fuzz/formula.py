@@ -13,6 +13,7 @@ from onnx import TensorProto, helper, numpy_helper, shape_inference
 
 from matcher.graph.facts import Array
 from matcher.graph.operands import input_names, schema_of
+from patterns import ops
 
 Shape = tuple[int, ...]
 
@@ -61,6 +62,13 @@ def leaf(name: str, role: str, data: Any, dtype: int) -> Leaf:
 
 def literal(data: Any, dtype: int) -> Leaf:
     return leaf("", "literal", data, dtype)
+
+
+def sealed(value: Value, name: str = "") -> Value:
+    """A value that is sealed already may be bound to a name, so it keeps its identity."""
+    if isinstance(value, Apply) and not value.sealed:
+        return replace(value, sealed=True, name=name)
+    return value
 
 
 def is_constant(value: Value) -> bool:
@@ -114,10 +122,16 @@ def spelled(
             raise MisfitError(f"{op} has no constant '{name}' at opset {opset}")
         else:
             data = given.data.tolist() if isinstance(given, Leaf) else given
-            attributes.append(_attribute(name, data, schema.attributes[name].type.name if schema else ""))
+            attributes.append(_attribute(name, data, attribute_kind(op, name) if schema else ""))
     while operands and operands[-1] is None:
         operands.pop()
     return operands, attributes
+
+
+def attribute_kind(op: str, name: str) -> str:
+    """Such as "INT" or "FLOATS"; empty if the standard does not say."""
+    signature = ops.signature(op)
+    return signature.attributes.get(name, "") if signature else ""
 
 
 def _attribute(name: str, data: Any, kind: str) -> onnx.AttributeProto:
@@ -153,6 +167,8 @@ def make(op: str, inputs: Sequence[Value | None], settings: Mapping[str, Any], d
         raise MisfitError(f"{op} changes nothing, so it is removed before rules are matched")
     if op == "Attention" and not domain and not _heads_agree(*(value.shape for value in given[:3])):
         raise MisfitError("Attention's operands do not fit together")
+    if op == "Gather" and 0 in first.shape and 0 not in shape:
+        raise MisfitError("Gather picks from an empty axis")
     if math.prod(shape) > MAX_ELEMENTS:
         raise MisfitError(f"{op} gives too large a tensor")
     return Apply(dtype, shape, op, tuple(inputs), dict(settings), domain)
@@ -188,7 +204,9 @@ def _infer(op: str, inputs: Sequence[Value | None], settings: Mapping[str, Any])
         raise MisfitError(f"{op} cannot take {described}") from None
     result = found["y"].tensor_type if "y" in found else None
     if result is None or not result.HasField("shape"):
-        if not schema.has_function:  # an op that is defined by a function may infer nothing
+        if (
+            schema.has_type_and_shape_inference_function
+        ):  # an op that is defined by a function may infer nothing
             raise MisfitError(f"the shape that {op} gives is not known")
         first = next(iter(named.values()))
         return (result and result.elem_type) or first.dtype, first.shape

@@ -28,12 +28,15 @@ from matcher.fuzz.formula import (
     MisfitError,
     Shape,
     Value,
+    attribute_kind,
+    in_order,
     is_constant,
     leaf,
     literal,
     make,
     newest_opset,
     newest_schema,
+    sealed,
     type_text,
 )
 from matcher.fuzz.values import Values
@@ -43,6 +46,8 @@ from patterns import pattern as p
 from patterns.builtins import ELEMENT_TYPES
 
 _MAX_PARTS = 3000  # visited for one formula, with all backtracking
+# After other ops, such as Slice, a dynamic size may be one that no guard can prove.
+_KEEP_SIZES = ops.CLASSES["Elementwise"] | ops.CLASSES["Reduction"] | {"MatMul", "Gemm", "Transpose"}
 _USUAL_STEPS = ("Relu", "Add", "Mul", "Reshape", "Transpose", "Sub", "Div", "Tanh", "Where")
 _STEP_SETTINGS = ("axes", "axis", "perm", "to", "alpha", "min", "max", "fmod", "num_outputs")
 
@@ -250,11 +255,7 @@ class _Generator:
         made = self.value(named.inner, self._guarded(guard, inner) if guard else inner)
         if guard and not self._satisfies(guard, made):
             raise MisfitError(f"'{name}' is {type_text(made)}, against its guard '{guard.span.text}'")
-        return replace(made, name=made.name or name, sealed=True) if self._is_fresh(made) else made
-
-    def _is_fresh(self, value: Value) -> bool:
-        """An op that nothing refers to yet, so that a marked copy can take its place."""
-        return isinstance(value, Apply) and not value.sealed
+        return sealed(made, name)
 
     def _guarded(self, guard: p.Guard, want: _Want) -> _Want:
         dtype = FLOAT if "float" in guard.words and want.dtype not in FLOATS else want.dtype
@@ -282,6 +283,9 @@ class _Generator:
             return True
         if len(axes := _axes_of(guard, len(value.shape))) != len(value.shape):
             return False
+        upstream = in_order([value])
+        if set(axes) - {"_"} and any(isinstance(v, Apply) and v.op not in _KEEP_SIZES for v in upstream):
+            self.bound.pinned |= {size for part in upstream for size in part.shape}
         for axis, size in zip(axes, value.shape, strict=True):
             if axis != "_":
                 self.bound.pinned |= {size}
@@ -298,8 +302,7 @@ class _Generator:
             except MisfitError:
                 continue
             self.bound.claims += (Claim(choice, made[0], made[position or chosen]),)
-        result = made[chosen]
-        return replace(result, sealed=True) if chosen and self._is_fresh(result) else result
+        return sealed(made[chosen]) if chosen else made[0]
 
     def _then(self, then: p.Then, count: int, want: _Want) -> Value:
         chain: p.Pattern = p.Named(then.span, p.Slot(want.name), then.seed) if count else then.seed
@@ -322,8 +325,7 @@ class _Generator:
             } & signature.attributes.keys()
             settings = {name: p.Anything(then.span) for name in sorted(names)}
             chain = _Step(then.span, op, tuple(inputs), settings)
-        made = self.value(chain, want)
-        return replace(made, sealed=True) if self._is_fresh(made) else made
+        return sealed(self.value(chain, want))
 
     def _op(self, op: p.Op, want: _Want) -> Value:
         want = _Want(want.dtype, want.shape)
@@ -361,8 +363,8 @@ class _Generator:
             earlier.append(made)
         for name, pattern in op.settings.items():
             if name not in settings and earlier:
-                if (given := self._setting(op, name, pattern, earlier[0], want)) is not None:
-                    settings[name] = given
+                settings[name] = self._setting(op, name, pattern, earlier[0], want)
+        settings = {name: given for name, given in settings.items() if given is not None}
         made = make(op.op, inputs, settings, op.domain)
         return replace(made, sealed=True) if isinstance(op, _Step) else replace(made, required=True)
 
@@ -430,8 +432,7 @@ class _Generator:
         free = self._free(op.op, name, first, want)
         if isinstance(pattern, p.Anything) or isinstance(free, str):
             return free
-        signature = None if op.domain else ops.signature(op.op)
-        kind = signature.attributes.get(name, "FLOAT") if signature else "FLOAT"
+        kind = "" if op.domain else attribute_kind(op.op, name)
         if kind.startswith("INT") and free is None:
             free = 1
         dtype = INT64 if kind.startswith("INT") else first.dtype if name in ("min", "max") else FLOAT

@@ -11,7 +11,7 @@ from typing import Any
 import numpy as np
 
 from matcher.fuzz.dice import Dice
-from matcher.fuzz.formula import Shape, Value, newest_schema
+from matcher.fuzz.formula import Shape, Value, attribute_kind
 from matcher.fuzz.values import Values
 from patterns import ops
 
@@ -190,12 +190,11 @@ def free_data(op: str, name: str, shape: Shape, want: Shape, dice: Dice, values:
 
 def _free_attribute(op: str, name: str, dice: Dice, values: Values) -> Any:
     """None leaves it out."""
-    schema = newest_schema(op)
-    attribute = schema.attributes.get(name) if schema else None
+    kind, signature = attribute_kind(op, name), ops.signature(op)
     if name in _STRINGS:
         return dice.pick(_STRINGS[name])
     if name in _FLAGS:
         return dice.pick((1, 0)) if name == "keepdims" else dice.below(2)
-    if attribute is None or attribute.type.name == "FLOAT":
+    if signature is None or kind in ("FLOAT", ""):
         return abs(values.scalar())
-    return 1 if name == "fmod" or (attribute.required and attribute.type.name == "INT") else None
+    return 1 if name == "fmod" or (name in signature.required and kind == "INT") else None

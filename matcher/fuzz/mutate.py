@@ -2,13 +2,16 @@
 
 from collections.abc import Callable
 from dataclasses import dataclass, replace
+from typing import Any
 
 import numpy as np
 
 from matcher.fuzz import hints
 from matcher.fuzz.dice import Dice
 from matcher.fuzz.formula import (
+    BOOL,
     FLOATS,
+    INT64,
     Apply,
     Leaf,
     MisfitError,
@@ -17,6 +20,7 @@ from matcher.fuzz.formula import (
     in_order,
     is_constant,
     leaf,
+    literal,
     make,
     newest_schema,
     substitute,
@@ -89,14 +93,14 @@ class _Mutator:
         old = self._leaf(lambda value: value.role == "literal")
         factor = self._dice.pick((2, 1.02, 1.002, 0.9995, -1))
         data = np.where(old.data == 0, factor - 1, old.data.astype(float) * factor)
-        return self._with(old, leaf("", "literal", data, old.dtype))
+        return self._with(old, literal(data, old.dtype))
 
     def _axis(self) -> tuple[Value, ...]:
         node = self._node(lambda node: node.settings.keys() & {"axis", "axes", "perm"})
         name = min(node.settings.keys() & {"axis", "axes", "perm"})
         rank = len(node.inputs[0].shape) if node.inputs[0] else 0
         axis = -1 - self._dice.below(rank)
-        new = {"axis": axis, "axes": (axis,), "perm": tuple(self._dice.shuffled(range(rank)))}[name]
+        new: Any = {"axis": axis, "axes": (axis,), "perm": tuple(self._dice.shuffled(range(rank)))}[name]
         if isinstance(old := node.settings[name], Value) or np.array_equal(old, new):
             raise MisfitError
         if self._dice.one_in(2):
@@ -142,8 +146,8 @@ class _Mutator:
         node = self._node(lambda node: node is not self._root and node.dtype in FLOATS)
         kind = self._dice.below(4)
         if kind == 3:  # a path that leaves the group and comes back, if the rule takes the Add
-            return (apply("Add", self._root, apply("CumSum", node, leaf("", "literal", -1, 7))),)
-        in_a_body = Apply(node.dtype, node.shape, "If", (leaf("branch", "input", True, 9), node))
+            return (apply("Add", self._root, apply("CumSum", node, literal(-1, INT64))),)
+        in_a_body = Apply(node.dtype, node.shape, "If", (leaf("branch", "input", True, BOOL), node))
         return self._root, (node, apply("Neg", node), in_a_body)[kind]
 
     def _operand(self) -> tuple[Value, ...]:

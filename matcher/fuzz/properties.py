@@ -183,7 +183,7 @@ def _beyond(left: Array, right: Array, error: Array) -> Array:
 
 def _differences(wrong: Array, left: Array, right: Array, one: str, other: str) -> list[str]:
     lines = [
-        f"at {place.tolist()} {one} gives {float(left[tuple(place)]):.9g}, {other} {float(right[tuple(place)]):.9g}"
-        for place in np.argwhere(wrong)[:_SHOWN]
+        f"at {list(place)} {one} gives {float(left[place]):.9g}, {other} {float(right[place]):.9g}"
+        for place in map(tuple, np.argwhere(wrong)[:_SHOWN].tolist())
     ]
     return lines + [f"{wrong.sum():,} of {wrong.size:,} elements differ"] * int(wrong.sum() > _SHOWN)

@@ -201,8 +201,12 @@ class _Evaluator:
         if op in ("Div", "Reciprocal"):
             return unless(near_zero(operands[-1]), result)
         if op == "Pow":
-            whole = (operands[1].value > 0) & (operands[1].value % 1 == 0) & (operands[1].error == 0)
-            return unless(near_zero(x) & ~whole, result)
+            power = operands[1]
+            whole = (power.value > 0) & (power.value % 1 == 0) & (power.error == 0)
+            may_be_whole = np.abs(power.value - np.rint(power.value)) <= 4 * power.error
+            return unless(
+                (near_zero(x) & ~whole) | ((x.value < 0) & (power.error > 0) & may_be_whole), result
+            )
         if op in ("Sin", "Cos", "Tan"):
             return unless((x.error > 0.1) | (op == "Tan") * (np.abs(np.cos(x.value)) <= 4 * x.error), result)
         if op == "Equal":

@@ -24,7 +24,7 @@ from matcher.fuzz.formula import (
 from patterns import ops
 
 _Item = tuple[Value, int]  # the sign is a minus in a sum and a reciprocal in a product
-_SUMS = {"Add": (1, 1), "Sub": (1, -1)}
+_SUMS: dict[str, tuple[int, ...]] = {"Add": (1, 1), "Sub": (1, -1)}
 _PRODUCTS = {"Mul": (1, 1), "Div": (1, -1), "Reciprocal": (-1,)}
 
 

@@ -1,7 +1,6 @@
 """Let hypothesis draw the cases of a rule, and shrink one that fails."""
 
 import random
-import time
 import unittest
 from collections import Counter
 from collections.abc import Callable, Iterator
@@ -9,6 +8,7 @@ from contextlib import contextmanager, suppress
 from dataclasses import dataclass, field
 from functools import cache
 from tempfile import TemporaryDirectory
+from typing import Any
 
 import hypothesis
 from hypothesis import configuration
@@ -23,7 +23,7 @@ from patterns import Rule
 from patterns import pattern as p
 
 DEFAULT_EXAMPLES = 100
-_MAX_SHRINKS = 600  # cases tried after the first failure: a count, so that a seed gives one result
+_MAX_SHRINKS = 400  # cases tried after the first failure: a count, so that a seed gives one result
 _MAX_MISFITS = 300  # before the first instance
 _MAX_MISFITS_A_CASE = 20
 _ENOUGH_TO_TELL = 20  # instances, among which some must reach a `~` or an `emit`
@@ -37,7 +37,6 @@ class Outcome:
     rule: Rule
     cases: int = 0
     checked: Counter[str] = field(default_factory=Counter)
-    seconds: float = 0
     violation: ViolationError | None = None
     untested: str = ""  # why a rule without a violation fails all the same
 
@@ -74,23 +73,26 @@ def cases(
 @contextmanager
 def _no_files_left() -> Iterator[None]:
     """Hypothesis would keep a cache in the working directory."""
-    before = configuration.storage_directory(intent_to_write=False)
+    before: Any = configuration.storage_directory(intent_to_write=False)
     with TemporaryDirectory(prefix="fusematch-") as folder:
         configuration.set_hypothesis_home_dir(folder)
         try:
             yield
         finally:
-            configuration.set_hypothesis_home_dir(getattr(before, "path", before))
+            configuration.set_hypothesis_home_dir(getattr(before, "path", before))  # a Path in older versions
 
 
 def fuzz_rule(
-    rule: Rule, examples: int = DEFAULT_EXAMPLES, seed: int = 0, on_case: Callable[[], None] = lambda: None
+    rule: Rule,
+    examples: int = DEFAULT_EXAMPLES,
+    seed: int = 0,
+    shrink: bool = True,
+    on_case: Callable[[], None] = lambda: None,
 ) -> Outcome:
-    search, started = _Search(rule, on_case), time.perf_counter()
+    search = _Search(rule, on_case)
     with _no_files_left():
-        search.run(examples, seed)
+        search.run(examples, seed, shrink)
     outcome = search.outcome
-    outcome.seconds = time.perf_counter() - started
     outcome.untested = "" if outcome.violation else _why_untested(outcome, search.misfits)
     return outcome
 
@@ -101,7 +103,7 @@ class _Search:
         self._on_case = on_case
         self._shrinks = 0
 
-    def run(self, examples: int, seed: int) -> None:
+    def run(self, examples: int, seed: int, shrink: bool) -> None:
         """Random bytes drive the strategy. Hypothesis's own search spends most cases on close variants."""
         outcome = self.outcome
 
@@ -132,7 +134,8 @@ class _Search:
                 holds.hypothesis.fuzz_one_input(source.randbytes(_CASE_BYTES))  # type: ignore[attr-defined]
         except ViolationError:
             with suppress(ViolationError, _EnoughError, hypothesis.errors.Flaky, unittest.SkipTest):
-                holds()
+                if shrink:
+                    holds()
 
     def _try(self, trials: list[Trial]) -> None:
         self.outcome.cases += 1

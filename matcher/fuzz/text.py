@@ -4,6 +4,7 @@ from collections.abc import Sequence
 from pathlib import Path
 from textwrap import indent
 
+from matcher.errors import InputError
 from matcher.fuzz.saved import replay_command, save
 from matcher.fuzz.search import Outcome
 from matcher.rulebook import PathLike
@@ -30,9 +31,10 @@ def failure_text(outcome: Outcome, folder: Path | None = None, rule_paths: Seque
         return head
     lines = [indent(violation.trial.formula, "  "), *violation.details]
     if folder is not None:
-        path = save(rule, violation.trial, folder)
-        lines += [
-            f"saved: {path} and {path.with_suffix('.npz')}",
-            f"replay: {replay_command(path, rule_paths)}",
-        ]
+        try:
+            path = save(rule, violation.trial, folder)
+            lines.append(f"saved: {path} and {path.with_suffix('.npz')}")
+            lines.append(f"replay: {replay_command(path, rule_paths)}")
+        except InputError as error:  # the failure matters more
+            lines.append(f"not saved: {error}")
     return "\n".join([head, indent("\n".join(lines), "  ")])

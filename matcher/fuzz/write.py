@@ -23,6 +23,7 @@ from matcher.fuzz.formula import (
 )
 from matcher.graph.facts import Array
 from matcher.graph.operands import schema_of
+from patterns.builtins import ELEMENT_TYPES
 
 REQUIRED = "required_"  # starts the names of the nodes that a match must hold
 _OPSETS = (18, 13, 11, 17, 20, 23)
@@ -150,6 +151,15 @@ def data_text(data: Any, limit: int = 8) -> str:
     return f"[{', '.join(items)}{', ...' * (array.size > limit)}]" if array.ndim else items[0]
 
 
+def _setting_text(name: str, data: Any) -> str:
+    types = [word for word, code in ELEMENT_TYPES.items() if name == "to" and np.array_equal(code, data)]
+    return types[0] if types else data_text(data)
+
+
+def _trimmed(inputs: Sequence[Value | None]) -> Sequence[Value | None]:
+    return _trimmed(inputs[:-1]) if inputs and inputs[-1] is None else inputs
+
+
 def to_text(outputs: Sequence[Value], joint: str = ", ") -> str:
     """The ops, then the type and first elements of each operand."""
     values = in_order(outputs)
@@ -175,8 +185,8 @@ def to_text(outputs: Sequence[Value], joint: str = ", ") -> str:
                 )
                 texts[value] = f"{left} {sign} {right}", level
             else:
-                arguments = [within(operand, 0) for operand in value.inputs] + [
-                    f"{name}={within(given, 0) if isinstance(given, Value) else data_text(given)}"
+                arguments = [within(operand, 0) for operand in _trimmed(value.inputs)] + [
+                    f"{name}={within(given, 0) if isinstance(given, Value) else _setting_text(name, given)}"
                     for name, given in value.settings.items()
                 ]
                 texts[value] = (

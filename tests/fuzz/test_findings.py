@@ -1,0 +1,24 @@
+"""Faults that the fuzzer has found, and those that are seeded to measure it."""
+
+import numpy as np
+import pytest
+
+import matcher
+from benchmarks.seeded_faults import FAULTS, seeded_text
+from matcher.fuzz.formula import FLOAT, apply, leaf, literal
+from matcher.fuzz.write import Style, to_model
+from tests.support import ROOT
+
+
+@pytest.mark.parametrize(("shape", "groups"), [((1, 1), 1), ((1, 1, 1), 0)])
+def test_a_foreign_op_is_not_emitted_where_a_literal_adds_axes(tmp_path, shape, groups):
+    (rules := tmp_path / "r.fuse").write_text("rule r(x) { yield Relu(x) * 2 emit com.example.Twice(x) }")
+    x = leaf("x", "input", np.ones((2, 3)), FLOAT)
+    model, _ = to_model([apply("Mul", apply("Relu", x), literal(np.full(shape, 2), FLOAT))], Style(18))
+    assert len(matcher.match(model, [rules]).groups) == groups
+
+
+@pytest.mark.parametrize("fault", FAULTS, ids=lambda fault: fault.what)
+def test_each_seeded_fault_still_has_its_place_in_the_source(fault):
+    text = (ROOT / fault.file).read_text(encoding="utf-8")
+    assert seeded_text(text, fault) != text
