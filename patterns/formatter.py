@@ -18,7 +18,6 @@ from patterns.parser import grammar, parse
 Part: TypeAlias = Word | Block
 Branch: TypeAlias = ParseTree | Token
 
-_FOLLOWING_KEYWORDS = {"then", "with", "rule", "def", "class"}  # names only if a `;` comes before them
 _NO_SPACE_BEFORE = {",", ")", "]", ":", ";"}
 _NO_SPACE_AFTER = {"(", "["}
 _PRECEDENCE = {"+": 0, "-": 0, "*": 1, "/": 1, "@": 1, "**": 2}
@@ -49,7 +48,10 @@ def _kept_tokens(tree: ParseTree) -> list[Token]:
 
 
 def _is_spare(token: Token, following: Token | None) -> bool:
-    return (token == "," and following == ")") or (token == ";" and following not in _FOLLOWING_KEYWORDS)
+    if token == ";" and following is not None and following.type == "NAME":
+        # A name such as `then` would be read as the keyword.
+        return all(terminal.pattern.value != following for terminal in grammar().terminals)
+    return token == ";" or (token == "," and following == ")")
 
 
 def _words(tokens: Sequence[Token], text: str) -> tuple[list[Word], list[str]]:

@@ -52,8 +52,8 @@ def respell(match: Match, nodes: list[ir.Node], opset: int) -> list[ir.Node]:
     nodes = list(nodes)
     # Outermost first: it reads the inner values by their bindings, which are then replaced in turn.
     for old, first in reversed(match.respellings):
-        # The claim is tested in float64; in half precision two spellings round too differently.
-        if old.producer() not in nodes or old.dtype not in (ir.DataType.FLOAT, ir.DataType.DOUBLE):
+        # In half precision two spellings round too differently, and onnxruntime lacks many ops in float64.
+        if old.producer() not in nodes or old.dtype != ir.DataType.FLOAT:
             continue
         builder = Builder(graph, opset)
         try:
