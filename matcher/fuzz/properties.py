@@ -93,15 +93,20 @@ def _check_model(rule: Rule, trial: Trial) -> list[str]:
             *(["near misses run"] if analysis.groups and _check_fused(analysis, trial) else []),
         ]
     required = {node.name for node in trial.model.graph.node if node.name.startswith(REQUIRED)}
-    found = matched_names(analysis)
-    if not any(required <= names for names in found):
-        lacking = min((required - names for names in found), key=len, default=set())
-        ops = ", ".join(node.op_type for node in trial.model.graph.node if node.name in lacking)
-        reasons = [f"a match was ruled out: {loss.reason}" for loss in analysis.losses[:1] if not found]
-        raise ViolationError(
-            trial, "an instance does not match", [f"the largest match lacks {ops}"] if ops else reasons
-        )
+    if not any(required <= names for names in matched_names(analysis)):
+        raise ViolationError(trial, "an instance does not match", _why_unmatched(analysis, trial, required))
     return ["instances", *(["replaced", *_check_fused(analysis, trial)] if analysis.groups else [])]
+
+
+def _why_unmatched(analysis: Analysis, trial: Trial, required: set[str]) -> list[str]:
+    def ops(names: set[str]) -> str:
+        return ", ".join(node.op_type for node in trial.model.graph.node if node.name in names)
+
+    if found := matched_names(analysis):
+        return [f"the largest match lacks {ops(min((required - names for names in found), key=len))}"]
+    if removed := required - names_in(analysis.source.model.graph):
+        return [f"normalization removes {ops(removed)} before rules are matched"]
+    return [f"a match was ruled out: {loss.reason}" for loss in analysis.losses[:1]]
 
 
 def _check_fused(analysis: Analysis, trial: Trial) -> list[str]:

@@ -6,7 +6,7 @@ from typing import Any
 import numpy as np
 import onnx_ir as ir
 
-from matcher.graph.facts import Array, set_shape, small_constant
+from matcher.graph.facts import Array, set_shape, shape_of, small_constant
 from matcher.graph.operands import input_names, schema_of
 
 
@@ -61,6 +61,8 @@ class Builder:
         names = () if domain else input_names(op_type, self.opset)
         for name, given in (settings or {}).items():
             if name in names:
+                if name in ("min", "max") and isinstance(given, ir.Value) and shape_of(given):
+                    given = _scalar(name, given)
                 position = names.index(name)
                 operands += [None] * (position + 1 - len(operands))
                 operands[position] = (
@@ -82,6 +84,14 @@ class Builder:
         if name in ("min", "max", "ratio") and first is not None and first.dtype is not None:
             return self.constant(data, first.dtype.numpy())
         return self.constant(np.atleast_1d(data))
+
+
+def _scalar(name: str, given: ir.Value) -> Array:
+    """Clip's bounds have no axes, though the Max or Min that it replaces may take one of shape [1, 1]."""
+    array = small_constant(given, at_most=1)
+    if array is None or not array.size:
+        raise BuildError(f"'{name}' needs a single number")
+    return array.reshape(())
 
 
 def _attribute(name: str, given: Any, kind: str | None) -> ir.Attr:

@@ -134,3 +134,17 @@ def test_a_priority_settles_a_tie(match, modifier):
     rules = "rule a(x) %s { yield x @ _ then Relu+ } rule b(x, w) %s { yield x @ w then Elementwise+ }"
     assert "tie: 'b' and 'a'" in match("check", rules=rules % (modifier, modifier), status=1)
     assert "0 faults" in match("check", rules=rules % (modifier, f"{modifier} priority 1"))
+
+
+def test_the_examples_of_the_manual_work(match):
+    blocks = re.findall(
+        r"```\w*\n(.*?)```", (ROOT / "docs/fuzzing.md").read_text(encoding="utf-8"), re.DOTALL
+    )
+    assert "2 examples, 0 faults" in match("check", rules=blocks[0])
+    Path("swish.fuse").write_text("\n".join(re.findall(r"^rule .*", blocks[1], re.MULTILINE)))
+    names = {}
+    exec(blocks[2], names)
+    swish, wrong = names["test_rule"].pytestmark[0].args[1]
+    names["test_rule"](swish)
+    with pytest.raises(AssertionError, match="the spellings joined by '~' differ"):
+        names["test_rule"](wrong)

@@ -7,7 +7,7 @@ import matcher
 from benchmarks.seeded_faults import FAULTS, seeded_text
 from matcher.fuzz.formula import FLOAT, apply, leaf, literal
 from matcher.fuzz.write import Style, to_model
-from tests.support import ROOT
+from tests.support import ROOT, run_plain
 
 
 @pytest.mark.parametrize(("shape", "groups"), [((1, 1), 1), ((1, 1, 1), 0)])
@@ -16,6 +16,15 @@ def test_a_foreign_op_is_not_emitted_where_a_literal_adds_axes(tmp_path, shape, 
     x = leaf("x", "input", np.ones((2, 3)), FLOAT)
     model, _ = to_model([apply("Mul", apply("Relu", x), literal(np.full(shape, 2), FLOAT))], Style(18))
     assert len(matcher.match(model, [rules]).groups) == groups
+
+
+def test_an_emitted_clip_gets_bounds_without_axes(tmp_path):
+    (rules := tmp_path / "r.fuse").write_text("rule r(x, low: const) { yield Max(x, low) emit Clip(x, low) }")
+    x = leaf("x", "input", [[-2, 2]], FLOAT)
+    model, feeds = to_model([apply("Max", x, literal([[1]], FLOAT))], Style(18))
+    report = matcher.fuse(model, tmp_path / "fused.onnx", [rules], verify=False)
+    assert report.groups[0].kernel == "emit: Clip"
+    assert run_plain(tmp_path / "fused.onnx", feeds)["t"].tolist() == [[1, 2]]
 
 
 @pytest.mark.parametrize("fault", FAULTS, ids=lambda fault: fault.what)

@@ -38,6 +38,7 @@ def test_a_sound_rule_passes(rule):
         ("never_emitted", "its op was never emitted"),
         ("never_comparable", "could never be computed on the same operands"),
         ("impossible", "no instance could be made: MatMul cannot take float32 [2, 3] and float32 [4, 5]"),
+        ("removed", "normalization removes Dropout before rules are matched"),
         ("folded", "no instance could be made: Add reads only constants"),
     ],
 )
