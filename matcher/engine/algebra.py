@@ -104,6 +104,7 @@ class AlgebraMatcher(Matcher):
         self._demanding = sorted(
             (kind[0] for kind in kinds if not kind[0].optional), key=lambda part: part.matcher.heads is None
         )
+        self._left: dict[tuple[int, ...], list[Part]] = {}  # the required parts that are not yet placed
         self._max_nodes = self._size - 1 + _SPARE_NODES
         self.heads = SUM_OPS if is_sum else PRODUCT_OPS
         # With all the rest left out, one part is the whole.
@@ -133,10 +134,15 @@ class AlgebraMatcher(Matcher):
             return False
         if len(self._required) > 1 or (self._literal not in (None, self._neutral) and self._size == 1):
             items = items[1:]  # the whole cannot be one part
-        for part in self._demanding:
+        return self._all_fit(self._demanding, items, search)
+
+    def _all_fit(self, parts: Sequence[Part], items: Sequence[Item], search: Search) -> bool:
+        for part in parts:
             for item, sign in items:
-                reading = self._reading(part, item, sign)
-                if reading and reading[0].possible(reading[1], search):
+                if sign == part.sign:
+                    if item is not _MINUS_ONE and part.matcher.possible(item, search):
+                        break
+                elif (reading := self._reading(part, item, sign)) and reading[0].possible(reading[1], search):
                     break
             else:
                 return False
@@ -183,7 +189,7 @@ class AlgebraMatcher(Matcher):
                 if self._can_complete(more, rest, search):
                     for matched in reading[0].match(reading[1], state, search):
                         yield from self._place(whole, rest, more, constants, nodes_left, matched, search)
-        if self._absorbs(operand):
+        if self._absorbs(operand) and self._can_complete(placed, rest, search):
             yield from self._place(whole, rest, placed, (*constants, items[0]), nodes_left, state, search)
 
     def _absorbs(self, operand: Operand) -> bool:
@@ -191,10 +197,21 @@ class AlgebraMatcher(Matcher):
 
     def _can_complete(self, placed: tuple[int, ...], rest: tuple[Item, ...], search: Search) -> bool:
         """Checked before a part is matched, which may take long."""
-        if any(_openings(operand, self._is_sum, search) for operand, _ in rest):
+        if (left := self._left.get(placed)) is None:
+            unplaced = (
+                part for kind, count in zip(self._kinds, placed, strict=True) for part in kind[count:]
+            )
+            left = self._left[placed] = [part for part in unplaced if not part.optional]
+        if not left:
             return True
-        left = (part for kind, count in zip(self._kinds, placed, strict=True) for part in kind[count:])
-        return sum(not part.optional for part in left) <= len(rest)
+        reachable, leaves = list[Item](), 0
+        for operand, sign in rest:
+            items, most = _within_reach(operand, self._is_sum, self._size, search)
+            if items is None:
+                return True
+            reachable += items if sign > 0 else [(item, -flip) for item, flip in items]
+            leaves += most
+        return leaves >= len(left) and self._all_fit(left, reachable, search)
 
     def _finish(
         self,

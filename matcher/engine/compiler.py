@@ -16,6 +16,7 @@ from matcher.engine.matchers import (
     OpMatcher,
     OptionalMatcher,
 )
+from matcher.engine.recall import RecallingMatcher, slots_in
 from matcher.engine.repetition import RepetitionMatcher
 from patterns import pattern as p
 
@@ -168,7 +169,10 @@ class _Compiler:
             case p.Literal() | p.Computed():
                 return ConstantMatcher(pattern)
             case p.Named():
-                return NamedMatcher(pattern, self.matcher(pattern.inner))
+                inner = self.matcher(pattern.inner)
+                if isinstance(pattern.inner, p.Op | p.Choice | p.Then):
+                    inner = RecallingMatcher(inner, slots_in(pattern.inner))
+                return NamedMatcher(pattern, inner)
             case p.Optional():
                 return OptionalMatcher(pattern, self.matcher(pattern.present))
             case p.Choice():

@@ -26,18 +26,21 @@ from matcher.errors import InputError
 from patterns import pattern as p
 
 MAX_WAYS = 256  # in which one rule is matched at one node
+_MAX_RECALLED = 2048  # only nearby nodes ask for the same again
 
 
 def find_matches(terms: Terms, rules: Sequence[p.Rule]) -> dict[p.Rule, list[Match]]:
     """Every distinct set of nodes that each rule matches, in the order of the roots."""
     search = Search(terms)
-    entries = [entry for rule in rules for entry in compile_rule(rule)]
+    # An `except in` holds its own copy of a rule, which need not be matched again.
+    first = {rule.span: rule for rule in reversed(rules)}
+    entries = [entry for rule in rules if first[rule.span] is rule for entry in compile_rule(rule)]
     by_head: dict[frozenset[str], list[Entry]] = {}
     found: dict[p.Rule, list[Match]] = {rule: [] for rule in rules}
     spent = dict.fromkeys(rules, 0)
     for position, node in enumerate(terms.graph):
         for root in node.outputs:
-            heads = frozenset(term.op for term in terms.of(root))
+            heads, _ = search.facts[root]
             if heads not in by_head:
                 by_head[heads] = [
                     e for e in entries if heads and (e.seed.heads is None or heads & e.seed.heads)
@@ -55,7 +58,9 @@ def find_matches(terms: Terms, rules: Sequence[p.Rule]) -> dict[p.Rule, list[Mat
                         f"{entry.rule.head}: rule '{entry.rule.name}' takes over the limit of steps to match"
                         f" {describe(root)}; give its names guards, or split it"
                     ) from None
-    return found
+        if len(search.recalled) > _MAX_RECALLED:
+            search.recalled.clear()
+    return {rule: found[first[rule.span]] for rule in rules}
 
 
 def _matches_at(entry: Entry, root: ir.Value, search: Search) -> list[Match]:

@@ -32,16 +32,11 @@ class Matcher:
         """False only if no match exists under any bindings. It is remembered, so it prunes cheaply."""
         if search.on_miss:
             return True
-        if self.heads is not None:
-            for term in search.terms(operand):
-                if term.op in self.heads:
-                    break
-            else:
-                return False
-        key = (self, operand)
-        known: bool | None = search.memo.get(key)
-        if known is None:
-            known = search.memo[key] = self._possible(operand, search)
+        heads, verdicts = search.facts[operand]
+        if self.heads is not None and heads.isdisjoint(self.heads):
+            return False
+        if (known := verdicts.get(self)) is None:
+            known = verdicts[self] = self._possible(operand, search)
         return known
 
     def absent(self, state: State) -> Iterator[tuple[State, p.Data]]:

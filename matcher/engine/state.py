@@ -69,6 +69,9 @@ class State:
             trail = (step, trail)
         return State(self.bindings, trail)
 
+    def merge(self, bindings: dict[p.Slot, Any], steps: Iterable[Step]) -> State:
+        return State({**self.bindings, **bindings}, self._trail).extend(steps)
+
     def steps(self) -> Iterator[Step]:
         trail = self._trail
         while trail:
@@ -92,6 +95,16 @@ class TooHardError(Exception):
     pass
 
 
+class _Facts(dict[Operand, tuple[frozenset[str], dict[object, bool]]]):
+    """For each operand, the ops that it is a result of, and which matchers can match it."""
+
+    def __init__(self, terms: Terms) -> None:
+        self._terms = terms
+
+    def __missing__(self, operand: Operand) -> tuple[frozenset[str], dict[object, bool]]:
+        return self.setdefault(operand, (frozenset(term.op for term in self._terms.of(operand)), {}))
+
+
 class Search:
     """What matchers share while they work on one graph. With `on_miss` they skip their shortcuts."""
 
@@ -100,7 +113,9 @@ class Search:
         self.graph = terms.graph
         self.on_miss = on_miss
         self.steps = 0
+        self.facts = _Facts(terms)
         self.memo: dict[Any, Any] = {}
+        self.recalled: dict[Any, Any] = {}
 
     def spend(self) -> None:
         self.steps += 1
