@@ -15,7 +15,7 @@ function svgElement(tag, attributes) {
   return made;
 }
 
-const counted = (count, noun) => `${count.toLocaleString("en")} ${noun}${count === 1 ? "" : "s"}`;
+const counted = (count, noun) => `${count} ${noun}${count === 1 ? "" : "s"}`;
 
 class Drawing {
   chosen = null;
@@ -23,7 +23,10 @@ class Drawing {
 
   constructor(report, view, onChoose) {
     Object.assign(this, { report, view, onChoose, sheet: view.firstElementChild });
-    view.addEventListener("scroll", () => Math.abs(view.scrollTop - this.drawnAt) > OVERSCAN / 2 && this.draw());
+    view.addEventListener(
+      "scroll",
+      () => Math.abs(view.scrollTop - this.drawnAt) > OVERSCAN / 2 && this.draw(),
+    );
     window.addEventListener("resize", () => this.draw());
   }
 
@@ -43,7 +46,8 @@ class Drawing {
       if (y < view.scrollTop || y + BOX.height > view.scrollTop + view.clientHeight) {
         view.scrollTop = y - view.clientHeight / 2;
       }
-      if (x < view.scrollLeft || x > view.scrollLeft + view.clientWidth) view.scrollLeft = x - view.clientWidth / 2;
+      if (x < view.scrollLeft || x > view.scrollLeft + view.clientWidth)
+        view.scrollLeft = x - view.clientWidth / 2;
     }
     this.draw();
   }
@@ -53,10 +57,16 @@ class Drawing {
     this.drawnAt = this.view.scrollTop;
     const top = Math.max(0, this.drawnAt - OVERSCAN);
     const bottom = Math.min(height, this.drawnAt + this.view.clientHeight + OVERSCAN);
-    const lines = svgElement("svg", { width, height: bottom - top, viewBox: `0 ${top} ${width} ${bottom - top}` });
+    const lines = svgElement("svg", {
+      width,
+      height: bottom - top,
+      viewBox: `0 ${top} ${width} ${bottom - top}`,
+    });
     lines.style.top = `${top}px`;
     const near = edges.filter(({ from, to }) => from.y < bottom && to.y > top);
-    const marked = near.filter(({ from, to }) => [this.shownIn(from), this.shownIn(to)].includes(this.chosen));
+    const marked = near.filter(({ from, to }) =>
+      [this.shownIn(from), this.shownIn(to)].includes(this.chosen),
+    );
     lines.append(
       svgElement("path", { d: near.map(pathOf).join("") }),
       svgElement("path", { d: marked.map(pathOf).join(""), class: "chosen" }),
@@ -90,7 +100,9 @@ class Drawing {
       "button",
       {
         id: `box-${at}`,
-        className: Object.keys(classes).filter((name) => classes[name]).join(" "),
+        className: Object.keys(classes)
+          .filter((name) => classes[name])
+          .join(" "),
         title: `${box.label} ${box.shape}`,
         style:
           `left:${cell.x - BOX.width / 2}px;top:${cell.y}px;width:${BOX.width}px;height:${BOX.height}px;` +

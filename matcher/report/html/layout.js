@@ -9,7 +9,8 @@ const LANES = { count: 8, pitch: 7 };
 
 function layOut(boxes, repeats) {
   const repeatOf = new Array(boxes.length);
-  for (const repeat of repeats) repeatOf.fill(repeat, repeat.start, repeat.start + repeat.period * repeat.times);
+  for (const repeat of repeats)
+    repeatOf.fill(repeat, repeat.start, repeat.start + repeat.period * repeat.times);
   const layerOf = (at) => (repeatOf[at] ? Math.floor((at - repeatOf[at].start) / repeatOf[at].period) : 0);
   const firstLike = (at) => at - layerOf(at) * (repeatOf[at]?.period ?? 0);
 
@@ -51,7 +52,15 @@ function layOut(boxes, repeats) {
   rows.forEach((row, number) => row.forEach((cell) => (cell.row = number)));
   const edges = route(rows, MARGIN + span + 12);
   const width = span + 2 * MARGIN + LANES.count * LANES.pitch;
-  return { cells: rows.flat(), cellOf: (at) => cells.get(firstLike(at)), layerOf, edges, frames, width, height: y };
+  return {
+    cells: rows.flat(),
+    cellOf: (at) => cells.get(firstLike(at)),
+    layerOf,
+    edges,
+    frames,
+    width,
+    height: y,
+  };
 }
 
 function rowsOf(section) {
@@ -72,8 +81,10 @@ function rowsOf(section) {
   }
   // Side branches sink to just above their first reader, which keeps edges short.
   for (const cell of [...section].reverse()) {
-    const row = cell.readers.reduce((least, reader) => Math.min(least, rank.get(reader) ?? Infinity), Infinity) - 1;
-    if (row < Infinity && cell.sources.size <= cell.readers.length && counts[row] < MAX_COLUMNS) move(cell, row);
+    const row =
+      cell.readers.reduce((least, reader) => Math.min(least, rank.get(reader) ?? Infinity), Infinity) - 1;
+    if (row < Infinity && cell.sources.size <= cell.readers.length && counts[row] < MAX_COLUMNS)
+      move(cell, row);
   }
   const rows = counts.map(() => []);
   for (const cell of section) rows[rank.get(cell)].push(cell);
@@ -82,7 +93,8 @@ function rowsOf(section) {
 
 function placeRow(row, y, span) {
   const pitch = BOX.width + BOX.gap;
-  const pull = (cell) => [...cell.sources].reduce((sum, source) => sum + source.x, 0) / cell.sources.size || 0;
+  const pull = (cell) =>
+    [...cell.sources].reduce((sum, source) => sum + source.x, 0) / cell.sources.size || 0;
   row.sort((a, b) => pull(a) - pull(b));
   row.forEach((cell, column) => {
     cell.x = MARGIN + span / 2 + (column - (row.length - 1) / 2) * pitch;

@@ -20,7 +20,9 @@ function nodesLike(report, query) {
   const has = (text) => text.toLowerCase().includes(query);
   const fitting = report.boxes.map((box) => [box.label, ...box.inputs, ...box.outputs].some(has));
   const nodes = [...report.nodes.values()];
-  const named = new Set(nodes.filter((node) => has(node.name) || has(node.op) || String(node.order) === query));
+  const named = new Set(
+    nodes.filter((node) => has(node.name) || has(node.op) || String(node.order) === query),
+  );
   const shown = new Set([...named].map((node) => node.box));
   // A box that fits only by its rule or values is listed once, under its first node.
   const standsForBox = (node) =>
@@ -79,7 +81,14 @@ function start() {
   showDetails(introduction());
   drawing.fold(part("fold").checked);
   // Models begin with embeddings and masks, which are seldom what the reader came for.
-  drawing.choose(report.boxes.length ? Math.max(0, report.boxes.findIndex((box) => box.group)) : null);
+  drawing.choose(
+    report.boxes.length
+      ? Math.max(
+          0,
+          report.boxes.findIndex((box) => box.group),
+        )
+      : null,
+  );
   drawing.choose(null);
   window.onhashchange();
 }

@@ -8,9 +8,18 @@ const swatch = (rule) => element("span", { className: "swatch", style: `--hue:${
 const link = (text, onclick) => element("button", { className: "link", onclick }, text);
 const nodeText = (node) => `${node.op} ${node.name || `#${node.order}`}`;
 const tableRow = (tag, cells, className = "") =>
-  element("tr", { className }, cells.map((cell) => element(tag, {}, cell)));
+  element(
+    "tr",
+    { className },
+    cells.map((cell) => element(tag, {}, cell)),
+  );
 const entry = (title, text, onclick) =>
-  element("button", { className: "entry", onclick }, element("b", {}, title), element("span", { className: "faint" }, text));
+  element(
+    "button",
+    { className: "entry", onclick },
+    element("b", {}, title),
+    element("span", { className: "faint" }, text),
+  );
 
 function listed(items, show) {
   const more = items.length - MAX_LISTED;
@@ -26,9 +35,12 @@ function headline(report) {
 }
 
 function coverage(report, go) {
-  const [found, absent] = [true, false].map((wanted) => report.rules.filter((rule) => rule.instances > 0 === wanted));
+  const [found, absent] = [true, false].map((wanted) =>
+    report.rules.filter((rule) => rule.instances > 0 === wanted),
+  );
   const percent = (rule) => (100 * rule.nodes) / (report.grouped + report.loose);
-  const share = (rule) => element("span", { title: rule.name, style: `--hue:${rule.hue};width:${percent(rule)}%` });
+  const share = (rule) =>
+    element("span", { title: rule.name, style: `--hue:${rule.hue};width:${percent(rule)}%` });
   const name = (rule) => [rule.groups ? swatch(rule) : null, link(rule.name, () => go.rule(rule))];
   const head = tableRow("th", ["Rule", "Found", "Groups", "Nodes"]);
   const row = (rule) => tableRow("td", [name(rule), rule.instances, rule.groups, rule.nodes]);
@@ -44,10 +56,13 @@ function coverage(report, go) {
 function leftovers(report, go) {
   const where = ({ places }) =>
     nodeText(report.nodes.get(places[0])) + (places.length > 1 ? `, and ${places.length - 1} more` : "");
-  const miss = (found) => entry(`${found.rule} at ${where(found)}`, found.message, () => go.node(found.places[0]));
+  const miss = (found) =>
+    entry(`${found.rule} at ${where(found)}`, found.message, () => go.node(found.places[0]));
   const stop = (found) =>
-    entry(where(found), `${found.paths} paths, through at most ${counted(found.deepest, "elementwise op")}`, () =>
-      go.node(found.places[0]),
+    entry(
+      where(found),
+      `${found.paths} paths, through at most ${counted(found.deepest, "elementwise op")}`,
+      () => go.node(found.places[0]),
     );
   const stops = report.stops.reduce((sum, { places }) => sum + places.length, 0);
   const unsearched = report.unsearched ? ` ${counted(report.unsearched, "later node")} not searched.` : "";
@@ -56,7 +71,9 @@ function leftovers(report, go) {
     remark(`Among nodes in no group, in the first of repeated layers.${unsearched}`),
     ...listed(report.misses, miss),
     heading(`Stops that remain: ${stops}`),
-    remark(`A stop is a value with several readers that ends a MatMul's chain. The file has ${report.stopsInFile}.`),
+    remark(
+      `A stop is a value with several readers that ends a MatMul's chain. The file has ${report.stopsInFile}.`,
+    ),
     ...listed(report.stops, stop),
   ];
 }
@@ -64,7 +81,11 @@ function leftovers(report, go) {
 function searchResults(report, nodes, go) {
   const show = (node) => {
     const box = report.boxes[node.box];
-    const home = box?.group ? `group ${box.group}, ${box.label}` : box ? "in no group" : "removed before matching";
+    const home = box?.group
+      ? `group ${box.group}, ${box.label}`
+      : box
+        ? "in no group"
+        : "removed before matching";
     return entry(nodeText(node), `order ${node.order} · ${home}`, () => go.node(node.order));
   };
   return [heading(`${counted(nodes.length, "node")} found`), ...listed(nodes, show)];
@@ -91,7 +112,10 @@ function nodeTable(report, orders, chosen) {
 
 function boxDetails(report, box, chosenNode) {
   const rule = box.group ? report.ruleNamed.get(box.label) : null;
-  const values = (title, names) => [element("dt", {}, title), ...listed(names, (name) => element("dd", {}, name))];
+  const values = (title, names) => [
+    element("dt", {}, title),
+    ...listed(names, (name) => element("dd", {}, name)),
+  ];
   const misses = report.misses.filter(({ places }) => places.some((order) => box.nodes.includes(order)));
   const kernel = box.kernel?.replace("none: ", "none, since ");
   return [
@@ -104,7 +128,13 @@ function boxDetails(report, box, chosenNode) {
     ...(rule ? ruleText(rule) : []),
     heading(counted(box.nodes.length, "node")),
     nodeTable(report, box.nodes, chosenNode),
-    element("dl", {}, values("Inputs", box.inputs), values("Outputs", box.outputs), box.shape ? values("Shape", [box.shape]) : null),
+    element(
+      "dl",
+      {},
+      values("Inputs", box.inputs),
+      values("Outputs", box.outputs),
+      box.shape ? values("Shape", [box.shape]) : null,
+    ),
   ];
 }
 
@@ -119,7 +149,11 @@ function removedDetails(report, node) {
 function introduction() {
   return [
     heading("Click a box"),
-    remark("A coloured box is a group, which becomes one node of the fused model. A dashed one has no native kernel."),
-    remark("A white box is a node in no group. Constant and unused nodes are not drawn, but search finds them."),
+    remark(
+      "A coloured box is a group, which becomes one node of the fused model. A dashed one has no native kernel.",
+    ),
+    remark(
+      "A white box is a node in no group. Constant and unused nodes are not drawn, but search finds them.",
+    ),
   ];
 }
