@@ -22,6 +22,11 @@ class Format:
     huge: float
 
 
+EXACT = Format(2.0**-50, 1e-300, 1e300)
+SINGLE = Format(2.0**-23, 1e-37, 3e38)  # doubles too: onnxruntime computes parts of some ops in float32
+NARROW = {"float16": Format(2.0**-10, 6e-8, 65000), "bfloat16": Format(2.0**-7, 1e-37, 3e38)}
+
+
 @dataclass(frozen=True)
 class Bounded:
     """Floats are held as float64, other types as they are."""

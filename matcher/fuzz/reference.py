@@ -1,7 +1,7 @@
 """What a model computes, in float64 and with a bound on the rounding of its own types."""
 
 import math
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from functools import reduce
 from typing import Any
 
@@ -9,81 +9,22 @@ import numpy as np
 import onnx
 from onnx import TensorProto, helper, numpy_helper
 
-from matcher.fuzz.bounded import Bounded, Format, distance, near_zero, pointwise, summed, unless
-from matcher.fuzz.execute import CannotRunError, run_plain
+from matcher.fuzz.bounded import (
+    EXACT,
+    NARROW,
+    SINGLE,
+    Bounded,
+    distance,
+    near_zero,
+    pointwise,
+    summed,
+    unless,
+)
+from matcher.fuzz.estimate import estimate
+from matcher.fuzz.execute import CannotRunError
+from matcher.fuzz.op_functions import CURVES, FLAT_CURVES, GATES, ROUNDED, UNROUNDED, VIEWS
 from matcher.graph.facts import Array
 from matcher.graph.operands import input_names, schema_of
-from patterns.ops import RANDOM
-
-_EXACT = Format(2.0**-50, 1e-300, 1e300)
-_SINGLE = Format(2.0**-23, 1e-37, 3e38)  # doubles too: onnxruntime computes parts of some ops in float32
-_NARROW = {"float16": Format(2.0**-10, 6e-8, 65000), "bfloat16": Format(2.0**-7, 1e-37, 3e38)}
-_erf = np.vectorize(math.erf, otypes=[float])
-
-
-def _sigmoid(x: Array) -> Array:
-    return np.asarray(np.exp(-np.logaddexp(0, -x)))
-
-
-_UNROUNDED: dict[str, Callable[..., Any]] = {
-    **{"Neg": np.negative, "Abs": np.abs, "Sign": np.sign, "Floor": np.floor, "Ceil": np.ceil},
-    **{"Round": np.rint, "Max": np.maximum, "Min": np.minimum, "IsNaN": np.isnan, "Equal": np.equal},
-    **{"Less": np.less, "Greater": np.greater, "LessOrEqual": np.less_equal, "Not": np.logical_not},
-    **{"GreaterOrEqual": np.greater_equal, "And": np.logical_and, "Or": np.logical_or, "Xor": np.logical_xor},
-    "Relu": lambda x: np.maximum(x, 0),
-}
-_ROUNDED: dict[str, Callable[..., Any]] = {
-    **{"Add": np.add, "Sum": np.add, "Sub": np.subtract, "Mul": np.multiply, "Div": np.divide},
-    **{"Sqrt": np.sqrt, "Reciprocal": np.reciprocal},
-    "PRelu": lambda x, slope: np.where(x < 0, x * slope, x),
-}
-_CURVES: dict[str, Callable[..., Any]] = {
-    **{"Exp": np.exp, "Pow": np.float_power, "Sinh": np.sinh, "Cosh": np.cosh, "Tan": np.tan},
-    **{"Asin": np.arcsin, "Acos": np.arccos, "Atan": np.arctan},
-    **{"Asinh": np.arcsinh, "Acosh": np.arccosh, "Atanh": np.arctanh},
-    "Softsign": lambda x: x / (1 + np.abs(x)),
-    "LeakyRelu": lambda x, alpha: np.where(x < 0, alpha * x, x),
-    "ThresholdedRelu": lambda x, alpha: np.where(x > alpha, x, 0.0),
-    "Shrink": lambda x, bias, lambd: np.where(x < -lambd, x + bias, np.where(x > lambd, x - bias, 0.0)),
-}
-# Implementations of these promise an absolute error, not a relative one.
-_FLAT_CURVES: dict[str, Callable[..., Any]] = {
-    **{"Erf": _erf, "Tanh": np.tanh, "Sigmoid": _sigmoid, "Log": np.log, "Sin": np.sin, "Cos": np.cos},
-    "Softplus": lambda x: np.logaddexp(0, x),
-    "HardSigmoid": lambda x, alpha, beta: np.clip(alpha * x + beta, 0, 1),
-    "Elu": lambda x, alpha: np.where(x < 0, alpha * np.expm1(x), x),
-    "Celu": lambda x, alpha: np.maximum(x, 0) + np.minimum(0, alpha * np.expm1(x / alpha)),
-    "Selu": lambda x, alpha, gamma: gamma * np.where(x < 0, alpha * np.expm1(x), x),
-}
-# x times a curve.
-_GATES: dict[str, Callable[..., Any]] = {
-    "Gelu": lambda x, approximate: (
-        0.5
-        + 0.5
-        * (
-            np.tanh(math.sqrt(2 / math.pi) * (x + 0.044715 * x**3))
-            if approximate == "tanh"
-            else _erf(x / 2**0.5)
-        )
-    ),
-    "Swish": lambda x, alpha: _sigmoid(alpha * x),
-    "Mish": lambda x: np.tanh(np.logaddexp(0, x)),
-    "HardSwish": lambda x: np.clip(x / 6 + 0.5, 0, 1),
-}
-_VIEWS: dict[str, Callable[[Array, Mapping[str, Any]], Any]] = {
-    "Identity": lambda x, s: x,
-    "Transpose": lambda x, s: x.transpose(s.get("perm")),
-    "Reshape": lambda x, s: x.reshape(
-        [size or (0 if s.get("allowzero") else x.shape[at]) for at, size in enumerate(s["shape"])]
-    ),
-    "Flatten": lambda x, s: x.reshape(math.prod(x.shape[: s["axis"]]), math.prod(x.shape[s["axis"] :])),
-    "Squeeze": lambda x, s: x.squeeze(tuple(s["axes"]) if "axes" in s else None),
-    "Unsqueeze": lambda x, s: np.expand_dims(x, tuple(s["axes"])),
-    "Expand": lambda x, s: np.broadcast_to(x, np.broadcast_shapes(x.shape, tuple(s["shape"]))),
-    "Tile": lambda x, s: np.tile(x, s["repeats"]),
-    "Gather": lambda x, s: np.take(x, s["indices"], s["axis"]),
-}
-_MOVES = {"Slice", "Split", "Concat", "GatherElements", "GatherND", "Trilu", "DepthToSpace", "SpaceToDepth"}
 
 
 def evaluate(model: onnx.ModelProto, feeds: Mapping[str, Array], exact: bool = False) -> list[Bounded]:
@@ -106,7 +47,7 @@ class _Evaluator:
         self._opset = next(entry.version for entry in model.opset_import if not entry.domain)
         self.values: dict[str, Bounded] = {}
         self.types: dict[str, np.dtype[Any]] = {}
-        self._form = _SINGLE
+        self._form = SINGLE
 
     def constant(self, name: str, array: Array) -> None:
         value = Bounded.exact(array)
@@ -117,7 +58,7 @@ class _Evaluator:
             and value.value * 256 % 1
         ):
             # It stands for a number such as sqrt(2), which its type could only round.
-            unit = _NARROW.get(array.dtype.name, _SINGLE).unit
+            unit = NARROW.get(array.dtype.name, SINGLE).unit
             value = Bounded(value.value, np.asarray(2 * unit * np.abs(value.value)))
         self.values[name], self.types[name] = value, array.dtype
 
@@ -130,10 +71,11 @@ class _Evaluator:
             dtype = self.types[node.input[-1 if node.op_type == "Where" else 0]]
             if node.op_type == "Cast":
                 dtype = helper.tensor_dtype_to_np_dtype(settings["to"])
-            self._form = _EXACT if self._exact else _NARROW.get(dtype.name, _SINGLE)
+            self._form = EXACT if self._exact else NARROW.get(dtype.name, SINGLE)
             operands = [self.values[name] if name else None for name in node.input]
             if node.domain or (result := self._op(node.op_type, operands, settings, dtype)) is None:
-                self._by_onnxruntime(node)
+                name = node.output[0]
+                self.values[name], self.types[name] = estimate(node, self._model, self.values, self.types)
             else:
                 self.values[node.output[0]] = result
                 self.types[node.output[0]] = result.value.dtype if result.value.dtype == bool else dtype
@@ -156,8 +98,8 @@ class _Evaluator:
     ) -> Bounded | None:
         operands = [operand for operand in given if operand is not None]
         x = operands[0]
-        if op in _VIEWS:
-            moved = Bounded(*(np.asarray(_VIEWS[op](part, settings)) for part in (x.value, x.error)))
+        if op in VIEWS:
+            moved = Bounded(*(np.asarray(VIEWS[op](part, settings)) for part in (x.value, x.error)))
             return unless(np.asarray(any(index.error.any() for index in operands[1:])), moved)
         if op == "If":
             return self.graph(settings["then_branch" if x.value.item() else "else_branch"])[0]
@@ -177,24 +119,24 @@ class _Evaluator:
             for bound, limit in zip(given[1:], ("Max", "Min"), strict=False):
                 x = self._point(limit, x, bound) if bound else x
             return x if self._opset >= 11 else None
-        if op in _GATES:
+        if op in GATES:
             return self._point(
-                "Mul", x, pointwise(lambda v: _GATES[op](v, **settings), (x,), self._form, 4, 4)
+                "Mul", x, pointwise(lambda v: GATES[op](v, **settings), (x,), self._form, 4, 4)
             )
         if op in ("Max", "Min", "Sum"):
             return reduce(lambda left, right: self._point(op, left, right), operands)
-        if any(op in table for table in (_UNROUNDED, _ROUNDED, _CURVES, _FLAT_CURVES)):
+        if any(op in table for table in (UNROUNDED, ROUNDED, CURVES, FLAT_CURVES)):
             return self._point(op, *operands, **settings)
         return self._over_axes(op, operands, settings)
 
     def _point(self, op: str, *given: Bounded | float, **settings: Any) -> Bounded:
         operands = tuple(o if isinstance(o, Bounded) else Bounded.exact(float(o)) for o in given)
-        tables = ((_UNROUNDED, 0, 0), (_ROUNDED, 1, 0), (_CURVES, 4, 0), (_FLAT_CURVES, 4, 4))
+        tables = ((UNROUNDED, 0, 0), (ROUNDED, 1, 0), (CURVES, 4, 0), (FLAT_CURVES, 4, 4))
         function, units, floor = next(
             (table[op], units, floor) for table, units, floor in tables if op in table
         )
         # Float attributes are float32, whatever the tensor's type.
-        form = _SINGLE if settings and self._exact else self._form
+        form = SINGLE if settings and self._exact else self._form
         result = pointwise(lambda *values: function(*values, **settings), operands, form, units, floor)
         x = operands[0]
         # What lies between the corners.
@@ -256,7 +198,7 @@ class _Evaluator:
                 two_pass = self._sum(point("Mul", x, x), axes, mean=True)
                 variance = Bounded(two_pass.value, two_pass.error + squares.error)  # it may be taken in one
             epsilon = Bounded(
-                np.asarray(settings["epsilon"]), np.asarray(abs(settings["epsilon"]) * _SINGLE.unit)
+                np.asarray(settings["epsilon"]), np.asarray(abs(settings["epsilon"]) * SINGLE.unit)
             )
             result = point(
                 "Mul", point("Div", x, point("Sqrt", point("Add", variance, epsilon))), operands[1]
@@ -276,53 +218,3 @@ class _Evaluator:
         if op == "ReduceMin":
             return point("Neg", self._peak(point("Neg", x), axes, keep))
         return self._peak(x, axes, keep) if op == "ReduceMax" else None
-
-    def _by_onnxruntime(self, node: onnx.NodeProto) -> None:
-        """Any other op, in its own types. Its error is estimated by shaking its operands."""
-        names = [name for name in dict.fromkeys(node.input) if name]
-        inputs = [
-            helper.make_tensor_value_info(name, helper.np_dtype_to_tensor_dtype(self.types[name]), None)
-            for name in names
-        ]
-        graph = helper.make_graph([node], "op", inputs, [onnx.ValueInfoProto(name=node.output[0])])
-        model = onnx.ModelProto(ir_version=10, graph=graph, opset_import=self._model.opset_import)
-        random, unit = np.random.default_rng(0), _NARROW.get(self.types[names[0]].name, _SINGLE).unit
-        operands = {name: self.values[name] for name in names}
-
-        def feeds(shake: int) -> dict[str, Array]:
-            shaken = {
-                name: given.value
-                + random.uniform(-shake, shake, given.value.shape)
-                * (given.error + 8 * unit * np.abs(given.value))
-                if shake and given.value.dtype.kind == "f"
-                else given.value
-                for name, given in operands.items()
-            }
-            return {name: np.asarray(data).astype(self.types[name]) for name, data in shaken.items()}
-
-        (result,), *others = run_plain(model, [feeds(shake) for shake in (0, 2, 2, 2, 2)])
-        if not isinstance(result, np.ndarray) or result.dtype.kind in "OUS":
-            raise CannotRunError(f"{node.op_type} gives no numbers")
-        value = Bounded.exact(result).value
-        if any(other.shape != result.shape for (other,) in others):
-            raise CannotRunError(f"the shape that {node.op_type} gives depends on rounding")
-        error = reduce(np.maximum, (distance(Bounded.exact(other).value, value) for (other,) in others))
-        if node.op_type not in _MOVES:  # four samples say little about one element, and more about all
-            sizes = [
-                np.abs(part).max(initial=0)
-                for part in (value, *(o.value for o in operands.values()))
-                if part.dtype.kind == "f"
-            ]
-            error = np.full(
-                value.shape,
-                4 * error.max(initial=0) + 8 * unit * max(sizes, default=0) * (value.dtype.kind == "f"),
-            )
-        elif value.dtype.kind == "f":
-            error = (
-                error + max(given.error.max(initial=0) for given in operands.values()) + unit * np.abs(value)
-            )
-        unknown = any(np.isinf(given.error).any() for given in operands.values()) or node.op_type in RANDOM
-        self.values[node.output[0]] = unless(
-            unknown | ~np.isfinite(value + error), Bounded(value, np.asarray(error))
-        )
-        self.types[node.output[0]] = result.dtype

@@ -60,6 +60,8 @@ def replay(path: Path, rules: Sequence[Rule]) -> Outcome:
         outcome.checked = check(outcome.rule, trial)
     except ViolationError as violation:
         outcome.violation = violation
+    if not (outcome.violation or outcome.checked):
+        raise InputError(f"{path}: this case cannot be run on its inputs")
     return outcome
 
 

@@ -11,13 +11,13 @@ from matcher.rulebook import PathLike
 
 
 def outcome_line(outcome: Outcome, width: int = 0) -> str:
-    checked = outcome.checked
+    checked, misses = outcome.checked, outcome.checked["near misses"]
     how = "emitted" if outcome.rule.emit else "native"
     parts = [
         f"{checked['instances']:,} matched",
         f"{checked['compared']:,} compared ({checked[how]:,} {how})",
         *([f"{checked['claims']:,} '~' checked"] if checked["claims"] else []),
-        f"{checked['near misses']:,} near misses ({checked['near misses run']:,} compared)",
+        f"{misses:,} near miss{'es' * (misses != 1)} ({checked['near misses run']:,} compared)",
     ]
     cases = f"{outcome.cases:,} case{'s' * (outcome.cases != 1)}"
     return f"{'ok  ' if outcome.passed else 'FAIL'} {outcome.rule.name:{width}}  {cases}: {', '.join(parts)}"

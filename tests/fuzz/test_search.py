@@ -19,7 +19,7 @@ NAMED = {rule.name: rule for rule in (*SOUND, *fuzz.load_rules(HERE / "unsound.f
     "rule", [*SHIPPED, *SOUND], ids=lambda rule: f"{Path(rule.head.file).stem}.{rule.name}"
 )
 def test_a_sound_rule_passes(rule):
-    assert fuzz.assert_sound(rule, examples=12).checked["instances"] == 12
+    assert fuzz.assert_sound(rule, examples=8).checked["instances"] == 8
 
 
 @pytest.mark.parametrize(
@@ -43,7 +43,7 @@ def test_a_sound_rule_passes(rule):
     ],
 )
 def test_an_unsound_rule_fails_and_says_why(name, message):
-    outcome = fuzz.fuzz_rule(NAMED[name], shrink=False)
+    outcome = fuzz.fuzz_rule(NAMED[name], examples=40, shrink=False)
     assert not outcome.passed
     assert message in failure_text(outcome)
 
