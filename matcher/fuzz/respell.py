@@ -2,6 +2,7 @@
 
 from collections import Counter
 from dataclasses import replace
+from itertools import permutations
 
 from matcher.fuzz.dice import Dice
 from matcher.fuzz.formula import (
@@ -59,6 +60,8 @@ class _Speller:
 
     def respelled(self, value: Apply) -> Value:
         operands = operands_of(value)
+        if value.op == "Add" and (gemm := self._gemm(value)) and self._dice.one_in(2):
+            return gemm
         if value.op in _SUMS:
             return self._joined(self._items(value, _SUMS), is_sum=True)
         if value.op in _PRODUCTS:
@@ -78,6 +81,21 @@ class _Speller:
                 return apply("Gemm", left, leaf(right.name, right.role, right.data.T, right.dtype), transB=1)
             return apply("Gemm", left, right)
         return self.commuted(value)
+
+    def _gemm(self, total: Apply) -> Apply | None:
+        """A product of matrices and what is added to it, as one node."""
+        for product, bias in permutations(operands_of(total)):
+            if (
+                not isinstance(product, Apply)
+                or product.sealed
+                or product.domain
+                or self.readers[product] > 1
+            ):
+                continue
+            matrices = [len(operand.shape) for operand in operands_of(product)] == [2, 2]
+            if product.op == "MatMul" and matrices and product.shape == total.shape:
+                return apply("Gemm", *product.inputs, bias)
+        return None
 
     def _items(self, value: Apply, signs: dict[str, tuple[int, ...]]) -> list[_Item]:
         items: list[_Item] = []
