@@ -12,6 +12,7 @@ from patterns.diagnostics import suggestion
 
 PathLike = str | os.PathLike[str]
 RulePaths = Iterable[PathLike] | PathLike | None
+_SHIPPED = "shipped:"
 
 
 @cache
@@ -24,14 +25,15 @@ def shipped_folder() -> Path:
 
 def read_rules(paths: RulePaths) -> Loaded:
     """The sound rules and all faults. Any file can call the shipped rules."""
-    given = (
-        [paths]
-        if isinstance(paths, str | os.PathLike)
-        else [shipped_folder()]
-        if paths is None
-        else list(paths)
-    )
-    return load_files(given, library=[shipped_folder()])
+    paths = _SHIPPED if paths is None else paths
+    given = [paths] if isinstance(paths, str | os.PathLike) else paths
+    return load_files([*map(_located, given)], library=[shipped_folder()])
+
+
+def _located(path: PathLike) -> PathLike:
+    """`shipped:` names the shipped folder, wherever it is installed."""
+    text = os.fspath(path)
+    return shipped_folder() / text.removeprefix(_SHIPPED) if text.startswith(_SHIPPED) else path
 
 
 def load_rules(paths: RulePaths) -> tuple[Rule, ...]:

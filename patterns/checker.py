@@ -102,6 +102,8 @@ class _Checker:
                     "an 'as written' rule cannot emit: normalization may remove the values that it binds"
                 )
                 yield Diagnostic(emit.span, message)
+        if definition.as_written and definition.except_in:
+            yield Diagnostic(definition.except_in[0].span, "an 'as written' rule cannot have 'except in'")
         for example in definition.examples:
             for parameter in example.parameters:
                 yield from self._binding(parameter, set())

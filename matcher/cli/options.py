@@ -22,7 +22,8 @@ Model = Annotated[
 Rules = Annotated[
     list[Path] | None,
     typer.Option(
-        "--rules", help="A rule file, or a folder of *.fuse files. Repeatable. Default: the shipped rules."
+        "--rules",
+        help="A rule file, or a folder of *.fuse files. Repeatable. Default: 'shipped:', the shipped rules.",
     ),
 ]
 Output = Annotated[Path | None, typer.Option("--output", "-o", help="Write to this file and not to stdout.")]

@@ -61,6 +61,7 @@ def near_misses(
     for near in sorted(found, key=lambda near: near.score, reverse=True):
         # Beside a real near miss, or a match, a node or two that happen to fit are noise.
         worthwhile = len(near.nodes) >= (len(kept[0].nodes) if kept else smallest_match) * _NOISE
+        worthwhile &= not kept or near.miss.telling or len(near.nodes) > 2
         if worthwhile and matched.isdisjoint(near.nodes):
             matched |= near.nodes
             kept.append(near)

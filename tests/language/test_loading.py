@@ -80,3 +80,10 @@ def test_an_unusable_file_is_refused_by_name(tmp_path, text, message):
     (tmp_path / "a.fuse").write_text(text)
     with pytest.raises(RuleError, match=f"a.fuse.*{message}"):
         load_rules([tmp_path / "a.fuse"])
+
+
+def test_the_shipped_folder_has_a_name_wherever_it_is_installed(tmp_path):
+    own = tmp_path / "own.fuse"
+    own.write_text("rule mish(x) { yield x * Tanh(Softplus(x)) }")
+    assert {"mish", "layer_norm"} <= {rule.name for rule in load_rules([own, "shipped:"])}
+    assert all(rule.emit for rule in load_rules(["shipped:policies/standard_ops.fuse"]))
