@@ -21,6 +21,8 @@ add_compile_options(-Wall -Wextra -ffp-contract=off -fno-math-errno $<$<BOOL:${F
 set(native ${CMAKE_CURRENT_SOURCE_DIR}/matcher/runtime/native)
 file(GLOB sources CONFIGURE_DEPENDS ${native}/plan/*.cc ${native}/run/*.cc)
 add_library(executor OBJECT ${sources} ${native}/isa/choose.cc)
+# Copying small structs as vectors defeats store forwarding, and the copy then waits for every earlier store.
+target_compile_options(executor PRIVATE -fno-tree-slp-vectorize)
 target_include_directories(executor PUBLIC ${native})
 target_link_libraries(executor PUBLIC Threads::Threads)
 

@@ -235,7 +235,7 @@ def linear(g, m, k, n):
     return g.Add(g.Gelu(g.Add(g.weight(n), product)), g.input(m, n))
 
 
-@cases((3, False), (50, True), (301, False))
+@cases((3, False), (50, True), (301, False), (601, True))
 def feed_forward(g, rows, gated):
     x = g.input(1, rows, 32)
     hidden = g.Gelu(g.Add(g.MatMul(x, g.weight(32, 80)), g.weight(80)))
@@ -316,8 +316,10 @@ def projected_attention(g, queries, keys, size):
 
 
 @cases(
-    *itertools.product(["padding", "causal", "where", "guard"], ["plain"]),
-    *itertools.product(["padding"], ["nan_key", "infinite_value", "huge_key", "low_scores", "nan_query"]),
+    *itertools.product(["padding", "causal", "where", "lowest", "guard"], ["plain", "wide_scores"]),
+    *itertools.product(
+        ["padding", "lowest"], ["nan_key", "infinite_value", "huge_key", "low_scores", "nan_query"]
+    ),
 )
 def masked_attention(g, kind, trouble):
     q, k, v = g.normal(3, 2, 50, 16), g.normal(3, 2, 16, 50), g.normal(3, 2, 50, 16)
@@ -329,6 +331,8 @@ def masked_attention(g, kind, trouble):
         k[0, :, :, 45] *= 1e5
     elif trouble == "nan_query":
         q[0, 0, 7, 0] = np.nan
+    elif trouble == "wide_scores":  # whose exponentials overflow or vanish, unless the peak is subtracted
+        k[..., 0, :], q[..., 0] = 4, np.linspace(-120, 120, 50)
     padding = np.arange(50) >= np.reshape([9, 33, 0], (3, 1, 1, 1))  # the last has no key at all
     future = np.triu(np.ones((50, 50), bool), 1)
     scores = g.Div(g.MatMul(g.feed(q), g.feed(k)), 4.0)
@@ -340,8 +344,8 @@ def masked_attention(g, kind, trouble):
         scores = g.Add(scores, g.feed(mask[:2].repeat([2, 1], 0), np.float32))
     elif kind == "causal":
         scores = g.Add(g.Add(scores, future * np.float32(LOWEST)), g.feed(padding * LOWEST, np.float32))
-    elif kind == "where":
-        scores = g.Where(g.feed(padding | future), -1e9, scores)
+    elif kind in ("where", "lowest"):
+        scores = g.Where(g.feed(padding | future), -1e9 if kind == "where" else LOWEST, scores)
     else:
         scores = g.Add(scores, g.feed(np.where(padding, -np.inf, 0), np.float32))
     weights = g.Softmax(scores)
@@ -402,6 +406,16 @@ def attention_op(g, form):
 cases("flat", "causal", "bool_mask", "softcap", "past")(attention_op)
 cases("lengths", opset=24)(attention_op)
 cases("window", opset=25)(attention_op)
+
+
+@cases("none", "padding", "each_query")
+def attention_over_several_blocks_of_keys(g, mask):
+    scores = g.Mul(g.MatMul(g.input(2, 29, 16), g.input(2, 16, 531)), 0.25)
+    if mask == "padding":
+        scores = g.Add(scores, g.feed((np.arange(531) >= [[[300]], [[531]]]) * LOWEST, np.float32))
+    elif mask == "each_query":
+        scores = g.Add(scores, g.input(29, 531))
+    return g.MatMul(g.Softmax(scores), g.input(2, 531, 16))
 
 
 @cases((0, 0, True), (1, 0, False), (0, 4, False))

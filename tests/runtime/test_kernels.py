@@ -83,7 +83,7 @@ def test_bfloat16_rounds_both_operands_and_sums_in_float32(m, k, n, opset, each_
 
 
 @pytest.mark.parametrize(
-    "name", ["feed_forward-301-False", "projected_attention-101-197-24", "linear-31-801-70"]
+    "name", ["feed_forward-601-True", "projected_attention-101-197-24", "linear-31-801-70"]
 )
 def test_any_number_of_threads_and_callers_get_the_same_bits(name):
     model, feeds = CASES[name]()

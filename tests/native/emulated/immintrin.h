@@ -12,6 +12,7 @@
 #include <simde/x86/avx512/shuffle.h>
 #include <simde/x86/avx512/sqrt.h>
 
+#include <math.h>
 #include <stdint.h>
 #include <string.h>
 
@@ -33,6 +34,27 @@ static inline void _mm512_mask_storeu_ps(float* to, uint16_t mask, simde__m512 x
   }
 }
 #endif
+
+// Each of these three only in the mode that the kernels use.
+#undef _mm512_reduce_ps
+static inline simde__m512 _mm512_reduce_ps(simde__m512 x, int) {
+  for (int i = 0; i < 16; ++i) x[i] = isinf(x[i]) ? 0 : x[i] - floorf(x[i]);
+  return x;
+}
+
+#undef _mm512_cmp_ps_mask
+#define _mm512_cmp_ps_mask(a, b, mode) not_less(a, b)
+static inline uint16_t not_less(simde__m512 a, simde__m512 b) {
+  uint16_t mask = 0;
+  for (int i = 0; i < 16; ++i) mask |= !(a[i] < b[i]) << i;
+  return mask;
+}
+
+#undef _mm512_maskz_scalef_ps
+static inline simde__m512 _mm512_maskz_scalef_ps(uint16_t mask, simde__m512 x, simde__m512 power) {
+  for (int i = 0; i < 16; ++i) x[i] = mask >> i & 1 ? x[i] * exp2f(floorf(power[i])) : 0;
+  return x;
+}
 
 #ifndef _mm512_shuffle_f32x4
 #define _mm512_shuffle_f32x4 simde_mm512_shuffle_f32x4

@@ -17,6 +17,13 @@ inline Vec root(Vec x) { return _mm512_sqrt_ps(x); }
 inline Vec larger(Vec a, Vec b) { return _mm512_max_ps(a, b); }
 inline Vec smaller(Vec a, Vec b) { return _mm512_min_ps(a, b); }
 
+// x - floor(x), and factor * 2^floor(x), which is 0 where it would be denormal.
+#define FUSEMATCH_HAS_SCALING
+inline Vec fraction_of(Vec x) { return _mm512_reduce_ps(x, 9); }
+inline Vec scaled_by(Vec factor, Vec x) {
+  return _mm512_maskz_scalef_ps(_mm512_cmp_ps_mask(x, _mm512_set1_ps(-126), _CMP_NLT_UQ), factor, x);
+}
+
 template <int kDistance>
 inline Vec swap_lanes(Vec x) {
   if constexpr (kDistance >= 4) return _mm512_shuffle_f32x4(x, x, (kDistance == 8 ? 0x4e : 0xb1));

@@ -53,6 +53,14 @@ struct Target {
   Index cols;
 };
 
+// Cache lines that will be needed soon. A product asks for them one by one as it goes, since a
+// burst of prefetches would stall it as long as the misses themselves.
+struct Hints {
+  static constexpr Index kCapacity = 512;
+  Index taken, count;
+  uintptr_t lines[kCapacity];
+};
+
 // c = a @ b + addend, on whole panels. A step is one element along K, or two for bfloat16.
 struct Multiplication {
   const float* a;
@@ -69,6 +77,8 @@ struct Multiplication {
   Index steps;
   uintptr_t ahead;    // weights to prefetch meanwhile, laid out like b
   Index ahead_bytes;  // of each panel; 0 for none
+  Hints* hints;
+  float* totals;      // only for `weigh`: kPanel partial sums for each row
 };
 
 using MapKernel = void (*)(const Tile* operands, const Target& out);
@@ -96,6 +106,8 @@ struct Kernels {
   // out[i] = the dot product of `vector` with row i of `rows`
   void (*dots)(const float* vector, const Tile& rows, Index depth, Index count, float* out);
   void (*multiply)(const Multiplication&);
+  // c = 2^(a @ b) * e^addend, and its rows are added to `totals`
+  void (*weigh)(const Multiplication&);
   Bfloat16Kernels bfloat16;
 };
 

@@ -31,6 +31,21 @@ FUSEMATCH_INLINE Vec decay(Vec x) {
   return fraction * from_bits(bits_of(biased) << 23);
 }
 
+// 2^x: exactly 0 below -126.5, and perhaps infinite from 127.5 on.
+FUSEMATCH_INLINE Vec binary_exponential(Vec x) {
+#ifdef FUSEMATCH_HAS_SCALING
+  return scaled_by(polynomial(fraction_of(x), 0.00186714453f, 0.0090169997f, 0.055799935f, 0.240164444f,
+                              0.693151312f, 1.f),
+                   x);
+#else
+  x = smaller(splat(128.f), larger(splat(-127.f), x));
+  Vec biased = x + (kRounder + 127);
+  Vec r = x - (biased - (kRounder + 127));
+  return polynomial(r, 0.00132647352f, 0.00967151754f, 0.0555073377f, 0.24022242f, 0.693146978f, 1.f) *
+         from_bits(bits_of(biased) << 23);
+#endif
+}
+
 // exp(x) = 2^exponent * (1 + excess)
 struct Exponential {
   Ints exponent;
@@ -72,10 +87,11 @@ FUSEMATCH_INLINE Vec logarithm(Vec x) {
 }
 
 // The probability that a standard normal variable exceeds x >= 0. The polynomial is a minimax fit
-// of its logarithm on [0, 6], and falls without bound after that.
+// of its binary logarithm on [0, 6], and falls without bound after that.
 FUSEMATCH_INLINE Vec normal_tail(Vec x) {
-  return decay(polynomial(x, -1.18983974e-06f, 1.85502501e-05f, -9.03814762e-05f, -0.000180430249f,
-                          0.00499586681f, -0.0364472254f, -0.318282816f, -0.797886708f, -kLn2));
+  return binary_exponential(polynomial(x, -1.71657589e-06f, 2.67623538e-05f, -0.000130392908f,
+                                       -0.000260305825f, 0.00720751227f, -0.0525822313f, -0.45918504f,
+                                       -1.1511072f, -1.f));
 }
 
 // sin(x + quarters * pi / 2), for |x| <= kSineRange.

@@ -51,7 +51,8 @@ constexpr Kernels make_kernels() {
           trimmed_length,
           transpose,
           dots,
-          multiply<Float32Format>,
+          multiply_floats,
+          multiply<WeightFormat>,
           {WidenedFormat::kPasses, round_row, multiply<WidenedFormat>}};
 }
 

@@ -11,9 +11,14 @@ namespace {
 using Home = Buffer::Home;
 using Kind = Step::Kind;
 
-constexpr Index kTileRows = 6;          // blocks are multiples of the tallest register tile
-constexpr Index kMaxMatmulRows = 144;   // more would push the weights out of L2
-constexpr Index kMinChainRows = 48;     // for each thread; with fewer, threads share out the weights instead
+constexpr Index kTileRows = 6;         // blocks are multiples of the tallest register tile
+constexpr Index kMaxMatmulRows = 144;  // more would push the weights out of L2
+constexpr Index kBandRows = 72;        // with fewer, reading the weights again starts to cost
+constexpr Index kMinBandRows = 24;
+// Cores differ in speed, and a stage ends with its slowest task.
+constexpr Index kTasksPerThread = 6;
+// For each thread. With fewer, a chain's tasks are too few to balance, and threads share out the weights.
+constexpr Index kMinChainRows = 4 * kBandRows;
 constexpr Index kBlockElements = 2048;  // of a row program's register, so that a few fit in L1
 constexpr Index kScoreElements = 4096;
 constexpr Index kTaskElements = 8192;
@@ -54,7 +59,11 @@ void tile(TiledStep& step, Index task_rows) {
         reserve(used, step.product.packing == Packing::kNone ? std::min(k, kBlockSteps) : 0, kBlockCols);
   } else {
     const Index tiles = std::clamp<Index>(kScoreElements / (width * kTileRows), 1, 8);
-    step.block_rows = std::min(step.product.m, tiles * kTileRows);
+    const bool streams =
+        step.mix && step.mix->slope > 0 && step.cols >= kPanel && step.product.m >= kQueriesWorthPacking;
+    step.block_rows = std::min(step.product.m, streams ? kStreamedQueries : tiles * kTileRows);
+    // Weights and their totals, then one row of biases.
+    if (streams) step.streamed_at = reserve(used, step.block_rows + 1, kStreamedKeys + kPanel);
     step.block_cols = step.cols;
     step.temporary_size = step.block_rows * width;
     step.c_at = reserve(used, step.block_rows, width);
@@ -75,14 +84,18 @@ void cut(Job& job, Index threads) {
   job.rows = step.rows / job.batch;
   job.task_cols = step.cols;
   if (job.steps.size() > 1) {
-    job.task_rows = ceil_div(job.rows, round_up(ceil_div(job.rows, kMaxMatmulRows), threads));
+    job.task_rows = ceil_div(job.rows, round_up(ceil_div(job.rows, kBandRows), threads));
   } else if (step.kind == Kind::kMatmul) {
     job.task_cols = kBlockCols;
-    const Index wanted = ceil_div(2 * threads, job.batch * ceil_div(step.cols, kBlockCols));
+    auto rows_for = [&](Index tasks_each, Index least) {
+      const Index bands = ceil_div(tasks_each * threads, job.batch * ceil_div(step.cols, kBlockCols));
+      return std::clamp(ceil_div(job.rows, bands), least, kMaxMatmulRows);
+    };
+    // Each band reads all the weights, so thin ones are made only to give every thread work.
     job.task_rows =
-        even_part(job.rows, std::clamp(ceil_div(job.rows, wanted), kEpilogueRows, kMaxMatmulRows));
+        even_part(job.rows, std::min(rows_for(kTasksPerThread, kBandRows), rows_for(2, kMinBandRows)));
   } else if (step.kind == Kind::kAttention) {
-    job.task_rows = round_up(even_part(job.rows, kTaskQueries), kTileRows);
+    job.task_rows = round_up(even_part(job.rows, kTaskQueries), kStreamedQueries);
   } else {
     if (!step.whole_rows) job.task_cols = std::min(step.cols, kTaskElements);
     job.task_rows = ceil_div(kTaskElements, job.task_cols);

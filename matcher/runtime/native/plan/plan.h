@@ -10,11 +10,18 @@ namespace fusematch {
 // A matmul's task is this wide: its weights for kBlockSteps steps, and the next such block, fit in L2.
 constexpr Index kBlockCols = 4 * kPanel;
 constexpr Index kBlockSteps = 384;
+// With few rows memory sets the speed, and short blocks keep the prefetching even.
+constexpr Index kFewRows = 48;
+constexpr Index kShortBlockSteps = 128;
 // Rows of a matmul whose epilogue runs together, while they are in L1.
-constexpr Index kEpilogueRows = 24;
+constexpr Index kEpilogueRows = 48;
 constexpr Index kMaxEpilogueRows = kEpilogueRows + 6;
 // With fewer queries, packing keys and values costs more than it saves.
 constexpr Index kQueriesWorthPacking = 4;
+
+// Attention with a slope works on blocks of this size, whose weights stay in L1.
+constexpr Index kStreamedQueries = 24;
+constexpr Index kStreamedKeys = 256;
 
 // The stride of a block of rows in scratch memory.
 inline Index padded(Index cols) { return cols < kPanel ? cols : round_up(cols, kPanel); }
@@ -24,6 +31,7 @@ struct TiledStep : Step {
   Index block_rows = 0, block_cols = 0;
   Index temporary_size = 0;
   Index temporaries_at = 0, a_at = 0, b_at = 0, c_at = 0, values_at = 0, statistics_at = 0;
+  Index streamed_at = -1;  // for an attention that can stream its keys
   Index scratch = 0;
 };
 

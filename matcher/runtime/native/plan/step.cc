@@ -4,6 +4,8 @@
 #include <map>
 #include <numeric>
 
+#include "plan/shortcuts.h"
+
 namespace fusematch {
 namespace {
 
@@ -21,12 +23,6 @@ Index free_cols(const Group& group) {
   }
   for (const auto& store : group.stores) narrow(store.second);
   return cols;
-}
-
-bool is_softmax(const Instruction& instruction) {
-  const RowOp op = instruction.row;
-  return instruction.kind == Kind::kRow &&
-         (op == RowOp::softmax || op == RowOp::softmax_or_zero || op == RowOp::softmax_above);
 }
 
 class StepBuilder {
@@ -56,7 +52,7 @@ class StepBuilder {
       }
     }
     assign_temporaries();
-    if (step_.mix) find_shortcuts(*step_.mix);
+    if (step_.mix) find_shortcuts(step_, trace_.constants);
     return std::move(step_);
   }
 
@@ -154,62 +150,6 @@ class StepBuilder {
       code[i].temporary = vacant.back();
       vacant.pop_back();
       release(false);
-    }
-  }
-
-  void find_shortcuts(Mix& mix) const {
-    const std::vector<Instruction>& code = step_.code;
-    mix.divides_late =
-        mix.weights == int(code.size()) - 1 && is_softmax(code.back()) && code.back().stores.empty();
-    if (!mix.divides_late) return;
-    std::vector<bool> follows_score(code.size());
-    bool rises = true, masked = false;
-    mix.same_mask = true;
-    for (size_t i = 0; i + 1 < code.size(); ++i) {
-      const Instruction& instruction = code[i];
-      rises &= instruction.stores.empty() && instruction.kind != Kind::kRow;
-      follows_score[i] = instruction.kind == Kind::kProduct;
-      for (size_t position = 0; position < instruction.operands.size(); ++position) {
-        if (!follows_score[instruction.operands[position]]) continue;
-        follows_score[i] = true;
-        rises &= rises_with(instruction, position);
-      }
-      if (instruction.kind != Kind::kLoad) continue;
-      const Access& from = instruction.from;
-      masked |= !from.regular || from.col_stride != 0;
-      mix.same_mask &= from.is_even_over(step_.product.m) && from.rows.back().stride == 0;
-    }
-    mix.skips_keys = rises && masked;
-  }
-
-  bool rises_with(const Instruction& instruction, size_t position) const {
-    auto is_positive = [&](size_t other) {
-      const Instruction& source = step_.code[instruction.operands[other]];
-      if (source.kind != Kind::kLoad || source.from.buffer != Trace::kConstants) return false;
-      for (const Factor& factor : source.from.factors) {
-        if (factor.stride != 0) return false;
-      }
-      const float number = trace_.constants[source.from.offset];
-      return number > 1e-10f && number < 1e10f;
-    };
-    switch (instruction.map) {
-      case MapOp::add:
-      case MapOp::min:
-      case MapOp::max:
-      case MapOp::tanh:
-        return true;
-      case MapOp::sub:
-        return position == 0;
-      case MapOp::where:
-        return position != 0;
-      case MapOp::div:
-        return position == 0 && is_positive(1);
-      case MapOp::mul:
-        return is_positive(1 - position);
-      case MapOp::mul_add:
-        return position == 2 || is_positive(1 - position);
-      default:
-        return false;
     }
   }
 

@@ -137,6 +137,25 @@ void scatter(const Worker& worker, const Access& access, const Block& block, con
   });
 }
 
+void hint(Worker& worker, const Access& access, const Block& block) {
+  if (!access.regular || access.type != Type::kFloat) return;
+  Hints& hints = worker.hints;
+  for_each_piece(access, block, [&](Piece piece) {
+    if (piece.col_stride != 1)
+      std::swap(piece.rows, piece.cols), std::swap(piece.row_stride, piece.col_stride);
+    if (piece.col_stride != 1 || piece.row_stride == 0) return;  // scattered, or small enough to stay cached
+    const Index lines = ceil_div(piece.cols, kPanel);
+    const Index rows = std::min(piece.rows, (Hints::kCapacity - hints.count) / lines);
+    uintptr_t* next = hints.lines + hints.count;
+    hints.count += rows * lines;
+    const uintptr_t row_bytes = static_cast<uintptr_t>(piece.row_stride) * sizeof(float);
+    for (Index line = 0; line < lines; ++line) {
+      uintptr_t address = reinterpret_cast<uintptr_t>(worker.at(access, piece.offset + line * kPanel));
+      for (Index row = 0; row < rows; ++row, address += row_bytes) *next++ = address;
+    }
+  });
+}
+
 void pack(const Worker& worker, const Access& access, const Block& block, float* panels) {
   for (Index col = 0; col < block.cols; col += kPanel, panels += block.rows * kPanel) {
     const Index cols = std::min(kPanel, block.cols - col);

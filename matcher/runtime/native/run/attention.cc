@@ -13,6 +13,12 @@ constexpr float kHidden = -1000;
 constexpr float kClearlyVisible = kHidden + 110;
 constexpr float kMaxScore = 1e18f;
 
+// A softmax subtracts the row's peak only to stay in range. If the unshifted exponentials add up to
+// something between these, none overflowed, and any that vanished was below 2^-86 of the total.
+constexpr float kMinTotal = 0x1p-40f, kMaxTotal = 0x1p100f;
+constexpr float kLog2E = 1.44269504f;
+constexpr float kInfinity = std::numeric_limits<float>::infinity();
+
 class Head {
  public:
   Head(Worker& worker, const TiledStep& step, Index number)
@@ -33,17 +39,41 @@ class Head {
   void run(const Block& task) {
     const bool masked = step_.mix && step_.mix->skips_keys && is_packed() && keys_ > kPanel &&
                         visible_keys({task.row, 1, keys_ - 1, 1}, 0) == 0;
+    bool streams = step_.streamed_at >= 0;
     for (Index row = task.row, end = task.row + task.rows; row < end; row += step_.block_rows) {
       const Index rows = std::min(step_.block_rows, end - row);
-      const Tile queries =
-          fetch(worker_, step_.a, {row, rows, 0, depth_}, worker_.scratch + step_.a_at, depth_);
-      const Index keys = masked ? keys_needed(queries, row, rows) : keys_;
-      if (!attend(queries, {row, rows, 0, keys})) attend(queries, {row, rows, 0, keys_});
+      const Block block{row, rows, 0, masked ? keys_needed(queries_of(row, rows), row, rows) : keys_};
+      hint_what_follows(row, rows);
+      streams = streams && stream(block);  // rows that follow a failure would likely fail too
+      if (!streams && !attend(block)) attend({row, rows, 0, keys_});
     }
   }
 
  private:
   bool is_packed() const { return step_.product.m >= kQueriesWorthPacking; }
+
+  // These rows' results, the next queries, and a like share of the next head's keys and values.
+  void hint_what_follows(Index row, Index rows) {
+    worker_.hints.taken = worker_.hints.count = 0;
+    if (!step_.mix || !is_packed()) return;
+    const Mix& mix = *step_.mix;
+    for (const Access& store : mix.stores) hint(worker_, store, {row, rows, 0, mix.cols});
+    hint(worker_, step_.a, {row + rows, std::min(step_.block_rows, step_.rows - row - rows), 0, depth_});
+    const Index queries = step_.product.m, next = row / queries + 1, first = row % queries;
+    if (next == step_.product.batch || first >= keys_) return;
+    const Index count = std::min(rows, keys_ - first);
+    hint(worker_, step_.b, {next * depth_, depth_, first, count});
+    hint(worker_, mix.values, {next * keys_ + first, count, 0, mix.cols});
+  }
+
+  Tile queries_of(Index row, Index rows) const {
+    return fetch(worker_, step_.a, {row, rows, 0, depth_}, worker_.scratch + step_.a_at, depth_);
+  }
+
+  void times(const Tile& x, const float* factors, Index stride, const Target& out) const {
+    const Tile operands[] = {x, {factors, stride, true}};
+    kernels_.map[static_cast<int>(MapOp::mul)](operands, out);
+  }
 
   // Heads with the same offset have the same keys, as in grouped attention.
   void prepare_keys(Index number) {
@@ -78,11 +108,16 @@ class Head {
     }
   }
 
-  // Runs all but the softmax on scores of `bound`, which no true score exceeds.
-  Index visible_keys(const Block& block, float bound) {
-    worker_.registers[0] = {&bound, 0, true};
+  // The softmax's operand, if all scores were the same.
+  Tile operand_for(const float& score, const Block& block) {
+    worker_.registers[0] = {&score, 0, true};
     run_code(worker_, step_, step_.code.size() - 1, block, scores_);
-    const Tile limits = worker_.registers[step_.code.back().operands[0]];
+    return worker_.registers[step_.code.back().operands[0]];
+  }
+
+  // No true score exceeds `bound`.
+  Index visible_keys(const Block& block, float bound) {
+    const Tile limits = operand_for(bound, block);
     if (limits.uniform) return block.cols;
     Index visible = 0;
     for (Index row = block.rows; row-- > 0;) {
@@ -122,12 +157,13 @@ class Head {
       return;
     }
     kernels_.multiply({queries.data, queries.stride, worker_.scratch + step_.b_at, kPanel, depth_ * kPanel,
-                       scores_, stride, nullptr, 0, block.rows, stride / kPanel, depth_, 0, 0});
+                       scores_, stride, nullptr, 0, block.rows, stride / kPanel, depth_, 0, 0, &worker_.hints,
+                       nullptr});
   }
 
   // False if the keys left out turn out to matter; nothing has been written then.
-  bool attend(const Tile& queries, const Block& block) {
-    score(queries, block);
+  bool attend(const Block& block) {
+    score(queries_of(block.row, block.rows), block);
     const bool divides_late = step_.mix && step_.mix->divides_late;
     run_code(worker_, step_, step_.code.size() - divides_late, block, scores_);
     if (!step_.mix) return true;
@@ -144,20 +180,83 @@ class Head {
     return true;
   }
 
+  // Its rows reach to the end of the last panel, with -inf there.
+  Tile bias_of(const Block& block) {
+    if (!step_.mix->biased) return {};
+    const Index rows = step_.mix->same_mask ? 1 : block.rows;
+    const Tile bias = operand_for(0, {block.row, rows, 0, block.cols});
+    for (Index row = 0; row < rows; ++row) {
+      float* own = const_cast<float*>(bias.data) + row * bias.stride;  // in scratch: nothing stores it
+      std::fill(own + block.cols, own + round_up(block.cols, kPanel), -kInfinity);
+    }
+    return {bias.data, rows > 1 ? bias.stride : 0, false};
+  }
+
+  // One pass over the keys, with the exponentials taken in registers.
+  // False if they left the range; nothing has been written then.
+  bool stream(const Block& block) {
+    float* const queries = worker_.scratch + step_.a_at;
+    const float slope = step_.mix->slope * kLog2E;
+    gather(worker_, step_.a, {block.row, block.rows, 0, depth_}, queries, depth_);
+    times({queries, depth_, false}, &slope, 0, {queries, depth_, block.rows, depth_});
+    const Tile bias = bias_of(block);
+
+    float* const weights = worker_.scratch + step_.streamed_at;
+    float* const totals = weights + block.rows * kStreamedKeys;
+    std::fill_n(totals, block.rows * kPanel, 0.f);
+    for (Index first = 0; first < block.cols; first += kStreamedKeys) {
+      const Index count = std::min(kStreamedKeys, block.cols - first), width = round_up(count, kPanel);
+      const float* addend = bias.data ? bias.data + first : nullptr;
+      if (!addend && count < width) {
+        float* const ending = totals + block.rows * kPanel;
+        std::fill(std::fill_n(ending, count, 0.f), ending + width, -kInfinity);
+        addend = ending;
+      }
+      kernels_.weigh({queries, depth_, worker_.scratch + step_.b_at + first * depth_, kPanel, depth_ * kPanel,
+                      weights, kStreamedKeys, addend, bias.stride, block.rows, width / kPanel, depth_, 0, 0,
+                      &worker_.hints, totals});
+      add_values({weights, kStreamedKeys, false}, {block.row, block.rows, first, count});
+    }
+
+    kernels_.row[static_cast<int>(RowOp::reduce_sum)]({totals, kPanel, false},
+                                                      {factors_, 1, block.rows, kPanel}, 0);
+    const Tile sums = value_sums();
+    bool in_range = kernels_.largest_magnitude(sums.data, block.rows * sums.stride) < kInfinity;
+    for (Index row = 0; row < block.rows; ++row) {
+      in_range &= factors_[row] >= kMinTotal && factors_[row] <= kMaxTotal;
+      factors_[row] = 1 / factors_[row];
+    }
+    if (in_range) deliver(block);
+    return in_range;
+  }
+
+  Tile value_sums() const {
+    const Index stride = round_up(step_.mix->cols, kPanel);
+    return {worker_.scratch + step_.values_at + keys_ * stride, stride, false};
+  }
+
+  // The block of keys that starts at 0 starts the sums.
+  void add_values(const Tile& weights, const Block& block) {
+    const Tile sums = value_sums();
+    kernels_.multiply({weights.data, weights.stride, values_.data + block.col * values_.stride,
+                       values_.stride, value_panel_stride_, const_cast<float*>(sums.data), sums.stride,
+                       block.col ? sums.data : nullptr, sums.stride, block.rows, sums.stride / kPanel,
+                       block.cols, 0, 0, &worker_.hints, nullptr});
+  }
+
   void mix(const Tile& weights, const Block& block) {
+    add_values(weights, block);
+    deliver(block);
+  }
+
+  void deliver(const Block& block) {
     const Mix& mix = *step_.mix;
-    const Index stride = round_up(mix.cols, kPanel);
-    float* sums = worker_.scratch + step_.values_at + keys_ * stride;
-    kernels_.multiply({weights.data, weights.stride, values_.data, values_.stride, value_panel_stride_, sums,
-                       stride, nullptr, 0, block.rows, stride / kPanel, block.cols, 0, 0});
     const Block out{block.row, block.rows, 0, mix.cols};
-    Tile result{sums, stride, false};
+    Tile result = value_sums();
     if (mix.divides_late) {
-      const Tile operands[] = {result, {factors_, 1, true}};
       if (const Tile home = mix.stores.empty() ? Tile{} : view_of(worker_, mix.stores[0], out); home.data)
         result = home;
-      kernels_.map[static_cast<int>(MapOp::mul)](
-          operands, {const_cast<float*>(result.data), result.stride, out.rows, out.cols});
+      times(value_sums(), factors_, 1, {const_cast<float*>(result.data), result.stride, out.rows, out.cols});
     }
     for (const Access& store : mix.stores) {
       if (view_of(worker_, store, out).data != result.data) scatter(worker_, store, out, result);

@@ -116,8 +116,7 @@ void Executor::run(Host& host) {
   if (plan->parallel) {
     // Room for more threads than were seen so far, or their number could never grow.
     const Index places = seen ? std::min(processors(), 4 * seen) : processors();
-    host.parallel(
-        size_t(places), [](void* data, size_t) { static_cast<Team*>(data)->work(); }, &team);
+    host.parallel(size_t(places), [](void* data, size_t) { static_cast<Team*>(data)->work(); }, &team);
     if (team.size() > seen) threads_seen_.store(team.size(), std::memory_order_relaxed);
   } else {
     team.work();

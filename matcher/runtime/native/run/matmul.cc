@@ -11,7 +11,11 @@ Index steps_of(const ProductShape& product) {
 }
 
 // Blocks along K are even, so that the last is not a sliver.
-Index block_steps(Index steps) { return round_up(ceil_div(steps, ceil_div(steps, kBlockSteps)), 4); }
+Index block_steps(const Step& step) {
+  const Index steps = steps_of(step.product);
+  return round_up(ceil_div(steps, ceil_div(steps, step.rows <= kFewRows ? kShortBlockSteps : kBlockSteps)),
+                  4);
+}
 
 const float* packed_weights(const Worker& worker, const Step& step, Index col, Index first_step) {
   return worker.at(step.b, col * steps_of(step.product) + first_step * kPanel);
@@ -39,16 +43,30 @@ Tile left_rows(Worker& worker, const TiledStep& step, Index row, Index rows) {
   return {copy, stride, false};
 }
 
+void hint_epilogue(Worker& worker, const Step& step, const Block& block) {
+  for (const Instruction& instruction : step.code) {
+    if (instruction.kind == Instruction::Kind::kLoad) hint(worker, instruction.from, block);
+    for (const Access& store : instruction.stores) hint(worker, store, block);
+  }
+}
+
+// The weights that the next block starts with, if they are laid out like this one's.
+const float* first_weights(const Worker& worker, const TiledStep& step, Upcoming next) {
+  const bool alike = next.step && next.step->product.packing == step.product.packing &&
+                     next.step->product.k == step.product.k;
+  return alike ? packed_weights(worker, *next.step, next.col, 0) : nullptr;
+}
+
 void run_block(Worker& worker, const TiledStep& step, const Block& block, Upcoming next) {
   const ProductShape& product = step.product;
   const bool rounds = product.packing == Packing::kBfloat16;
   const auto multiply = rounds ? worker.kernels.bfloat16.multiply : worker.kernels.multiply;
   const Index words_per_step = rounds ? worker.kernels.bfloat16.words_per_step : 1;
-  const Index steps = steps_of(product), each = block_steps(steps);
+  const Index steps = steps_of(product), each = block_steps(step);
   const Tile a = left_rows(worker, step, block.row, block.rows);
   const Tile bias = step.addend ? view_of(worker, *step.addend, block) : Tile{};
 
-  float* spare = worker.scratch + step.c_at;
+  float* const spare = worker.scratch + step.c_at;
   const std::vector<Access>& stores = step.code[0].stores;
   Tile c = stores.empty() || block.cols % kPanel ? Tile{} : view_of(worker, stores[0], block);
   const bool finished = c.data && step.code.size() == 1 && stores.size() == 1;
@@ -57,6 +75,7 @@ void run_block(Worker& worker, const TiledStep& step, const Block& block, Upcomi
   Multiplication m{};
   m.a_stride = a.stride;
   m.b_stride = kPanel;
+  m.hints = &worker.hints;
   m.c_stride = c.stride;
   m.panels = ceil_div(block.cols, kPanel);
   for (Index first = 0; first < steps; first += each) {
@@ -71,12 +90,7 @@ void run_block(Worker& worker, const TiledStep& step, const Block& block, Upcomi
     } else {
       m.b = packed_weights(worker, step, block.col, first);
       m.panel_stride = steps * kPanel;
-      if (!last) {
-        ahead = m.b + each * kPanel;
-      } else if (next.step && next.step->product.packing == product.packing &&
-                 next.step->product.k == product.k) {
-        ahead = packed_weights(worker, *next.step, next.col, 0);
-      }
+      ahead = last ? first_weights(worker, step, next) : m.b + each * kPanel;
     }
 
     const Tile addend = first ? c : bias;
@@ -90,11 +104,14 @@ void run_block(Worker& worker, const TiledStep& step, const Block& block, Upcomi
       m.addend_stride = addend.stride;
       m.ahead = reinterpret_cast<uintptr_t>(ahead) + row * ahead_bytes;
       m.ahead_bytes = m.rows * ahead_bytes;
+      worker.hints.taken = worker.hints.count = 0;
+      const Block part{block.row + row, m.rows, block.col, block.cols};
+      if (step.rows > kFewRows && last) hint_epilogue(worker, step, part);
+      if (step.rows > kFewRows && !last && first == 0 && c.data != spare) hint(worker, stores[0], part);
       multiply(m);
       if (!last || finished) continue;
       worker.registers[0] = {m.c, c.stride, false};
-      run_code(worker, step, step.code.size(), {block.row + row, m.rows, block.col, block.cols},
-               spare + row * kBlockCols);
+      run_code(worker, step, step.code.size(), part, spare + row * kBlockCols);
     }
   }
 }

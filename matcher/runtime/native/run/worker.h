@@ -21,6 +21,7 @@ struct Worker {
     Index a = -1, b = -1, values = -1;
     float key_size = -1;  // the largest magnitude among the keys: -1 if not known yet
   } kept = {};
+  Hints hints = {};
 
   Kept& kept_for(const Step& step) {
     if (kept.step != &step) kept = {&step};
@@ -44,6 +45,9 @@ Tile fetch(const Worker& worker, const Access& access, const Block& block, float
 void scatter(const Worker& worker, const Access& access, const Block& block, const Tile& from);
 // Copies the block into zero-padded panels of block.rows steps.
 void pack(const Worker& worker, const Access& access, const Block& block, float* panels);
+
+// Adds the block's cache lines to the worker's hints.
+void hint(Worker& worker, const Access& access, const Block& block);
 
 // rows.cc: row programs.
 
