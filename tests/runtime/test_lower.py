@@ -7,6 +7,7 @@ import onnx_ir as ir
 import pytest
 from onnx import TensorProto
 
+import matcher
 from matcher.graph.region import Region
 from matcher.runtime.lower import why_not_native
 from matcher.runtime.session import library_path
@@ -115,3 +116,14 @@ def test_lowering_reads_no_weight():
         value.meta.pop("array", None)
         value.const_value = ir.LazyTensor(lambda: pytest.fail("read"), value.dtype, value.shape)
     assert why_not_native(Region.of(list(model.graph)), 23) is None
+
+
+@pytest.mark.parametrize(("after", "native"), [("Conv", False), ("Neg", True)])
+def test_an_activation_between_convolutions_is_left_to_onnxruntime(after, native):
+    def build(g):
+        x = g.Conv(g.input(1, 4, 5, 5), g.weight(4, 4, 1, 1))
+        x = g.Mul(x, g.Sigmoid(x))
+        return g.Conv(x, g.weight(4, 4, 1, 1)) if after == "Conv" else g.Neg(x)
+
+    [group] = matcher.match(sketch(build, opset=17)[0]).groups
+    assert (group.kernel == "native", "between convolutions" in group.kernel) == (native, not native)

@@ -9,6 +9,7 @@ from matcher.graph.region import Region
 from matcher.runtime.lower import attention, elementwise, products, rows, views
 from matcher.runtime.lower.context import BOOL, FLOAT, Context, Site, UnsupportedError, type_name
 from matcher.runtime.lower.terms import FORMAT_VERSION, Term, program_text
+from matcher.runtime.lower.worth import require_worthwhile
 from matcher.runtime.packing import Packing
 
 __all__ = ["FORMAT_VERSION", "Kernel", "UnsupportedError", "is_literal", "lower", "why_not_native"]
@@ -49,6 +50,7 @@ def why_not_native(region: Region, opset: int) -> str | None:
 def lower(region: Region, opset: int, precision: str = "float32") -> Kernel:
     if opset < _FIRST_OPSET:
         raise UnsupportedError(f"the kernels need opset {_FIRST_OPSET} or later")
+    require_worthwhile(region)
     context = Context(opset, precision)
     for node in region.nodes:
         _lower_node(Site(context, node))
