@@ -27,7 +27,8 @@ def test_imports_point_down(layer):
 
 
 def test_the_language_knows_nothing_of_the_matcher():
-    assert not [n for path in ROOT.glob("patterns/*.py") for n in imported_by(path) if n.startswith("matcher")]
+    names = [name for path in ROOT.glob("patterns/*.py") for name in imported_by(path)]
+    assert names and not [name for name in names if name.startswith("matcher")]
 
 
 @pytest.mark.parametrize("page", [ROOT / "README.md", *ROOT.glob("docs/*.md")], ids=lambda page: page.name)

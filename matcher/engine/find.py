@@ -26,7 +26,7 @@ from matcher.errors import InputError
 from patterns import pattern as p
 
 MAX_WAYS = 256  # in which one rule is matched at one node
-_MAX_RECALLED = 2048  # only nearby nodes ask for the same again
+_REMEMBERED_NODES = 1000  # only nearby nodes ask for the same again
 
 
 def find_matches(terms: Terms, rules: Sequence[p.Rule]) -> dict[p.Rule, list[Match]]:
@@ -58,8 +58,8 @@ def find_matches(terms: Terms, rules: Sequence[p.Rule]) -> dict[p.Rule, list[Mat
                         f"{entry.rule.head}: rule '{entry.rule.name}' takes over the limit of steps to match"
                         f" {describe(root)}; give its names guards, or split it"
                     ) from None
-        if len(search.recalled) > _MAX_RECALLED:
-            search.recalled.clear()
+        if position % _REMEMBERED_NODES == 0:
+            search.forget()
     return {rule: found[first[rule.span]] for rule in rules}
 
 

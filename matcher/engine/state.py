@@ -117,6 +117,10 @@ class Search:
         self.memo: dict[Any, Any] = {}
         self.recalled: dict[Any, Any] = {}
 
+    def forget(self) -> None:
+        for cache in (self.facts, self.memo, self.recalled):
+            cache.clear()
+
     def spend(self) -> None:
         self.steps += 1
         if self.steps > MAX_STEPS:
