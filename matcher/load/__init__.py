@@ -24,6 +24,7 @@ def load(
     partial: bool = False,
 ) -> Source:
     """Read a model, telling its format from its content. External weights are located, not read."""
+    outputs = [outputs] if isinstance(outputs, str) else outputs
     if isinstance(model, onnx.ModelProto):
         path, label, proto = None, formats.IN_MEMORY, formats.private_copy(model)
     elif isinstance(model, str | os.PathLike):

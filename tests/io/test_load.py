@@ -72,6 +72,10 @@ def test_an_initializer_listed_as_an_input_is_constant_only_before_ir_version_4(
     assert model.ir_version == 4
 
 
+def test_a_single_output_name_is_not_read_as_its_letters():
+    assert "no value named 'hh'" in refusal(linear(), outputs="hh")
+
+
 def test_outputs_are_picked_by_name_and_get_their_types():
     model = load(linear(), outputs=["h"]).model
     assert [(value.name, value.dtype) for value in model.graph.outputs] == [("h", ir.DataType.FLOAT)]
