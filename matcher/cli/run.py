@@ -7,7 +7,6 @@ import typer
 
 from matcher.cli import options as o
 from matcher.cli.terminal import deliver, progress
-from matcher.errors import InputError
 from matcher.files import check_writable
 
 
@@ -23,28 +22,22 @@ def command(
     partial: o.Partial = False,
 ) -> None:
     """Run a model with the kernel library, and describe or save its results."""
-    from contextlib import ExitStack
-
     from matcher.api import analyse_model
     from matcher.report.results import results_text
-    from matcher.runtime.arrays import flatten, read_inputs, write_outputs
+    from matcher.runtime.arrays import flatten, write_outputs
     from matcher.runtime.fusion import fuse_groups
-    from matcher.runtime.runner import Runner, runnable
+    from matcher.runtime.runner import run_model
     from matcher.runtime.save import temporary_model
-    from matcher.runtime.session import session
 
     if output is not None:
         check_writable(output)
     options = o.load_options(outputs, signature, inference, partial)
-    with progress(), ExitStack() as stack:
+    with progress():
         if rules:
-            fused = stack.enter_context(temporary_model(fuse_groups(analyse_model(model, rules, **options))))
-        ready = stack.enter_context(runnable(fused) if rules else runnable(model, **options))
-        feeds = read_inputs(inputs, ready.inputs)
-        try:
-            results = Runner(lambda: session(ready.path, threads))(feeds)
-        except InputError as error:
-            raise InputError(f"{model}: {error}") from None
+            with temporary_model(fuse_groups(analyse_model(model, rules, **options))) as fused:
+                results = run_model(fused, inputs, threads, label=str(model))
+        else:
+            results = run_model(model, inputs, threads, **options)
     if output is not None:
         write_outputs(output, results)
     deliver(results_text(flatten(results)))

@@ -70,15 +70,15 @@ def runnable(model: Model, **options: Unpack[LoadOptions]) -> Iterator[Runnable]
 
 
 def run_model(
-    model: Model, inputs: Inputs, threads: int | None = None, **options: Unpack[LoadOptions]
+    model: Model, inputs: Inputs, threads: int | None = None, label: str = "", **options: Unpack[LoadOptions]
 ) -> Outputs:
-    """The outputs by name, computed with the kernel library."""
+    """The outputs by name, computed with the kernel library. `label` names a temporary model in errors."""
     with runnable(model, **options) as ready:
         feeds = read_inputs(inputs, ready.inputs)
         try:
             return Runner(lambda: library_session(ready.path, threads))(feeds)
         except InputError as error:
-            raise InputError(f"{ready.label}: {error}") from None
+            raise InputError(f"{label or ready.label}: {error}") from None
 
 
 def quiet_options(optimized: bool = True) -> ort.SessionOptions:

@@ -72,6 +72,7 @@ def test_a_new_rule_is_fused_verified_run_and_timed(match):
     assert "Agrees" in match("verify", "mish.onnx", "out.onnx", "--inputs", "x.npz")[0]
     assert match("run", "out.onnx", "--inputs", "x.npz", "-o", "y.npz")[0].startswith("y: float32 [2, 4]")
     assert_same(dict(np.load("y.npz")), run_plain("mish.onnx", dict(np.load("x.npz"))))
+    assert match("run", "mish.onnx", "--rules", "mish.fuse", "--inputs", "x.npz")[0].startswith("y: float32")
     out, _ = match("bench", "mish.onnx", "--rules", "mish.fuse", "--seconds", "0.01")
     assert "\nmish " in out and "\n(Softmax) " in out
 
