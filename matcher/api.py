@@ -6,7 +6,7 @@ from typing import Unpack
 
 from matcher.collector import collector_paused
 from matcher.engine.analysis import Analysis, analyse
-from matcher.errors import InputError, VerificationError
+from matcher.errors import VerificationError
 from matcher.files import check_writable
 from matcher.load import load
 from matcher.report.groups import Report, report_of
@@ -14,7 +14,7 @@ from matcher.rulebook import RulePaths, load_rules
 from matcher.runtime import verify as verification
 from matcher.runtime.arrays import Inputs
 from matcher.runtime.fusion import fuse_groups
-from matcher.runtime.rewrite import PRECISIONS
+from matcher.runtime.rewrite import check_precision
 from matcher.runtime.runner import LoadOptions, Model
 from matcher.runtime.save import staged_model
 
@@ -50,8 +50,7 @@ def fuse(
     It is first held against the original, on `inputs` (an .npz file or arrays by name) or on generated
     ones. If they disagree, VerificationError is raised and nothing is written.
     """
-    if precision not in PRECISIONS:
-        raise InputError(f"unknown precision {precision!r}; there are {' and '.join(PRECISIONS)}")
+    check_precision(precision)
     check_writable(output)
     analysis = analyse_model(model, rules, **options)
     report = report_of(analysis)

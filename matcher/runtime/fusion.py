@@ -11,8 +11,7 @@ from matcher.normalize import opset_of
 from matcher.progress import announce
 from matcher.runtime.lower import why_not_native
 from matcher.runtime.narrowing import narrow
-from matcher.runtime.rewrite import rewrite
-from matcher.runtime.verify import PRECISION_KEY
+from matcher.runtime.rewrite import PRECISION_KEY, rewrite
 
 
 def kernel_of(group: Chosen, opset: int) -> str:

@@ -15,19 +15,24 @@ from matcher.runtime.functions import DOMAIN, Functions, body_of
 from matcher.runtime.lower import FORMAT_VERSION, UnsupportedError, is_literal, lower
 from matcher.runtime.packing import Packing
 
-__all__ = ["PRECISIONS", "rewrite"]
+__all__ = ["PRECISION_KEY", "check_precision", "rewrite"]
 
-PRECISIONS = ("float32", "bfloat16")
+PRECISION_KEY = "fusematch.precision"  # in the metadata of a model that is not fused in float32
+_PRECISIONS = ("float32", "bfloat16")
 _FIRST_IR_WITH_FUNCTIONS = 8
 _FIRST_IR_WITH_HIDDEN_INITIALIZERS = 4
+
+
+def check_precision(precision: str) -> None:
+    if precision not in _PRECISIONS:
+        raise InputError(f"the precision is {precision!r}, but it must be {' or '.join(_PRECISIONS)}")
 
 
 def rewrite(
     model: ir.Model, regions: Sequence[Region], precision: str = "float32", inline: bool = False
 ) -> None:
     """Fuse `regions`, which are disjoint and make no cycle together. With `inline`, no function is left."""
-    if precision not in PRECISIONS:
-        raise InputError(f"the precision is {precision!r}, but it must be {' or '.join(PRECISIONS)}")
+    check_precision(precision)
     rewriter = _Rewriter(model, precision)
     if not (inline and precision == "float32"):  # which would only give the same nodes back
         for region in regions:

@@ -15,6 +15,7 @@ from matcher.progress import announce
 from matcher.runtime.arrays import Feeds, Inputs, flatten, read_inputs
 from matcher.runtime.compare import Difference, bound_text, compare
 from matcher.runtime.inputs import Sample, generate_inputs, sizes_of
+from matcher.runtime.rewrite import PRECISION_KEY
 from matcher.runtime.rounding import Rounding, remove_quantization
 from matcher.runtime.runner import (
     LoadOptions,
@@ -28,13 +29,11 @@ from matcher.runtime.runner import (
 )
 from matcher.runtime.save import temporary_model
 
-__all__ = ["OutputError", "Verification", "verify"]
-
-PRECISION_KEY = "fusematch.precision"
+__all__ = ["OutputDifference", "Verification", "verify"]
 
 
 @dataclass(frozen=True)
-class OutputError:
+class OutputDifference:
     """The worst over all inputs, with the library and without."""
 
     name: str
@@ -47,7 +46,7 @@ class OutputError:
 class Verification:
     status: Literal["agreed", "differs", "unverified"]
     summary: str
-    outputs: tuple[OutputError, ...] = ()
+    outputs: tuple[OutputDifference, ...] = ()
     sizes: tuple[str, ...] = ()
 
 
@@ -79,9 +78,7 @@ def verify(
     """
     with runnable(original, **options) as before, runnable(fused) as after:
         feeds = None if inputs is None else read_inputs(inputs, before.inputs)
-        roundings = dict(before.roundings)
-        if after.metadata.get(PRECISION_KEY) == "bfloat16":
-            roundings = {name: max(rounding, Rounding.BFLOAT16) for name, rounding in roundings.items()}
+        roundings = _allowed_roundings(before, after)
         try:
             _check_interface(before, after)
             reference = _reference(before, None if feeds is None else [feeds])
@@ -94,6 +91,11 @@ def verify(
             return Verification("unverified", f"Unverified: {reason}.")
         except _MismatchError as reason:
             return Verification("differs", f"Differs from the original: {reason}.")
+
+
+def _allowed_roundings(before: Runnable, after: Runnable) -> dict[str, Rounding]:
+    finest = Rounding.BFLOAT16 if after.metadata.get(PRECISION_KEY) == "bfloat16" else Rounding.NONE
+    return {name: max(rounding, finest) for name, rounding in before.roundings.items()}
 
 
 def _check_interface(before: Runnable, after: Runnable) -> None:
@@ -171,7 +173,7 @@ def _coarsest(findings: list[_Finding]) -> Rounding:
 def _verdict(
     findings: list[_Finding], reference: _Reference, names: list[str], generated: bool
 ) -> Verification:
-    errors = tuple(_output_error(name, findings, name not in reference.random) for name in names)
+    errors = tuple(_output_difference(name, findings, name not in reference.random) for name in names)
     sizes = tuple(dict.fromkeys(sizes_of(sample.feeds) for sample in reference.samples))
     for name, difference, circumstances in findings:
         if difference.fault:
@@ -198,11 +200,11 @@ def _verdict(
     return Verification("agreed", summary, errors, sizes)
 
 
-def _output_error(name: str, findings: list[_Finding], comparable: bool) -> OutputError:
+def _output_difference(name: str, findings: list[_Finding], comparable: bool) -> OutputDifference:
     if not comparable:
-        return OutputError(name, np.nan, np.nan, comparable=False)
+        return OutputDifference(name, np.nan, np.nan, comparable=False)
     own = [finding.difference for finding in findings if finding.output == name] or [Difference()]
-    return OutputError(name, max(d.max_absolute for d in own), max(d.max_relative for d in own))
+    return OutputDifference(name, max(d.max_absolute for d in own), max(d.max_relative for d in own))
 
 
 def _confirm_unrounded(
@@ -214,10 +216,9 @@ def _confirm_unrounded(
     inconclusive = replace(verdict, status="unverified", summary=f"{loose} {verdict.summary}")
     if not (remove_quantization(old) and remove_quantization(new)):
         return inconclusive
-    finest = Rounding.BFLOAT16 if after.metadata.get(PRECISION_KEY) == "bfloat16" else Rounding.NONE
     with temporary_model(old) as old_path, temporary_model(new) as new_path:
         with runnable(old_path) as smooth:
-            roundings = {name: max(rounding, finest) for name, rounding in smooth.roundings.items()}
+            roundings = _allowed_roundings(smooth, after)
         try:
             expected = _reference(smooth, [sample.feeds for sample in reference.samples])
             findings = _compare_runs(replace(after, path=new_path), expected, roundings)
