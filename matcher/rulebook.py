@@ -5,12 +5,11 @@ from collections.abc import Iterable, Sequence
 from functools import cache
 from pathlib import Path
 
-import matcher
 from matcher.errors import InputError
 from patterns import Loaded, Rule, load_files
 from patterns.diagnostics import suggestion
+from patterns.loader import PathLike
 
-PathLike = str | os.PathLike[str]
 RulePaths = Iterable[PathLike] | PathLike | None
 _SHIPPED = "shipped:"
 
@@ -18,7 +17,7 @@ _SHIPPED = "shipped:"
 @cache
 def shipped_folder() -> Path:
     """Beside the package in a checkout, so that edits count; inside it in a wheel."""
-    package = Path(matcher.__file__).parent
+    package = Path(__file__).parent
     in_checkout = (package.parent / "pyproject.toml").is_file() and (package.parent / "rules").is_dir()
     return (package.parent if in_checkout else package) / "rules"
 

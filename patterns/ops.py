@@ -25,7 +25,6 @@ class Signature:
     max_inputs: int
     attributes: dict[str, str]  # name -> "INT", "FLOATS", "STRING" and so on
     required: frozenset[str]
-    since: int
 
     @property
     def has_body(self) -> bool:
@@ -66,5 +65,4 @@ def signature(op: str) -> Signature | None:
             for name, attribute in version.attributes.items()
         },
         required=frozenset(name for name, attribute in newest.attributes.items() if attribute.required),
-        since=versions[0].since_version,
     )

@@ -12,6 +12,8 @@ import typer
 from matcher.cli import options as o
 from matcher.cli.terminal import deliver, say
 
+_FAILURES = Path("fuzz-failures")
+
 
 def command(
     rules: o.Rules = None,
@@ -20,9 +22,7 @@ def command(
     ] = None,
     examples: Annotated[int, typer.Option("--examples", min=1, help="Cases for each rule.")] = 100,
     seed: Annotated[int | None, typer.Option("--seed", help="Repeat a run. Default: a new seed.")] = None,
-    save: Annotated[Path, typer.Option("--save", help="The folder for failing cases.")] = Path(
-        "fuzz-failures"
-    ),
+    save: Annotated[Path, typer.Option("--save", help="The folder for failing cases.")] = _FAILURES,
     shrink: Annotated[bool, typer.Option(help="Look for the smallest failing case.")] = True,
     replay: Annotated[Path | None, typer.Option("--replay", help="Try only this saved .onnx case.")] = None,
 ) -> None:

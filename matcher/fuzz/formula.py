@@ -204,9 +204,8 @@ def _infer(op: str, inputs: Sequence[Value | None], settings: Mapping[str, Any])
         raise MisfitError(f"{op} cannot take {described}") from None
     result = found["y"].tensor_type if "y" in found else None
     if result is None or not result.HasField("shape"):
-        if (
-            schema.has_type_and_shape_inference_function
-        ):  # an op that is defined by a function may infer nothing
+        # An op that is defined by a function may infer nothing.
+        if schema.has_type_and_shape_inference_function:
             raise MisfitError(f"the shape that {op} gives is not known")
         first = next(iter(named.values()))
         return (result and result.elem_type) or first.dtype, first.shape

@@ -267,13 +267,9 @@ class _Generator:
         sizes, shape = dict(self.bound.sizes), []
         for axis, size in zip(axes, hints.with_rank(want.shape, len(axes), self._dice), strict=True):
             size = 1 if want.words & {"const", "scalar"} else size
-            shape.append(
-                sizes.setdefault(axis, size)
-                if isinstance(axis, p.Slot)
-                else axis
-                if isinstance(axis, int)
-                else size
-            )
+            if isinstance(axis, p.Slot):
+                size = sizes.setdefault(axis, size)
+            shape.append(axis if isinstance(axis, int) else size)
         return replace(want, shape=tuple(shape), exact=True)
 
     def _satisfies(self, guard: p.Guard, value: Value) -> bool:

@@ -15,6 +15,12 @@ def _sigmoid(x: Array) -> Array:
     return np.asarray(np.exp(-np.logaddexp(0, -x)))
 
 
+def _gelu_gate(x: Array, approximate: str) -> Any:
+    if approximate == "tanh":
+        return 0.5 + 0.5 * np.tanh(math.sqrt(2 / math.pi) * (x + 0.044715 * x**3))
+    return 0.5 + 0.5 * _erf(x / 2**0.5)
+
+
 UNROUNDED: dict[str, Callable[..., Any]] = {
     **{"Neg": np.negative, "Abs": np.abs, "Sign": np.sign, "Floor": np.floor, "Ceil": np.ceil},
     **{"Round": np.rint, "Max": np.maximum, "Min": np.minimum, "IsNaN": np.isnan, "Equal": np.equal},
@@ -47,15 +53,7 @@ FLAT_CURVES: dict[str, Callable[..., Any]] = {
 }
 # x times a curve.
 GATES: dict[str, Callable[..., Any]] = {
-    "Gelu": lambda x, approximate: (
-        0.5
-        + 0.5
-        * (
-            np.tanh(math.sqrt(2 / math.pi) * (x + 0.044715 * x**3))
-            if approximate == "tanh"
-            else _erf(x / 2**0.5)
-        )
-    ),
+    "Gelu": _gelu_gate,
     "Swish": lambda x, alpha: _sigmoid(alpha * x),
     "Mish": lambda x: np.tanh(np.logaddexp(0, x)),
     "HardSwish": lambda x: np.clip(x / 6 + 0.5, 0, 1),

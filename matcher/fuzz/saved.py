@@ -17,10 +17,11 @@ from matcher.files import atomic_write, reported
 from matcher.fuzz.cases import Kind, Trial, fingerprint
 from matcher.fuzz.properties import ViolationError, check
 from matcher.fuzz.search import Outcome
-from matcher.rulebook import PathLike, rule_named
+from matcher.rulebook import rule_named
 from matcher.runtime.arrays import write_outputs
 from patterns import Rule
 from patterns import pattern as p
+from patterns.loader import PathLike
 
 _PREFIX = "fusematch.fuzz."
 

@@ -7,7 +7,7 @@ from textwrap import indent
 from matcher.errors import InputError
 from matcher.fuzz.saved import replay_command, save
 from matcher.fuzz.search import Outcome
-from matcher.rulebook import PathLike
+from patterns.loader import PathLike
 
 
 def outcome_line(outcome: Outcome, width: int = 0) -> str:

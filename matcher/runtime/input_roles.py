@@ -12,19 +12,9 @@ from matcher.graph.facts import Array
 
 # Ops whose results hold their operands' elements: those of the first operand, or of any.
 _MOVES_FIRST = frozenset(
-    {
-        "Cast",
-        "CastLike",
-        "Clip",
-        "Expand",
-        "Flatten",
-        "Gather",
-        "GatherElements",
-        "GatherND",
-        "Identity",
-        "Pad",
-    }
-    | {"Reshape", "Slice", "Split", "Squeeze", "Tile", "Transpose", "Unsqueeze", "DequantizeLinear"}
+    {"Cast", "CastLike", "Clip", "Expand", "Flatten", "Gather", "GatherElements", "GatherND", "Pad"}
+    | {"Reshape", "Slice", "Split", "Squeeze", "Tile", "Transpose", "Unsqueeze"}
+    | {"Identity", "DequantizeLinear"}
 )
 _MOVES_ANY = frozenset({"Concat", "Max", "Min"})
 _TESTS = frozenset(

@@ -22,7 +22,7 @@ from matcher.load.faults import quoted, root_cause
 from matcher.load.map_types import restore_map_types
 from matcher.progress import announce
 
-__all__ = ["check_writable", "staged_model", "temporary_model"]
+__all__ = ["staged_model", "temporary_model"]
 
 MAX_INLINE_BYTES = 2**31 - 2**27  # protobuf's limit, less room for the graph
 _SMALL_BYTES = 1024  # smaller tensors stay in the model, where shape inference can read them

@@ -30,9 +30,8 @@ _CHORES = (
 @dataclass
 class Endpoints:
     outputs: dict[str, Ref]
-    inputs: dict[str, Node] = field(
-        default_factory=dict
-    )  # a signature's; other placeholders keep their names
+    # A signature's; other placeholders keep their names.
+    inputs: dict[str, Node] = field(default_factory=dict)
 
 
 def choose_endpoints(
