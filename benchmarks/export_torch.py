@@ -4,9 +4,14 @@ This needs torch, transformers and onnxscript, and nothing of the project.
 """
 
 import sys
+from collections.abc import Callable
+from typing import Any
 
 import torch
 import transformers as hf
+
+Axes = dict[int, str]
+Call = Callable[..., Any]  # takes the model, then the tensors
 
 TOKENS = {0: "batch", 1: "sequence"}
 
@@ -14,15 +19,22 @@ TOKENS = {0: "batch", 1: "sequence"}
 class Positional(torch.nn.Module):
     """Tensors in and out, as the exporters want."""
 
-    def __init__(self, model, call):
+    def __init__(self, model: torch.nn.Module, call: Call) -> None:
         super().__init__()
         self.model, self.call = model, call
 
-    def forward(self, *tensors):
+    def forward(self, *tensors: torch.Tensor) -> Any:
         return self.call(self.model, *tensors)
 
 
-def export(path, model, call, inputs, outputs, dynamo=False):
+def export(
+    path: str,
+    model: torch.nn.Module,
+    call: Call,
+    inputs: dict[str, tuple[torch.Tensor, Axes]],
+    outputs: dict[str, Axes],
+    dynamo: bool = False,
+) -> None:
     """`inputs` maps a name to an example and its dynamic axes, and `outputs` to its axes."""
     axes = {name: dynamic for name, (_, dynamic) in inputs.items()}
     if dynamo:
@@ -34,12 +46,12 @@ def export(path, model, call, inputs, outputs, dynamo=False):
     torch.onnx.export(Positional(model, call).eval(), examples, path, dynamo=dynamo, **names, **options)
 
 
-def ones(*shape):
+def ones(*shape: int) -> torch.Tensor:
     return torch.ones(shape, dtype=torch.int64)
 
 
-def bert(path, dynamo):
-    def call(model, ids, mask, types):
+def bert(path: str, dynamo: bool) -> None:
+    def call(model: torch.nn.Module, ids: torch.Tensor, mask: torch.Tensor, types: torch.Tensor) -> Any:
         return model(input_ids=ids, attention_mask=mask, token_type_ids=types).last_hidden_state
 
     model = hf.AutoModel.from_pretrained("google-bert/bert-base-uncased")
@@ -48,7 +60,7 @@ def bert(path, dynamo):
     export(path, model, call, inputs, {"last_hidden_state": TOKENS}, dynamo)
 
 
-def whisper_encoder(path):
+def whisper_encoder(path: str) -> None:
     model = hf.AutoModel.from_pretrained("openai/whisper-tiny").encoder
     inputs = {"input_features": (torch.zeros(2, 80, 3000), {0: "batch"})}
     export(
@@ -56,8 +68,14 @@ def whisper_encoder(path):
     )
 
 
-def distilgpt2(path, past):
-    def call(model, ids, mask, positions, *cached):
+def distilgpt2(path: str, past: int) -> None:
+    def call(
+        model: torch.nn.Module,
+        ids: torch.Tensor,
+        mask: torch.Tensor,
+        positions: torch.Tensor,
+        *cached: torch.Tensor,
+    ) -> Any:
         cache = hf.DynamicCache()
         for layer, pair in enumerate(zip(cached[::2], cached[1::2], strict=True)):
             cache.update(*pair, layer)

@@ -12,7 +12,8 @@ from contextlib import contextmanager
 from dataclasses import dataclass
 from pathlib import Path
 
-ROOT = Path(__file__).parent.parent
+from benchmarks.models import ROOT
+
 KERNELS = "matcher/runtime/native/kernels"
 STANDARD = "rules/policies/standard_ops.fuse"
 _SWITCH = """#include <cstdlib>

@@ -15,13 +15,11 @@ from benchmarks import machine
 from benchmarks.engines import ENGINES, Engine
 from benchmarks.models import ROOT, UnavailableError
 from benchmarks.report import Result, draw_chart, markdown
-from benchmarks.workloads import WORKLOADS, Workload
+from benchmarks.workloads import ROUNDINGS, WORKLOADS, Workload
 from matcher.runtime.arrays import Feeds
 from matcher.runtime.compare import compare
 from matcher.runtime.rounding import Rounding
 from matcher.runtime.timing import time_in_turns
-
-_ROUNDINGS = {"minilm_quantized": Rounding.QUANTIZED, "minilm_float16": Rounding.FLOAT16}
 
 
 def measure(workload: Workload, engines: list[Engine], seconds: float, quick: bool) -> Result:
@@ -50,7 +48,7 @@ def measure(workload: Workload, engines: list[Engine], seconds: float, quick: bo
 
 def _check(result: Result, engine: Engine, workload: Workload, actual: Any, expected: Any) -> None:
     least = Rounding.BFLOAT16 if engine.bfloat16 else Rounding.NONE
-    rounding = max(least, _ROUNDINGS.get(workload.model.name, least))
+    rounding = max(least, ROUNDINGS.get(workload.model.name, least))
     differences = [compare(actual[name], wanted, rounding) for name, wanted in expected.items()]
     result.errors[engine.name] = max(difference.max_relative for difference in differences)
     if any(difference.fault for difference in differences):

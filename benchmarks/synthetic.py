@@ -12,7 +12,9 @@ _SCALARS = {"two": 2.0, "eps": 1e-5, "root2": 2**0.5, "one": 1.0, "half": 0.5}
 _UNARY = ("Tanh", "Sigmoid", "Exp", "Erf", "Relu", "Softplus", "Abs", "Sin")
 
 
-def _save(path: Path, nodes: list, inputs: list[str], constants: list, width: int) -> Path:
+def _save(
+    path: Path, nodes: list[onnx.NodeProto], inputs: list[str], constants: list[TensorProto], width: int
+) -> Path:
     def typed(name: str) -> onnx.ValueInfoProto:
         return helper.make_tensor_value_info(name, TensorProto.FLOAT, ["batch", "sequence", width])
 

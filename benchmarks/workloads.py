@@ -9,9 +9,11 @@ import onnxruntime as ort
 
 from benchmarks.models import MODELS, Model
 from matcher.runtime.arrays import Feeds
+from matcher.runtime.rounding import Rounding
 from matcher.runtime.runner import reference_session
 from matcher.runtime.timing import profile
 
+ROUNDINGS = {"minilm_quantized": Rounding.QUANTIZED, "minilm_float16": Rounding.FLOAT16}  # not float32
 _TYPES = {"tensor(int64)": np.int64, "tensor(int32)": np.int32, "tensor(float)": np.float32}
 
 
@@ -53,14 +55,13 @@ class Workload:
 
     def flops(self, feeds: Feeds) -> float | None:
         """Of the original's matrix products, whether or not an engine does them all. None if not float32."""
-        if self.model.name in ("minilm_quantized", "minilm_float16"):
+        if self.model.name in ROUNDINGS:
             return None
 
         def start(options: ort.SessionOptions) -> ort.InferenceSession:
             options.graph_optimization_level = ort.GraphOptimizationLevel.ORT_DISABLE_ALL
-            options.add_session_config_entry(
-                "session.disable_prepacking", "1"
-            )  # packed weights have no shape
+            # Packed weights have no shape in the profile.
+            options.add_session_config_entry("session.disable_prepacking", "1")
             return ort.InferenceSession(str(self.model.original()), options, ["CPUExecutionProvider"])
 
         return sum(_flops_of(event["args"]) for event in profile(start, feeds, runs=1))
