@@ -31,7 +31,7 @@ FUSEMATCH_INLINE Vec decay(Vec x) {
   return fraction * from_bits(bits_of(biased) << 23);
 }
 
-// 2^x: exactly 0 below -126.5, and perhaps infinite from 127.5 on.
+// 2^x, for x from -126 to 127.5. It is exactly 0 below -126.5, and infinite from 128 on.
 FUSEMATCH_INLINE Vec binary_exponential(Vec x) {
 #ifdef FUSEMATCH_HAS_SCALING
   return scaled_by(polynomial(fraction_of(x), 0.00186714453f, 0.0090169997f, 0.055799935f, 0.240164444f,

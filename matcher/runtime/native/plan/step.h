@@ -50,8 +50,8 @@ struct Mix {
   bool divides_late = false;  // the weights are the last instruction, a softmax that nothing else reads
   bool skips_keys = false;    // and that softmax's operand never falls as the score rises
   bool same_mask = false;     // and all queries of a head have the same mask
-  float slope = 0;            // if not 0, that operand is slope * score + bias
-  bool biased = false;        // and the bias is not known to be 0
+  float slope = 0;            // if not 0, the softmax's operand is slope * score + bias
+  bool biased = false;        // that bias is not known to be 0
 };
 
 struct Step {
