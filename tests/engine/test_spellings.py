@@ -14,7 +14,8 @@ CONSTANTS = """
     float[8] g = {1,2,3,4,5,6,7,8}, float[8] h = {8,7,6,5,4,3,2,1}, float[5,1] column = {1,2,3,4,5},
     int64[1] last = {-1}, int64[1] middle = {1}, int64[2] both = {1,2}, int64[4] heads = {0,0,2,4},
     int64[3] merged = {0,0,8}, int64[3] folded = {-1,5,8}, int64[2] flat = {-1,5}, int64 i3 = {3},
-    int64[4] twice = {1,2,1,1}
+    int64[4] twice = {1,2,1,1}, int64[3] rows = {-1,5,1}, int64[1] first = {0},
+    float rounded = {1.41421}, float both_factors = {0.035677408}, float[2,1,1] per_head = {1,0.5}
 """
 INPUTS = {
     "float[b,5,8] x": (2, 5, 8),
@@ -44,6 +45,21 @@ SPELLINGS = {
         "maximum taken off first": f"{KT} s = MatMul(q, kt) m = ReduceMax(s, last) l = Sub(s, m) {END}",
         "softmax spelled out": f"""{KT} s = MatMul(q, kt) m = ReduceMax(s, last) l = Sub(s, m) e = Exp(l)
             t = ReduceSum(e, last) p = Div(e, t) y = MatMul(p, v)""",
+        "softmax with no maximum": f"""{KT} s = MatMul(q, kt) e = Exp(s) t = ReduceSum(e, last)
+            p = Div(e, t) y = MatMul(p, v)""",
+        "softmax that drops the axis": f"""{KT} s = MatMul(q, kt) m = ReduceMax<keepdims=0>(s, last)
+            u = Unsqueeze(m, last) l = Sub(s, u) e = Exp(l) t = ReduceSum<keepdims=0>(e, last)
+            w = Unsqueeze(t, last) p = Div(e, w) y = MatMul(p, v)""",
+        "LogSoftmax": f"{KT} s = MatMul(q, kt) l = LogSoftmax(s) p = Exp(l) y = MatMul(p, v)",
+        "a head mask": f"{KT} l = MatMul(q, kt) p = Softmax(l) w = Mul(p, per_head) y = MatMul(w, v)",
+        "nan_to_num": f"""{KT} l = MatMul(q, kt) p = Softmax(l) n = IsNaN(p) a = Where(n, zero, p)
+            i = IsInf(a) w = Where(i, high, a) y = MatMul(w, v)""",
+        "a sink": f"""{KT} s = MatMul(q, kt) m = ReduceMean(q, last) l = Concat<axis=-1>(s, m)
+            p = Softmax(l) w = Slice(p, first, last, last) y = MatMul(w, v)""",
+        "scaled, then flipped": f"""qt = Transpose<perm=[0,1,3,2]>(q) s = MatMul(k, qt) u = Mul(s, half)
+            l = Transpose<perm=[0,1,3,2]>(u) {END}""",
+        "a scaled Gemm": """f = Flatten<axis=2>(x) l = Gemm<transB=1, alpha=0.3>(f, f) p = Softmax(l)
+            o = MatMul(p, f) y = Reshape(o, folded)""",
         "Einsum": """s = Einsum<equation="bhqd,bhkd->bhqk">(q, k) l = Mul(s, half) p = Softmax(l)
             y = Einsum<equation="bhqk,bhkd->bqhd">(p, v)""",
         "Einsum, keys first": """l = Einsum<equation="bhkd,bhqd->bhqk">(k, q) p = Softmax(l)
@@ -76,10 +92,17 @@ SPELLINGS = {
         "sums": f"""t = ReduceSum(x, last) m = Div(t, eight) c = Sub(x, m)
             q2 = Mul(c, c) u = ReduceSum(q2, last)
             var = Div(u, eight) {SPREAD} y = Div(c, s)""",
+        "reshaped statistics": f"""t = ReduceMean<keepdims=0>(x, last) m = Reshape(t, rows) c = Sub(x, m)
+            q2 = Mul(c, c) u = ReduceMean<keepdims=0>(q2, last) var = Reshape(u, rows)
+            {SPREAD} y = Div(c, s)""",
+        "one pass, clipped": f"""{CENTRE} x2 = Mul(x, x) m2 = ReduceMean(x2, last) mm = Mul(m, m)
+            d = Sub(m2, mm) var = Clip(d, zero) {SPREAD} y = Div(c, s)""",
+        "a tail that the exporter fused": f"{CENTRE} y = RMSNormalization(c, g)",
         "the op, over two axes": "y = LayerNormalization<axis=1>(x, g)",
     },
     "rms_norm": {
         "bare": f"q2 = Mul(x, x) var = ReduceMean(q2, last) {SPREAD} r = Div(one, s) y = Mul(r, x)",
+        "ReduceSumSquare": f"t = ReduceSumSquare(x, last) var = Div(t, eight) {SPREAD} y = Div(x, s)",
         "one plus scale": f"""q2 = Pow(x, two) var = ReduceMean(q2, last) {SPREAD} n = Div(x, s)
             f = Add(g, one) y = Mul(n, f)""",
     },
@@ -87,10 +110,13 @@ SPELLINGS = {
         "Erfc": "n = Mul(x, root) m = Neg(n) e = Erf(m) c = Sub(one, e) a = Mul(c, half) y = Mul(x, a)",
         "Erfc, halved first": """n = Neg(x) m = Mul(n, root) e = Erf(m) c = Sub(one, e)
             a = Div(x, two) y = Mul(a, c)""",
+        "a rounded root": "m = Div(x, rounded) e = Erf(m) c = Add(e, one) a = Mul(x, half) y = Mul(a, c)",
         "distributed": "m = Mul(x, root) e = Erf(m) a = Mul(x, half) b = Mul(a, e) y = Add(a, b)",
     },
     "gelu_tanh": {
         "a cube of products": """a = Mul(x, cubic) b = Mul(a, x) c = Mul(b, x) d = Add(c, x) e = Mul(d, slope)
+            t = Tanh(e) f = Add(t, one) i = Mul(f, x) y = Div(i, two)""",
+        "Horner's form": """a = Mul(x, x) b = Mul(a, both_factors) c = Add(slope, b) e = Mul(c, x)
             t = Tanh(e) f = Add(t, one) i = Mul(f, x) y = Div(i, two)""",
         "by Sigmoid": """a = Pow(x, three) c = Mul(a, cubic) d = Add(x, c) e = Mul(steep, d) t = Sigmoid(e)
             y = Mul(x, t)""",
