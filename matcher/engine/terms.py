@@ -7,6 +7,7 @@ MatMul and an Add. Those pass through virtual values, which belong to no graph.
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, field
 from functools import cached_property
+from itertools import combinations
 
 import onnx_ir as ir
 
@@ -15,6 +16,8 @@ from matcher.engine.settings import settings_of
 from matcher.graph.facts import Shape, set_shape, shape_of
 from matcher.graph.operands import input_names
 from patterns import ops
+
+_MAX_RANK = 8  # of a Reshape that is read as an Unsqueeze; the readings grow exponentially
 
 
 @dataclass(eq=False)
@@ -115,19 +118,28 @@ def _gemm(node: ir.Node, inputs: list[ir.Value]) -> Iterator[Term]:
 
 
 def _einsum(node: ir.Node, inputs: list[ir.Value]) -> Iterator[Term]:
-    """A matrix product in any layout, if the left side's last axis is summed."""
+    """A matrix product in any layout. A side whose last axis is summed is the left one."""
     sides, arrow, result = node.attributes.get_string("equation", "").replace(" ", "").partition("->")
     labels = sides.split(",")
     if len(labels) != 2 or len(inputs) != 2 or not (arrow and result and all(labels)):
         return
-    for left, right in ((0, 1), (1, 0)):
-        summed = labels[left][-1]
-        # Where both sides end in the summed axis, the right one is that which gives the result's last.
-        is_right = (
-            labels[right][-1] != summed or result[-1] in labels[right] or result[-1] not in labels[left]
-        )
-        if summed in labels[right] and summed not in result and is_right:
-            yield Term("MatMul", [inputs[left], inputs[right]], node, exact=False)
+    summed = {label for label in labels[0] if label.isalpha() and label in labels[1] and label not in result}
+    lefts = [side for side in (0, 1) if labels[side][-1] in summed] or ([0, 1] if summed else [])
+    # If either will do, the right side is first taken to be that which gives the result its last axis.
+    for left in sorted(lefts, key=lambda side: result[-1] not in labels[1 - side]):
+        yield Term("MatMul", [inputs[left], inputs[1 - left]], node, exact=False)
+
+
+def _reshape(node: ir.Node, inputs: list[ir.Value]) -> Iterator[Term]:
+    """One that only inserts axes is an Unsqueeze. Beside other axes of size 1, it is several."""
+    before, after = shape_of(inputs[0]), shape_of(node.outputs[0])
+    if before is None or after is None or not len(before) < len(after) <= _MAX_RANK:
+        return
+    rank = len(after)
+    ones = [axis - rank for axis, size in enumerate(after) if size == 1]
+    for axes in combinations(ones, rank - len(before)):
+        if tuple(size for axis, size in enumerate(after) if axis - rank not in axes) == before:
+            yield Term("Unsqueeze", inputs[:1], node, given={"axes": Known(axes, rank=rank)})
 
 
 def _power(node: ir.Node, inputs: list[ir.Value]) -> Iterator[Term]:
@@ -148,5 +160,6 @@ _DERIVED: dict[str, Callable[[ir.Node, list[ir.Value]], Iterator[Term]]] = {
     "Gemm": _gemm,
     "Einsum": _einsum,
     "Pow": _power,
+    "Reshape": _reshape,
     "GlobalAveragePool": _global_average,
 }

@@ -53,7 +53,7 @@ SPELLINGS = {
         "LogSoftmax": f"{KT} s = MatMul(q, kt) l = LogSoftmax(s) p = Exp(l) y = MatMul(p, v)",
         "a head mask": f"{KT} l = MatMul(q, kt) p = Softmax(l) w = Mul(p, per_head) y = MatMul(w, v)",
         "nan_to_num": f"""{KT} l = MatMul(q, kt) p = Softmax(l) n = IsNaN(p) a = Where(n, zero, p)
-            i = IsInf(a) w = Where(i, high, a) y = MatMul(w, v)""",
+            i = IsInf(p) u = Greater(p, zero) j = And(i, u) w = Where(j, high, a) y = MatMul(w, v)""",
         "a sink": f"""{KT} s = MatMul(q, kt) m = ReduceMean(q, last) l = Concat<axis=-1>(s, m)
             p = Softmax(l) w = Slice(p, first, last, last) y = MatMul(w, v)""",
         "scaled, then flipped": f"""qt = Transpose<perm=[0,1,3,2]>(q) s = MatMul(k, qt) u = Mul(s, half)
@@ -66,6 +66,10 @@ SPELLINGS = {
             y = Einsum<equation="bhkd,bhqk->bhqd">(v, p)""",
         "Einsum with an ellipsis": """l = Einsum<equation="...qd,...kd->...qk">(q, k) p = Softmax(l)
             y = Einsum<equation="...qk,...kd->...qd">(p, v)""",
+        "Einsum, channels first": """l = Einsum<equation="bhdq,bhdk->bhqk">(k, v) p = Softmax(l)
+            y = Einsum<equation="bhqk,bhdk->bhdq">(p, v)""",
+        "keys first": """qt = Transpose<perm=[0,1,3,2]>(q) l = MatMul(k, qt) p = Softmax<axis=2>(l)
+            vt = Transpose<perm=[0,1,3,2]>(v) y = MatMul(vt, p)""",
         "values on the left": f"""{KT} l = MatMul(q, kt) p = Softmax(l) pt = Transpose<perm=[0,1,3,2]>(p)
             vt = Transpose<perm=[0,1,3,2]>(v) y = MatMul(vt, pt)""",
         "tiled heads": """kk = Tile(shared, twice) kt = Transpose<perm=[0,1,3,2]>(kk) l = MatMul(q, kt)
@@ -95,6 +99,9 @@ SPELLINGS = {
         "reshaped statistics": f"""t = ReduceMean<keepdims=0>(x, last) m = Reshape(t, rows) c = Sub(x, m)
             q2 = Mul(c, c) u = ReduceMean<keepdims=0>(q2, last) var = Reshape(u, rows)
             {SPREAD} y = Div(c, s)""",
+        "torch.var_mean": f"""{CENTRE} q2 = Mul(c, c) u = ReduceMean<keepdims=0>(q2, last)
+            var = Reshape(u, rows) t = ReduceSum<keepdims=0>(x, last) w = Reshape(t, rows)
+            m2 = Div(w, eight) c2 = Sub(x, m2) {SPREAD} y = Div(c2, s)""",
         "one pass, clipped": f"""{CENTRE} x2 = Mul(x, x) m2 = ReduceMean(x2, last) mm = Mul(m, m)
             d = Sub(m2, mm) var = Clip(d, zero) {SPREAD} y = Div(c, s)""",
         "a tail that the exporter fused": f"{CENTRE} y = RMSNormalization(c, g)",
