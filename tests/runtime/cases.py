@@ -418,6 +418,12 @@ def attention_over_several_blocks_of_keys(g, mask):
     return g.MatMul(g.Softmax(scores), g.input(2, 531, 16))
 
 
+@cases(1, 9)
+def attention_on_huge_values(g, queries):
+    weights = g.Softmax(g.MatMul(g.feed(g.normal(queries, 8) / 100), g.input(8, 700)))
+    return g.MatMul(weights, g.feed(np.full((700, 8), 1e36), np.float32))
+
+
 @cases((0, 0, True), (1, 0, False), (0, 4, False))
 def rotary_embedding(g, interleaved, size, flat):
     x = g.input(2, 5, 24) if flat else g.input(2, 3, 5, 8)

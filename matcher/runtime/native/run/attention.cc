@@ -168,7 +168,8 @@ class Head {
     run_code(worker_, step_, step_.code.size() - divides_late, block, scores_);
     if (!step_.mix) return true;
     if (!divides_late) {
-      mix(worker_.registers[step_.mix->weights], block);
+      add_values(worker_.registers[step_.mix->weights], block);
+      deliver(block);
       return true;
     }
     const Instruction& softmax = step_.code.back();
@@ -176,7 +177,14 @@ class Head {
     kernels_.exponentials(softmax.row, softmax.parameter, worker_.registers[softmax.operands[0]], weights,
                           peaks_, factors_);
     if (block.cols < keys_ && *std::min_element(peaks_, peaks_ + block.rows) < kClearlyVisible) return false;
-    mix({weights.data, weights.stride, false}, block);
+    const Tile undivided{weights.data, weights.stride, false};
+    add_values(undivided, block);
+    if (!sums_are_finite(block)) {  // huge values may overflow only for want of the division
+      times(undivided, factors_, 1, weights);
+      std::fill_n(factors_, block.rows, 1.f);
+      add_values(undivided, block);
+    }
+    deliver(block);
     return true;
   }
 
@@ -220,8 +228,7 @@ class Head {
 
     kernels_.row[static_cast<int>(RowOp::reduce_sum)]({totals, kPanel, false},
                                                       {factors_, 1, block.rows, kPanel}, 0);
-    const Tile sums = value_sums();
-    bool in_range = kernels_.largest_magnitude(sums.data, block.rows * sums.stride) < kInfinity;
+    bool in_range = sums_are_finite(block);
     for (Index row = 0; row < block.rows; ++row) {
       in_range &= factors_[row] >= kMinTotal && factors_[row] <= kMaxTotal;
       factors_[row] = 1 / factors_[row];
@@ -244,9 +251,9 @@ class Head {
                        block.cols, 0, 0, &worker_.hints, nullptr});
   }
 
-  void mix(const Tile& weights, const Block& block) {
-    add_values(weights, block);
-    deliver(block);
+  bool sums_are_finite(const Block& block) const {
+    const Tile sums = value_sums();
+    return kernels_.largest_magnitude(sums.data, block.rows * sums.stride) < kInfinity;
   }
 
   void deliver(const Block& block) {
