@@ -13,7 +13,7 @@ COMMUTATIVE = frozenset(_TABLE["commutative"])
 RANDOM = frozenset(_TABLE["random"])
 AXES_OF_RESULT = frozenset(_TABLE["axes_of_result"])
 
-_OLDEST_OPSET = 7
+OLDEST_OPSET = 7  # before it, broadcasting meant something else
 
 
 @dataclass(frozen=True)
@@ -41,7 +41,7 @@ def _versions() -> dict[str, list[onnx.defs.OpSchema]]:
     found: dict[str, list[onnx.defs.OpSchema]] = {}
     for schema in sorted(onnx.defs.get_all_schemas_with_history(), key=lambda schema: schema.since_version):
         if schema.domain == "":
-            earlier = found.get(schema.name, []) if schema.since_version > _OLDEST_OPSET else []
+            earlier = found.get(schema.name, []) if schema.since_version > OLDEST_OPSET else []
             found[schema.name] = [*earlier, schema]
     return found
 

@@ -9,7 +9,7 @@ import typer
 
 import matcher
 from matcher.cli import bench, check, explain, find, fmt, fuse, fuzz, run, stops, verify
-from matcher.cli.terminal import say
+from matcher.cli.terminal import discard_stdout, say
 
 __all__ = ["main"]
 
@@ -69,7 +69,7 @@ def main(arguments: Sequence[str] | None = None) -> NoReturn:
         finally:
             sys.stdout.flush()
     except BrokenPipeError:
-        os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())  # Python flushes once more on exit
+        discard_stdout()
         sys.exit(0)
     except KeyboardInterrupt:
         sys.exit(130)

@@ -11,6 +11,7 @@ import typer
 
 from matcher.cli import options as o
 from matcher.cli.terminal import deliver, say
+from matcher.printable import printable_lines
 
 _FAILURES = Path("fuzz-failures")
 
@@ -55,9 +56,7 @@ def command(
 
 
 def _show(*texts: str) -> None:
-    from matcher.report.text import printable
-
-    deliver("".join(f"{printable(line)}\n" for text in texts for line in text.split("\n")))
+    deliver("".join(f"{printable_lines(text)}\n" for text in texts))
 
 
 @contextmanager

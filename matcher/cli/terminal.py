@@ -7,14 +7,14 @@ from contextlib import contextmanager, suppress
 from pathlib import Path
 
 from matcher.files import atomic_write
+from matcher.printable import printable_lines
 from matcher.progress import listening
 
 
 def say(*lines: str) -> None:
     with suppress(BrokenPipeError):
         for line in lines:
-            safe = "".join(char if char.isprintable() or char == "\n" else ascii(char)[1:-1] for char in line)
-            print(safe, file=sys.stderr)
+            print(printable_lines(line), file=sys.stderr)
 
 
 def deliver(text: str, output: Path | None = None) -> None:
@@ -30,7 +30,12 @@ def deliver(text: str, output: Path | None = None) -> None:
         sys.stdout.buffer.flush()
     except BrokenPipeError:
         # The reader has seen enough. The command goes on, so that its exit status stays true.
-        os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
+        discard_stdout()
+
+
+def discard_stdout() -> None:
+    """For a closed pipe, which Python would otherwise flush once more on exit."""
+    os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
 
 
 @contextmanager

@@ -8,6 +8,7 @@ import typer
 from matcher.cli import options as o
 from matcher.cli.terminal import deliver, progress
 from matcher.errors import InputError
+from matcher.printable import printable
 
 
 def command(
@@ -20,7 +21,6 @@ def command(
     partial: o.Partial = False,
 ) -> None:
     """Compare a fused model, with the kernels and without, with its original."""
-    from matcher.report.text import printable
     from matcher.runtime.verify import verify
 
     with progress():

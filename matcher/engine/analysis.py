@@ -12,7 +12,7 @@ from matcher.engine.growth import extent
 from matcher.engine.legality import Topology
 from matcher.engine.match import Match
 from matcher.engine.replacement import why_not_emitted
-from matcher.engine.selection import Candidate, Loss, select
+from matcher.engine.selection import NOT_EMITTED, Candidate, Loss, select
 from matcher.engine.terms import Terms
 from matcher.graph.nesting import graphs_in
 from matcher.graph.origin import Origin, Source, origins_of
@@ -84,7 +84,7 @@ def _candidates(
         analysis.counts[rule.name] += count_instances(extents)
         for match, nodes in extents.items():
             if rule.emit and (reason := why_not_emitted(match, nodes, terms.opset)):
-                analysis.losses.append(Loss(match, f"its op is not emitted: {reason}"))
+                analysis.losses.append(Loss(match, f"{NOT_EMITTED}: {reason}"))
             else:
                 yield Candidate(match, frozenset(nodes))
 

@@ -12,6 +12,7 @@ from matcher.graph.builder import Builder, BuildError
 from matcher.graph.facts import shape_of
 from matcher.graph.nesting import discard
 from matcher.graph.operands import schema_of
+from matcher.normalize import opset_of
 from matcher.normalize.dead import is_read
 from patterns import ops
 from patterns import pattern as p
@@ -37,7 +38,7 @@ def emit_op(match: Match, nodes: list[ir.Node], model: ir.Model) -> None:
     """Nodes of the group that something else still reads stay."""
     emit = match.rule.emit
     assert emit is not None and nodes[0].graph is not None
-    builder, old = Builder(nodes[0].graph, model.opset_imports.get("", 0)), _result_of(match, nodes)
+    builder, old = Builder(nodes[0].graph, opset_of(model)), _result_of(match, nodes)
     new = _build(match, emit, old, builder)
     if emit.domain:
         model.opset_imports.setdefault(emit.domain, 1)

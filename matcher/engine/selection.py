@@ -11,6 +11,8 @@ from matcher.engine.legality import Topology
 from matcher.engine.match import Match
 from matcher.graph.origin import Origin
 
+NOT_EMITTED = "its op is not emitted"  # how such a reason starts
+
 
 @dataclass(frozen=True, eq=False)
 class Candidate:

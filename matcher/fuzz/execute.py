@@ -7,7 +7,8 @@ import onnxruntime as ort
 
 from matcher.errors import InputError
 from matcher.graph.facts import Array
-from matcher.runtime.session import session
+from matcher.runtime.runner import quiet_options
+from matcher.runtime.session import session, session_options
 
 
 class CannotRunError(Exception):
@@ -27,10 +28,7 @@ def run_fused(model: onnx.ModelProto, feeds: Mapping[str, Array]) -> list[Array]
 def _run(
     start: Callable[[ort.SessionOptions], ort.InferenceSession], feeds: Sequence[Mapping[str, Array]]
 ) -> list[list[Array]]:
-    options = ort.SessionOptions()
-    options.graph_optimization_level = ort.GraphOptimizationLevel.ORT_DISABLE_ALL
-    options.intra_op_num_threads = 1
-    options.log_severity_level = 4
+    options = session_options(1, quiet_options(optimized=False))
     try:
         started = start(options)
         return [started.run(None, dict(given)) for given in feeds]

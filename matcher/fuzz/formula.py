@@ -13,6 +13,8 @@ from onnx import TensorProto, helper, numpy_helper, shape_inference
 
 from matcher.graph.facts import Array
 from matcher.graph.operands import input_names, schema_of
+from matcher.runtime.runner import quiet_options
+from matcher.runtime.session import session_options
 from patterns import ops
 
 Shape = tuple[int, ...]
@@ -87,8 +89,7 @@ def newest_opset() -> int:
     for opset in range(onnx.defs.onnx_opset_version(), 18, -1):
         graph = helper.make_graph([], "probe", [value], [value])
         model = helper.make_model(graph, ir_version=10, opset_imports=[helper.make_opsetid("", opset)])
-        options = ort.SessionOptions()
-        options.log_severity_level, options.intra_op_num_threads = 4, 1
+        options = session_options(1, quiet_options())
         try:
             ort.InferenceSession(model.SerializeToString(), options, ["CPUExecutionProvider"])
         except Exception:  # onnxruntime's errors share no base class

@@ -9,6 +9,7 @@ import onnx
 import onnx_ir as ir
 
 from matcher.engine.analysis import Analysis, analyse
+from matcher.engine.selection import NOT_EMITTED
 from matcher.errors import InputError
 from matcher.fuzz.bounded import Bounded, distance
 from matcher.fuzz.cases import Kind, Trial
@@ -17,8 +18,8 @@ from matcher.fuzz.reference import evaluate
 from matcher.fuzz.write import REQUIRED
 from matcher.graph.facts import Array
 from matcher.graph.origin import origins_of
+from matcher.graph.region import DOMAIN
 from matcher.load import load
-from matcher.runtime.functions import DOMAIN
 from matcher.runtime.fusion import fuse_groups
 from patterns import Rule
 
@@ -63,7 +64,7 @@ def matched_names(analysis: Analysis) -> list[set[str]]:
     return found + [
         names_in(loss.match.core | loss.match.slack)
         for loss in analysis.losses
-        if loss.reason == "overlap" or loss.reason.startswith("its op is not emitted")
+        if loss.reason == "overlap" or loss.reason.startswith(NOT_EMITTED)
     ]
 
 

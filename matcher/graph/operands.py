@@ -8,6 +8,8 @@ import onnx_ir as ir
 
 from matcher.graph.facts import small_constant
 
+TO_THE_END = 2**31 - 1  # a Slice whose end is this or more runs to the end of its axis
+
 
 @cache
 def schema_of(op_type: str, opset: int) -> onnx.defs.OpSchema | None:

@@ -5,6 +5,8 @@ from dataclasses import dataclass
 
 import onnx_ir as ir
 
+DOMAIN = "fusematch"  # of the nodes that regions become
+
 
 @dataclass(frozen=True)
 class Region:

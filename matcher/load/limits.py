@@ -6,4 +6,3 @@ MAX_NESTING = 24  # If, Loop and Scan bodies within one another
 MAX_CALL_DEPTH = 64  # functions that call functions
 MAX_RANK = 64  # numpy's own
 MAX_SPARSE_BYTES = 2**30  # all sparse constants together, once dense
-OLDEST_OPSET = 7  # before it, broadcasting meant something else

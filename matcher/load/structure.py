@@ -11,9 +11,10 @@ from graphlib import CycleError, TopologicalSorter
 import onnx
 
 from matcher.load.faults import ModelFaultError, node_label, quoted
-from matcher.load.limits import MAX_CALL_DEPTH, MAX_NESTING, MAX_NODES, OLDEST_OPSET
+from matcher.load.limits import MAX_CALL_DEPTH, MAX_NESTING, MAX_NODES
 from matcher.load.signatures import signature_of
 from matcher.load.tensors import TensorChecker
+from patterns.ops import OLDEST_OPSET
 
 _FunctionId = tuple[str, str, str]
 _Scope = dict[str, int]  # the position of the node that defines each name

@@ -12,7 +12,7 @@ import numpy as np
 import onnx_ir as ir
 
 from matcher.graph.facts import Array
-from matcher.graph.operands import setting
+from matcher.graph.operands import TO_THE_END, setting
 
 Evaluator = Callable[[ir.Node, int, list[Array]], Any]
 
@@ -32,7 +32,7 @@ def index_range(length: int, start: int, end: int, step: int) -> range:
 def _slice(node: ir.Node, opset: int, inputs: list[Array]) -> Array:
     result = inputs[0]
     for axis, start, end, step in slice_settings(node, opset):
-        if step < 0 and end >= 2**31 - 1:
+        if step < 0 and end >= TO_THE_END:
             raise ValueError("onnxruntime and the specification read this end differently")
         result = np.take(result, np.array(index_range(result.shape[axis], start, end, step), np.intp), axis)
     return result

@@ -4,6 +4,7 @@ import onnx_ir as ir
 from onnx_ir.passes.common import InlinePass
 
 from matcher.graph.origin import origins_of, set_origins
+from matcher.graph.region import DOMAIN
 
 _CALL = "fusematch.call"  # the inliner hands a call's metadata, but not its origin, down to the body
 
@@ -16,7 +17,7 @@ def inline_functions(model: ir.Model) -> None:
         same_opsets = all(
             model.opset_imports.get(key, at) == at for key, at in function.opset_imports.items()
         )
-        return same_opsets and function.domain != "fusematch" and function.identifier() not in given_bodies
+        return same_opsets and function.domain != DOMAIN and function.identifier() not in given_bodies
 
     calls = [node for node in model.graph.all_nodes() if node.op_identifier() in model.functions]
     given_bodies = {

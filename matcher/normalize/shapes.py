@@ -13,15 +13,13 @@ import onnx_ir as ir
 from matcher.graph import dims
 from matcher.graph.dims import Dim
 from matcher.graph.facts import Shape, shape_of
-from matcher.graph.operands import named_input, setting
+from matcher.graph.operands import TO_THE_END, named_input, setting
 from matcher.normalize.contents import elements_of
 from matcher.normalize.evaluate import axes_of, index_range
 from patterns import ops
 
 Sketch = Sequence[Dim | None] | None
 ShapeRule = Callable[[ir.Node, int], Sketch]
-
-_TO_THE_END = 2**31 - 1
 
 
 def _shape(node: ir.Node, position: int = 0) -> Shape:
@@ -137,10 +135,10 @@ def _slice_length(length: Dim | None, start: Dim | None, end: Dim | None, step: 
     if length is None or start is None or end is None:
         return None
     if isinstance(length, int) and isinstance(start, int) and isinstance(end, int):
-        return None if step < 0 and end >= _TO_THE_END else len(index_range(length, start, end, step))
+        return None if step < 0 and end >= TO_THE_END else len(index_range(length, start, end, step))
     if step != 1 or not dims.never_negative(start):
         return None
-    if isinstance(end, int) and end >= _TO_THE_END:
+    if isinstance(end, int) and end >= TO_THE_END:
         stop = length
     elif dims.never_negative(end):
         stop = dims.smaller(end, length)

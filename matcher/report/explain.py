@@ -13,7 +13,7 @@ from matcher.engine.terms import virtual_term
 from matcher.errors import InputError
 from matcher.graph.origin import Origin, origins_of
 from matcher.normalize import opset_of
-from matcher.report.text import printable
+from matcher.printable import printable
 from matcher.runtime.fusion import kernel_of
 from patterns import Rule
 from patterns.diagnostics import Span, suggestion

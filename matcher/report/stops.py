@@ -9,7 +9,8 @@ import onnx_ir as ir
 from matcher.engine.legality import Topology
 from matcher.graph.nesting import graphs_in
 from matcher.graph.origin import Origin, Source, origins_of
-from matcher.report.text import JSON_VERSION, printable
+from matcher.printable import printable
+from matcher.report.text import JSON_VERSION
 from matcher.rulebook import load_rules, shipped_folder
 from patterns import pattern as p
 

@@ -6,16 +6,10 @@ from typing import Any
 
 import yaml
 
+from matcher.printable import printable
 from matcher.report.groups import Report
 
 JSON_VERSION = 1
-
-
-def printable(name: str) -> str:
-    """A name from a model, on one line and with nothing that a terminal would act on."""
-    if name.isprintable():
-        return name
-    return "".join(char if char.isprintable() else char.encode("unicode_escape").decode() for char in name)
 
 
 def listing(report: Report) -> str:

@@ -1,7 +1,7 @@
 """The result of `match bench`."""
 
+from matcher.printable import printable
 from matcher.report.groups import Report
-from matcher.report.text import printable
 from matcher.runtime.timing import Timing
 
 _MAX_ROWS = 20

@@ -11,10 +11,9 @@ import onnx_ir as ir
 
 from matcher.graph.builder import Builder
 from matcher.graph.facts import Array, small_constant
-from matcher.graph.region import Region
+from matcher.graph.region import DOMAIN, Region
 from matcher.runtime.packing import Packing
 
-DOMAIN = "fusematch"
 FAMILY = tuple(f"Fused{number}" for number in range(128))  # the names in native/ort/library.cc
 ATTRIBUTES = {"version": ir.AttributeType.INT, "program": ir.AttributeType.STRING}
 _FIRST_OPSET_WITH_ANY_CONSTANT = 9

@@ -8,14 +8,13 @@ import onnx_ir as ir
 from matcher.graph.builder import Builder
 from matcher.graph.facts import shape_of, small_constant
 from matcher.graph.nesting import graphs_in
-from matcher.graph.operands import NotConstantError, setting
+from matcher.graph.operands import TO_THE_END, NotConstantError, setting
 from matcher.normalize import opset_of
 from matcher.normalize.inference import infer
 from patterns.ops import CLASSES
 
 _PRODUCTS = frozenset({"MatMul", "Gemm"})
 _ALONG_TRAILING_AXES = frozenset({"Softmax", "LogSoftmax", "LayerNormalization", "RMSNormalization"})
-_END = 2**31 - 1
 
 
 class Row(NamedTuple):
@@ -52,7 +51,7 @@ def narrow(model: ir.Model, groups: Sequence[list[ir.Node]]) -> None:
 
 
 def _sliced(builder: Builder, value: ir.Value, row: Row) -> ir.Value:
-    start, end = (-1, _END) if row.last else (0, 1)
+    start, end = (-1, TO_THE_END) if row.last else (0, 1)
     axis = len(shape_of(value) or ()) + row.axis
     return builder.op("Slice", [value], {"starts": [start], "ends": [end], "axes": [axis]})
 
@@ -97,7 +96,7 @@ def _picked(node: ir.Node, opset: int) -> Needs:
         picks = [
             (axis, start)
             for axis, start, end, step in zip(axes, starts, ends, steps, strict=False)
-            if step == 1 and ((start, end) == (0, 1) or (start == -1 and end >= _END))
+            if step == 1 and ((start, end) == (0, 1) or (start == -1 and end >= TO_THE_END))
         ]
     rows = (Row(axis % len(shape) - len(shape), index == -1) for axis, index in picks if index in (0, -1))
     return next(({0: row} for row in rows if shape[row.axis] != 1), {})

@@ -10,8 +10,8 @@ from matcher.errors import InputError
 from matcher.graph.builder import add_initializer
 from matcher.graph.facts import shape_of
 from matcher.graph.nesting import bodies_of, graphs_in
-from matcher.graph.region import Region
-from matcher.runtime.functions import DOMAIN, Functions, body_of
+from matcher.graph.region import DOMAIN, Region
+from matcher.runtime.functions import Functions, body_of
 from matcher.runtime.lower import FORMAT_VERSION, UnsupportedError, is_literal, lower
 from matcher.runtime.packing import Packing
 

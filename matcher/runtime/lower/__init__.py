@@ -11,13 +11,13 @@ from matcher.runtime.lower.context import BOOL, FLOAT, Context, Site, Unsupporte
 from matcher.runtime.lower.terms import FORMAT_VERSION, Term, program_text
 from matcher.runtime.lower.worth import require_worthwhile
 from matcher.runtime.packing import Packing
+from patterns.ops import OLDEST_OPSET
 
 __all__ = ["FORMAT_VERSION", "Kernel", "UnsupportedError", "is_literal", "lower", "why_not_native"]
 
 _LOWERINGS = (
     elementwise.LOWERINGS | rows.LOWERINGS | views.LOWERINGS | products.LOWERINGS | attention.LOWERINGS
 )
-_FIRST_OPSET = 7  # before it, broadcasting followed other rules
 _MAX_STATEMENTS = 8192  # as in native/plan/program.cc
 _MAX_OPERANDS = 4096
 _MAX_LITERAL_ELEMENTS = 32
@@ -48,8 +48,8 @@ def why_not_native(region: Region, opset: int) -> str | None:
 
 
 def lower(region: Region, opset: int, precision: str = "float32") -> Kernel:
-    if opset < _FIRST_OPSET:
-        raise UnsupportedError(f"the kernels need opset {_FIRST_OPSET} or later")
+    if opset < OLDEST_OPSET:
+        raise UnsupportedError(f"the kernels need opset {OLDEST_OPSET} or later")
     require_worthwhile(region)
     context = Context(opset, precision)
     for node in region.nodes:

@@ -14,6 +14,9 @@ using Index = int64_t;
 // Weights are stored in panels of this many columns: one cache line for each step along K.
 constexpr Index kPanel = 16;
 
+constexpr float kInfinity = __builtin_inff();
+constexpr float kLog2E = 1.44269504f;
+
 // name, operands. kernels/elementwise.h defines a function of each name.
 // clang-format off
 #define FUSEMATCH_MAP_OPS(X)                                                                        \

@@ -6,7 +6,6 @@
 namespace fusematch {
 namespace {
 
-constexpr float kLog2E = 1.44269504f;
 constexpr float kLn2 = 0.693147181f;
 constexpr float kLn2High = 0.693359375f;  // few digits, so that its multiples are exact
 constexpr float kLn2Low = -2.12194440e-4f;

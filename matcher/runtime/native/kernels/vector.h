@@ -16,7 +16,6 @@ namespace {
 typedef int32_t Ints __attribute__((vector_size(sizeof(Vec))));
 typedef uint32_t Bits __attribute__((vector_size(sizeof(Vec))));
 
-constexpr float kInfinity = __builtin_inff();
 constexpr float kNan = __builtin_nanf("");
 
 FUSEMATCH_INLINE Index least(Index a, Index b) { return a < b ? a : b; }

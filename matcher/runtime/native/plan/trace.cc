@@ -1,5 +1,4 @@
 #include <algorithm>
-#include <limits>
 #include <string>
 
 #include "plan/error.h"
@@ -11,7 +10,6 @@ namespace {
 using Home = Buffer::Home;
 using Kind = Operation::Kind;
 
-constexpr float kInfinity = std::numeric_limits<float>::infinity();
 constexpr Index kMaxConstants = Index{1} << 24;  // so positions are exact as floats
 
 Shape part(const Shape& shape, size_t first, size_t end) {

@@ -1,6 +1,5 @@
 // Scores for a few queries at a time, a row program on them, and their product with the values.
 #include <algorithm>
-#include <limits>
 
 #include "run/worker.h"
 
@@ -16,8 +15,6 @@ constexpr float kMaxScore = 1e18f;
 // A softmax subtracts the row's peak only to stay in range. If the unshifted exponentials add up to
 // something between these, none overflowed, and any that vanished was below 2^-86 of the total.
 constexpr float kMinTotal = 0x1p-40f, kMaxTotal = 0x1p100f;
-constexpr float kLog2E = 1.44269504f;
-constexpr float kInfinity = std::numeric_limits<float>::infinity();
 
 class Head {
  public:
