@@ -18,7 +18,7 @@ include(CheckCXXSourceCompiles)
 # The kernels say where they fuse a multiply and an add; the compiler must not choose.
 add_compile_options(-Wall -Wextra -ffp-contract=off -fno-math-errno $<$<BOOL:${FUSEMATCH_WERROR}>:-Werror>)
 
-set(native ${CMAKE_CURRENT_SOURCE_DIR}/matcher/runtime/native)
+set(native ${CMAKE_CURRENT_SOURCE_DIR}/matcher/native)
 file(GLOB sources CONFIGURE_DEPENDS ${native}/plan/*.cc ${native}/run/*.cc)
 add_library(executor OBJECT ${sources} ${native}/isa/choose.cc)
 # Copying small structs as vectors defeats store forwarding, and the copy then waits for every earlier store.

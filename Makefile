@@ -2,7 +2,7 @@
 PYTHON ?= python3
 VENV ?= .venv
 BIN := $(VENV)/bin
-NATIVE := $(shell find matcher/runtime/native -type f)
+NATIVE := $(shell find matcher/native -type f)
 
 .PHONY: demo test lint install clean
 

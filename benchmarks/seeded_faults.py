@@ -14,7 +14,7 @@ from pathlib import Path
 
 from benchmarks.models import ROOT
 
-KERNELS = "matcher/runtime/native/kernels"
+KERNELS = "matcher/native/kernels"
 STANDARD = "rules/policies/standard_ops.fuse"
 _SWITCH = """#include <cstdlib>
 inline bool seeded(int fault) {
@@ -57,11 +57,11 @@ FAULTS = (
     Fault("guard", "an emitting rule takes any axes", STANDARD,
           "yield rms_norm(x, scale, eps, over=[-1])", "yield rms_norm(x, scale, eps, over=_)",
           "standard_rms_norm"),
-    Fault("guard", "named dimensions need not agree", "matcher/engine/guards.py",
+    Fault("guard", "named dimensions need not agree", "matcher/engine/search/guards.py",
           "elif state.bindings[axis] != size:", "elif False:", "standard_layer_norm"),
-    Fault("guard", "literals match within 1%", "matcher/engine/operands.py",
+    Fault("guard", "literals match within 1%", "matcher/engine/search/operands.py",
           "_FLOAT32_TOLERANCE = 2.0**-19", "_FLOAT32_TOLERANCE = 0.01", "standard_gelu_erf"),
-    Fault("guard", "a name used twice may be two values", "matcher/engine/operands.py",
+    Fault("guard", "a name used twice may be two values", "matcher/engine/search/operands.py",
           "left.const_value is not None and identity_of(left) == identity_of(right)", "True", "silu"),
     Fault("guard", "an initializer that can be fed is a constant", "matcher/graph/facts.py",
           "value.const_value is not None and not value.is_graph_input()", "value.const_value is not None",
@@ -69,7 +69,7 @@ FAULTS = (
     Fault("guard", "outside readers of a group are overlooked", "matcher/graph/region.py",
           "any(use.node not in inside for use in value.uses())",
           "all(use.node not in inside for use in value.uses())", "gelu_tanh"),
-    Fault("guard", "a Reciprocal counts as its operand", "matcher/engine/algebra.py",
+    Fault("guard", "a Reciprocal counts as its operand", "matcher/engine/search/algebra.py",
           "else [(inputs[0], -1)]", "else [(inputs[0], 1)]", "rms_norm"),
     Fault("kernel", "a coefficient of exp is off by 0.6%", f"{KERNELS}/math.h",
           "0.166676365f", "0.167676365f", "silu"),
@@ -83,9 +83,9 @@ FAULTS = (
     Fault("kernel", "softmax does not subtract the row's maximum", f"{KERNELS}/rows.h",
           "exponentiate_row(from, to, out.cols, peaks[row])", "exponentiate_row(from, to, out.cols, 0)",
           "attention"),
-    Fault("kernel", "a divisor of q or k becomes a factor", "matcher/runtime/lower/products.py",
+    Fault("kernel", "a divisor of q or k becomes a factor", "matcher/lower/products.py",
           'y.scalar if core.op == "mul" else 1 / y.scalar', "y.scalar", "attention"),
-    Fault("kernel", "Gemm ignores alpha", "matcher/runtime/lower/products.py",
+    Fault("kernel", "Gemm ignores alpha", "matcher/lower/products.py",
           'site.setting("alpha", 1.0)', "1.0", "linear"),
 )
 # fmt: on
@@ -113,7 +113,7 @@ def copy_source(folder: Path) -> None:
 
 def build_library(folder: Path) -> None:
     """Only the portable kernels, and unoptimized, to build quickly."""
-    native = folder / "matcher/runtime/native"
+    native = folder / "matcher/native"
     (folder / "switch.h").write_text(_SWITCH)
     sources = [*native.glob("plan/*.cc"), *native.glob("run/*.cc"), *native.glob("ort/*.cc")]
     sources += [native / "isa/choose.cc", native / "isa/portable.cc"]

@@ -1,15 +1,17 @@
 """Find fusion rules in ONNX and TensorFlow graphs, and run the groups as native kernels."""
 
+import sys
 from importlib import import_module
+from types import ModuleType
 from typing import TYPE_CHECKING, Any
 
-from matcher.errors import InputError, VerificationError
+from matcher.support.errors import InputError, VerificationError
 
 if TYPE_CHECKING:
     from matcher.api import fuse, match
     from matcher.report.groups import Group, Report
     from matcher.runtime.session import library_path, session
-    from matcher.runtime.verify import Verification, verify
+    from matcher.verify.verdict import Verification, verify
     from patterns import RuleError
 
 __version__ = "0.1.0"
@@ -32,7 +34,7 @@ _HOMES = {
     "matcher.api": ("fuse", "match"),
     "matcher.report.groups": ("Group", "Report"),
     "matcher.runtime.session": ("library_path", "session"),
-    "matcher.runtime.verify": ("Verification", "verify"),
+    "matcher.verify.verdict": ("Verification", "verify"),
     "patterns": ("RuleError",),
 }
 
@@ -46,3 +48,13 @@ def __getattr__(name: str) -> Any:
 
 def __dir__() -> list[str]:
     return sorted({*globals(), *__all__})
+
+
+class _Package(ModuleType):
+    def __setattr__(self, name: str, value: object) -> None:
+        """Importing the package `matcher.verify` must not hide the public function of that name."""
+        if not (name in __all__ and isinstance(value, ModuleType)):
+            super().__setattr__(name, value)
+
+
+sys.modules[__name__].__class__ = _Package

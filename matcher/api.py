@@ -4,19 +4,19 @@ import os
 from dataclasses import replace
 from typing import Unpack
 
-from matcher.collector import collector_paused
-from matcher.engine.analysis import Analysis, analyse
-from matcher.errors import VerificationError
-from matcher.files import check_writable
+from matcher.export.calls import check_precision
+from matcher.export.fusion import fuse_groups
+from matcher.export.save import staged_model
 from matcher.load import load
 from matcher.report.groups import Report, report_of
-from matcher.rulebook import RulePaths, load_rules
-from matcher.runtime import verify as verification
-from matcher.runtime.arrays import Inputs
-from matcher.runtime.fusion import fuse_groups
-from matcher.runtime.rewrite import check_precision
-from matcher.runtime.runner import LoadOptions, Model
-from matcher.runtime.save import staged_model
+from matcher.rewrite.analysis import Analysis, analyse
+from matcher.support.collector import collector_paused
+from matcher.support.errors import VerificationError
+from matcher.support.files import check_writable
+from matcher.support.rulebook import RulePaths, load_rules
+from matcher.verify import verdict as verification
+from matcher.verify.arrays import Inputs
+from matcher.verify.runner import LoadOptions, Model
 
 
 @collector_paused()

@@ -5,9 +5,9 @@ import onnx.parser
 import onnx_ir as ir
 
 import matcher
-from matcher.engine.analysis import analyse
+from matcher.export.fusion import fuse_groups
 from matcher.load import load
-from matcher.runtime.fusion import fuse_groups
+from matcher.rewrite.analysis import analyse
 from patterns.loader import load_texts
 from tests.support import ROOT, assert_same, run_plain
 

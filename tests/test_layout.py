@@ -7,7 +7,22 @@ import pytest
 
 from tests.support import ROOT
 
-LAYERS = ["cli", "api", "report", "fuzz", "runtime", "engine", "normalize", "load", "graph"]
+LAYERS = [
+    "cli",
+    "api",
+    "report",
+    "fuzz",
+    "verify",
+    "runtime",
+    "export",
+    "lower",
+    "rewrite",
+    "engine",
+    "normalize",
+    "load",
+    "graph",
+    "support",
+]
 
 
 def imported_by(path):

@@ -25,7 +25,7 @@ def command(
     """Time the original, with all of onnxruntime's optimizations, against the fused model."""
     from matcher.api import fuse
     from matcher.report.timing import timing_text
-    from matcher.runtime.timing import bench
+    from matcher.verify.timing import bench
 
     options = o.load_options(outputs, signature, inference, partial)
     with progress(), tempfile.TemporaryDirectory(prefix="fusematch-") as folder:

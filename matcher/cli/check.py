@@ -9,7 +9,7 @@ from matcher.cli.terminal import progress, say
 def command(rules: o.Rules = None) -> None:
     """Report every fault of the rules, and run their `match` and `reject` examples."""
     from matcher.fuzz.examples import graph_faults
-    from matcher.rulebook import read_rules
+    from matcher.support.rulebook import read_rules
 
     with progress():
         loaded = read_rules(rules or None)

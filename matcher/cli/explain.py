@@ -23,7 +23,7 @@ def command(
     """Show where a rule nearly matches, and why a match is no native group."""
     from matcher.api import analyse_model
     from matcher.report.explain import explanation, find_node
-    from matcher.rulebook import load_rules, rule_named
+    from matcher.support.rulebook import load_rules, rule_named
 
     rule_named(rule, load_rules(rules or None))  # before the model is read
     with progress():

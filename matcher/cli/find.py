@@ -7,7 +7,7 @@ import typer
 
 from matcher.cli import options as o
 from matcher.cli.terminal import deliver, progress, say
-from matcher.files import check_writable
+from matcher.support.files import check_writable
 
 
 class Format(StrEnum):
@@ -39,7 +39,7 @@ def command(
         if format == Format.html:
             from matcher.load import load
             from matcher.report.html import html_report
-            from matcher.rulebook import load_rules
+            from matcher.support.rulebook import load_rules
 
             loaded = load_rules(rules or None)
             report, result = html_report(load(model, **options), loaded)

@@ -6,8 +6,8 @@ from typing import Annotated
 import typer
 
 from matcher.cli.terminal import say
-from matcher.errors import InputError
-from matcher.files import atomic_write
+from matcher.support.errors import InputError
+from matcher.support.files import atomic_write
 
 
 def command(

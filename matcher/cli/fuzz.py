@@ -11,7 +11,7 @@ import typer
 
 from matcher.cli import options as o
 from matcher.cli.terminal import deliver, say
-from matcher.printable import printable_lines
+from matcher.support.printable import printable_lines
 
 _FAILURES = Path("fuzz-failures")
 
@@ -30,8 +30,8 @@ def command(
     """Test rules on graphs that are generated from their own text."""
     from matcher.fuzz import fuzz_rule, saved
     from matcher.fuzz.text import failure_text, outcome_line
-    from matcher.rulebook import load_rules, rule_named
     from matcher.runtime.session import active_instruction_set
+    from matcher.support.rulebook import load_rules, rule_named
 
     loaded = load_rules(rules or None)
     chosen = [rule_named(name, loaded) for name in dict.fromkeys(rule)] if rule else loaded

@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING, Annotated
 import typer
 
 if TYPE_CHECKING:
-    from matcher.runtime.runner import LoadOptions
+    from matcher.verify.runner import LoadOptions
 
 
 class Precision(StrEnum):

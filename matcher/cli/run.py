@@ -7,7 +7,7 @@ import typer
 
 from matcher.cli import options as o
 from matcher.cli.terminal import deliver, progress
-from matcher.files import check_writable
+from matcher.support.files import check_writable
 
 
 def command(
@@ -23,11 +23,11 @@ def command(
 ) -> None:
     """Run a model with the kernel library, and describe or save its results."""
     from matcher.api import analyse_model
+    from matcher.export.fusion import fuse_groups
+    from matcher.export.save import temporary_model
     from matcher.report.results import results_text
-    from matcher.runtime.arrays import flatten, write_outputs
-    from matcher.runtime.fusion import fuse_groups
-    from matcher.runtime.runner import run_model
-    from matcher.runtime.save import temporary_model
+    from matcher.verify.arrays import flatten, write_outputs
+    from matcher.verify.runner import run_model
 
     if output is not None:
         check_writable(output)

@@ -6,9 +6,9 @@ from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from pathlib import Path
 
-from matcher.files import atomic_write
-from matcher.printable import printable_lines
-from matcher.progress import listening
+from matcher.support.files import atomic_write
+from matcher.support.printable import printable_lines
+from matcher.support.progress import listening
 
 
 def say(*lines: str) -> None:

@@ -7,8 +7,8 @@ import typer
 
 from matcher.cli import options as o
 from matcher.cli.terminal import deliver, progress
-from matcher.errors import InputError
-from matcher.printable import printable
+from matcher.support.errors import InputError
+from matcher.support.printable import printable
 
 
 def command(
@@ -21,7 +21,7 @@ def command(
     partial: o.Partial = False,
 ) -> None:
     """Compare a fused model, with the kernels and without, with its original."""
-    from matcher.runtime.verify import verify
+    from matcher.verify.verdict import verify
 
     with progress():
         verdict = verify(original, fused, inputs, **o.load_options(outputs, signature, inference, partial))

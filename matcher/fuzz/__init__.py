@@ -5,7 +5,7 @@ from pathlib import Path
 from matcher.fuzz.properties import check
 from matcher.fuzz.search import DEFAULT_EXAMPLES, Outcome, cases, fuzz_rule
 from matcher.fuzz.text import failure_text
-from matcher.rulebook import load_rules
+from matcher.support.rulebook import load_rules
 from patterns import Rule
 from patterns.loader import PathLike
 

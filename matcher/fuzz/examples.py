@@ -6,10 +6,8 @@ from dataclasses import replace
 
 import onnx
 
-from matcher.engine.analysis import analyse
-from matcher.engine.growth import extent
-from matcher.engine.legality import Topology
-from matcher.errors import InputError
+from matcher.engine.select.growth import extent
+from matcher.engine.select.legality import Topology
 from matcher.fuzz.cases import draw_instance
 from matcher.fuzz.dice import Dice, PlainDice
 from matcher.fuzz.formula import FLOAT, Apply, MisfitError
@@ -18,6 +16,8 @@ from matcher.fuzz.properties import matched_names, names_in
 from matcher.fuzz.values import Values
 from matcher.fuzz.write import Style, opsets_for, to_model, to_text
 from matcher.load import load
+from matcher.rewrite.analysis import analyse
+from matcher.support.errors import InputError
 from patterns import Diagnostic, Rule
 from patterns import pattern as p
 

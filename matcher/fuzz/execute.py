@@ -5,10 +5,10 @@ from collections.abc import Callable, Mapping, Sequence
 import onnx
 import onnxruntime as ort
 
-from matcher.errors import InputError
 from matcher.graph.facts import Array
-from matcher.runtime.runner import quiet_options
 from matcher.runtime.session import session, session_options
+from matcher.support.errors import InputError
+from matcher.verify.runner import quiet_options
 
 
 class CannotRunError(Exception):

@@ -13,8 +13,8 @@ from onnx import TensorProto, helper, numpy_helper, shape_inference
 
 from matcher.graph.facts import Array
 from matcher.graph.operands import input_names, schema_of
-from matcher.runtime.runner import quiet_options
 from matcher.runtime.session import session_options
+from matcher.verify.runner import quiet_options
 from patterns import ops
 
 Shape = tuple[int, ...]

@@ -8,9 +8,8 @@ import numpy as np
 import onnx
 import onnx_ir as ir
 
-from matcher.engine.analysis import Analysis, analyse
-from matcher.engine.selection import NOT_EMITTED
-from matcher.errors import InputError
+from matcher.engine.select.selection import NOT_EMITTED
+from matcher.export.fusion import fuse_groups
 from matcher.fuzz.bounded import Bounded, distance
 from matcher.fuzz.cases import Kind, Trial
 from matcher.fuzz.execute import CannotRunError, run_fused, run_plain
@@ -20,7 +19,8 @@ from matcher.graph.facts import Array
 from matcher.graph.origin import origins_of
 from matcher.graph.region import DOMAIN
 from matcher.load import load
-from matcher.runtime.fusion import fuse_groups
+from matcher.rewrite.analysis import Analysis, analyse
+from matcher.support.errors import InputError
 from patterns import Rule
 
 _MARGIN = 4  # on the first-order bounds

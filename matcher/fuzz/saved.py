@@ -12,13 +12,13 @@ import numpy as np
 import onnx
 from google.protobuf.message import DecodeError
 
-from matcher.errors import InputError
-from matcher.files import atomic_write, reported
 from matcher.fuzz.cases import Kind, Trial, fingerprint
 from matcher.fuzz.properties import ViolationError, check
 from matcher.fuzz.search import Outcome
-from matcher.rulebook import rule_named
-from matcher.runtime.arrays import write_outputs
+from matcher.support.errors import InputError
+from matcher.support.files import atomic_write, reported
+from matcher.support.rulebook import rule_named
+from matcher.verify.arrays import write_outputs
 from patterns import Rule
 from patterns import pattern as p
 from patterns.loader import PathLike

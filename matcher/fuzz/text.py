@@ -4,9 +4,9 @@ from collections.abc import Sequence
 from pathlib import Path
 from textwrap import indent
 
-from matcher.errors import InputError
 from matcher.fuzz.saved import replay_command, save
 from matcher.fuzz.search import Outcome
+from matcher.support.errors import InputError
 from patterns.loader import PathLike
 
 

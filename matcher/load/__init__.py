@@ -6,11 +6,11 @@ from pathlib import Path
 
 import onnx
 
-from matcher.errors import InputError
 from matcher.graph.origin import Source
 from matcher.load import formats
 from matcher.load.onnx_model import load_onnx
-from matcher.progress import announce
+from matcher.support.errors import InputError
+from matcher.support.progress import announce
 
 __all__ = ["load"]
 

@@ -6,8 +6,8 @@ from pathlib import Path
 import onnx
 from google.protobuf.message import DecodeError, Error
 
-from matcher.errors import InputError
 from matcher.load.limits import MAX_FILE_BYTES, MAX_NESTING
+from matcher.support.errors import InputError
 
 IN_MEMORY = "<ModelProto>"
 

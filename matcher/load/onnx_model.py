@@ -7,13 +7,13 @@ from pathlib import Path
 import onnx
 import onnx_ir as ir
 
-from matcher.errors import InputError
 from matcher.graph.origin import Origin, Source, set_origins
 from matcher.load.external import DataFiles
 from matcher.load.faults import ModelFaultError, quoted, root_cause
 from matcher.load.map_types import MAP_TYPES, take_map_types
 from matcher.load.structure import check_structure, subgraphs
 from matcher.load.tensors import TensorChecker
+from matcher.support.errors import InputError
 
 _FIRST_IR_WITH_CONSTANT_INITIALIZERS = 4
 _OPSET_WHEN_UNUSED = 13

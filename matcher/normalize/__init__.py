@@ -4,8 +4,8 @@ import onnx_ir as ir
 
 from matcher.graph.nesting import bodies_of
 from matcher.normalize.branches import inline_taken_branch
-from matcher.normalize.common import CommonSubexpressions
-from matcher.normalize.dead import remove_dead_code
+from matcher.normalize.cse import CommonSubexpressions
+from matcher.normalize.dce import remove_dead_code
 from matcher.normalize.folding import fold, note_constant
 from matcher.normalize.functions import inline_functions
 from matcher.normalize.inference import declare_inputs, infer

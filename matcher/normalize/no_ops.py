@@ -5,7 +5,7 @@ import onnx_ir as ir
 from matcher.graph.facts import shape_of, small_constant
 from matcher.graph.operands import named_input
 from matcher.graph.origin import note_bypassed, origins_of
-from matcher.normalize.dead import is_read
+from matcher.normalize.dce import is_read
 
 # With the shape unchanged, these leave the elements where they were.
 _KEEP_ORDER = {"Reshape", "Flatten", "Squeeze", "Unsqueeze", "Expand", "Tile"}

@@ -5,16 +5,16 @@ from dataclasses import dataclass
 
 import onnx_ir as ir
 
-from matcher.engine.analysis import Analysis
-from matcher.engine.misses import NearMiss, near_misses
-from matcher.engine.operands import Operand
-from matcher.engine.selection import Loss
-from matcher.engine.terms import virtual_term
-from matcher.errors import InputError
+from matcher.engine.explain.misses import NearMiss, near_misses
+from matcher.engine.search.operands import Operand
+from matcher.engine.search.terms import virtual_term
+from matcher.engine.select.selection import Loss
+from matcher.export.fusion import kernel_of
 from matcher.graph.origin import Origin, origins_of
 from matcher.normalize import opset_of
-from matcher.printable import printable
-from matcher.runtime.fusion import kernel_of
+from matcher.rewrite.analysis import Analysis
+from matcher.support.errors import InputError
+from matcher.support.printable import printable
 from patterns import Rule
 from patterns.diagnostics import Span, suggestion
 from patterns.pattern import walk

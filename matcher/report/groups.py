@@ -6,15 +6,15 @@ from typing import TYPE_CHECKING
 
 import onnx_ir as ir
 
-from matcher.engine.analysis import Analysis, Chosen
+from matcher.export.fusion import kernel_of
 from matcher.graph.facts import is_constant
 from matcher.graph.origin import Origin, bypassed_at, name_in_file, origins_of
 from matcher.graph.region import Region
 from matcher.normalize import opset_of
-from matcher.runtime.fusion import kernel_of
+from matcher.rewrite.analysis import Analysis, Chosen
 
 if TYPE_CHECKING:
-    from matcher.runtime.verify import Verification
+    from matcher.verify.verdict import Verification
 
 
 @dataclass(frozen=True)

@@ -5,7 +5,7 @@ from collections.abc import Mapping
 import numpy as np
 
 from matcher.graph.facts import Array
-from matcher.printable import printable
+from matcher.support.printable import printable
 
 _SHOWN = 4
 

@@ -6,8 +6,8 @@ from typing import Any
 
 import yaml
 
-from matcher.printable import printable
 from matcher.report.groups import Report
+from matcher.support.printable import printable
 
 JSON_VERSION = 1
 

@@ -1,1 +1,1 @@
-"""Groups become kernel programs and fused models; sessions run them."""
+"""Sessions and timing."""

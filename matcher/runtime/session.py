@@ -9,7 +9,7 @@ from typing import TYPE_CHECKING
 
 import onnxruntime as ort
 
-from matcher.errors import InputError
+from matcher.support.errors import InputError
 
 if TYPE_CHECKING:  # a server that only runs models is spared the memory
     import onnx

@@ -5,8 +5,8 @@ from itertools import permutations, product
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from matcher.engine.find import find_matches
-from matcher.engine.terms import Terms
+from matcher.engine.search.find import find_matches
+from matcher.engine.search.terms import Terms
 from matcher.load import load
 from matcher.normalize import annotate
 from tests.graphs import model, rules

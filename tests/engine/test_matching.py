@@ -2,7 +2,7 @@
 
 import pytest
 
-from matcher.errors import InputError
+from matcher.support.errors import InputError
 from tests.graphs import analysed, groups, model
 
 NUMBERS = (

@@ -3,7 +3,7 @@
 import numpy as np
 import pytest
 
-from matcher.runtime.fusion import kernel_of
+from matcher.export.fusion import kernel_of
 from tests.graphs import analysed, assert_fuses_faithfully, model
 
 CONSTANTS = """

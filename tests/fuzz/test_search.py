@@ -86,7 +86,7 @@ def test_a_crash_in_the_engine_is_a_finding(monkeypatch):
 
 
 def test_a_spelling_that_the_engine_forgets_is_found(monkeypatch):
-    monkeypatch.setattr("matcher.engine.terms._DERIVED", {})  # Pow(x, 0.5) is no longer a Sqrt
+    monkeypatch.setattr("matcher.engine.search.terms._DERIVED", {})  # Pow(x, 0.5) is no longer a Sqrt
     assert "an instance does not match" in failure_text(fuzz.fuzz_rule(NAMED["l2_normalize"], shrink=False))
 
 

@@ -3,10 +3,10 @@ import re
 import numpy as np
 import pytest
 
-from matcher.errors import InputError
 from matcher.load import load
-from matcher.runtime.arrays import read_inputs, write_outputs
-from matcher.runtime.input_roles import describe_inputs
+from matcher.support.errors import InputError
+from matcher.verify.arrays import read_inputs, write_outputs
+from matcher.verify.input_roles import describe_inputs
 from tests.io.models import normal, parse
 
 TEXT = "g (float[n, 3] x, int64 k, float[3] bias) => (float[n, 3] y) { y = Add(x, bias) }"

@@ -4,8 +4,8 @@ import stat
 
 import pytest
 
-from matcher.errors import InputError
-from matcher.files import atomic_write, check_writable
+from matcher.support.errors import InputError
+from matcher.support.files import atomic_write, check_writable
 
 
 def write(path, content=b"new", then=None):

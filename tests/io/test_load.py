@@ -9,11 +9,11 @@ import onnx_ir as ir
 import pytest
 from onnx import helper, numpy_helper
 
-from matcher.errors import InputError
+from matcher.export.save import temporary_model
 from matcher.graph.facts import is_constant
 from matcher.graph.origin import origins_of
 from matcher.load import limits, load
-from matcher.runtime.save import temporary_model
+from matcher.support.errors import InputError
 from tests.io.models import linear, normal, parse, saved
 from tests.support import TRAPS, ZOO, assert_same, run_plain
 

@@ -8,10 +8,10 @@ import onnx
 import onnx_ir as ir
 import pytest
 
-from matcher.errors import InputError
+from matcher.export import save
+from matcher.export.save import staged_model
 from matcher.load import load
-from matcher.runtime import save
-from matcher.runtime.save import staged_model
+from matcher.support.errors import InputError
 from tests.io.models import linear, normal, parse, saved
 from tests.support import ROOT, assert_same, require, run_plain
 
@@ -137,7 +137,7 @@ import onnx_ir as ir
 from benchmarks.machine import peak_bytes
 from matcher.load import load
 from matcher.load.external import replace_tensors
-from matcher.runtime.save import staged_model
+from matcher.export.save import staged_model
 
 model = load(sys.argv[1]).model
 replace_tensors(model, lambda t: ir.LazyTensor(lambda: ir.Tensor(t.numpy().T), t.dtype, t.shape, name=t.name))

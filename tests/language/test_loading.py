@@ -3,7 +3,7 @@ from pathlib import Path
 
 import pytest
 
-from matcher.rulebook import load_rules, read_rules
+from matcher.support.rulebook import load_rules, read_rules
 from patterns import RuleError
 
 HERE = Path(__file__).parent

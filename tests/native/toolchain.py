@@ -7,7 +7,7 @@ from pathlib import Path
 
 from tests.support import ROOT, require
 
-NATIVE = ROOT / "matcher/runtime/native"
+NATIVE = ROOT / "matcher/native"
 HERE = Path(__file__).parent
 COMMON_FLAGS = ["-std=c++17", "-ffp-contract=off", "-fno-math-errno", "-pthread", f"-I{NATIVE}"]
 

@@ -7,10 +7,10 @@ import onnx
 import onnx_ir as ir
 from onnx import helper, numpy_helper
 
+from matcher.export.calls import rewrite
+from matcher.export.functions import FAMILY
 from matcher.graph.region import Region
 from matcher.normalize import annotate
-from matcher.runtime.functions import FAMILY
-from matcher.runtime.rewrite import rewrite
 
 
 @dataclass

@@ -8,8 +8,8 @@ import onnx
 import onnx_ir as ir
 import pytest
 
-from matcher.errors import InputError
 from matcher.runtime.session import instruction_sets, library_path, session
+from matcher.support.errors import InputError
 from tests.runtime.accuracy import BOUNDS, assert_within_bound, bound_case
 from tests.runtime.cases import CASES
 from tests.runtime.graphs import Sketch, fused_whole, sketch

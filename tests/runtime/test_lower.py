@@ -9,7 +9,7 @@ from onnx import TensorProto
 
 import matcher
 from matcher.graph.region import Region
-from matcher.runtime.lower import why_not_native
+from matcher.lower import why_not_native
 from matcher.runtime.session import library_path
 from tests.runtime.cases import layer_norm
 from tests.runtime.graphs import annotated, fused_whole, ops_of, sketch

@@ -7,12 +7,12 @@ import onnx
 import onnx_ir as ir
 import pytest
 
-from matcher.errors import InputError
+from matcher.export.calls import rewrite
+from matcher.export.functions import FAMILY
 from matcher.graph.nesting import graphs_in
 from matcher.graph.region import Region
-from matcher.runtime.functions import FAMILY
-from matcher.runtime.rewrite import rewrite
 from matcher.runtime.session import library_path
+from matcher.support.errors import InputError
 from tests.runtime.cases import CASES
 from tests.runtime.graphs import Sketch, annotated, fused_whole, sketch
 from tests.support import ROOT, assert_same, run_plain
@@ -70,7 +70,7 @@ def test_more_bodies_than_the_family_has_names_still_run():
         x = g.Add(x, number / 8)
     fused = checked_rewrite(g.model(x), g.feeds)
     assert sum(node.op_type in FAMILY for node in fused.graph.node) == len(FAMILY)
-    library = (ROOT / "matcher/runtime/native/ort/library.cc").read_text()
+    library = (ROOT / "matcher/native/ort/library.cc").read_text()
     assert re.search(r"kFamilySize = (\d+)", library)[1] == str(len(FAMILY))
 
 

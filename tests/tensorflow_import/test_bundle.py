@@ -5,10 +5,10 @@ import shutil
 
 import pytest
 
-from matcher.errors import InputError
 from matcher.load.tensorflow import bundle, load_tensorflow, messages
 from matcher.load.tensorflow.bundle import Bundle
 from matcher.load.tensorflow.table import checksum, read_table
+from matcher.support.errors import InputError
 from tests.tensorflow_import.graphs import DATA
 
 INDEX, SHARD = "variables/variables.index", "variables/variables.data-00000-of-00001"

@@ -10,8 +10,8 @@ import onnx_ir as ir
 import pytest
 from google.protobuf import text_format
 
-from matcher.errors import InputError
 from matcher.load.tensorflow import load_tensorflow, messages, recognizes
+from matcher.support.errors import InputError
 from tests.support import TRAPS, ZOO, run_plain
 from tests.tensorflow_import.graphs import (
     DATA,

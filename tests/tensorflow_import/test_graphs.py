@@ -7,9 +7,9 @@ import numpy as np
 import onnx_ir as ir
 import pytest
 
-from matcher.errors import InputError
 from matcher.graph.origin import Origin, origins_of
 from matcher.load.tensorflow import load_tensorflow
+from matcher.support.errors import InputError
 from tests.support import ZOO, run_plain
 from tests.tensorflow_import.graphs import (
     DATA,

@@ -7,7 +7,8 @@ import shlex
 import numpy as np
 import pytest
 
-from matcher.engine import algebra, find, growth, repetition, state
+from matcher.engine.search import algebra, find, repetition, state
+from matcher.engine.select import growth
 from patterns import limits, ops
 from patterns.builtins import CONSTANTS, FUNCTIONS, GUARD_WORDS
 from patterns.parser import grammar

@@ -3,7 +3,6 @@
 from collections.abc import Sequence
 from pathlib import Path
 
-from matcher.errors import InputError
 from matcher.graph.origin import Origin, Source
 from matcher.load.tensorflow.bundle import BundleError
 from matcher.load.tensorflow.control_flow import open_loops, settle_conditionals
@@ -15,7 +14,8 @@ from matcher.load.tensorflow.flatten import FlatGraph, flatten
 from matcher.load.tensorflow.formats import format_of
 from matcher.load.tensorflow.nodes import VARIABLES, Node, ancestors, in_order
 from matcher.load.tensorflow.variables import mark_changed_variables, stored_values
-from matcher.progress import announce
+from matcher.support.errors import InputError
+from matcher.support.progress import announce
 
 __all__ = ["load_tensorflow", "recognizes"]
 

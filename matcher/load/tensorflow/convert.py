@@ -4,7 +4,6 @@ from collections import defaultdict
 
 import onnx_ir as ir
 
-from matcher.errors import InputError
 from matcher.load.tensorflow.builder import OPAQUE_DOMAIN, OPSET, Builder, UnsupportedError
 from matcher.load.tensorflow.endpoints import Endpoints
 from matcher.load.tensorflow.limits import MAX_SPLAT_BYTES
@@ -19,6 +18,7 @@ from matcher.load.tensorflow.tensors import (
     static_shape,
     type_name,
 )
+from matcher.support.errors import InputError
 
 _IR_VERSION = 8  # the first with model-local functions
 _INDEX_TYPES = (ir.DataType.INT32, ir.DataType.INT64)

@@ -4,7 +4,6 @@ from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
 from difflib import get_close_matches
 
-from matcher.errors import InputError
 from matcher.load.tensorflow import messages
 from matcher.load.tensorflow.flatten import FlatGraph, split_port
 from matcher.load.tensorflow.limits import MAX_OUTPUTS
@@ -18,6 +17,7 @@ from matcher.load.tensorflow.nodes import (
     blaming,
     changes_variable,
 )
+from matcher.support.errors import InputError
 
 _SAVERS = ("Save", "SaveV2", "SaveSlices", "Restore", "RestoreV2", "RestoreSlice", "MergeV2Checkpoints")
 _CHORES = (

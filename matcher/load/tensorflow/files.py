@@ -5,13 +5,13 @@ from pathlib import Path
 
 from google.protobuf.message import DecodeError
 
-from matcher.errors import InputError
 from matcher.load.tensorflow import messages
 from matcher.load.tensorflow.formats import Format
 from matcher.load.tensorflow.limits import MAX_BINARY_BYTES, MAX_TEXT_BYTES
 from matcher.load.tensorflow.messages import Message
 from matcher.load.tensorflow.text import parse_text
 from matcher.load.tensorflow.wire import fields
+from matcher.support.errors import InputError
 from patterns.text import decode
 
 _NAMES = {"Graph": "GraphDef", "MetaGraph": "MetaGraph", "SavedModel": "SavedModel"}

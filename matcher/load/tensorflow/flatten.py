@@ -4,11 +4,11 @@ import re
 from collections.abc import Callable, Iterable, Mapping
 from dataclasses import dataclass, field
 
-from matcher.errors import InputError
 from matcher.graph.origin import Origin
 from matcher.load.tensorflow.limits import MAX_CALL_DEPTH, MAX_NODES, MAX_OUTPUTS
 from matcher.load.tensorflow.messages import Message
 from matcher.load.tensorflow.nodes import IFS, Node, Ref, blaming
+from matcher.support.errors import InputError
 
 _CALLS = ("PartitionedCall", "StatefulPartitionedCall")
 _LAST_WITH_AMBIGUOUS_SCALARS = 21  # until this version, a placeholder of unknown shape was written as []

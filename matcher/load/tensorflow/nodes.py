@@ -7,11 +7,11 @@ from contextlib import contextmanager
 from dataclasses import dataclass, field
 from typing import Any, NamedTuple
 
-from matcher.errors import InputError
 from matcher.graph.facts import MAX_READ_ELEMENTS, Array
 from matcher.graph.origin import Origin
 from matcher.load.tensorflow.messages import Message
 from matcher.load.tensorflow.tensors import Constant, numeric_type
+from matcher.support.errors import InputError
 
 IDENTITIES = frozenset(
     ["Identity", "RefIdentity", "StopGradient", "PreventGradient", "Snapshot", "EnsureShape", "CheckNumerics"]

@@ -6,10 +6,10 @@ from typing import TypeAlias
 import numpy as np
 import onnx_ir as ir
 
-from matcher.errors import InputError
 from matcher.graph.facts import Array
 from matcher.load.tensorflow.limits import MAX_RANK
 from matcher.load.tensorflow.messages import DATA_TYPES, REFERENCE_OFFSET, Message
+from matcher.support.errors import InputError
 
 StaticShape: TypeAlias = tuple[int | None, ...]
 

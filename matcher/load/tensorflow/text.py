@@ -6,11 +6,11 @@ from typing import NamedTuple
 
 from google.protobuf import text_format
 
-from matcher.errors import InputError
 from matcher.load.tensorflow import messages
 from matcher.load.tensorflow.formats import TEXT_START
 from matcher.load.tensorflow.limits import MAX_TEXT_NESTING
 from matcher.load.tensorflow.messages import Message
+from matcher.support.errors import InputError
 
 _TOKEN = re.compile(
     r"""\#[^\n]*+

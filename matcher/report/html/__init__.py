@@ -7,12 +7,12 @@ from collections.abc import Sequence
 from importlib.resources import files
 from string import Template
 
-from matcher.collector import collector_paused
-from matcher.engine.analysis import analyse
 from matcher.graph.origin import Source
 from matcher.report.groups import Report, report_of
 from matcher.report.html.data import page_data
 from matcher.report.stops import find_stops
+from matcher.rewrite.analysis import analyse
+from matcher.support.collector import collector_paused
 from patterns import Rule
 
 __all__ = ["html_report"]

@@ -6,10 +6,10 @@ from dataclasses import dataclass
 
 import onnx_ir as ir
 
-from matcher.engine.analysis import Analysis
 from matcher.graph.nesting import bodies_of
 from matcher.graph.origin import Origin, origins_of
 from matcher.report.groups import Group, Report
+from matcher.rewrite.analysis import Analysis
 
 
 @dataclass(eq=False)

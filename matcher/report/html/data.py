@@ -5,15 +5,15 @@ from collections.abc import Sequence
 from pathlib import PurePath
 from typing import Any
 
-from matcher.engine.analysis import Analysis
 from matcher.graph.facts import shape_of
 from matcher.graph.origin import name_in_file
-from matcher.progress import announce
 from matcher.report.explain import remaining_misses
 from matcher.report.groups import Report
 from matcher.report.html.boxes import Box, boxes_of
 from matcher.report.html.repeats import Repeat, find_repeats
 from matcher.report.stops import Stop
+from matcher.rewrite.analysis import Analysis
+from matcher.support.progress import announce
 from patterns import Rule
 from patterns.diagnostics import Span
 

@@ -6,13 +6,13 @@ from typing import Any, NamedTuple, TypeAlias, TypeVar
 import numpy as np
 import onnx_ir as ir
 
-from matcher.errors import InputError
 from matcher.graph.facts import Array
 from matcher.load.tensorflow.builder import Builder, UnsupportedError
 from matcher.load.tensorflow.limits import MAX_OUTPUTS
 from matcher.load.tensorflow.nodes import Node, Ref
 from matcher.load.tensorflow.sizes import Sizes, SizeTracker, as_integers
 from matcher.load.tensorflow.tensors import StaticShape, element_type, numeric_type, type_name
+from matcher.support.errors import InputError
 
 INT64 = ir.DataType.INT64
 END = 2**63 - 1  # of a slice that takes the rest

@@ -5,9 +5,9 @@ from typing import Any
 
 import onnx_ir as ir
 
-from matcher.errors import InputError
 from matcher.load.tensorflow.builder import UnsupportedError
 from matcher.load.tensorflow.ops.context import ALL, Op, converts
+from matcher.support.errors import InputError
 
 
 def _channels_last(op: Op) -> bool:

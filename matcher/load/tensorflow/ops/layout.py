@@ -3,13 +3,13 @@
 import numpy as np
 import onnx_ir as ir
 
-from matcher.errors import InputError
 from matcher.load.tensorflow.builder import UnsupportedError
 from matcher.load.tensorflow.nodes import literal
 from matcher.load.tensorflow.ops.context import ALL, END, INT64, Op, converts
 from matcher.load.tensorflow.ops.elementwise import read_variable
 from matcher.load.tensorflow.ops.normalization import layer_norm_behind
 from matcher.load.tensorflow.sizes import as_integers
+from matcher.support.errors import InputError
 
 _INT32 = ir.DataType.INT32
 

@@ -5,9 +5,9 @@ from string import ascii_lowercase
 
 import onnx_ir as ir
 
-from matcher.errors import InputError
 from matcher.load.tensorflow.builder import UnsupportedError
 from matcher.load.tensorflow.ops.context import ALL, Op, converts
+from matcher.support.errors import InputError
 
 _TERM = r"[A-Za-z]*(?:\.\.\.)?[A-Za-z]*"
 _EQUATION = re.compile(rf"{_TERM}(?:,{_TERM})?->{_TERM}")

@@ -4,10 +4,10 @@ from typing import NamedTuple
 
 import onnx_ir as ir
 
-from matcher.errors import InputError
 from matcher.graph.dims import Dim, never_negative
 from matcher.load.tensorflow.ops.context import END, Element, Op, converts
 from matcher.load.tensorflow.ops.layout import reverse
+from matcher.support.errors import InputError
 
 
 class _Cut(NamedTuple):

@@ -1,0 +1,1 @@
+"""Find every binding of a rule."""

@@ -1,0 +1,99 @@
+"""Run the compiled rules over a graph."""
+
+from collections.abc import Iterator, Mapping, Sequence
+from itertools import islice
+from typing import Any
+
+import onnx_ir as ir
+
+from matcher.engine.search.compiler import Entry, compile_rule
+from matcher.engine.search.match import Match
+from matcher.engine.search.operands import describe, equals_literal, show
+from matcher.engine.search.state import (
+    MAX_MEAN_STEPS,
+    MAX_STEPS,
+    Inexact,
+    Miss,
+    Pending,
+    Respelling,
+    Search,
+    Slack,
+    State,
+    TooHardError,
+)
+from matcher.engine.search.terms import Terms
+from matcher.support.errors import InputError
+from patterns import pattern as p
+
+MAX_WAYS = 256  # in which one rule is matched at one node
+_REMEMBERED_NODES = 1000  # only nearby nodes ask for the same again
+
+
+def find_matches(terms: Terms, rules: Sequence[p.Rule]) -> dict[p.Rule, list[Match]]:
+    """Every distinct set of nodes that each rule matches, in the order of the roots."""
+    search = Search(terms)
+    # An `except in` holds its own copy of a rule, which need not be matched again.
+    first = {rule.span: rule for rule in reversed(rules)}
+    entries = [entry for rule in rules if first[rule.span] is rule for entry in compile_rule(rule)]
+    by_head: dict[frozenset[str], list[Entry]] = {}
+    found: dict[p.Rule, list[Match]] = {rule: [] for rule in rules}
+    spent = dict.fromkeys(rules, 0)
+    for position, node in enumerate(terms.graph):
+        for root in node.outputs:
+            heads, _ = search.facts[root]
+            if heads not in by_head:
+                by_head[heads] = [
+                    e for e in entries if heads and (e.seed.heads is None or heads & e.seed.heads)
+                ]
+            for entry in by_head[heads]:
+                search.steps = 0
+                try:
+                    if entry.seed.possible(root, search):
+                        found[entry.rule] += _matches_at(entry, root, search)
+                    spent[entry.rule] += search.steps
+                    if spent[entry.rule] > 4 * MAX_STEPS + MAX_MEAN_STEPS * position:
+                        raise TooHardError
+                except (TooHardError, RecursionError):
+                    raise InputError(
+                        f"{entry.rule.head}: rule '{entry.rule.name}' takes over the limit of steps to match"
+                        f" {describe(root)}; give its names guards, or split it"
+                    ) from None
+        if position % _REMEMBERED_NODES == 0:
+            search.forget()
+    return {rule: found[first[rule.span]] for rule in rules}
+
+
+def _matches_at(entry: Entry, root: ir.Value, search: Search) -> list[Match]:
+    distinct: dict[frozenset[ir.Node], Match] = {}
+    for state in islice(entry.seed.match(root, State({}), search), MAX_WAYS):
+        steps = list(state.steps())
+        core = frozenset(step for step in steps if isinstance(step, ir.Node))
+        slack = frozenset(step.node for step in steps if isinstance(step, Slack)) - core
+        if root.producer() in core and core | slack not in distinct and not any(unmet_constants(state)):
+            respellings = tuple(step for step in steps if isinstance(step, Respelling))
+            exact = not any(isinstance(step, Inexact) for step in steps)
+            distinct[core | slack] = Match(
+                entry.rule, root, core, slack, entry.growth, state.bindings, respellings, exact
+            )
+    return list(distinct.values())
+
+
+def unmet_constants(state: State) -> Iterator[Miss]:
+    """Check the constants that depend on dimensions. A dimension that is not fixed proves nothing."""
+    for step in state.steps():
+        if isinstance(step, Pending):
+            wanted = computed_value(step.pattern, state.bindings)
+            if wanted is None or not equals_literal(step.operand, wanted):
+                expected = step.pattern.span.text + (
+                    ", which is not fixed" if wanted is None else f" = {show(wanted)}"
+                )
+                yield Miss(state, step.pattern.span, step.operand, expected, describe(step.operand), True)
+
+
+def computed_value(pattern: p.Computed, bindings: Mapping[p.Slot, Any]) -> p.Data | None:
+    if not all(isinstance(bindings.get(slot), int) for slot in pattern.dimensions):
+        return None
+    try:
+        return pattern.evaluate(bindings)
+    except (ArithmeticError, ValueError):
+        return None

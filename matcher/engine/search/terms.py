@@ -1,0 +1,165 @@
+"""The ways to read a value as an op applied to operands.
+
+A value has the term of its own node, and may have others that mean the same: a Gemm is also a
+MatMul and an Add. Those pass through virtual values, which belong to no graph.
+"""
+
+from collections.abc import Callable, Iterator, Sequence
+from dataclasses import dataclass, field
+from functools import cached_property
+from itertools import combinations
+
+import onnx_ir as ir
+
+from matcher.engine.search.operands import FLOAT_TYPES, Known, Operand, is_fixed, scalar_of
+from matcher.engine.search.settings import settings_of
+from matcher.graph.facts import Shape, set_shape, shape_of
+from matcher.graph.operands import input_names
+from patterns import ops
+
+_MAX_RANK = 8  # of a Reshape that is read as an Unsqueeze; the readings grow exponentially
+
+
+@dataclass(eq=False)
+class Term:
+    op: str  # with its domain, if it has one
+    inputs: Sequence[Operand | None]
+    node: ir.Node
+    opset: int = 0  # 0 for a derived term, whose settings are `given`
+    given: dict[str, Operand] = field(default_factory=dict)
+    exact: bool = True  # false if the axes are laid out otherwise than the op says
+
+    @cached_property
+    def settings(self) -> tuple[dict[str, Operand], set[str]]:
+        if self.opset:
+            return settings_of(self.node, self.opset)
+        return self.given, self.given.keys() - {"keepdims"}
+
+
+def virtual_term(operand: Operand) -> Term | None:
+    term: Term | None = operand.meta.get("term") if isinstance(operand, ir.Value) else None
+    return term
+
+
+def is_interior(operand: Operand) -> bool:
+    """A step inside one node, where no match can begin."""
+    term = virtual_term(operand)
+    return term is not None and term.op != "Transpose"
+
+
+class Terms:
+    """Reads one graph. What an outer graph computes is an input here."""
+
+    def __init__(self, graph: ir.Graph, opset: int, as_written: bool = False) -> None:
+        self.graph = graph
+        self.opset = opset
+        self._as_written = as_written
+        self._cache: dict[Operand, tuple[Term, ...]] = {}
+
+    def of(self, operand: Operand) -> tuple[Term, ...]:
+        if isinstance(operand, Known):
+            return ()
+        if (terms := self._cache.get(operand)) is None:
+            terms = self._cache[operand] = tuple(self._read(operand))
+        return terms
+
+    def _read(self, value: ir.Value) -> Iterator[Term]:
+        node = value.producer()
+        if node is None or node.graph is not self.graph:
+            yield from filter(None, [virtual_term(value)])
+        elif node.domain:
+            yield Term(f"{node.domain}.{node.op_type}", _trimmed(node.inputs), node, self.opset or 1)
+        elif value.index() == 0 or node.op_type == "Split":
+            signature = ops.signature(node.op_type)
+            names = input_names(node.op_type, self.opset)
+            settings = [signature is not None and name in signature.attributes for name in names]
+            inputs = [None if settings[i : i + 1] == [True] else given for i, given in enumerate(node.inputs)]
+            yield Term(node.op_type, _trimmed(inputs), node, self.opset)
+            if not self._as_written and node.op_type in _DERIVED and value.dtype in FLOAT_TYPES:
+                yield from _DERIVED[node.op_type](node, [given for given in node.inputs if given is not None])
+
+
+def _trimmed(inputs: Sequence[ir.Value | None]) -> Sequence[ir.Value | None]:
+    while inputs and inputs[-1] is None:
+        inputs = inputs[:-1]
+    return inputs
+
+
+def _virtual(term: Term, shape: Shape | None) -> ir.Value:
+    value = ir.Value(type=term.node.outputs[0].type)
+    value.meta["term"] = term
+    set_shape(value, shape)
+    return value
+
+
+def _gemm(node: ir.Node, inputs: list[ir.Value]) -> Iterator[Term]:
+    def matrix(value: ir.Value, flag: str) -> ir.Value:
+        if not node.attributes.get_int(flag, 0):
+            return value
+        shape = shape_of(value)
+        flipped = _virtual(
+            Term("Transpose", [value], node, given={"perm": Known((1, 0))}), shape and shape[::-1]
+        )
+        if is_fixed(value):
+            flipped.meta["view_of_constant"] = True
+        return flipped
+
+    shape, dtype = shape_of(node.outputs[0]), node.outputs[0].dtype
+    alpha, beta = node.attributes.get_float("alpha", 1.0), node.attributes.get_float("beta", 1.0)
+    term = Term("MatMul", [matrix(inputs[0], "transA"), matrix(inputs[1], "transB")], node)
+    if alpha != 1:
+        term = Term("Mul", [_virtual(term, shape), Known(alpha, dtype)], node)
+    if len(inputs) > 2 and beta != 0:
+        bias = inputs[2]
+        if beta != 1:
+            bias = _virtual(Term("Mul", [bias, Known(beta, dtype)], node), shape_of(bias))
+        term = Term("Add", [_virtual(term, shape), bias], node)
+    yield term
+
+
+def _einsum(node: ir.Node, inputs: list[ir.Value]) -> Iterator[Term]:
+    """A matrix product in any layout. A side whose last axis is summed is the left one."""
+    sides, arrow, result = node.attributes.get_string("equation", "").replace(" ", "").partition("->")
+    labels = sides.split(",")
+    if len(labels) != 2 or len(inputs) != 2 or not (arrow and result and all(labels)):
+        return
+    summed = {label for label in labels[0] if label.isalpha() and label in labels[1] and label not in result}
+    lefts = [side for side in (0, 1) if labels[side][-1] in summed] or ([0, 1] if summed else [])
+    # If either will do, the right side is first taken to be that which gives the result its last axis.
+    for left in sorted(lefts, key=lambda side: result[-1] not in labels[1 - side]):
+        yield Term("MatMul", [inputs[left], inputs[1 - left]], node, exact=False)
+
+
+def _reshape(node: ir.Node, inputs: list[ir.Value]) -> Iterator[Term]:
+    """One that only inserts axes is an Unsqueeze. Beside other axes of size 1, it is several."""
+    before, after = shape_of(inputs[0]), shape_of(node.outputs[0])
+    if before is None or after is None or not len(before) < len(after) <= _MAX_RANK:
+        return
+    rank = len(after)
+    ones = [axis - rank for axis, size in enumerate(after) if size == 1]
+    for axes in combinations(ones, rank - len(before)):
+        if tuple(size for axis, size in enumerate(after) if axis - rank not in axes) == before:
+            yield Term("Unsqueeze", inputs[:1], node, given={"axes": Known(axes, rank=rank)})
+
+
+def _power(node: ir.Node, inputs: list[ir.Value]) -> Iterator[Term]:
+    exponent, root = scalar_of(inputs[1]), Term("Sqrt", inputs[:1], node)
+    if exponent == 0.5:
+        yield root
+    elif exponent == -0.5:
+        yield Term("Reciprocal", [_virtual(root, shape_of(node.outputs[0]))], node)
+
+
+def _global_average(node: ir.Node, inputs: list[ir.Value]) -> Iterator[Term]:
+    if (rank := len(shape_of(inputs[0]) or ())) > 2:
+        axes = Known(tuple(range(2 - rank, 0)), rank=rank)
+        yield Term("ReduceMean", inputs, node, given={"axes": axes, "keepdims": Known(1)})
+
+
+_DERIVED: dict[str, Callable[[ir.Node, list[ir.Value]], Iterator[Term]]] = {
+    "Gemm": _gemm,
+    "Einsum": _einsum,
+    "Pow": _power,
+    "Reshape": _reshape,
+    "GlobalAveragePool": _global_average,
+}

@@ -1,0 +1,1 @@
+"""Count the matches, and choose legal groups among them."""

@@ -1,0 +1,61 @@
+"""Choose among overlapping matches: the larger, then the higher priority, then by name and place."""
+
+import heapq
+from collections.abc import Iterable
+from dataclasses import dataclass
+
+import onnx_ir as ir
+
+from matcher.engine.search.match import Match
+from matcher.engine.select.growth import extent
+from matcher.engine.select.legality import Topology
+from matcher.graph.origin import Origin
+
+NOT_EMITTED = "its op is not emitted"  # how such a reason starts
+
+
+@dataclass(frozen=True, eq=False)
+class Candidate:
+    """`written` is set for the match of an `as written` rule: its nodes in the file, which are final."""
+
+    match: Match
+    nodes: frozenset[ir.Node]
+    written: tuple[Origin, ...] | None = None
+
+
+@dataclass(frozen=True)
+class Loss:
+    """A match that is no group. `node` is one that a winner holds, or one that closes a cycle."""
+
+    match: Match
+    reason: str  # "overlap", "cycle", or a sentence
+    node: ir.Node | None = None
+
+
+def select(candidates: Iterable[Candidate], topology: Topology) -> tuple[list[Candidate], list[Loss]]:
+    queue = [_entry(candidate, serial) for serial, candidate in enumerate(candidates)]
+    heapq.heapify(queue)
+    chosen, losses = [], []
+    taken = topology.group_of
+    while queue:
+        *_, serial, candidate = heapq.heappop(queue)
+        match = candidate.match
+        if held := [node for node in candidate.nodes if node in taken]:
+            # It may do without the nodes that it only grew into.
+            smaller = not candidate.written and match.core.isdisjoint(held) and extent(match, topology, taken)
+            if smaller:
+                heapq.heappush(queue, _entry(Candidate(match, frozenset(smaller)), serial))
+            else:
+                losses.append(Loss(match, "overlap", topology.in_order(held)[0]))
+        elif candidate.nodes and (detour := topology.way_back(candidate.nodes)):
+            losses.append(Loss(match, "cycle", detour))
+        else:
+            chosen.append(candidate)
+            if candidate.nodes:
+                topology.claim(candidate.nodes)
+    return chosen, losses
+
+
+def _entry(candidate: Candidate, serial: int) -> tuple[int, int, str, int, Candidate]:
+    rule = candidate.match.rule
+    return -len(candidate.written or candidate.nodes), -rule.priority, rule.name, serial, candidate

@@ -1,0 +1,1 @@
+"""Groups and their programs become the fused file."""

@@ -1,0 +1,132 @@
+"""What the lowering of one group has made so far, and how an op's lowering reads its node."""
+
+from collections.abc import Callable, Iterable, Sequence
+from dataclasses import dataclass
+from typing import Any, TypeAlias
+
+import onnx_ir as ir
+
+from matcher.graph.facts import Array, is_constant, shape_of, small_constant
+from matcher.graph.operands import NotConstantError, named_input, setting
+from matcher.lower.packing import Packing
+from matcher.lower.peephole import shortened
+from matcher.lower.terms import Term, Terms, bits_of
+
+FLOAT, BOOL = ir.DataType.FLOAT, ir.DataType.BOOL
+INTEGERS = frozenset(ir.DataType[f"{sign}INT{bits}"] for sign in ("", "U") for bits in (8, 16, 32, 64))
+INPUT_TYPES = INTEGERS | {FLOAT, BOOL}
+
+
+class UnsupportedError(Exception):
+    """A group that no kernel runs. The message is for users."""
+
+
+def type_name(value: ir.Value) -> str:
+    names = {None: "unknown", FLOAT: "float32", ir.DataType.DOUBLE: "float64"}
+    return names.get(value.dtype) or str(value.dtype).lower()
+
+
+def rank_of(value: ir.Value | None) -> int | None:
+    shape = None if value is None else shape_of(value)
+    return None if shape is None else len(shape)
+
+
+def scalar_constant(value: ir.Value | None) -> Array | None:
+    if value is None or value.const_value is None or value.const_value.size != 1:
+        return None
+    return small_constant(value)
+
+
+class Context:
+    def __init__(self, opset: int, precision: str) -> None:
+        self.opset = opset
+        self.precision = precision
+        self.terms = Terms()
+        self.made: dict[ir.Value, Term] = {}
+        self.inputs: dict[ir.Value | Packing, Term] = {}
+        self.packed: dict[tuple[ir.Node, int], Packing] = {}  # by node and position of the weight
+
+    def input(self, source: ir.Value | Packing) -> Term:
+        if isinstance(source, ir.Value) and source.dtype not in INPUT_TYPES:
+            raise UnsupportedError(f"the kernels take float32, and an input is {type_name(source)}")
+        return self.inputs.setdefault(source, Term("input", (), (int(source.dtype or 0),)))
+
+
+@dataclass(frozen=True)
+class Site:
+    """One node that is being lowered. Calling it makes a term."""
+
+    context: Context
+    node: ir.Node
+
+    def __call__(self, op: str, *operands: Term | float, numbers: Iterable[int] = ()) -> Term:
+        return shortened(self.context.terms, self.context.terms.make(op, *operands, numbers=numbers))
+
+    @property
+    def opset(self) -> int:
+        return self.context.opset
+
+    def unsupported(self, detail: str) -> UnsupportedError:
+        return UnsupportedError(f"no kernel for {self.node.op_type} {detail}")
+
+    def value(self, which: int | str) -> ir.Value | None:
+        if isinstance(which, str):
+            return named_input(self.node, which, self.opset)
+        return self.node.inputs[which] if which < len(self.node.inputs) else None
+
+    def operand(self, which: int | str, any_type: bool = False, against: int = 0) -> Term:
+        """An input. A constant of one element loses its axes if it meets a tensor of rank `against`."""
+        value = self.value(which)
+        if value is None:
+            raise self.unsupported("with an input missing")
+        if not any_type and value.dtype not in (FLOAT, BOOL):
+            raise self.unsupported(f"on {type_name(value)}")
+        if value in self.context.made:
+            return self.context.made[value]
+        if value.dtype in INPUT_TYPES and (array := scalar_constant(value)) is not None:
+            return self.context.terms.constant(array.item(), array.ndim if array.ndim > against else 0)
+        return self.context.input(value)
+
+    @property
+    def x(self) -> Term:
+        return self.operand(0)
+
+    def operands(self) -> list[Term]:
+        """All inputs of an op that broadcasts them."""
+        ranks = [rank_of(value) or 0 for value in self.node.inputs if scalar_constant(value) is None]
+        return [self.operand(i, against=max(ranks, default=0)) for i in range(len(self.node.inputs))]
+
+    def setting(self, name: str, default: Any = None) -> Any:
+        try:
+            return setting(self.node, name, self.opset, default)
+        except NotConstantError:
+            raise self.unsupported(f"whose '{name}' is computed at run time") from None
+
+    def shape_operand(self, position: int) -> Term:
+        value = self.value(position)
+        if value is None or value in self.context.made or value.dtype != ir.DataType.INT64:
+            raise self.unsupported("whose shape is computed inside the group")
+        if is_constant(value) and (array := small_constant(value)) is not None:
+            return self("integers", numbers=array.ravel().tolist())
+        return self.context.input(value)
+
+    def along(
+        self,
+        op: str,
+        x: Term,
+        axes: Sequence[int] = (-1,),
+        *,
+        onwards: bool = False,
+        keepdims: bool = True,
+        parameter: float = 0,
+    ) -> Term:
+        """A row op. With `onwards`, the one axis stands for all from it to the last."""
+        return self(op, x, numbers=[bits_of(parameter), keepdims, onwards, *axes])
+
+    def wants(self, output: int) -> bool:
+        outputs = self.node.outputs
+        return output < len(outputs) and bool(outputs[output].uses() or outputs[output].is_graph_output())
+
+
+# Gives an op's outputs.
+Lowering: TypeAlias = Callable[[Site], Term | Sequence[Term]]

@@ -1,0 +1,137 @@
+"""MatMul, Gemm and Einsum. A constant right operand is packed; any other is read as it lies."""
+
+from collections.abc import Sequence
+
+import onnx_ir as ir
+
+from matcher.graph.facts import is_constant, shape_of
+from matcher.lower.context import FLOAT, Lowering, Site, rank_of
+from matcher.lower.packing import Packing
+from matcher.lower.terms import Term
+
+_VIEWS = frozenset({"reshape", "transpose", "squeeze", "unsqueeze", "flatten", "expand", "tile"})
+
+
+def _is_weight(value: ir.Value | None, rank: int) -> bool:
+    if value is None or (tensor := value.const_value) is None or not is_constant(value):
+        return False
+    return value.dtype == FLOAT and len(tensor.shape) == rank and tensor.size > 0
+
+
+def _dense(site: Site, x: Term, position: int, order: Sequence[int], summed: int) -> Term:
+    weight, context = site.value(position), site.context
+    assert weight is not None
+    packing = Packing.of(weight, order, summed, context.precision, context.opset)
+    context.packed[site.node, position] = packing
+    return site("dense", x, context.input(packing), numbers=[summed, *packing.ordered_shape])
+
+
+def _without_scale(site: Site, term: Term) -> tuple[Term, float]:
+    """Take a constant factor out from under views."""
+    views, core = [], term
+    while core.op in _VIEWS:
+        views.append(core)
+        core = core.operands[0]
+    if core.op not in ("mul", "div"):
+        return term, 1
+    x, y = core.operands
+    if core.op == "mul" and x.scalar is not None:
+        x, y = y, x
+    if y.scalar is None or not 1e-4 < abs(y.scalar) < 1e4:  # a larger one may be there to avoid overflow
+        return term, 1
+    for view in reversed(views):
+        x = site(view.op, x, *view.operands[1:], numbers=view.numbers)
+    return x, y.scalar if core.op == "mul" else 1 / y.scalar
+
+
+def _product(site: Site, op: str, a: Term, b: Term, numbers: Sequence[int] = ()) -> Term:
+    """Scales move to the result, so that the operands can be read in place."""
+    (a, a_scale), (b, b_scale) = _without_scale(site, a), _without_scale(site, b)
+    return _scaled(site, site(op, a, b, numbers=numbers), a_scale * b_scale)
+
+
+def _scaled(site: Site, x: Term, scale: float) -> Term:
+    return x if scale == 1 else site("mul", x, scale)
+
+
+def _transposed(site: Site, x: Term, order: Sequence[int]) -> Term:
+    return x if list(order) == sorted(order) else site("transpose", x, numbers=order)
+
+
+def _matmul(site: Site) -> Term:
+    if _is_weight(site.value(1), 2):
+        return _dense(site, site.x, 1, (0, 1), 1)
+    return _product(site, "matmul", site.x, site.operand(1))
+
+
+def _gemm(site: Site) -> Term:
+    a_order, b_order = ((1, 0) if site.setting(name, 0) else (0, 1) for name in ("transA", "transB"))
+    a = _transposed(site, site.x, a_order)
+    if _is_weight(site.value(1), 2):
+        product = _dense(site, a, 1, b_order, 1)
+    else:
+        product = _product(site, "matmul", a, _transposed(site, site.operand(1), b_order))
+    result, beta = _scaled(site, product, site.setting("alpha", 1.0)), site.setting("beta", 1.0)
+    if site.value(2) is None or beta == 0:
+        return result
+    return site("add", result, _scaled(site, site.operand(2), beta))
+
+
+def _einsum_labels(site: Site) -> tuple[list[list[str]], list[str]]:
+    """The axes that `...` stands for are labelled by their distance from the last of them."""
+    given, arrow, wanted = site.setting("equation").replace(" ", "").partition("->")
+    operands, hidden = [], list[str]()
+    for position, text in enumerate(given.split(",")):
+        before, dots, after = text.partition("...")
+        rank = rank_of(site.value(position))
+        if dots and rank is None:
+            raise site.unsupported("with '...' on a tensor of unknown rank")
+        own = [f".{i}" for i in range((rank or 0) - len(before + after), 0, -1)] if dots else []
+        hidden = max(hidden, own, key=len)
+        operands.append([*before, *own, *after])
+    if not arrow:
+        wanted = "..." + "".join(sorted(c for c in given if c.isalpha() and given.count(c) == 1))
+    before, dots, after = wanted.partition("...")
+    return operands, [*before, *(hidden if dots else []), *after]
+
+
+def _einsum(site: Site) -> Term:
+    operands, result = _einsum_labels(site)
+    if len(operands) != 2 or any(len(set(labels)) < len(labels) for labels in [*operands, result]):
+        raise site.unsupported("unless it is a product of two operands")
+    weights = [_is_weight(site.value(i), len(operands[i])) for i in (0, 1)]
+    # The right operand is the weight, or else the one that gives the result its last axis.
+    own_last = [bool(result) and result[-1] not in operands[1 - i] for i in (0, 1)]
+    left, right = (1, 0) if (weights[0], own_last[0]) > (weights[1], own_last[1]) else (0, 1)
+    a, b = operands[left], operands[right]
+    batch = [label for label in a if label in b and label in result]
+    summed = [label for label in a if label in b and label not in result]
+    rows, cols = [label for label in a if label not in b], [label for label in b if label not in a]
+    made = batch + rows + cols
+    if sorted(made) != sorted(result):
+        raise site.unsupported("that sums over an axis of one operand alone")
+
+    x = _transposed(site, site.operand(left), [a.index(label) for label in batch + rows + summed])
+    order = [b.index(label) for label in batch + summed + cols]
+    if weights[right] and not batch and _sums_without_broadcast(site, left, right, operands, summed):
+        product = _dense(site, x, right, order, len(summed))
+    else:
+        product = _product(
+            site, "contract", x, _transposed(site, site.operand(right), order), [len(batch), len(summed)]
+        )
+    return _transposed(site, product, [made.index(label) for label in result])
+
+
+def _sums_without_broadcast(
+    site: Site, left: int, right: int, labels: list[list[str]], summed: list[str]
+) -> bool:
+    """Einsum stretches a summed axis of size 1, which a packed weight cannot follow."""
+    x, weight = site.value(left), site.value(right)
+    assert x is not None and weight is not None and weight.const_value is not None
+    shape, sizes = shape_of(x), weight.const_value.shape
+    return shape is not None and all(
+        shape[labels[left].index(label)] == sizes[labels[right].index(label)] for label in summed
+    )
+
+
+LOWERINGS: dict[str, Lowering] = {"MatMul": _matmul, "Gemm": _gemm, "Einsum": _einsum}

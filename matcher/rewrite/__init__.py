@@ -1,0 +1,1 @@
+"""Apply what rules say of a match: `~` and `emit`."""

@@ -1,0 +1,124 @@
+"""A model and rules in; counts and groups out."""
+
+from collections import Counter
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass, field
+
+import onnx_ir as ir
+
+from matcher.engine.search.find import find_matches
+from matcher.engine.search.match import Match
+from matcher.engine.search.terms import Terms
+from matcher.engine.select.counting import count_instances, excepted
+from matcher.engine.select.growth import extent
+from matcher.engine.select.legality import Topology
+from matcher.engine.select.selection import NOT_EMITTED, Candidate, Loss, select
+from matcher.graph.nesting import graphs_in
+from matcher.graph.origin import Origin, Source, origins_of
+from matcher.normalize import annotate, normalize, opset_of
+from matcher.rewrite.replacement import why_not_emitted
+from matcher.support.progress import announce
+from patterns import Rule
+
+
+@dataclass(frozen=True, eq=False)
+class Chosen:
+    """A group. `written` is set if its rule is `as written`, and holds its nodes in the file."""
+
+    match: Match
+    nodes: list[ir.Node]  # of the normalized graph, in order
+    written: tuple[Origin, ...] | None
+
+
+@dataclass
+class Analysis:
+    source: Source
+    rules: Sequence[Rule]
+    counts: Counter[str] = field(default_factory=Counter)
+    groups: list[Chosen] = field(default_factory=list)
+    losses: list[Loss] = field(default_factory=list)
+
+
+def analyse(source: Source, rules: Sequence[Rule]) -> Analysis:
+    """Normalizes `source.model` in place."""
+    analysis = Analysis(source, rules, Counter(dict.fromkeys((rule.name for rule in rules), 0)))
+    model, opset = source.model, opset_of(source.model)
+    written: list[tuple[Match, tuple[Origin, ...]]] = []
+    if verbatim := [rule for rule in rules if rule.as_written]:
+        annotate(model.graph, opset)
+        for graph in graphs_in(model.graph):
+            written += _take_in_order(Terms(graph, opset, as_written=True), verbatim, analysis)
+    announce("Normalizing")
+    normalize(model)
+    announce("Matching")
+    carried = _carry_over(written, model)
+    for graph in graphs_in(model.graph):
+        topology = Topology(graph)
+        found = _candidates(
+            Terms(graph, opset), [rule for rule in rules if not rule.as_written], topology, analysis
+        )
+        chosen, losses = select([*found, *carried.get(graph, ())], topology)
+        analysis.groups += [Chosen(c.match, topology.in_order(c.nodes), c.written) for c in chosen]
+        analysis.losses += losses
+    return analysis
+
+
+def _candidates(
+    terms: Terms, rules: Sequence[Rule], topology: Topology, analysis: Analysis
+) -> Iterator[Candidate]:
+    found = find_matches(terms, [*rules, *(other for rule in rules for other in rule.except_in)])
+    for rule in rules:
+        ruled_out = excepted(rule, found)
+        for match, outer in ruled_out.items():
+            analysis.losses.append(Loss(match, f"it is a part of a {outer.rule.name}"))
+        extents = {}
+        for match in found[rule]:
+            if match in ruled_out:
+                continue
+            if not (nodes := extent(match, topology, ())):
+                analysis.losses.append(Loss(match, "nothing follows that its 'then' can take"))
+            elif detour := topology.way_back(nodes):
+                analysis.losses.append(Loss(match, "cycle", detour))
+            else:
+                extents[match] = nodes
+        analysis.counts[rule.name] += count_instances(extents)
+        for match, nodes in extents.items():
+            if rule.emit and (reason := why_not_emitted(match, nodes, terms.opset)):
+                analysis.losses.append(Loss(match, f"{NOT_EMITTED}: {reason}"))
+            else:
+                yield Candidate(match, frozenset(nodes))
+
+
+def _take_in_order(
+    terms: Terms, rules: Sequence[Rule], analysis: Analysis
+) -> Iterator[tuple[Match, tuple[Origin, ...]]]:
+    """Rules that are `as written` go through the file from the top, and each takes what is still free."""
+    topology = Topology(terms.graph)
+    found = find_matches(terms, rules)
+    taken: set[ir.Node] = set()
+
+    def turn(match: Match) -> tuple[int, int, int, str]:
+        return topology.position[match.root_node], -len(match.core), -match.rule.priority, match.rule.name
+
+    for match in sorted((match for rule in rules for match in found[rule]), key=turn):
+        if taken.isdisjoint(match.core) and (nodes := extent(match, topology, taken)):
+            taken |= nodes
+            analysis.counts[match.rule.name] += 1
+            yield match, tuple(sorted({origin for node in nodes for origin in origins_of(node)}))
+
+
+def _carry_over(
+    written: list[tuple[Match, tuple[Origin, ...]]], model: ir.Model
+) -> dict[ir.Graph, list[Candidate]]:
+    """Find in the normalized graph what has become of the nodes that were matched as written."""
+    owner = {origin: match for match, origins in reversed(written) for origin in origins}
+    members: dict[Match, list[ir.Node]] = {match: [] for match, _ in written}
+    for node in model.graph.all_nodes() if written else ():
+        for origin in origins_of(node)[:1]:
+            if origin in owner:
+                members[owner[origin]].append(node)
+    carried: dict[ir.Graph, list[Candidate]] = {}
+    for match, origins in written:
+        graph = next((node.graph for node in members[match] if node.graph is not None), model.graph)
+        carried.setdefault(graph, []).append(Candidate(match, frozenset(members[match]), origins))
+    return carried

@@ -1,0 +1,1 @@
+"""Errors, progress, safe writing and the other small things that every layer needs."""

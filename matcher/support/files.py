@@ -1,0 +1,102 @@
+"""Write a file so that a failure or Ctrl-C leaves the earlier one whole."""
+
+import os
+import secrets
+import shutil
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
+from pathlib import Path
+from typing import BinaryIO
+
+from matcher.support.errors import InputError
+
+__all__ = ["atomic_write", "check_writable"]
+
+_MAX_LINKS = 40
+
+
+@contextmanager
+def atomic_write(path: str | os.PathLike[str]) -> Iterator[BinaryIO]:
+    """A file that takes the place of `path` on a clean exit. Pipes and devices are written directly."""
+    with reported(path):
+        _refuse_unfit(path)
+        if is_stream(path):
+            descriptor = _descriptor(path)  # opening it anew would empty a file that is appended to
+            with open(path if descriptor is None else os.dup(descriptor), "wb") as stream:
+                yield stream
+            return
+        target = Path(os.path.realpath(path))
+        draft = draft_beside(target)
+        try:
+            with draft.open("xb") as file:
+                yield file
+            publish(draft, target)
+        finally:
+            draft.unlink(missing_ok=True)
+
+
+def check_writable(path: str | os.PathLike[str]) -> None:
+    """Raise now the InputError that writing `path` would raise after long work."""
+    with reported(path):
+        _refuse_unfit(path)
+        if not is_stream(path):
+            probe = draft_beside(Path(os.path.realpath(path)))
+            probe.touch(exist_ok=False)
+            probe.unlink()
+
+
+@contextmanager
+def reported(path: str | os.PathLike[str]) -> Iterator[None]:
+    """Turn a failure to write into an InputError. A closed pipe is no fault, and passes."""
+    try:
+        yield
+    except BrokenPipeError:
+        raise
+    except OSError as error:
+        raise InputError(f"{os.fspath(path)}: cannot be written: {error.strerror or error}") from None
+
+
+def is_stream(path: str | os.PathLike[str]) -> bool:
+    return _descriptor(path) is not None or (os.path.exists(path) and not os.path.isfile(path))
+
+
+def draft_beside(target: Path) -> Path:
+    """A free name on the same file system, from which a rename is atomic."""
+    return target.with_name(f".fusematch-{secrets.token_hex(6)}.tmp")
+
+
+def publish(draft: Path, target: Path, permissions_of: Path | None = None) -> None:
+    """Rename a finished file. It keeps the permissions of the one that it replaces."""
+    with draft.open("r+b") as file:
+        os.fsync(file.fileno())
+    with suppress(OSError):  # no earlier file, or a file system without permissions
+        shutil.copymode(permissions_of or target, draft)
+    draft.replace(target)
+
+
+def _refuse_unfit(path: str | os.PathLike[str]) -> None:
+    name = os.fspath(path)
+    if not name or "\0" in name:
+        raise OSError("that is not a file name")
+    if os.path.isdir(name) or name.endswith(os.sep):
+        raise OSError("it is a folder")
+    if _descriptor(name) is not None:
+        return
+    if not os.path.isdir(os.path.dirname(os.path.realpath(name))):
+        raise OSError("its folder does not exist")
+    with suppress(FileNotFoundError):
+        os.stat(name)
+        if not os.access(name, os.W_OK):
+            raise OSError("it is read-only")
+
+
+def _descriptor(path: str | os.PathLike[str]) -> int | None:
+    """The open file that a name such as /dev/stdout or /dev/fd/3 stands for."""
+    link = Path(path)
+    for _ in range(_MAX_LINKS):
+        if link.name.isdecimal() and os.path.realpath(link.parent) == os.path.realpath("/dev/fd"):
+            return int(link.name)
+        if not os.path.islink(link):
+            break
+        link = link.parent / link.readlink()
+    return None

@@ -1,0 +1,1 @@
+"""Hold a fused model against its original."""

@@ -1,0 +1,110 @@
+"""Inputs from, and outputs to, .npz files."""
+
+import os
+import zipfile
+import zlib
+from collections.abc import Mapping, Sequence
+from typing import Any, TypeAlias
+
+import numpy as np
+import onnx_ir as ir
+
+from matcher.graph.facts import Array
+from matcher.support.errors import InputError
+from matcher.support.files import atomic_write
+from matcher.verify.input_roles import InputSpec, type_name
+
+__all__ = ["flatten", "read_inputs", "write_outputs"]
+
+Feeds: TypeAlias = dict[str, Array]
+Inputs: TypeAlias = Mapping[str, Any] | str | os.PathLike[str]
+
+_MAX_LISTED = 8
+
+
+def read_inputs(inputs: Inputs, specs: Sequence[InputSpec]) -> Feeds:
+    """Arrays that suit the model. Types are never converted: a wrong one is often a wrong file."""
+    label = "inputs" if isinstance(inputs, Mapping) else os.fspath(inputs)
+    arrays = inputs if isinstance(inputs, Mapping) else _read_npz(label)
+    by_name = {spec.name: spec for spec in specs}
+    wanted = f"it takes {_listed([str(spec) for spec in specs if not spec.optional]) or 'no inputs'}"
+    if unknown := [repr(name) for name in arrays if name not in by_name]:
+        raise InputError(f"{label}: the model has no input named {_listed(unknown)}; {wanted}")
+    if missing := [str(spec) for spec in specs if not spec.optional and spec.name not in arrays]:
+        raise InputError(f"{label}: the model also needs {_listed(missing)}")
+    return {name: _suited(array, by_name[name], label) for name, array in arrays.items()}
+
+
+def write_outputs(path: str | os.PathLike[str], outputs: Mapping[str, Any]) -> None:
+    """Unlike numpy.savez, this takes any names, keeps the file's own, and never pickles."""
+    with atomic_write(path) as file, zipfile.ZipFile(file, "w") as archive:
+        for name, array in flatten(outputs).items():
+            with archive.open(f"{name}.npy", "w", force_zip64=True) as member:
+                np.save(member, array, allow_pickle=False)
+
+
+def flatten(outputs: Mapping[str, Any]) -> dict[str, Array]:
+    """Plain arrays: a sequence becomes NAME.0, NAME.1..., and a map NAME.keys and NAME.values."""
+    arrays: dict[str, Array] = {}
+
+    def add(name: str, item: Any, nested: bool) -> None:
+        if isinstance(item, dict):
+            keys = sorted(item)
+            add(f"{name}.keys", np.array(keys), True)
+            add(f"{name}.values", np.array([item[key] for key in keys]), True)
+        elif isinstance(item, list):
+            for index, element in enumerate(item):
+                add(f"{name}.{index}", element, True)
+        elif item is not None:  # an optional output may hold nothing
+            while nested and (name in outputs or name in arrays):
+                name += "_"
+            array = np.asarray(item)
+            arrays[name] = array.astype(str) if array.dtype == object else array
+
+    for name, item in outputs.items():
+        add(name, item, False)
+    return arrays
+
+
+def _read_npz(path: str) -> Feeds:
+    arrays: Feeds = {}
+    place = path
+    try:
+        with zipfile.ZipFile(path) as archive:
+            for member in archive.namelist():
+                name = member.removesuffix(".npy")
+                place = f"{path}: array {name!r}"
+                with archive.open(member) as file:
+                    arrays[name] = np.lib.format.read_array(file, allow_pickle=False)
+    except OSError as error:
+        raise InputError(f"{place}: cannot be read: {error.strerror or error}") from None
+    except zipfile.BadZipFile:
+        raise InputError(f"{place}: not an .npz file, or cut short; write one with numpy.savez") from None
+    except (ValueError, EOFError, MemoryError, RuntimeError, SyntaxError, zlib.error) as error:
+        cause = "holds Python objects, which are never unpickled" if "pickle" in str(error) else "is damaged"
+        raise InputError(f"{place} {cause}") from None
+    return arrays
+
+
+def _suited(given: Any, spec: InputSpec, label: str) -> Any:
+    if spec.dtype is None:  # a sequence or a map, which onnxruntime checks
+        return given
+    array = np.asarray(given)
+    found = f"{label}: {spec.name!r} is {array.dtype.name}{list(array.shape)}, and the model wants {spec}"
+    if spec.dtype == ir.DataType.STRING and array.dtype.kind in "USO":
+        array = (np.char.decode(array, errors="replace") if array.dtype.kind == "S" else array).astype(object)
+    elif array.dtype.newbyteorder("=") != spec.dtype.numpy():
+        raise InputError(f"{found}; convert it to {type_name(spec.dtype)}")
+    if spec.shape is not None and (
+        len(spec.shape) != array.ndim
+        or any(
+            isinstance(dim, int) and dim != size for dim, size in zip(spec.shape, array.shape, strict=True)
+        )
+    ):
+        raise InputError(found)
+    return np.asarray(array, spec.dtype.numpy(), order="C")
+
+
+def _listed(items: list[str]) -> str:
+    more = f" and {len(items) - _MAX_LISTED} more" if len(items) > _MAX_LISTED else ""
+    return ", ".join(items[:_MAX_LISTED]) + more
