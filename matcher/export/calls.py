@@ -1,6 +1,7 @@
 """Replace groups by nodes that call model-local functions (docs/fused-model.md)."""
 
 import itertools
+import json
 from collections.abc import Sequence
 
 import onnx_ir as ir
@@ -10,14 +11,16 @@ from matcher.export.functions import Functions, body_of
 from matcher.graph.builder import add_initializer
 from matcher.graph.facts import shape_of
 from matcher.graph.nesting import bodies_of, graphs_in
+from matcher.graph.origin import origins_of
 from matcher.graph.region import DOMAIN, Region
 from matcher.lower import FORMAT_VERSION, UnsupportedError, is_literal, lower
 from matcher.lower.packing import Packing
 from matcher.support.errors import InputError
 
-__all__ = ["PRECISION_KEY", "check_precision", "rewrite"]
+__all__ = ["NODES_KEY", "PRECISION_KEY", "RULE_KEY", "check_precision", "rewrite"]
 
 PRECISION_KEY = "fusematch.precision"  # in the metadata of a model that is not fused in float32
+RULE_KEY, NODES_KEY = "fusematch.rule", "fusematch.nodes"  # in the metadata of each fused node
 _PRECISIONS = ("float32", "bfloat16")
 _FIRST_IR_WITH_FUNCTIONS = 8
 _FIRST_IR_WITH_HIDDEN_INITIALIZERS = 4
@@ -66,6 +69,9 @@ class _Rewriter:
         operands = [self._weight(source) if isinstance(source, Packing) else source for source in inputs]
         outputs = [_successor(value) for value in region.outputs]
         node = ir.Node(DOMAIN, "", operands, attributes, outputs=outputs, name=region.label or "group")
+        origins = sorted({origin for member in region.nodes for origin in origins_of(member)})
+        node.metadata_props[RULE_KEY] = region.label
+        node.metadata_props[NODES_KEY] = json.dumps([origin._asdict() for origin in origins])
         self.functions.add(node, body_of(region, inputs, packed, opsets), region.label)
 
         graph = region.nodes[-1].graph
@@ -110,19 +116,31 @@ def _tidy(model: ir.Model) -> None:
 
 
 def _make_names_unique(main: ir.Graph) -> None:
-    """Across all bodies too: sorting can put a value before a body that uses its name for another."""
-    values = dict.fromkeys([*main.inputs, *main.outputs])  # first, so that these keep their names
-    for graph in graphs_in(main):
-        values.update(dict.fromkeys([*graph.inputs, *graph.initializers.values()]))
-        values.update(
-            (value, None) for node in graph for value in node.outputs if value.name != "" or value.uses()
-        )
-    _rename_repeats(list(values))
-    _rename_repeats([node for node in main.all_nodes() if node.name])
+    """Sorting can put a value before a body that uses its name for another. Sibling bodies may share names."""
+    taken = {value.name for graph in graphs_in(main) for value in _values_of(graph)}
+
+    def visit(graph: ir.Graph, outer: set[str | None]) -> None:
+        seen = set(outer)
+        _rename_repeats(_values_of(graph), seen, taken)
+        for node in graph:
+            for body in bodies_of(node):
+                visit(body, seen)
+
+    visit(main, set())
+    nodes = [node for node in main.all_nodes() if node.name]
+    _rename_repeats(nodes, set(), {node.name for node in nodes})
 
 
-def _rename_repeats(items: Sequence[ir.Value | ir.Node]) -> None:
-    taken, seen = {item.name for item in items}, set[str | None]()
+def _values_of(graph: ir.Graph) -> list[ir.Value]:
+    """Inputs and outputs come first, so that they keep their names."""
+    made = [value for node in graph for value in node.outputs if value.name != "" or value.uses()]
+    own = dict.fromkeys([*graph.inputs, *graph.initializers.values(), *made])
+    return list(dict.fromkeys([*graph.inputs, *(value for value in graph.outputs if value in own), *own]))
+
+
+def _rename_repeats(
+    items: Sequence[ir.Value | ir.Node], seen: set[str | None], taken: set[str | None]
+) -> None:
     serials = itertools.count(1)
     for item in items:
         if not item.name or item.name in seen:
