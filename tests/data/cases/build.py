@@ -21,9 +21,9 @@ END = 2**63 - 1
 CASES = []
 
 
-def case(why, *, kinds=(), not_kinds=(), opset=17):
+def case(about, *, kinds=(), not_kinds=(), opset=17):
     def register(fn):
-        CASES.append((fn, why, list(kinds), list(not_kinds), opset))
+        CASES.append((fn, about, list(kinds), list(not_kinds), opset))
         return fn
 
     return register
@@ -140,8 +140,8 @@ def scores(g, q, k):
     return g.Mul(g.MatMul(q, g.Transpose(k, perm=[0, 1, 3, 2])), 0.5)
 
 
-def rounded(g, x, scale=0.05, zero=np.int8(0)):
-    scale, zero = g.const(scale), g.const(zero)
+def rounded(g, x, scale=0.05, dtype=np.int8):
+    scale, zero = g.const(scale), g.const(dtype(0))
     return g.DequantizeLinear(g.QuantizeLinear(x, scale, zero), scale, zero)
 
 
@@ -173,11 +173,11 @@ def greedy_search(g, max_length):
     g.output(g.GreedySearch(ids, max_length, domain="com.microsoft", out="y", **settings), 2, int32)
 
 
-# Wrong fused model.
+# Shapes and bodies that mislead.
 
 
 @case(
-    "Resize of 10 by 0.7 gives 7 in onnxruntime and 6 in onnx's shape inference; the Shape after it is folded to 6, and the fused model cannot run.",
+    "Resize of 10 by 0.7 gives 7 in onnxruntime and 6 in onnx's shape inference, and a Shape reads it.",
     kinds=["layer_norm"],
 )
 def resize_scale_rounding(g):
@@ -186,7 +186,7 @@ def resize_scale_rounding(g):
 
 
 @case(
-    "Before opset 22, onnx's inference keeps a ceil_mode window that onnxruntime drops (4, not 3); the Shape after it is folded wrongly.",
+    "Before opset 22, onnx infers a ceil_mode window that onnxruntime drops, and a Shape reads it.",
     kinds=["layer_norm"],
 )
 def pool_ceil_mode_shape(g):
@@ -197,7 +197,7 @@ def pool_ceil_mode_shape(g):
 
 
 @case(
-    "A com.microsoft op keeps an old value_info of [1, 6, 8] after the inputs were made dynamic; the Shape after it is folded to that.",
+    "The inputs are dynamic, but a com.microsoft op keeps a value_info of [1, 6, 8] that a Shape reads.",
 )
 def stale_shape_after_contrib_op(g):
     h = g.Gelu(g.random("x", "B", "S", 8), domain="com.microsoft", out="h")
@@ -206,7 +206,7 @@ def stale_shape_after_contrib_op(g):
 
 
 @case(
-    "The same, but no inputs can be generated: match fuse exits with 0 and writes a model that onnxruntime cannot load.",
+    "GreedySearch holds a decoder as its body, and no inputs can be generated for it.",
     kinds=["layer_norm"],
 )
 def search_op_written_broken(g):
@@ -215,11 +215,11 @@ def search_op_written_broken(g):
     g.inputs[1].type.tensor_type.shape.dim[1].dim_value = 12
 
 
-# Crashes.
+# Rare structures.
 
 
 @case(
-    "onnxruntime's LayerNormalization at opset 14 goes into a function; loading that without the library is a segmentation fault, also inside match fuse.",
+    "onnxruntime's LayerNormalization at opset 14, which crashes onnxruntime if it is put in a function.",
     kinds=["layer_norm"],
     opset=14,
 )
@@ -230,7 +230,7 @@ def ort_layer_norm_before_opset_17(g):
 
 
 @case(
-    "A Loop carries a sequence whose element has named axes: internal IndexError in declare_inputs.",
+    "A Loop carries a sequence whose element has named axes.",
     kinds=["layer_norm", "gelu"],
 )
 def loop_carries_sequence(g):
@@ -249,7 +249,7 @@ def loop_carries_sequence(g):
 
 
 @case(
-    "A branch that is never taken reshapes a constant to a shape that does not fit: internal ValueError from the lazy view.",
+    "A branch that is never taken reshapes a constant to a shape that does not fit.",
     kinds=["layer_norm"],
 )
 def impossible_reshape_of_constant(g):
@@ -262,11 +262,11 @@ def impossible_reshape_of_constant(g):
     g.output(layer_norm(g, g.If(flag, then_branch=used.graph(), else_branch=unused.graph()), out="y"), 3)
 
 
-# Refused, though onnxruntime runs it.
+# Invalid, though onnxruntime runs it.
 
 
 @case(
-    "A node is in com.microsoft, which the model does not import; onnxruntime runs it, and match refuses the file.",
+    "A node is in com.microsoft, which the model does not import.",
     kinds=["layer_norm"],
 )
 def domain_not_imported(g):
@@ -275,7 +275,7 @@ def domain_not_imported(g):
 
 
 @case(
-    "Two equal Constant nodes have one output name; onnxruntime runs it, and match refuses the file.",
+    "Two equal Constant nodes have one output name.",
     kinds=["layer_norm"],
 )
 def constant_node_written_twice(g):
@@ -289,7 +289,7 @@ def constant_node_written_twice(g):
 
 
 @case(
-    "The fused file is right, but matcher.session leaves on onnxruntime's rewrite of (1 / n) * m for integers, so match fuse says it differs.",
+    "An integer (1 / n) * m, whose result onnxruntime's optimizer changes.",
     kinds=["layer_norm"],
 )
 def ort_rewrites_integer_division(g):
@@ -300,7 +300,7 @@ def ort_rewrites_integer_division(g):
 
 
 @case(
-    "Output noise is a training Dropout of 2 elements (so it is not in expected.npz); reruns often agree, and match fuse then says it differs.",
+    "The output noise, left out of expected.npz, is a training Dropout of 2 elements: reruns often agree.",
     kinds=["layer_norm"],
 )
 def rare_randomness(g):
@@ -309,7 +309,7 @@ def rare_randomness(g):
 
 
 @case(
-    "Runs whenever past plus new tokens are at most 8, but no such inputs are generated, so it is left unverified.",
+    "A decoder that runs only if its past and new tokens are at most 8 together.",
     kinds=["attention"],
 )
 def decoder_with_short_causal_table(g):
@@ -329,11 +329,11 @@ def decoder_with_short_causal_table(g):
     g.output(g.MatMul(g.Softmax(s, axis=-1), keys, out="y"), 3)
 
 
-# Instances missed.
+# Spellings.
 
 
 @case(
-    "Keras's LayerNorm as tf2onnx writes it: BatchNormalization on [1, rows, width, 1], fed with its own mean and variance.",
+    "Keras's LayerNorm from tf2onnx: BatchNormalization on [1, rows, width, 1], fed its own statistics.",
     kinds=["layer_norm"],
     opset=15,
 )
@@ -353,7 +353,7 @@ def ln_as_batch_norm(g):
 
 
 @case(
-    "LayerNorm as jax2onnx writes it: ReduceSumSquare with keepdims=0, and a Reshape that puts the axis back.",
+    "LayerNorm from jax2onnx: ReduceSumSquare with keepdims=0, and a Reshape that puts the axis back.",
     kinds=["layer_norm"],
     opset=18,
 )
@@ -400,7 +400,7 @@ def attn_divides_after_mixing(g):
 
 
 @case(
-    "A float16 tanh GELU whose cube is taken in float32, as under autocast: Casts stand inside the formula.",
+    "A float16 tanh GELU whose cube is taken in float32, as under autocast: Casts stand inside it.",
     kinds=["gelu"],
 )
 def gelu_with_casts_inside(g):
@@ -412,7 +412,7 @@ def gelu_with_casts_inside(g):
 
 
 @case(
-    "onnxruntime's SimplifiedLayerNormalization, in the default domain, as its model builder and optimizer write it.",
+    "onnxruntime's SimplifiedLayerNormalization, in the default domain, as its own tools write it.",
     kinds=["rms_norm"],
 )
 def ort_simplified_layer_norm(g):
@@ -422,7 +422,7 @@ def ort_simplified_layer_norm(g):
 
 
 @case(
-    "com.microsoft.SkipLayerNormalization is not counted as a layer_norm.",
+    "com.microsoft.SkipLayerNormalization counts as a layer norm.",
     kinds=["layer_norm"],
 )
 def ort_skip_layer_norm(g):
@@ -432,7 +432,7 @@ def ort_skip_layer_norm(g):
 
 
 @case(
-    "Every initializer is also an input, so the exponent and GELU's numbers can be fed; no norm or GELU is found, and no note says why.",
+    "Every initializer is also an input, so the exponent and GELU's numbers can be fed.",
 )
 def initializers_listed_as_inputs(g):
     g.output(block(g, g.random("x", "B", "S", 8)), 3)
@@ -440,7 +440,7 @@ def initializers_listed_as_inputs(g):
 
 
 @case(
-    "GroupNorm as PyTorch exports it, InstanceNormalization of scale 1 and shift 0 on [N, G, -1], is a layer norm over the last axis.",
+    "GroupNorm from PyTorch: InstanceNormalization of scale 1 and shift 0 on [N, G, -1], a layer norm.",
 )
 def group_norm_as_instance_norm(g):
     x = g.random("x", "B", 8, "S", 3)
@@ -450,7 +450,7 @@ def group_norm_as_instance_norm(g):
 
 
 @case(
-    "x / max(||x||, 1e-12) * sqrt(D), as F.normalize exports, is an RMS norm with a floor in place of epsilon.",
+    "x / max(||x||, 1e-12) * sqrt(D), as F.normalize exports: an RMS norm with a floor for its epsilon.",
 )
 def rms_by_reduce_l2(g):
     x = g.random("x", "B", "S", 8)
@@ -459,7 +459,7 @@ def rms_by_reduce_l2(g):
 
 
 @case(
-    "An attention sink written as one more term in the softmax's total; the form with Concat is found.",
+    "An attention sink written as one more term in the softmax's total.",
     kinds=["attention"],
 )
 def attn_sink_in_denominator(g):
@@ -478,7 +478,7 @@ def attn_sink_in_denominator(g):
 def attn_quantized(g):
     q, k, v = (rounded(g, x) for x in qkv(g))
     s = rounded(g, g.MatMul(q, g.Transpose(k, perm=[0, 1, 3, 2])), 0.1)
-    g.output(g.MatMul(rounded(g, g.Softmax(s, axis=-1), 1 / 255, np.uint8(0)), v, out="y"), 4)
+    g.output(g.MatMul(rounded(g, g.Softmax(s, axis=-1), 1 / 255, np.uint8), v, out="y"), 4)
 
 
 def build(fn, opset, folder):
@@ -502,9 +502,9 @@ def main():
     folder = Path(sys.argv[1]) if len(sys.argv) > 1 else Path(sys.argv[0]).parent
     folder.mkdir(parents=True, exist_ok=True)
     manifest = {}
-    for fn, why, kinds, not_kinds, opset in CASES:
+    for fn, about, kinds, not_kinds, opset in CASES:
         build(fn, opset, folder)
-        manifest[f"{fn.__name__}.onnx"] = {"why": why, "not_kinds": not_kinds, "kinds": kinds}
+        manifest[f"{fn.__name__}.onnx"] = {"about": about, "not_kinds": not_kinds, "kinds": kinds}
     text = yaml.safe_dump(manifest, sort_keys=False, default_flow_style=None, width=200)
     (folder / "manifest.yaml").write_text(text, encoding="utf-8")
 
