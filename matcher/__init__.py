@@ -5,7 +5,7 @@ from importlib import import_module
 from types import ModuleType
 from typing import TYPE_CHECKING, Any
 
-from matcher.support.errors import InputError, VerificationError
+from matcher.support.errors import FusematchError, InputError, VerificationError
 
 if TYPE_CHECKING:
     from matcher.api import fuse, match
@@ -16,6 +16,7 @@ if TYPE_CHECKING:
 
 __version__ = "0.1.0"
 __all__ = [
+    "FusematchError",
     "Group",
     "InputError",
     "Report",

@@ -7,7 +7,7 @@ from typing import Unpack
 from matcher.export.calls import check_precision
 from matcher.export.fusion import fuse_groups
 from matcher.export.save import staged_model
-from matcher.load import load
+from matcher.load import LoadOptions, Model, load
 from matcher.report.groups import Report, report_of
 from matcher.rewrite.analysis import Analysis, analyse
 from matcher.support.collector import collector_paused
@@ -16,7 +16,6 @@ from matcher.support.files import check_writable
 from matcher.support.rulebook import RulePaths, load_rules
 from matcher.verify import verdict as verification
 from matcher.verify.arrays import Inputs
-from matcher.verify.runner import LoadOptions, Model
 
 
 @collector_paused()

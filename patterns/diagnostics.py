@@ -5,6 +5,8 @@ import unicodedata
 from collections.abc import Iterable
 from dataclasses import dataclass, field
 
+from patterns.errors import FusematchError
+
 _CONTEXT = 100  # characters shown on each side of a fault in a very long line
 
 
@@ -64,7 +66,7 @@ class Diagnostic:
         return f"{head}\n{self.span.excerpt()}"
 
 
-class RuleError(ValueError):
+class RuleError(FusematchError, ValueError):
     """Rules that cannot be used. `diagnostics` is empty when a file could not be read at all."""
 
     def __init__(self, faults: str | Iterable[Diagnostic]) -> None:

@@ -84,7 +84,7 @@ def main(arguments: Sequence[str] | None = None) -> NoReturn:
 def _message(error: Exception) -> str:
     if isinstance(error, matcher.RuleError) and error.diagnostics:
         return str(error)
-    if isinstance(error, matcher.InputError | matcher.RuleError | matcher.VerificationError | OSError):
+    if isinstance(error, matcher.FusematchError | OSError):
         return f"match: {error}"
     if isinstance(error, MemoryError):
         return "match: out of memory"

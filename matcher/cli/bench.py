@@ -10,6 +10,7 @@ from matcher.cli import options as o
 from matcher.cli.terminal import deliver, progress, say
 
 
+@o.loads_a_model
 def command(
     model: o.Model,
     rules: o.Rules = None,
@@ -17,17 +18,14 @@ def command(
     inputs: o.Inputs = None,
     threads: o.Threads = None,
     seconds: Annotated[float, typer.Option(min=0.01, help="About how long to measure.")] = 3.0,
-    outputs: o.Outputs = None,
-    signature: o.Signature = None,
-    inference: o.Inference = False,
-    partial: o.Partial = False,
+    *,
+    options: o.LoadOptions,
 ) -> None:
     """Time the original, with all of onnxruntime's optimizations, against the fused model."""
     from matcher.api import fuse
     from matcher.report.timing import timing_text
     from matcher.verify.timing import bench
 
-    options = o.load_options(outputs, signature, inference, partial)
     with progress(), tempfile.TemporaryDirectory(prefix="fusematch-") as folder:
         fused = Path(folder, "fused.onnx")
         report = fuse(model, fused, rules or None, precision.value, verify=False, **options)

@@ -8,6 +8,7 @@ from matcher.cli import options as o
 from matcher.cli.terminal import deliver, progress, say
 
 
+@o.loads_a_model
 def command(
     rule: Annotated[str, typer.Argument(metavar="RULE", help="The rule's name.")],
     model: o.Model,
@@ -15,10 +16,8 @@ def command(
     at: Annotated[
         str | None, typer.Option("--at", metavar="NODE", help="Only around this node: name or order.")
     ] = None,
-    outputs: o.Outputs = None,
-    signature: o.Signature = None,
-    inference: o.Inference = False,
-    partial: o.Partial = False,
+    *,
+    options: o.LoadOptions,
 ) -> None:
     """Show where a rule nearly matches, and why a match is no native group."""
     from matcher.api import analyse_model
@@ -27,9 +26,7 @@ def command(
 
     rule_named(rule, load_rules(rules or None))  # before the model is read
     with progress():
-        analysis = analyse_model(
-            model, rules or None, **o.load_options(outputs, signature, inference, partial)
-        )
+        analysis = analyse_model(model, rules or None, **options)
         text = explanation(
             analysis, rule_named(rule, analysis.rules), find_node(analysis, at) if at else None
         )

@@ -18,15 +18,14 @@ class Format(StrEnum):
     html = "html"
 
 
+@o.loads_a_model
 def command(
     model: o.Model,
     rules: o.Rules = None,
     format: Annotated[Format, typer.Option("--format")] = Format.groups,
     output: o.Output = None,
-    outputs: o.Outputs = None,
-    signature: o.Signature = None,
-    inference: o.Inference = False,
-    partial: o.Partial = False,
+    *,
+    options: o.LoadOptions,
 ) -> None:
     """Print the groups of a model. This is the default command."""
     from matcher.api import match
@@ -34,7 +33,6 @@ def command(
 
     if output is not None:
         check_writable(output)
-    options = o.load_options(outputs, signature, inference, partial)
     with progress():
         if format == Format.html:
             from matcher.load import load

@@ -9,6 +9,7 @@ from matcher.cli import options as o
 from matcher.cli.terminal import progress, say
 
 
+@o.loads_a_model
 def command(
     model: o.Model,
     output: Annotated[Path, typer.Option("--output", "-o", help="The fused ONNX model to write.")],
@@ -19,16 +20,13 @@ def command(
     inline: Annotated[
         bool, typer.Option("--inline", help="Write no functions, for runtimes that lack them.")
     ] = False,
-    outputs: o.Outputs = None,
-    signature: o.Signature = None,
-    inference: o.Inference = False,
-    partial: o.Partial = False,
+    *,
+    options: o.LoadOptions,
 ) -> None:
     """Write a model in which each group is one node with a native kernel."""
     from matcher.api import fuse
     from matcher.report.text import headline, kernel_notes
 
-    options = o.load_options(outputs, signature, inference, partial)
     with progress():
         report = fuse(
             model,

@@ -1,13 +1,14 @@
 """Arguments and options that several commands take."""
 
+import inspect
+from collections.abc import Callable
 from enum import StrEnum
 from pathlib import Path
-from typing import TYPE_CHECKING, Annotated
+from typing import Annotated, Any
 
 import typer
 
-if TYPE_CHECKING:
-    from matcher.verify.runner import LoadOptions
+from matcher.support.load_options import LoadOptions as LoadOptions
 
 
 class Precision(StrEnum):
@@ -23,6 +24,7 @@ Rules = Annotated[
     list[Path] | None,
     typer.Option(
         "--rules",
+        metavar="PATH",
         help="A rule file, or a folder of *.fuse files. Repeatable. Default: 'shipped:', the shipped rules.",
     ),
 ]
@@ -35,7 +37,14 @@ Threads = Annotated[
     int | None, typer.Option("--threads", min=1, max=1024, help="Default: one for each core.")
 ]
 Outputs = Annotated[
-    list[str] | None, typer.Option("--outputs", help="Keep only these outputs. Repeatable, or with commas.")
+    list[str] | None,
+    typer.Option("--outputs", metavar="A,B", help="Keep only these outputs. Repeatable, or with commas."),
+]
+ConstantInitializers = Annotated[
+    bool,
+    typer.Option(
+        "--constant-initializers", help="Treat initializers that are also listed as inputs as constants."
+    ),
 ]
 Signature = Annotated[str | None, typer.Option("--signature", help="TensorFlow: the signature to use.")]
 Inference = Annotated[bool, typer.Option("--inference", help="TensorFlow: remove dropout and summaries.")]
@@ -44,8 +53,33 @@ Partial = Annotated[
 ]
 
 
-def load_options(
-    outputs: list[str] | None, signature: str | None, inference: bool, partial: bool
-) -> "LoadOptions":
-    names = [name for given in outputs or () for part in given.split(",") if (name := part.strip())]
-    return {"outputs": names, "signature": signature, "inference": inference, "partial": partial}
+def _load_options(
+    outputs: Outputs = None,
+    constant_initializers: ConstantInitializers = False,
+    signature: Signature = None,
+    inference: Inference = False,
+    partial: Partial = False,
+) -> LoadOptions:
+    return {
+        "outputs": [name for given in outputs or () for part in given.split(",") if (name := part.strip())],
+        "constant_initializers": constant_initializers,
+        "signature": signature,
+        "inference": inference,
+        "partial": partial,
+    }
+
+
+def loads_a_model(command: Callable[..., None]) -> Callable[..., None]:
+    """Give a command the flags that say how to load a model. It receives them as `options`."""
+    flags = inspect.signature(_load_options).parameters
+    own = [each for each in inspect.signature(command).parameters.values() if each.name != "options"]
+
+    def with_flags(**arguments: Any) -> None:
+        options = _load_options(**{name: arguments.pop(name) for name in flags})
+        command(**arguments, options=options)
+
+    with_flags.__doc__ = command.__doc__
+    parameters = [each.replace(kind=each.KEYWORD_ONLY) for each in (*own, *flags.values())]
+    with_flags.__signature__ = inspect.Signature(parameters)  # type: ignore[attr-defined]
+    with_flags.__annotations__ = {each.name: each.annotation for each in parameters}
+    return with_flags

@@ -10,16 +10,15 @@ from matcher.cli.terminal import deliver, progress
 from matcher.support.files import check_writable
 
 
+@o.loads_a_model
 def command(
     model: o.Model,
     inputs: Annotated[Path, typer.Option("--inputs", help="An .npz file of inputs by name.")],
     output: Annotated[Path | None, typer.Option("--output", "-o", help="Save the results as .npz.")] = None,
     rules: Annotated[list[Path] | None, typer.Option("--rules", help="Fuse with these rules first.")] = None,
     threads: o.Threads = None,
-    outputs: o.Outputs = None,
-    signature: o.Signature = None,
-    inference: o.Inference = False,
-    partial: o.Partial = False,
+    *,
+    options: o.LoadOptions,
 ) -> None:
     """Run a model with the kernel library, and describe or save its results."""
     from matcher.api import analyse_model
@@ -31,7 +30,6 @@ def command(
 
     if output is not None:
         check_writable(output)
-    options = o.load_options(outputs, signature, inference, partial)
     with progress():
         if rules:
             with temporary_model(fuse_groups(analyse_model(model, rules, **options))) as fused:

@@ -15,14 +15,13 @@ class Format(StrEnum):
     yaml = "yaml"
 
 
+@o.loads_a_model
 def command(
     model: o.Model,
     format: Annotated[Format, typer.Option("--format")] = Format.text,
     output: o.Output = None,
-    outputs: o.Outputs = None,
-    signature: o.Signature = None,
-    inference: o.Inference = False,
-    partial: o.Partial = False,
+    *,
+    options: o.LoadOptions,
 ) -> None:
     """List the MatMul chains that end at a value with several consumers."""
     from matcher.load import load
@@ -30,7 +29,7 @@ def command(
     from matcher.report.text import serialize
 
     with progress():
-        source = load(model, **o.load_options(outputs, signature, inference, partial))
+        source = load(model, **options)
         stops = find_stops(source)
     deliver(stops_text(stops) if format == Format.text else serialize(stops_data(stops), format), output)
     say(*source.notes)

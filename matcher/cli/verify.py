@@ -11,20 +11,19 @@ from matcher.support.errors import InputError
 from matcher.support.printable import printable
 
 
+@o.loads_a_model
 def command(
     original: Annotated[Path, typer.Argument(metavar="ORIGINAL")],
     fused: Annotated[Path, typer.Argument(metavar="FUSED")],
     inputs: o.Inputs = None,
-    outputs: o.Outputs = None,
-    signature: o.Signature = None,
-    inference: o.Inference = False,
-    partial: o.Partial = False,
+    *,
+    options: o.LoadOptions,
 ) -> None:
     """Compare a fused model, with the kernels and without, with its original."""
     from matcher.verify.verdict import verify
 
     with progress():
-        verdict = verify(original, fused, inputs, **o.load_options(outputs, signature, inference, partial))
+        verdict = verify(original, fused, inputs, **options)
     if verdict.status == "unverified":
         raise InputError(f"{original}: {verdict.summary}")
     lines = [

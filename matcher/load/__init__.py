@@ -3,6 +3,7 @@
 import os
 from collections.abc import Sequence
 from pathlib import Path
+from typing import TypeAlias
 
 import onnx
 
@@ -10,15 +11,19 @@ from matcher.graph.origin import Source
 from matcher.load import formats
 from matcher.load.onnx_model import load_onnx
 from matcher.support.errors import InputError
+from matcher.support.load_options import LoadOptions
 from matcher.support.progress import announce
 
-__all__ = ["load"]
+__all__ = ["LoadOptions", "Model", "load"]
+
+Model: TypeAlias = str | os.PathLike[str] | onnx.ModelProto
 
 
 def load(
-    model: str | os.PathLike[str] | onnx.ModelProto,
+    model: Model,
     *,
     outputs: Sequence[str] = (),
+    constant_initializers: bool = False,
     signature: str | None = None,
     inference: bool = False,
     partial: bool = False,
@@ -46,4 +51,4 @@ def load(
     given = {"--signature": signature is not None, "--inference": inference, "--partial": partial}
     if option := next((name for name, present in given.items() if present), None):
         raise InputError(f"{label}: {option} applies to TensorFlow models, and this one is ONNX")
-    return load_onnx(proto, label, path, outputs)
+    return load_onnx(proto, label, path, outputs, constant_initializers)

@@ -19,7 +19,9 @@ _FIRST_IR_WITH_CONSTANT_INITIALIZERS = 4
 _OPSET_WHEN_UNUSED = 13
 
 
-def load_onnx(proto: onnx.ModelProto, label: str, path: Path | None, outputs: Sequence[str]) -> Source:
+def load_onnx(
+    proto: onnx.ModelProto, label: str, path: Path | None, outputs: Sequence[str], constant_initializers: bool
+) -> Source:
     """`proto` becomes part of the result, and may be changed."""
     files = DataFiles(path)
     try:
@@ -34,13 +36,27 @@ def load_onnx(proto: onnx.ModelProto, label: str, path: Path | None, outputs: Se
             model.graph.sort()
             for function in model.functions.values():
                 function.sort()
+        fed = [value for value in model.graph.inputs if not value.is_initializer()]
+        defaults = len(model.graph.inputs) - len(fed)
+        if defaults and constant_initializers:
+            model.graph.inputs.clear()
+            model.graph.inputs.extend(fed)
         if outputs:
             _pick_outputs(model, outputs)
     except ModelFaultError as fault:
         raise InputError(f"{label}: {fault}") from None
-    if path and not outputs:
+    if path and not outputs and not (defaults and constant_initializers):
         model.meta["file"] = path  # which, until the model is changed, runs as the model would
-    return Source(model, label, origins)
+    notes = [_defaults_note(label, defaults)] if defaults and not constant_initializers else []
+    return Source(model, label, origins, notes)
+
+
+def _defaults_note(label: str, count: int) -> str:
+    listed = "1 initializer is" if count == 1 else f"{count:,} initializers are"
+    return (
+        f"{label}: {listed} also listed among the inputs, and so can be fed. A rule that needs a constant or "
+        "a weight there does not match. If you never feed them, pass --constant-initializers."
+    )
 
 
 def _modernize(proto: onnx.ModelProto) -> None:

@@ -1,9 +1,13 @@
 """The failures that users are meant to see."""
 
+from patterns.errors import FusematchError
 
-class InputError(ValueError):
+__all__ = ["FusematchError", "InputError", "VerificationError"]
+
+
+class InputError(FusematchError, ValueError):
     """Input that cannot be used. The message names the file, the place and the cause."""
 
 
-class VerificationError(RuntimeError):
+class VerificationError(FusematchError, RuntimeError):
     """A fused model that does not give the original's results."""

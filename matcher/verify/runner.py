@@ -1,19 +1,17 @@
 """Run any model that can be loaded, with onnxruntime's failures as short InputErrors."""
 
-import os
 import re
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping
 from contextlib import ExitStack, contextmanager
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Any, TypeAlias, TypedDict, Unpack
+from typing import Any, TypeAlias, Unpack
 
-import onnx
 import onnxruntime as ort
 from onnx_ir.passes.common import RemoveUnusedNodesPass
 
 from matcher.export.save import temporary_model
-from matcher.load import load
+from matcher.load import LoadOptions, Model, load
 from matcher.runtime.session import session
 from matcher.support.errors import InputError
 from matcher.verify.arrays import Feeds, Inputs, read_inputs
@@ -22,7 +20,6 @@ from matcher.verify.rounding import Rounding, roundings_of
 
 __all__ = ["LoadOptions", "Model", "run_model"]
 
-Model: TypeAlias = str | os.PathLike[str] | onnx.ModelProto
 Outputs: TypeAlias = dict[str, Any]
 
 _FATAL = 4  # onnxruntime logs each error before it raises it
@@ -31,15 +28,6 @@ _NOISE = re.compile(
     r"\[ONNXRuntimeError\] : \d+ : \w+ : |Load model from .*? failed:|Non-zero status code returned while "
     r"|\S+\.(?:cc|h|cpp):\d+ (?:.*?\)(?: const)?(?: \[with .*?\])? )?"
 )
-
-
-class LoadOptions(TypedDict, total=False):
-    """The options of `matcher.load.load`."""
-
-    outputs: Sequence[str]
-    signature: str | None
-    inference: bool
-    partial: bool
 
 
 @dataclass(frozen=True)
