@@ -8,6 +8,7 @@ import onnx
 
 from matcher.engine.select.growth import extent
 from matcher.engine.select.legality import Topology
+from matcher.engine.select.selection import Cause
 from matcher.fuzz.cases import draw_instance
 from matcher.fuzz.dice import Dice, PlainDice
 from matcher.fuzz.formula import FLOAT, Apply, MisfitError
@@ -115,7 +116,7 @@ def _tied(root: Apply, rules: Sequence[Rule]) -> Iterator[tuple[Rule, Rule]]:
     topology = Topology(analysis.source.model.graph)
     for group in analysis.groups:
         won = group.match
-        for lost in (loss.match for loss in analysis.losses if loss.reason == "overlap"):
+        for lost in (loss.match for loss in analysis.losses if loss.cause is Cause.OVERLAP):
             rivals = lost.rule is not won.rule and lost.rule.priority == won.rule.priority
             whole = model.graph.node[-1].name in names_in(group.nodes)
             if rivals and whole and lost.core == won.core and extent(lost, topology, ()) == set(group.nodes):

@@ -8,7 +8,7 @@ import numpy as np
 import onnx
 import onnx_ir as ir
 
-from matcher.engine.select.selection import NOT_EMITTED
+from matcher.engine.select.selection import Cause
 from matcher.export.fusion import fuse_groups
 from matcher.fuzz.bounded import Bounded, distance
 from matcher.fuzz.cases import Kind, Trial
@@ -64,7 +64,7 @@ def matched_names(analysis: Analysis) -> list[set[str]]:
     return found + [
         names_in(loss.match.core | loss.match.slack)
         for loss in analysis.losses
-        if loss.reason == "overlap" or loss.reason.startswith(NOT_EMITTED)
+        if loss.cause in (Cause.OVERLAP, Cause.NOT_EMITTED)
     ]
 
 

@@ -8,7 +8,7 @@ import onnx_ir as ir
 from matcher.engine.explain.misses import NearMiss, near_misses
 from matcher.engine.search.operands import Operand
 from matcher.engine.search.terms import virtual_term
-from matcher.engine.select.selection import Loss
+from matcher.engine.select.selection import Cause, Loss
 from matcher.export.fusion import kernel_of
 from matcher.graph.origin import Origin, origins_of
 from matcher.normalize import opset_of
@@ -39,14 +39,14 @@ _Raw = tuple[object, str, Span, str, ir.Node, frozenset[ir.Node]]
 
 def findings(analysis: Analysis, rule: Rule, at: Origin | None = None) -> list[Finding]:
     """Lost matches, groups with no kernel, then near misses, nearest first; only around `at` if given."""
-    return _folded([*_outcomes(analysis, rule), *map(_miss, near_misses(analysis, rule, at))], at)
+    return _folded([*_outcomes(analysis, rule), *map(_miss, _near_misses(analysis, rule, at))], at)
 
 
 def remaining_misses(analysis: Analysis, ends: Collection[ir.Node]) -> list[tuple[Rule, Finding]]:
     """For each stretch of ungrouped nodes that ends at one of `ends`, the rule that comes nearest."""
     taken = {node for group in analysis.groups for node in group.nodes}
     smallest_first = sorted(analysis.rules, key=lambda rule: len(list(walk(rule.pattern))))
-    found = [(rule, near) for rule in smallest_first for near in near_misses(analysis, rule, ends=ends)]
+    found = [(rule, near) for rule in smallest_first for near in _near_misses(analysis, rule, ends=ends)]
     kept: dict[Rule, list[_Raw]] = {}
     # Nodes that are in a group do not count, or a large rule would hide the part of it that fails.
     for rule, near in sorted(found, key=lambda pair: len(pair[1].nodes & taken) - pair[1].score[0]):
@@ -55,6 +55,13 @@ def remaining_misses(analysis: Analysis, ends: Collection[ir.Node]) -> list[tupl
             taken |= near.nodes
             kept.setdefault(rule, []).append(_miss(near))
     return [(rule, finding) for rule, raw in kept.items() for finding in _folded(raw, None)]
+
+
+def _near_misses(
+    analysis: Analysis, rule: Rule, at: Origin | None = None, ends: Collection[ir.Node] | None = None
+) -> list[NearMiss]:
+    matches = [group.match for group in analysis.groups] + [loss.match for loss in analysis.losses]
+    return near_misses(analysis.source.model, rule, [m for m in matches if m.rule is rule], at, ends)
 
 
 def _folded(raw: Iterable[_Raw], at: Origin | None) -> list[Finding]:
@@ -79,9 +86,9 @@ def _outcomes(analysis: Analysis, rule: Rule) -> Iterator[_Raw]:
         if root in reported or same_instance:
             continue
         reported |= loss.match.core
-        if loss.reason == "overlap" and winner:
+        if loss.cause is Cause.OVERLAP and winner:
             key, message = winner.match.rule.name, _lost_to(loss, winner.match.rule, winner.nodes)
-        elif loss.reason == "cycle" and loss.node:
+        elif loss.cause is Cause.CYCLE and loss.node:
             key = "cycle"
             message = f"it matches, but one node for it would feed itself through {_node_text(loss.node)}"
         else:

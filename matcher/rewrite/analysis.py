@@ -12,7 +12,7 @@ from matcher.engine.search.terms import Terms
 from matcher.engine.select.counting import count_instances, excepted
 from matcher.engine.select.growth import extent
 from matcher.engine.select.legality import Topology
-from matcher.engine.select.selection import NOT_EMITTED, Candidate, Loss, select
+from matcher.engine.select.selection import Candidate, Cause, Loss, select
 from matcher.graph.nesting import graphs_in
 from matcher.graph.origin import Origin, Source, origins_of
 from matcher.normalize import annotate, normalize, opset_of
@@ -70,21 +70,21 @@ def _candidates(
     for rule in rules:
         ruled_out = excepted(rule, found)
         for match, outer in ruled_out.items():
-            analysis.losses.append(Loss(match, f"it is a part of a {outer.rule.name}"))
+            analysis.losses.append(Loss(match, Cause.EXCEPTED, detail=outer.rule.name))
         extents = {}
         for match in found[rule]:
             if match in ruled_out:
                 continue
             if not (nodes := extent(match, topology, ())):
-                analysis.losses.append(Loss(match, "nothing follows that its 'then' can take"))
+                analysis.losses.append(Loss(match, Cause.NO_GROWTH))
             elif detour := topology.way_back(nodes):
-                analysis.losses.append(Loss(match, "cycle", detour))
+                analysis.losses.append(Loss(match, Cause.CYCLE, detour))
             else:
                 extents[match] = nodes
         analysis.counts[rule.name] += count_instances(extents)
         for match, nodes in extents.items():
             if rule.emit and (reason := why_not_emitted(match, nodes, terms.opset)):
-                analysis.losses.append(Loss(match, f"{NOT_EMITTED}: {reason}"))
+                analysis.losses.append(Loss(match, Cause.NOT_EMITTED, detail=reason))
             else:
                 yield Candidate(match, frozenset(nodes))
 

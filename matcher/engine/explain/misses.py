@@ -1,6 +1,6 @@
 """Where a rule almost matches."""
 
-from collections.abc import Container, Iterator
+from collections.abc import Container, Iterator, Sequence
 from contextlib import suppress
 from dataclasses import dataclass
 from itertools import islice
@@ -9,12 +9,12 @@ import onnx_ir as ir
 
 from matcher.engine.search.compiler import compile_rule
 from matcher.engine.search.find import MAX_WAYS, unmet_constants
+from matcher.engine.search.match import Match
 from matcher.engine.search.state import MAX_STEPS, Miss, Search, State, TooHardError
 from matcher.engine.search.terms import Terms
 from matcher.graph.nesting import graphs_in
 from matcher.graph.origin import Origin, origins_of
 from matcher.normalize import opset_of
-from matcher.rewrite.analysis import Analysis
 from patterns import Rule
 
 _STEPS_AT_A_NODE = 4_000  # without its shortcuts the search is slow, and a miss need not be the very best
@@ -36,15 +36,17 @@ class NearMiss:
 
 
 def near_misses(
-    analysis: Analysis, rule: Rule, at: Origin | None = None, ends: Container[ir.Node] | None = None
+    model: ir.Model,
+    rule: Rule,
+    matches: Sequence[Match],
+    at: Origin | None = None,
+    ends: Container[ir.Node] | None = None,
 ) -> list[NearMiss]:
     """The nearest first. A miss that shares nodes with a match or with a nearer miss is left out.
 
     If `ends` is given, only misses that end at one of those nodes are sought.
     """
-    matches = [group.match for group in analysis.groups] + [loss.match for loss in analysis.losses]
-    matched = {node for match in matches if match.rule is rule for node in match.core}
-    model = analysis.source.model
+    matched = {node for match in matches for node in match.core}
     found: list[NearMiss] = []
     for graph in graphs_in(model.graph):
         search = Search(Terms(graph, opset_of(model), rule.as_written))
@@ -57,7 +59,7 @@ def near_misses(
             )
             found += filter(None, [max(candidates, key=lambda near: near.score, default=None)])
     kept: list[NearMiss] = []
-    smallest_match = min((len(m.core) for m in matches if m.rule is rule and at is None), default=0)
+    smallest_match = min((len(m.core) for m in matches if at is None), default=0)
     for near in sorted(found, key=lambda near: near.score, reverse=True):
         # Beside a real near miss, or a match, a node or two that happen to fit are noise.
         worthwhile = len(near.nodes) >= (len(kept[0].nodes) if kept else smallest_match) * _NOISE

@@ -1,6 +1,6 @@
 """Run the compiled rules over a graph."""
 
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from itertools import islice
 from typing import Any
 
@@ -29,8 +29,10 @@ MAX_WAYS = 256  # in which one rule is matched at one node
 _REMEMBERED_NODES = 1000  # only nearby nodes ask for the same again
 
 
-def find_matches(terms: Terms, rules: Sequence[p.Rule]) -> dict[p.Rule, list[Match]]:
-    """Every distinct set of nodes that each rule matches, in the order of the roots."""
+def find_matches(
+    terms: Terms, rules: Sequence[p.Rule], at: Iterable[ir.Node] | None = None
+) -> dict[p.Rule, list[Match]]:
+    """Every distinct set of nodes that each rule matches, in the order of the roots: all nodes, or `at`."""
     search = Search(terms)
     # An `except in` holds its own copy of a rule, which need not be matched again.
     first = {rule.span: rule for rule in reversed(rules)}
@@ -38,7 +40,7 @@ def find_matches(terms: Terms, rules: Sequence[p.Rule]) -> dict[p.Rule, list[Mat
     by_head: dict[frozenset[str], list[Entry]] = {}
     found: dict[p.Rule, list[Match]] = {rule: [] for rule in rules}
     spent = dict.fromkeys(rules, 0)
-    for position, node in enumerate(terms.graph):
+    for position, node in enumerate(terms.graph if at is None else at):
         for root in node.outputs:
             heads, _ = search.facts[root]
             if heads not in by_head:

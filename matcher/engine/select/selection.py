@@ -3,6 +3,7 @@
 import heapq
 from collections.abc import Iterable
 from dataclasses import dataclass
+from enum import Enum
 
 import onnx_ir as ir
 
@@ -10,8 +11,6 @@ from matcher.engine.search.match import Match
 from matcher.engine.select.growth import extent
 from matcher.engine.select.legality import Topology
 from matcher.graph.origin import Origin
-
-NOT_EMITTED = "its op is not emitted"  # how such a reason starts
 
 
 @dataclass(frozen=True, eq=False)
@@ -23,13 +22,29 @@ class Candidate:
     written: tuple[Origin, ...] | None = None
 
 
+class Cause(Enum):
+    """Why a match is no group. Each value is a clause, with a place for the loss's `detail`."""
+
+    OVERLAP = "it overlaps a group"
+    CYCLE = "one node for it would feed itself"
+    EXCEPTED = "it is a part of a {}"
+    NO_GROWTH = "nothing follows that its 'then' can take"
+    NOT_EMITTED = "its op is not emitted: {}"
+    NOT_REWRITTEN = "it is not rewritten: {}"
+
+
 @dataclass(frozen=True)
 class Loss:
     """A match that is no group. `node` is one that a winner holds, or one that closes a cycle."""
 
     match: Match
-    reason: str  # "overlap", "cycle", or a sentence
+    cause: Cause
     node: ir.Node | None = None
+    detail: str = ""
+
+    @property
+    def reason(self) -> str:
+        return self.cause.value.format(self.detail)
 
 
 def select(candidates: Iterable[Candidate], topology: Topology) -> tuple[list[Candidate], list[Loss]]:
@@ -46,9 +61,9 @@ def select(candidates: Iterable[Candidate], topology: Topology) -> tuple[list[Ca
             if smaller:
                 heapq.heappush(queue, _entry(Candidate(match, frozenset(smaller)), serial))
             else:
-                losses.append(Loss(match, "overlap", topology.in_order(held)[0]))
+                losses.append(Loss(match, Cause.OVERLAP, topology.in_order(held)[0]))
         elif candidate.nodes and (detour := topology.way_back(candidate.nodes)):
-            losses.append(Loss(match, "cycle", detour))
+            losses.append(Loss(match, Cause.CYCLE, detour))
         else:
             chosen.append(candidate)
             if candidate.nodes:
