@@ -50,6 +50,13 @@ SPELLINGS = {
         "softmax that drops the axis": f"""{KT} s = MatMul(q, kt) m = ReduceMax<keepdims=0>(s, last)
             u = Unsqueeze(m, last) l = Sub(s, u) e = Exp(l) t = ReduceSum<keepdims=0>(e, last)
             w = Unsqueeze(t, last) p = Div(e, w) y = MatMul(p, v)""",
+        "dividing after mixing": f"""{KT} s = MatMul(q, kt) m = ReduceMax(s, last) l = Sub(s, m) e = Exp(l)
+            t = ReduceSum(e, last) o = MatMul(e, v) r = Reciprocal(t) y = Mul(r, o)""",
+        "a sink in the total": f"""{KT} s = MatMul(q, kt) m = ReduceMax(s, last) top = Max(m, per_head)
+            l = Sub(s, top) e = Exp(l) t = ReduceSum(e, last) d = Sub(per_head, top) w = Exp(d) u = Add(w, t)
+            p = Div(e, u) y = MatMul(p, v)""",
+        "one more in the total": f"""{KT} s = MatMul(q, kt) e = Exp(s) t = ReduceSum(e, last) u = Add(t, one)
+            o = MatMul(e, v) y = Div(o, u)""",
         "LogSoftmax": f"{KT} s = MatMul(q, kt) l = LogSoftmax(s) p = Exp(l) y = MatMul(p, v)",
         "a head mask": f"{KT} l = MatMul(q, kt) p = Softmax(l) w = Mul(p, per_head) y = MatMul(w, v)",
         "nan_to_num": f"""{KT} l = MatMul(q, kt) p = Softmax(l) n = IsNaN(p) a = Where(n, zero, p)
