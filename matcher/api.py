@@ -8,12 +8,12 @@ from matcher.export.calls import check_precision
 from matcher.export.fusion import fuse_groups
 from matcher.export.save import staged_model
 from matcher.load import LoadOptions, Model, load
+from matcher.load.overwrite import check_output, same_file
 from matcher.report.groups import Report, report_of
 from matcher.rewrite.analysis import Analysis, analyse
 from matcher.support.collector import collector_paused
 from matcher.support.errors import VerificationError
-from matcher.support.files import check_writable
-from matcher.support.rulebook import RulePaths, load_rules
+from matcher.support.rulebook import RulePaths, load_rules, rule_paths
 from matcher.verify import verdict as verification
 from matcher.verify.arrays import Inputs
 
@@ -50,10 +50,14 @@ def fuse(
     ones. If they disagree, VerificationError is raised and nothing is written.
     """
     check_precision(precision)
-    check_writable(output)
+    rules = rule_paths(rules)
+    loses_nothing = precision == "float32" and not options.get("outputs")
+    check_output(output, model, inputs=inputs, rules=rules, in_place=loses_nothing)
+    # A link to the model is replaced, not followed: in a download cache, others lead to the same file.
+    in_place = isinstance(model, str | os.PathLike) and same_file(model, output)
     analysis = analyse_model(model, rules, **options)
     report = report_of(analysis)
-    with staged_model(fuse_groups(analysis, precision, inline), output) as staged:
+    with staged_model(fuse_groups(analysis, precision, inline), output, follow_link=not in_place) as staged:
         del analysis  # with it go the weights, before the sessions load theirs
         if verify:
             verdict = verification.verify(model, staged, inputs, **options)

@@ -10,6 +10,7 @@ import typer
 import matcher
 from matcher.cli import bench, check, explain, find, fmt, fuse, fuzz, run, stops, verify
 from matcher.cli.terminal import discard_stdout, say
+from matcher.support.signals import unwinding_on_termination
 
 __all__ = ["main"]
 
@@ -65,7 +66,8 @@ def _with_command(arguments: list[str]) -> list[str]:
 def main(arguments: Sequence[str] | None = None) -> NoReturn:
     try:
         try:
-            app(_with_command(list(sys.argv[1:] if arguments is None else arguments)), prog_name="match")
+            with unwinding_on_termination():
+                app(_with_command(list(sys.argv[1:] if arguments is None else arguments)), prog_name="match")
         finally:
             sys.stdout.flush()
     except BrokenPipeError:

@@ -7,7 +7,7 @@ import typer
 
 from matcher.cli import options as o
 from matcher.cli.terminal import deliver, progress, say
-from matcher.support.files import check_writable
+from matcher.support.files import is_stdout
 
 
 class Format(StrEnum):
@@ -29,10 +29,10 @@ def command(
 ) -> None:
     """Print the groups of a model. This is the default command."""
     from matcher.api import match
+    from matcher.load.overwrite import check_output
     from matcher.report import text
 
-    if output is not None:
-        check_writable(output)
+    check_output(output, model, rules=rules or None)
     with progress():
         if format == Format.html:
             from matcher.load import load
@@ -49,5 +49,5 @@ def command(
             )
     deliver(result, output)
     say(*report.notes)
-    if format != Format.summary or output:
+    if format != Format.summary or not is_stdout(output or "-"):
         say(text.headline(report))

@@ -7,12 +7,13 @@ import typer
 
 from matcher.cli import options as o
 from matcher.cli.terminal import progress, say
+from matcher.support.files import is_stdout
 
 
 @o.loads_a_model
 def command(
     model: o.Model,
-    output: Annotated[Path, typer.Option("--output", "-o", help="The fused ONNX model to write.")],
+    output: Annotated[Path, typer.Option("--output", "-o", help="The fused ONNX model to write, or -.")],
     rules: o.Rules = None,
     precision: o.PrecisionOption = o.Precision.float32,
     inputs: o.Inputs = None,
@@ -39,4 +40,10 @@ def command(
             **options,
         )
     verdict = report.verification.summary if report.verification else "The model is unverified, as asked."
-    say(*report.notes, headline(report), *kernel_notes(report), verdict, f"Wrote {output}.")
+    say(
+        *report.notes,
+        headline(report),
+        *kernel_notes(report),
+        verdict,
+        f"Wrote {'stdout' if is_stdout(output) else output}.",
+    )

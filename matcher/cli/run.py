@@ -6,8 +6,8 @@ from typing import Annotated
 import typer
 
 from matcher.cli import options as o
-from matcher.cli.terminal import deliver, progress
-from matcher.support.files import check_writable
+from matcher.cli.terminal import deliver, progress, say
+from matcher.support.files import is_stdout
 
 
 @o.loads_a_model
@@ -24,12 +24,12 @@ def command(
     from matcher.api import analyse_model
     from matcher.export.fusion import fuse_groups
     from matcher.export.save import temporary_model
+    from matcher.load.overwrite import check_output
     from matcher.report.results import results_text
     from matcher.verify.arrays import flatten, write_outputs
     from matcher.verify.runner import run_model
 
-    if output is not None:
-        check_writable(output)
+    check_output(output, model, inputs=inputs, rules=rules or None)
     with progress():
         if rules:
             with temporary_model(fuse_groups(analyse_model(model, rules, **options))) as fused:
@@ -38,4 +38,8 @@ def command(
             results = run_model(model, inputs, threads, **options)
     if output is not None:
         write_outputs(output, results)
-    deliver(results_text(flatten(results)))
+    text = results_text(flatten(results))
+    if output is not None and is_stdout(output):
+        say(text.rstrip("\n"))
+    else:
+        deliver(text)

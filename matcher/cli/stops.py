@@ -25,9 +25,11 @@ def command(
 ) -> None:
     """List the MatMul chains that end at a value with several consumers."""
     from matcher.load import load
+    from matcher.load.overwrite import check_output
     from matcher.report.stops import find_stops, stops_data, stops_text
     from matcher.report.text import serialize
 
+    check_output(output, model)
     with progress():
         source = load(model, **options)
         stops = find_stops(source)

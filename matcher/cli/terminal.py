@@ -6,7 +6,7 @@ from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from pathlib import Path
 
-from matcher.support.files import atomic_write
+from matcher.support.files import atomic_write, is_stdout
 from matcher.support.printable import printable_lines
 from matcher.support.progress import listening
 
@@ -20,7 +20,7 @@ def say(*lines: str) -> None:
 def deliver(text: str, output: Path | None = None) -> None:
     """Always UTF-8 with "\\n", so that a report is the same bytes everywhere."""
     data = text.encode(errors="backslashreplace")
-    if output is not None and str(output) != "-":
+    if output is not None and not is_stdout(output):
         with atomic_write(output) as file:
             file.write(data)
         return

@@ -1,13 +1,14 @@
 """Write a model beside its destination, and publish it only once it has been accepted."""
 
 import itertools
-import mmap
 import os
 import re
+import secrets
 import shutil
 import tempfile
 from collections.abc import Callable, Iterator
 from contextlib import ExitStack, contextmanager, suppress
+from dataclasses import dataclass
 from pathlib import Path
 from typing import BinaryIO
 
@@ -15,16 +16,25 @@ import numpy as np
 import onnx
 import onnx_ir as ir
 
-from matcher.load.external import came_with_external_data, external_like, replace_tensors
+from matcher.graph.region import DOMAIN
+from matcher.load.external import came_with_external_data, replace_tensors
 from matcher.load.faults import quoted, root_cause
+from matcher.load.formats import read_binary
+from matcher.load.limits import MAX_FILE_BYTES
 from matcher.load.map_types import restore_map_types
+from matcher.load.overwrite import external_data_of, models_that_need
+from matcher.load.skeleton import MIN_WEIGHT_BYTES
+from matcher.load.splice import Span, Splicer
+from matcher.load.wire import header
 from matcher.support.errors import InputError
 from matcher.support.files import atomic_write, check_writable, draft_beside, is_stream, publish, reported
 from matcher.support.progress import announce
+from matcher.support.signals import unwinding_on_termination
 
 __all__ = ["staged_model", "temporary_model"]
 
 MAX_INLINE_BYTES = 2**31 - 2**27  # protobuf's limit, less room for the graph
+_MAX_SCRATCH_INLINE_BYTES = 2**24  # onnxruntime holds embedded weights twice while it loads them
 _SMALL_BYTES = 1024  # smaller tensors stay in the model, where shape inference can read them
 _LARGE_BYTES = 2**20
 _MAP_ALIGNMENT = 2**16  # the coarsest granularity of mmap, which is that of Windows
@@ -32,7 +42,7 @@ _LINE_ALIGNMENT = 64
 
 
 @contextmanager
-def staged_model(model: ir.Model, output: str | os.PathLike[str]) -> Iterator[Path]:
+def staged_model(model: ir.Model, output: str | os.PathLike[str], follow_link: bool = True) -> Iterator[Path]:
     """Yield the path of a loadable copy of `model`, which becomes `output` on a clean exit.
 
     External data goes to OUTPUT.data, or to OUTPUT.N.data while an earlier model needs that name.
@@ -51,9 +61,10 @@ def staged_model(model: ir.Model, output: str | os.PathLike[str]) -> Iterator[Pa
 
     external = too_large or came_with_external_data(model)
     # Data is looked for beside the name that a model is opened by, so then a link is not followed.
-    target = Path(output).absolute() if external else Path(os.path.realpath(output))
-    folder = draft_beside(target)
-    try:
+    target = Path(os.path.realpath(output)) if follow_link and not external else Path(output).absolute()
+    with unwinding_on_termination(), ExitStack() as stack:
+        folder = draft_beside(target)
+        stack.callback(shutil.rmtree, folder, ignore_errors=True)
         with reported(output):
             announce(f"Writing {target.name}")
             folder.mkdir()
@@ -63,20 +74,18 @@ def staged_model(model: ir.Model, output: str | os.PathLike[str]) -> Iterator[Pa
         yield folder / target.name
         with reported(output):
             _publish(folder, target, data_name)
-    finally:
-        shutil.rmtree(folder, ignore_errors=True)
 
 
 @contextmanager
 def temporary_model(model: ir.Model) -> Iterator[Path]:
     """Yield the path of a loadable copy of `model`, and remove it afterwards."""
-    with _scratch_model(model, external=_stored_bytes(model) > MAX_INLINE_BYTES) as path:
+    with _scratch_model(model, external=_stored_bytes(model) > _MAX_SCRATCH_INLINE_BYTES) as path:
         yield path
 
 
 @contextmanager
 def _scratch_model(model: ir.Model, external: bool) -> Iterator[Path]:
-    with tempfile.TemporaryDirectory(prefix="fusematch-") as folder:
+    with unwinding_on_termination(), tempfile.TemporaryDirectory(prefix="fusematch-") as folder:
         path = Path(folder, "model.onnx")
         with reported(path):
             _write(model, path, "model.onnx.data" if external else None)
@@ -90,27 +99,96 @@ def _stored_bytes(model: ir.Model) -> int:
         sizes.append(tensor.nbytes if tensor.dtype != ir.DataType.STRING else 0)
         return tensor
 
-    replace_tensors(model, measure)
+    replace_tensors(model, measure, weights_only=True)
     return sum(sizes)
 
 
 def _write(model: ir.Model, path: Path, data_name: str | None) -> None:
+    """Either way, the weights pass through memory one at a time."""
+    if data_name:
+        _write_with_data(model, path, data_name)
+    else:
+        _write_single_file(model, path)
+
+
+def _write_with_data(model: ir.Model, path: Path, data_name: str) -> None:
     with ExitStack() as stack:
         data: BinaryIO | None = None
 
-        def stored(tensor: ir.TensorProtocol) -> ir.TensorProtocol:
+        def append(tensor: ir.TensorProtocol) -> int:
             nonlocal data
-            if data_name and tensor.dtype != ir.DataType.STRING and tensor.nbytes >= _SMALL_BYTES:
-                data = data or stack.enter_context(path.with_name(data_name).open("xb"))
-                return external_like(tensor, path.parent, data_name, _append(tensor, data))
-            if isinstance(tensor, ir.ExternalTensor):  # which would be written as a reference
-                return ir.LazyTensor(lambda: tensor, tensor.dtype, tensor.shape, name=tensor.name)
-            return tensor
+            data = data or stack.enter_context(path.with_name(data_name).open("xb"))
+            alignment = _MAP_ALIGNMENT if tensor.nbytes >= _LARGE_BYTES else _LINE_ALIGNMENT
+            data.write(bytes(-data.tell() % alignment))
+            offset = data.tell()
+            _write_tensor(tensor, data)
+            return offset
 
-        with _substituted(model, stored):
-            proto = _to_proto(model)
+        path.write_bytes(_skeleton(model, data_name, _SMALL_BYTES, append))
+
+
+@dataclass(frozen=True)
+class _Weight:
+    tensor: ir.TensorProtocol
+
+    def __len__(self) -> int:
+        return self.tensor.nbytes
+
+
+def _write_single_file(model: ir.Model, path: Path) -> None:
+    """Each weight is serialized as a reference, whose offset is its number, and then spliced in."""
+    weights: list[_Weight] = []
+    location = secrets.token_hex(16)
+
+    def number(tensor: ir.TensorProtocol) -> int:
+        weights.append(_Weight(tensor))
+        return len(weights) - 1
+
+    def embedded(span: Span) -> list[bytes | _Weight]:
+        proto = onnx.TensorProto.FromString(skeleton[span.start : span.end])
+        weight = weights[next(int(entry.value) for entry in proto.external_data if entry.key == "offset")]
+        proto.ClearField("external_data")
+        proto.ClearField("data_location")
+        return [proto.SerializeToString(), header(proto.RAW_DATA_FIELD_NUMBER, len(weight)), weight]
+
+    def refers(span: Span) -> bool:
+        return skeleton.find(location.encode(), span.start, span.end) >= 0
+
+    skeleton = _skeleton(model, location, MIN_WEIGHT_BYTES, number)
+    pieces = Splicer(skeleton, embedded, wanted=refers).pieces()
+    if sum(map(len, pieces)) > MAX_FILE_BYTES:
+        raise OSError("the graph and its weights are past the 2 GiB limit of a protobuf file")
+    with path.open("wb") as file:
+        for piece in pieces:
+            if isinstance(piece, _Weight):
+                _write_tensor(piece.tensor, file)
+            else:
+                file.write(piece)
+
+
+def _skeleton(
+    model: ir.Model, location: str, at_least: int, place: Callable[[ir.TensorProtocol], int]
+) -> bytes:
+    """The model, with weights of some size as external data at the offsets that `place` gives them."""
+
+    def reference(tensor: ir.TensorProtocol) -> ir.TensorProtocol:
+        if tensor.dtype == ir.DataType.STRING or tensor.nbytes < at_least:
+            return tensor
+        return ir.ExternalTensor(
+            location,
+            place(tensor),
+            tensor.nbytes,
+            tensor.dtype,
+            shape=ir.Shape(tensor.shape.numpy()),
+            name=tensor.name or "",
+            doc_string=tensor.doc_string,
+            metadata_props=dict(tensor.metadata_props),
+        )
+
+    with _substituted(model, reference):
+        proto = _to_proto(model)
     restore_map_types(model, proto.graph)
-    path.write_bytes(proto.SerializeToString())
+    return proto.SerializeToString()
 
 
 def _to_proto(model: ir.Model) -> onnx.ModelProto:
@@ -136,26 +214,20 @@ def _substituted(model: ir.Model, change: Callable[[ir.TensorProtocol], ir.Tenso
         return pairs[id(tensor)][1]
 
     try:
-        replace_tensors(model, substitute)
+        replace_tensors(model, substitute, weights_only=True)
         yield
     finally:
         originals = {id(new): old for old, new in pairs.values()}
-        replace_tensors(model, lambda tensor: originals.get(id(tensor), tensor))
+        replace_tensors(model, lambda tensor: originals.get(id(tensor), tensor), weights_only=True)
 
 
-def _append(tensor: ir.TensorProtocol, data: BinaryIO) -> int:
-    """Write one tensor and keep nothing of it in memory. Returns its offset."""
-    data.write(bytes(-data.tell() % (_MAP_ALIGNMENT if tensor.nbytes >= _LARGE_BYTES else _LINE_ALIGNMENT)))
-    offset = data.tell()
-    if isinstance(tensor, ir.ExternalTensor):
-        tensor.tofile(data)
-    elif tensor.dtype.bitwidth < 8:
-        data.write(tensor.tobytes())
+def _write_tensor(tensor: ir.TensorProtocol, file: BinaryIO) -> None:
+    if tensor.dtype.bitwidth < 8:
+        written = file.write(tensor.tobytes())
     else:
-        data.write(np.ascontiguousarray(tensor.numpy()).reshape(-1).view(np.uint8).data)
-    if data.tell() - offset != tensor.nbytes:
+        written = file.write(np.ascontiguousarray(tensor.numpy()).reshape(-1).view(np.uint8).data)
+    if written != tensor.nbytes:
         raise RuntimeError(f"tensor {tensor.name!r} does not have the size that it declares")
-    return offset
 
 
 def _free_data_name(target: Path) -> str:
@@ -171,7 +243,7 @@ def _data_stem(target: Path) -> str:
 
 def _publish(folder: Path, target: Path, data_name: str | None) -> None:
     staged = folder / target.name
-    superseded = _data_used_only_by(target)
+    superseded = _superseded_data(target)
     if data_name and (folder / data_name).exists():
         data = target.with_name(data_name)
         if os.path.lexists(data):
@@ -185,29 +257,15 @@ def _publish(folder: Path, target: Path, data_name: str | None) -> None:
     else:
         publish(staged, target)
     for file in superseded:
-        with suppress(OSError):
-            file.unlink()
+        if not any(models_that_need(file)):
+            with suppress(OSError):
+                file.unlink()
 
 
-def _data_used_only_by(model: Path) -> list[Path]:
-    """The data files that are named after `model` and that no model beside it mentions."""
+def _superseded_data(model: Path) -> list[Path]:
+    """What we wrote for an earlier fused model of this name. An original's weights may have a backup."""
     pattern = re.compile(re.escape(_data_stem(model)) + r"(\.\d+)?\.data")
-    try:
-        files = list(model.parent.iterdir())
-        others = [file for file in files if file != model and ".onnx" in file.name and file.suffix != ".data"]
-        return [
-            file
-            for file in files
-            if pattern.fullmatch(file.name)
-            and _mentions(model, file.name)
-            and not any(_mentions(other, file.name) for other in others)
-        ]
-    except OSError:
-        return []
-
-
-def _mentions(model: Path, name: str) -> bool:
-    if not model.is_file() or not 0 < model.stat().st_size < 2**31:
-        return False
-    with model.open("rb") as file, mmap.mmap(file.fileno(), 0, access=mmap.ACCESS_READ) as content:
-        return content.find(name.encode()) >= 0
+    files = [file for file in external_data_of(model) if file.parent == model.parent]
+    named = [file for file in files if pattern.fullmatch(file.name)]
+    earlier = read_binary(model) if named else None
+    return named if earlier and any(entry.domain == DOMAIN for entry in earlier.opset_import) else []

@@ -28,10 +28,10 @@ def load(
     inference: bool = False,
     partial: bool = False,
 ) -> Source:
-    """Read a model, telling its format from its content. External weights are located, not read."""
+    """Read a model, telling its format from its content. Weights are located, not read."""
     outputs = [outputs] if isinstance(outputs, str) else outputs
     if isinstance(model, onnx.ModelProto):
-        path, label, proto = None, formats.IN_MEMORY, formats.private_copy(model)
+        path, label, proto, is_text = None, formats.IN_MEMORY, formats.private_copy(model), False
     elif isinstance(model, str | os.PathLike):
         path, label = Path(model), os.fspath(model)
         announce(f"Reading {path.name}")
@@ -44,11 +44,14 @@ def load(
             return load_tensorflow(
                 path, outputs=outputs, signature=signature, inference=inference, partial=partial
             )
-        proto = parsed
+        proto, is_text = parsed
     else:
         raise InputError(f"a model is a path or an onnx.ModelProto, not {type(model).__name__}")
 
     given = {"--signature": signature is not None, "--inference": inference, "--partial": partial}
     if option := next((name for name, present in given.items() if present), None):
         raise InputError(f"{label}: {option} applies to TensorFlow models, and this one is ONNX")
-    return load_onnx(proto, label, path, outputs, constant_initializers)
+    source = load_onnx(proto, label, path, outputs, constant_initializers)
+    if is_text:
+        source.model.meta.pop("file", None)  # onnxruntime cannot open it
+    return source

@@ -2,16 +2,20 @@
 
 import stat
 from pathlib import Path
+from typing import NamedTuple
 
 import onnx
 from google.protobuf.message import DecodeError, Error
 
-from matcher.load.limits import MAX_FILE_BYTES, MAX_NESTING
+from matcher.load.faults import ModelFaultError
+from matcher.load.limits import MAX_FILE_BYTES, MAX_NESTING, MAX_TEXT_BYTES
+from matcher.load.skeleton import read_skeleton
+from matcher.load.text import parse_text, text_format_of
 from matcher.support.errors import InputError
 
 IN_MEMORY = "<ModelProto>"
 
-_HEAD_BYTES = 512
+_HEAD_BYTES = 2**16  # comments may come before a text model
 _LFS_POINTER = b"version https://git-lfs"
 _IR_VERSION_TAG = b"\x08"  # the first field of a ModelProto
 _OTHER_KINDS = [  # offset, magic bytes, what such a file is
@@ -32,8 +36,13 @@ _OTHER_KINDS = [  # offset, magic bytes, what such a file is
 ]
 
 
-def read_onnx(path: Path, label: str) -> onnx.ModelProto | None:
-    """The file as a ModelProto, or None if it may still be a model of another format."""
+class OnnxFile(NamedTuple):
+    proto: onnx.ModelProto  # of a binary file, its skeleton
+    is_text: bool
+
+
+def read_onnx(path: Path, label: str) -> OnnxFile | None:
+    """None if the file may still be a model of another format."""
     try:
         status = path.stat()
         if stat.S_ISDIR(status.st_mode):
@@ -42,19 +51,38 @@ def read_onnx(path: Path, label: str) -> onnx.ModelProto | None:
             raise InputError(f"{label}: not a regular file")
         if status.st_size == 0:
             raise InputError(f"{label}: the file is empty")
-        if _head(path).startswith(_LFS_POINTER):
+        head = _head(path)
+        if head.startswith(_LFS_POINTER):
             raise InputError(f"{label}: a Git LFS pointer, not the model; fetch that with `git lfs pull`")
         if status.st_size > MAX_FILE_BYTES:
             raise InputError(
                 f"{label}: {status.st_size:,} bytes is past the 2 GiB limit of a protobuf file; "
                 "a model this large keeps its weights as external data"
             )
-        proto = onnx.ModelProto.FromString(path.read_bytes())
+        if kind := text_format_of(head):
+            if status.st_size > MAX_TEXT_BYTES:
+                raise InputError(f"{label}: past the limit of {MAX_TEXT_BYTES:,} bytes for a model as text")
+            return OnnxFile(parse_text(path.read_bytes(), kind), is_text=True)
+        proto = read_binary(path)
     except OSError as error:
         raise InputError(f"{label}: cannot be read: {error.strerror}") from None
+    except ModelFaultError as fault:
+        raise InputError(f"{label}: {fault}") from None
+    return None if proto is None else OnnxFile(proto, is_text=False)
+
+
+def read_binary(path: Path) -> onnx.ModelProto | None:
+    try:
+        proto = onnx.ModelProto.FromString(read_skeleton(path))
     except DecodeError:
         return None
     return proto if proto.HasField("graph") and proto.HasField("ir_version") else None
+
+
+def starts_like_onnx(path: Path) -> bool:
+    return (
+        path.is_file() and path.stat().st_size <= MAX_FILE_BYTES and _head(path).startswith(_IR_VERSION_TAG)
+    )
 
 
 def private_copy(model: onnx.ModelProto) -> onnx.ModelProto:

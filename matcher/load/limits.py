@@ -1,6 +1,7 @@
 """What an ONNX model may ask of the loader. Each limit is far above real use."""
 
 MAX_FILE_BYTES = 2**31 - 1  # protobuf's own; larger models keep their weights as external data
+MAX_TEXT_BYTES = 2**29
 MAX_NODES = 1_000_000  # bodies included, and with every function call expanded
 MAX_NESTING = 24  # If, Loop and Scan bodies within one another
 MAX_CALL_DEPTH = 64  # functions that call functions

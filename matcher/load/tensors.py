@@ -9,9 +9,9 @@ import onnx_ir as ir
 from matcher.load.external import DataFiles
 from matcher.load.faults import ModelFaultError, quoted
 from matcher.load.limits import MAX_RANK, MAX_SPARSE_BYTES
+from matcher.load.skeleton import size_in_bytes
 
 _Type = onnx.TensorProto
-_BITS = {kind.value: kind.bitwidth for kind in ir.DataType if kind.name not in ("UNDEFINED", "STRING")}
 _MAX_ELEMENTS = 2**56
 
 
@@ -50,22 +50,21 @@ class TensorChecker:
 
     def _fault(self, tensor: onnx.TensorProto) -> str | None:
         kind, dims = tensor.data_type, tensor.dims[:]
-        if kind != _Type.STRING and kind not in _BITS:
+        size = size_in_bytes(tensor) if len(dims) <= MAX_RANK else 0
+        if size is None and kind != _Type.STRING:
             return f"has the unknown element type {kind}"
         if not _is_shape(dims):
             return f"has an impossible shape, {dims[:8]}"
         count = math.prod(dims)
-        size = (count * _BITS.get(kind, 0) + 7) // 8
         if tensor.data_location == _Type.EXTERNAL:
-            return (
-                "holds strings as external data" if kind == _Type.STRING else self._files.fault(tensor, size)
-            )
-        if kind != _Type.STRING and tensor.HasField("raw_data"):
+            return "holds strings as external data" if size is None else self._files.fault(tensor, size)
+        if size is not None and tensor.HasField("raw_data"):
             found, wanted, unit = len(tensor.raw_data), size, "bytes"
         else:
             found, unit = len(getattr(tensor, onnx.helper.tensor_dtype_to_field(kind))), "values"
-            packed = _BITS.get(kind) in (2, 4)
-            wanted = size if packed else 2 * count if kind in (_Type.COMPLEX64, _Type.COMPLEX128) else count
+            wanted = 2 * count if kind in (_Type.COMPLEX64, _Type.COMPLEX128) else count
+            if size is not None and ir.DataType(kind).bitwidth in (2, 4):  # several to a value
+                wanted = size
         if found != wanted:
             return f"holds {found:,} {unit}, and {ir.DataType(kind).name.lower()}{dims} needs {wanted:,}"
         return None

@@ -1,4 +1,4 @@
-"""Write a file so that a failure or Ctrl-C leaves the earlier one whole."""
+"""Write a file so that a failure, Ctrl-C or SIGTERM leaves the earlier one whole."""
 
 import os
 import secrets
@@ -9,16 +9,18 @@ from pathlib import Path
 from typing import BinaryIO
 
 from matcher.support.errors import InputError
+from matcher.support.signals import unwinding_on_termination
 
-__all__ = ["atomic_write", "check_writable"]
+__all__ = ["atomic_write", "check_writable", "is_stdout"]
 
 _MAX_LINKS = 40
+_STDOUT = 1
 
 
 @contextmanager
 def atomic_write(path: str | os.PathLike[str]) -> Iterator[BinaryIO]:
     """A file that takes the place of `path` on a clean exit. Pipes and devices are written directly."""
-    with reported(path):
+    with unwinding_on_termination(), reported(path):
         _refuse_unfit(path)
         if is_stream(path):
             descriptor = _descriptor(path)  # opening it anew would empty a file that is appended to
@@ -41,8 +43,10 @@ def check_writable(path: str | os.PathLike[str]) -> None:
         _refuse_unfit(path)
         if not is_stream(path):
             probe = draft_beside(Path(os.path.realpath(path)))
-            probe.touch(exist_ok=False)
-            probe.unlink()
+            try:
+                probe.touch(exist_ok=False)
+            finally:
+                probe.unlink(missing_ok=True)
 
 
 @contextmanager
@@ -58,6 +62,10 @@ def reported(path: str | os.PathLike[str]) -> Iterator[None]:
 
 def is_stream(path: str | os.PathLike[str]) -> bool:
     return _descriptor(path) is not None or (os.path.exists(path) and not os.path.isfile(path))
+
+
+def is_stdout(path: str | os.PathLike[str]) -> bool:
+    return _descriptor(path) == _STDOUT
 
 
 def draft_beside(target: Path) -> Path:
@@ -78,10 +86,10 @@ def _refuse_unfit(path: str | os.PathLike[str]) -> None:
     name = os.fspath(path)
     if not name or "\0" in name:
         raise OSError("that is not a file name")
-    if os.path.isdir(name) or name.endswith(os.sep):
-        raise OSError("it is a folder")
     if _descriptor(name) is not None:
         return
+    if os.path.isdir(name) or name.endswith(os.sep):
+        raise OSError("it is a folder")
     if not os.path.isdir(os.path.dirname(os.path.realpath(name))):
         raise OSError("its folder does not exist")
     with suppress(FileNotFoundError):
@@ -91,7 +99,9 @@ def _refuse_unfit(path: str | os.PathLike[str]) -> None:
 
 
 def _descriptor(path: str | os.PathLike[str]) -> int | None:
-    """The open file that a name such as /dev/stdout or /dev/fd/3 stands for."""
+    """The open file that a name such as -, /dev/stdout or /dev/fd/3 stands for."""
+    if os.fspath(path) == "-":
+        return _STDOUT
     link = Path(path)
     for _ in range(_MAX_LINKS):
         if link.name.isdecimal() and os.path.realpath(link.parent) == os.path.realpath("/dev/fd"):

@@ -24,9 +24,12 @@ def shipped_folder() -> Path:
 
 def read_rules(paths: RulePaths) -> Loaded:
     """The sound rules and all faults. Any file can call the shipped rules."""
+    return load_files(rule_paths(paths), library=[shipped_folder()])
+
+
+def rule_paths(paths: RulePaths) -> list[PathLike]:
     paths = _SHIPPED if paths is None else paths
-    given = [paths] if isinstance(paths, str | os.PathLike) else paths
-    return load_files([*map(_located, given)], library=[shipped_folder()])
+    return [*map(_located, [paths] if isinstance(paths, str | os.PathLike) else paths)]
 
 
 def _located(path: PathLike) -> PathLike:

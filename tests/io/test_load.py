@@ -14,7 +14,7 @@ from matcher.graph.facts import is_constant
 from matcher.graph.origin import origins_of
 from matcher.load import limits, load
 from matcher.support.errors import InputError
-from tests.io.models import linear, normal, parse, saved
+from tests.io.models import cached, linear, normal, parse, saved
 from tests.support import TRAPS, ZOO, assert_same, run_plain
 
 XY = "g (float[2] x) => (float[2] y)"
@@ -267,11 +267,16 @@ class TestExternalData:
             tensor.external_data[0].value = str(location)
         model.write_bytes(proto.SerializeToString())
 
-    def test_it_is_not_read_until_it_is_needed(self, model):
+    def test_it_is_read_when_it_is_needed_and_must_not_have_changed(self, model):
         weight = self.weight_of(model)
-        with model.with_name("weights").open("r+b") as file:
-            file.write(bytes(32 * 32 * 4))
-        assert not weight.numpy().any()
+        np.testing.assert_array_equal(weight.numpy(), normal(32, 32))
+        model.with_name("weights").write_bytes(bytes(5000))
+        with pytest.raises(InputError, match="weights: the file has changed"):
+            weight.numpy()
+
+    def test_it_may_have_hard_links(self, model, tmp_path):
+        os.link(model.with_name("weights"), tmp_path / "twin")
+        np.testing.assert_array_equal(self.weight_of(model).numpy(), normal(32, 32))
 
     def test_it_must_be_there_in_full(self, model):
         os.truncate(model.with_name("weights"), 4100)
@@ -288,9 +293,13 @@ class TestExternalData:
             self.relocate(model, outside if way == "absolute" else "../weights")
         assert "outside the model's folder" in refusal(model)
 
-    def test_a_cache_of_links_to_blobs_works(self, model, tmp_path):
-        (tmp_path / "blobs").mkdir()
-        for file, blob in ((model, "1a"), (model.with_name("weights"), "2b")):
-            file.rename(tmp_path / "blobs" / blob)
-            file.symlink_to(f"../blobs/{blob}")
-        np.testing.assert_array_equal(self.weight_of(model).numpy(), normal(32, 32))
+    @pytest.mark.parametrize("shared", [(), ("m.onnx",), ("weights",), ("m.onnx", "weights")])
+    def test_hugging_faces_cache_works_whichever_blobs_are_shared(self, model, shared, tmp_path):
+        snapshot = cached(model.parent, tmp_path / "hub", shared)
+        np.testing.assert_array_equal(self.weight_of(snapshot / "m.onnx").numpy(), normal(32, 32))
+
+    def test_a_blob_must_not_lead_out_of_the_cache(self, model, tmp_path):
+        snapshot = cached(model.parent, tmp_path / "hub")
+        blob = (snapshot / "weights").resolve()
+        blob.symlink_to(blob.rename(tmp_path / "private"))
+        assert "outside the model's folder" in refusal(snapshot / "m.onnx")

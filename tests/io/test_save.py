@@ -12,7 +12,7 @@ from matcher.export import save
 from matcher.export.save import staged_model
 from matcher.load import load
 from matcher.support.errors import InputError
-from tests.io.models import linear, normal, parse, saved
+from tests.io.models import linear, normal, parse, saved, weights_everywhere
 from tests.support import ROOT, assert_same, require, run_plain
 
 FEEDS = {"x": normal(2, 32)}
@@ -74,7 +74,7 @@ def test_a_large_model_has_all_its_weights_outside_and_aligned(tmp_path, monkeyp
     publish(model, tmp_path / "out.onnx")
     assert model.graph.initializers["first"].const_value is lazy
     assert (tmp_path / "out.onnx").stat().st_size < 1500
-    body = load(tmp_path / "out.onnx").model.graph[1].attributes["then_branch"].value
+    body = ir.load(tmp_path / "out.onnx").graph[1].attributes["then_branch"].value
     assert body.initializers["w"].const_value.offset % 2**16 == 0
     for flag in (True, False):
         feeds = FEEDS | {"c": np.array(flag)}
@@ -86,17 +86,32 @@ def earlier(tmp_path):
     return saved(linear(), tmp_path / "m.onnx", "m.onnx.data")
 
 
-def test_the_output_may_be_the_input_and_no_stale_data_piles_up(earlier, tmp_path):
-    for data in ("m.onnx.1.data", "m.onnx.data"):
-        publish(load(earlier).model, earlier)
-        assert set(contents(tmp_path)) == {"m.onnx", data}
+def marked_as_fused(path):
+    model = load(path).model
+    model.opset_imports["fusematch"] = 1
+    return model
+
+
+def test_only_data_that_was_written_for_a_fused_model_is_removed_with_it(earlier, tmp_path):
+    for data in ("m.onnx.1.data", "m.onnx.2.data", "m.onnx.1.data"):
+        publish(marked_as_fused(earlier), earlier)
+        assert set(contents(tmp_path)) == {"m.onnx", "m.onnx.data", data}
         assert_same(run_plain(earlier, FEEDS), run_plain(linear(), FEEDS))
 
 
-def test_data_that_a_copy_of_the_earlier_model_uses_is_kept(earlier, tmp_path):
-    copy = shutil.copy(earlier, tmp_path / "copy.onnx")
+def test_data_that_a_copy_of_the_earlier_model_uses_is_kept_whatever_the_copy_is_called(earlier, tmp_path):
+    publish(marked_as_fused(earlier), earlier)
+    copy = shutil.copy(earlier, tmp_path / "backup")
     publish(load(linear(seed=1)).model, earlier)
     assert_same(run_plain(copy, FEEDS), run_plain(linear(), FEEDS))
+
+
+def test_weights_are_spliced_into_a_single_file_wherever_they_lie(tmp_path):
+    original = saved(weights_everywhere(), tmp_path / "m.onnx")
+    publish(load(original).model, tmp_path / "out.onnx")
+    written, wanted = onnx.load(tmp_path / "out.onnx"), ir.to_proto(ir.load(original))
+    assert set(contents(tmp_path)) == {"m.onnx", "out.onnx"}
+    assert written == wanted
 
 
 def test_a_rejected_model_changes_nothing(earlier, tmp_path):
@@ -139,18 +154,19 @@ from matcher.load import load
 from matcher.load.external import replace_tensors
 from matcher.export.save import staged_model
 
+before = peak_bytes()
 model = load(sys.argv[1]).model
 replace_tensors(model, lambda t: ir.LazyTensor(lambda: ir.Tensor(t.numpy().T), t.dtype, t.shape, name=t.name))
-before = peak_bytes()
 with staged_model(model, sys.argv[1]):
     print(peak_bytes() - before)
 """
 
 
-def test_weights_pass_through_memory_one_at_a_time(tmp_path):
+@pytest.mark.parametrize("data", ["weights", None], ids=["external", "embedded"])
+def test_weights_pass_through_memory_one_at_a_time(data, tmp_path):
     require(Path("/proc/self/status").exists(), "peak memory is read from /proc")
     weights = {f"w{index}": normal(512, 512) for index in range(48)}
     text = f"g (float[512, 512] x) => (float[512, 512] y) {{ y = Sum(x, {', '.join(weights)}) }}"
-    path = saved(parse(text, **weights), tmp_path / "m.onnx", "weights")
+    path = saved(parse(text, **weights), tmp_path / "m.onnx", data)
     grown = int(subprocess.check_output([sys.executable, "-c", REPACK, path], cwd=ROOT))
-    assert grown < (tmp_path / "weights").stat().st_size / 4
+    assert grown < sum(weight.nbytes for weight in weights.values()) / 4

@@ -11,7 +11,7 @@ from matcher.load.tensorflow.limits import EAGER_CHECK_BYTES, MAX_INDEX_BYTES
 from matcher.load.tensorflow.messages import Message
 from matcher.load.tensorflow.table import checksum, read_table
 from matcher.load.tensorflow.tensors import from_bytes, numeric_type, stored_shape, type_name
-from matcher.load.tensorflow.wire import varint
+from matcher.load.wire import varint
 from matcher.support.errors import InputError
 
 _VERSION = 1

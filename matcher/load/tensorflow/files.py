@@ -10,7 +10,7 @@ from matcher.load.tensorflow.formats import Format
 from matcher.load.tensorflow.limits import MAX_BINARY_BYTES, MAX_TEXT_BYTES
 from matcher.load.tensorflow.messages import Message
 from matcher.load.tensorflow.text import parse_text
-from matcher.load.tensorflow.wire import fields
+from matcher.load.wire import fields
 from matcher.support.errors import InputError
 from patterns.text import decode
 

@@ -7,7 +7,7 @@ from itertools import islice
 from pathlib import Path
 from typing import NamedTuple
 
-from matcher.load.tensorflow.wire import Buffer, Field, fields
+from matcher.load.wire import Buffer, Field, fields
 
 _HEAD_BYTES = 2**20
 _ANY_LENGTH = 2**63

@@ -5,7 +5,7 @@ from collections.abc import Iterator
 import google_crc32c
 
 from matcher.load.tensorflow.limits import MAX_INDEX_BYTES
-from matcher.load.tensorflow.wire import varint
+from matcher.load.wire import varint
 
 _MAGIC = (0xDB4775248B80FB57).to_bytes(8, "little")
 _FOOTER_BYTES = 48

@@ -39,3 +39,17 @@ def fields(data: Buffer, start: int, end: int) -> Iterator[Field]:
             start += number
         else:
             return
+
+
+def encoded(number: int) -> bytes:
+    """`number` as a varint."""
+    digits = bytearray()
+    while number >= 0x80:
+        digits.append(number & 0x7F | 0x80)
+        number >>= 7
+    return bytes([*digits, number])
+
+
+def header(number: int, length: int) -> bytes:
+    """What comes before the payload of a length-prefixed field."""
+    return encoded(number << 3 | 2) + encoded(length)
