@@ -10,8 +10,8 @@ import onnxruntime as ort
 
 import matcher
 from benchmarks.models import Model
+from matcher.runtime.runner import optimized_session
 from matcher.verify.arrays import Feeds
-from matcher.verify.timing import optimized_session
 
 Run = Callable[[Feeds], dict[str, Any]]
 

@@ -16,10 +16,10 @@ from benchmarks.engines import ENGINES, Engine
 from benchmarks.models import ROOT, UnavailableError
 from benchmarks.report import Result, draw_chart, markdown
 from benchmarks.workloads import ROUNDINGS, WORKLOADS, Workload
+from matcher.runtime.timing import time_in_turns
 from matcher.verify.arrays import Feeds
 from matcher.verify.compare import compare
 from matcher.verify.rounding import Rounding
-from matcher.verify.timing import time_in_turns
 
 
 def measure(workload: Workload, engines: list[Engine], seconds: float, quick: bool) -> Result:

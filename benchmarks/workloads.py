@@ -8,10 +8,10 @@ import numpy as np
 import onnxruntime as ort
 
 from benchmarks.models import MODELS, Model
+from matcher.runtime.runner import reference_session
+from matcher.runtime.timing import profile
 from matcher.verify.arrays import Feeds
 from matcher.verify.rounding import Rounding
-from matcher.verify.runner import reference_session
-from matcher.verify.timing import profile
 
 ROUNDINGS = {"minilm_quantized": Rounding.QUANTIZED, "minilm_float16": Rounding.FLOAT16}  # not float32
 _TYPES = {"tensor(int64)": np.int64, "tensor(int32)": np.int32, "tensor(float)": np.float32}

@@ -10,7 +10,7 @@ from matcher.support.errors import FusematchError, InputError, VerificationError
 if TYPE_CHECKING:
     from matcher.api import fuse, match
     from matcher.report.groups import Group, Report
-    from matcher.runtime.session import library_path, session
+    from matcher.runtime.session import library_path, session, session_options
     from matcher.verify.verdict import Verification, verify
     from patterns import RuleError
 
@@ -27,6 +27,7 @@ __all__ = [
     "library_path",
     "match",
     "session",
+    "session_options",
     "verify",
 ]
 
@@ -34,7 +35,7 @@ __all__ = [
 _HOMES = {
     "matcher.api": ("fuse", "match"),
     "matcher.report.groups": ("Group", "Report"),
-    "matcher.runtime.session": ("library_path", "session"),
+    "matcher.runtime.session": ("library_path", "session", "session_options"),
     "matcher.verify.verdict": ("Verification", "verify"),
     "patterns": ("RuleError",),
 }

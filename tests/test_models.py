@@ -6,7 +6,7 @@ import pytest
 
 import matcher
 from matcher.report.text import listing as listing_text
-from matcher.verify.timing import profile
+from matcher.runtime.timing import profile
 from tests.support import ROOT, TRAPS, ZOO, arrays_beside, assert_same, listing, manifest, require, run_plain
 
 ONNX_ZOO = {name: entry for name, entry in manifest(ZOO).items() if name.endswith(".onnx")}

@@ -24,7 +24,7 @@ def command(
     """Time the original, with all of onnxruntime's optimizations, against the fused model."""
     from matcher.api import fuse
     from matcher.report.timing import timing_text
-    from matcher.verify.timing import bench
+    from matcher.verify.bench import bench
 
     with progress(), tempfile.TemporaryDirectory(prefix="fusematch-") as folder:
         fused = Path(folder, "fused.onnx")

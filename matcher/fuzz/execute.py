@@ -6,9 +6,9 @@ import onnx
 import onnxruntime as ort
 
 from matcher.graph.facts import Array
-from matcher.runtime.session import session, session_options
+from matcher.runtime.runner import quiet_options
+from matcher.runtime.session import session
 from matcher.support.errors import InputError
-from matcher.verify.runner import quiet_options
 
 
 class CannotRunError(Exception):
@@ -28,7 +28,7 @@ def run_fused(model: onnx.ModelProto, feeds: Mapping[str, Array]) -> list[Array]
 def _run(
     start: Callable[[ort.SessionOptions], ort.InferenceSession], feeds: Sequence[Mapping[str, Array]]
 ) -> list[list[Array]]:
-    options = session_options(1, quiet_options(optimized=False))
+    options = quiet_options(optimized=False, threads=1)
     try:
         started = start(options)
         return [started.run(None, dict(given)) for given in feeds]

@@ -13,8 +13,7 @@ from onnx import TensorProto, helper, numpy_helper, shape_inference
 
 from matcher.graph.facts import Array
 from matcher.graph.operands import input_names, schema_of
-from matcher.runtime.session import session_options
-from matcher.verify.runner import quiet_options
+from matcher.runtime.runner import quiet_options
 from patterns import ops
 
 Shape = tuple[int, ...]
@@ -89,7 +88,7 @@ def newest_opset() -> int:
     for opset in range(onnx.defs.onnx_opset_version(), 18, -1):
         graph = helper.make_graph([], "probe", [value], [value])
         model = helper.make_model(graph, ir_version=10, opset_imports=[helper.make_opsetid("", opset)])
-        options = session_options(1, quiet_options())
+        options = quiet_options(threads=1)
         try:
             ort.InferenceSession(model.SerializeToString(), options, ["CPUExecutionProvider"])
         except Exception:  # onnxruntime's errors share no base class

@@ -1,8 +1,8 @@
 """The result of `match bench`."""
 
 from matcher.report.groups import Report
+from matcher.runtime.timing import Timing
 from matcher.support.printable import printable
-from matcher.verify.timing import Timing
 
 _MAX_ROWS = 20
 

@@ -18,14 +18,23 @@ __all__ = ["active_instruction_set", "instruction_sets", "library_path", "sessio
 
 _LIBRARY = "libfusematch.dylib" if sys.platform == "darwin" else "libfusematch.so"
 
-# These match loosely, and change the results of some valid models.
+_DISABLED_KEY, _SEPARATOR = "optimization.disable_specified_optimizers", ";"
+# Each of these rewrites of onnxruntime's changes the results of some valid models.
 _UNSAFE_OPTIMIZERS = (
-    "LayerNormFusion",
+    "LayerNormFusion",  # these match loosely
     "LayerNormFusionL1",
     "LayerNormFusionL2",
     "SimplifiedLayerNormFusion",
     "SkipLayerNormFusion",
+    "DivMulFusion",  # (1 / n) * m becomes m / n, for integers too
+    "DoubleQDQPairsRemover",  # a coarse rounding is lost in a finer one
+    "WeightBiasQuantization",  # quantizes float weights
+    "Avx2WeightS8ToU8Transformer",  # comes with x64quantprecision, and changes a file's own integer ops
 )
+_SAFE_SETTINGS = {
+    "session.qdq_matmulnbits_accuracy_level": "1",  # else the activations of DQ(w) are quantized too
+    "session.x64quantprecision": "1",  # else fused QDQ products saturate on AVX2 without VNNI
+}
 
 
 @cache
@@ -57,15 +66,39 @@ def active_instruction_set() -> str:
     return wanted
 
 
-def session_options(
-    threads: int | None = None, options: ort.SessionOptions | None = None
-) -> ort.SessionOptions:
-    """`options`, or new ones, with the thread count set."""
-    options = options or ort.SessionOptions()
+def with_threads(options: ort.SessionOptions, threads: int | None) -> ort.SessionOptions:
     if threads is not None:
         if threads < 1:
             raise InputError(f"the number of threads is {threads}, but it must be at least 1")
         options.intra_op_num_threads = threads
+    return options
+
+
+def without_unsafe_rewrites(options: ort.SessionOptions) -> ort.SessionOptions:
+    """As config entries, which outlast `set_providers`. The caller's own entries are kept."""
+    theirs = [name for name in (_entry(options, _DISABLED_KEY) or "").split(_SEPARATOR) if name]
+    if missing := [name for name in _UNSAFE_OPTIMIZERS if name not in theirs]:
+        options.add_session_config_entry(_DISABLED_KEY, _SEPARATOR.join(theirs + missing))
+    for key, value in _SAFE_SETTINGS.items():
+        if _entry(options, key) is None:
+            options.add_session_config_entry(key, value)
+    return options
+
+
+def _entry(options: ort.SessionOptions, key: str) -> str | None:
+    try:
+        return str(options.get_session_config_entry(key))
+    except RuntimeError:  # which is how onnxruntime says that there is none
+        return None
+
+
+def session_options(
+    threads: int | None = None, options: ort.SessionOptions | None = None
+) -> ort.SessionOptions:
+    """`options`, or new ones, with the library registered and onnxruntime's unsafe rewrites off."""
+    active_instruction_set()
+    options = without_unsafe_rewrites(with_threads(options or ort.SessionOptions(), threads))
+    options.register_custom_ops_library(str(library_path()))
     return options
 
 
@@ -74,11 +107,7 @@ def session(
     threads: int | None = None,
     options: ort.SessionOptions | None = None,
 ) -> ort.InferenceSession:
-    """A CPU session with the library registered in `options`, and without onnxruntime's unsafe fusions."""
-    active_instruction_set()
+    """A CPU session with `session_options`."""
     options = session_options(threads, options)
-    options.register_custom_ops_library(str(library_path()))
     source = os.fspath(model) if isinstance(model, str | os.PathLike) else model.SerializeToString()
-    return ort.InferenceSession(
-        source, options, ["CPUExecutionProvider"], disabled_optimizers=set(_UNSAFE_OPTIMIZERS)
-    )
+    return ort.InferenceSession(source, options, ["CPUExecutionProvider"])

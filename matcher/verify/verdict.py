@@ -12,22 +12,14 @@ from matcher.export.calls import PRECISION_KEY
 from matcher.export.save import temporary_model
 from matcher.graph.facts import Array
 from matcher.load import load
+from matcher.runtime.runner import Outputs, Runner, library_session, reference_session
 from matcher.support.errors import InputError
 from matcher.support.progress import announce
 from matcher.verify.arrays import Feeds, Inputs, flatten, read_inputs
 from matcher.verify.compare import Difference, bound_text, compare
 from matcher.verify.inputs import Sample, generate_inputs, sizes_of
 from matcher.verify.rounding import Rounding, remove_quantization
-from matcher.verify.runner import (
-    LoadOptions,
-    Model,
-    Outputs,
-    Runnable,
-    Runner,
-    library_session,
-    reference_session,
-    runnable,
-)
+from matcher.verify.runner import LoadOptions, Model, Runnable, runnable
 
 __all__ = ["OutputDifference", "Verification", "verify"]
 

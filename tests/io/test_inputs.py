@@ -2,8 +2,9 @@ import numpy as np
 import onnx
 import pytest
 
+from matcher.runtime.runner import Runner, reference_session
 from matcher.verify.inputs import NoInputsError, finite_share, generate_inputs, typical_inputs
-from matcher.verify.runner import Runner, reference_session, runnable
+from matcher.verify.runner import runnable
 from tests.io.models import normal, parse
 from tests.support import ROOT, TRAPS, ZOO, listing
 

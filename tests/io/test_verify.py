@@ -4,11 +4,13 @@ import pytest
 from onnx import numpy_helper
 
 import matcher
+from matcher.runtime.runner import reference_session
+from matcher.runtime.timing import time_in_turns
 from matcher.support.errors import InputError
 from matcher.verify import verdict as verifying
+from matcher.verify.bench import bench
 from matcher.verify.compare import compare
-from matcher.verify.runner import reference_session, run_model
-from matcher.verify.timing import bench, time_in_turns
+from matcher.verify.runner import run_model
 from matcher.verify.verdict import verify
 from tests.io.models import linear, normal, parse, saved
 from tests.support import ZOO, arrays_beside, assert_same

@@ -1,4 +1,4 @@
-"""Time a fused model against onnxruntime's best effort on its original."""
+"""Time sessions, and the nodes within one."""
 
 import json
 import statistics
@@ -7,20 +7,14 @@ import time
 from collections import defaultdict
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass
-from functools import partial
 from pathlib import Path
-from typing import Any, Unpack
+from typing import Any
 
 import onnxruntime as ort
 
-from matcher.runtime.session import session, session_options
-from matcher.support.errors import InputError
-from matcher.support.progress import announce
-from matcher.verify.arrays import Feeds, Inputs, read_inputs
-from matcher.verify.inputs import NoInputsError, sizes_of, typical_inputs
-from matcher.verify.runner import LoadOptions, Model, Runner, library_session, quiet_options, runnable
+from matcher.runtime.runner import Runner, quiet_options
 
-__all__ = ["NodeTime", "Timing", "bench", "time_in_turns"]
+__all__ = ["NodeTime", "Timing", "node_times", "profile", "time_in_turns"]
 
 _TURNS = 7
 _PROFILED_RUNS = 7
@@ -46,44 +40,6 @@ class Timing:
         return self.original_ms / self.fused_ms
 
 
-def bench(
-    original: Model,
-    fused: Model,
-    inputs: Inputs | None = None,
-    *,
-    threads: int | None = None,
-    seconds: float = 3.0,
-    **options: Unpack[LoadOptions],
-) -> Timing:
-    """Time both models for about `seconds` in all, on `inputs` or on generated ones."""
-    with runnable(original, **options) as before, runnable(fused) as after:
-        feeds = None if inputs is None else read_inputs(inputs, before.inputs)
-        announce("Timing")
-        try:
-            stock = Runner(lambda: optimized_session(before.path, threads))
-            feeds = typical_inputs(before.inputs, stock) if feeds is None else feeds
-            ours = Runner(lambda: library_session(after.path, threads))
-            medians = time_in_turns(
-                {"original": partial(stock, feeds), "fused": partial(ours, feeds)}, seconds
-            )
-        except NoInputsError as error:
-            raise InputError(
-                f"{before.label}: no inputs could be generated, as {error}; use --inputs"
-            ) from None
-        except InputError as error:
-            raise InputError(f"{before.label}: {error}") from None
-        del stock, ours
-        announce("Profiling")
-        nodes = _node_times(profile(partial(session, after.path, threads), feeds, _PROFILED_RUNS))
-    return Timing(1e3 * medians["original"], 1e3 * medians["fused"], sizes_of(feeds), nodes)
-
-
-def optimized_session(path: Path, threads: int | None) -> ort.InferenceSession:
-    """Stock onnxruntime with all its optimizations."""
-    options = session_options(threads, quiet_options())
-    return ort.InferenceSession(str(path), options, ["CPUExecutionProvider"], enable_fallback=False)
-
-
 def time_in_turns(runs: Mapping[str, Callable[[], object]], seconds: float) -> dict[str, float]:
     """The median seconds of each call. Taking turns spreads the machine's moods over all alike."""
     names = list(runs)
@@ -104,7 +60,7 @@ def time_in_turns(runs: Mapping[str, Callable[[], object]], seconds: float) -> d
 
 
 def profile(
-    start: Callable[[ort.SessionOptions], ort.InferenceSession], feeds: Feeds, runs: int
+    start: Callable[[ort.SessionOptions], ort.InferenceSession], feeds: Mapping[str, Any], runs: int
 ) -> list[dict[str, Any]]:
     """The events of onnxruntime's profile that stand for the execution of a node."""
     with tempfile.TemporaryDirectory(prefix="fusematch-") as folder:
@@ -129,9 +85,12 @@ def _event(line: str) -> dict[str, Any]:
     return event
 
 
-def _node_times(events: list[dict[str, Any]]) -> tuple[NodeTime, ...]:
+def node_times(
+    start: Callable[[ort.SessionOptions], ort.InferenceSession], feeds: Mapping[str, Any]
+) -> tuple[NodeTime, ...]:
+    """Slowest first."""
     micros: dict[tuple[str, str], list[int]] = defaultdict(list)
-    for event in events:
+    for event in profile(start, feeds, _PROFILED_RUNS):
         micros[event["name"].removesuffix("_kernel_time"), event["args"]["op_name"]].append(event["dur"])
     nodes = (  # a node in a loop has several events in each run
         NodeTime(name, op, statistics.median(taken) * len(taken) / _PROFILED_RUNS / 1e3)
