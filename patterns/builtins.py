@@ -1,8 +1,6 @@
-"""Names that every rule file may use: constants, constant functions and guard words."""
+"""Names that every rule file may use: constants and guard words."""
 
 import math
-import operator
-from collections.abc import Callable
 
 from onnx import TensorProto
 
@@ -18,23 +16,13 @@ ELEMENT_TYPES: dict[str, int] = {
     "bool": TensorProto.BOOL,
 }
 
-CONSTANTS: dict[str, float] = {"pi": math.pi, "inf": math.inf, "true": 1, "false": 0, **ELEMENT_TYPES}
-
-FUNCTIONS: dict[str, Callable[[float], float]] = {
-    "sqrt": math.sqrt,
-    "exp": math.exp,
-    "log": math.log,
-    "tanh": math.tanh,
-    "erf": math.erf,
-}
-
-OPERATORS: dict[str, Callable[..., float]] = {
-    "Add": operator.add,
-    "Sub": operator.sub,
-    "Mul": operator.mul,
-    "Div": operator.truediv,
-    "Pow": math.pow,
-    "Neg": operator.neg,
+CONSTANTS: dict[str, float | None] = {
+    "pi": math.pi,
+    "inf": math.inf,
+    "true": 1,
+    "false": 0,
+    "none": None,
+    **ELEMENT_TYPES,
 }
 
 GUARD_WORDS: dict[str, str] = {

@@ -4,8 +4,9 @@ from collections import Counter
 from collections.abc import Iterable, Iterator
 
 from patterns import ops, syntax
-from patterns.builtins import CONSTANTS, FUNCTIONS, GUARD_WORDS
+from patterns.builtins import CONSTANTS, GUARD_WORDS
 from patterns.diagnostics import Diagnostic, suggestion
+from patterns.functions import FUNCTIONS, arity
 from patterns.op_checks import op_faults
 from patterns.scope import Item, Scope
 
@@ -76,40 +77,42 @@ class _Checker:
     def _definition(self, definition: syntax.Definition) -> Iterator[Diagnostic]:
         bindings = definition.parameters + definition.lets
         yield from _repeated((binding.name for binding in bindings), "defined")
-        if len(definition.results) != 1:
-            span = definition.results[1].span if definition.results else definition.name.span
-            yield Diagnostic(span, f"'{definition.name.text}' needs exactly one yield")
+        if len(definition.yields) != 1:
+            span = definition.yields[1].formulas[0].span if definition.yields else definition.name.span
+            hint = "; several roots are written 'yield a, b'" if definition.yields else ""
+            yield Diagnostic(span, f"'{definition.name.text}' needs exactly one yield{hint}")
         known = definition.dimensions | {parameter.name.text for parameter in definition.parameters}
         for parameter in definition.parameters:
             yield from self._binding(parameter, set())
         for let in definition.lets:
             yield from self._binding(let, known)
             known.add(let.name.text)
-        for formula in definition.results + definition.emits:
+        for formula in definition.matched + definition.reading:
             yield from self._formula(formula, known)
         yield from _unused(definition)
         yield from self._rule_parts(definition)
 
     def _rule_parts(self, definition: syntax.Definition) -> Iterator[Diagnostic]:
+        replacing = [statement.formulas[0] for statement in definition.replacements]
+        others = [formula for statement in definition.yields for formula in statement.formulas[1:]]
         if not definition.is_rule:
-            for part in (*definition.emits, *definition.examples):
+            for part in (*replacing, *definition.examples, *others):
                 yield Diagnostic(part.span, "only a rule can have this, not a def")
-        for position, emit in enumerate(definition.emits):
-            if position or not emit.is_op or emit.open_ended:
-                yield Diagnostic(emit.span, "a rule emits one op, with all its inputs and attributes")
-            elif definition.as_written:
-                message = (
-                    "an 'as written' rule cannot emit: normalization may remove the values that it binds"
-                )
-                yield Diagnostic(emit.span, message)
+        for part in replacing[1:]:
+            yield Diagnostic(part.span, "a rule has one emit or one rewrite; write 'a, b' for several roots")
+        if definition.as_written and replacing:
+            word = definition.replacements[0].keyword
+            message = f"an 'as written' rule cannot {word}: normalization may remove the values that it binds"
+            yield Diagnostic(replacing[0].span, message)
         if definition.as_written and definition.except_in:
             yield Diagnostic(definition.except_in[0].span, "an 'as written' rule cannot have 'except in'")
         for example in definition.examples:
             for parameter in example.parameters:
                 yield from self._binding(parameter, set())
-            yield from self._formula(example.formula, None)
+            for formula in example.formulas:
+                yield from self._formula(formula, None)
         # A rule may give way to one that calls it, so this is not a need.
-        for name in definition.except_in:
+        for name in filter(None, (*definition.except_in, definition.counts_as)):
             rules = [item for item in self.scope.candidates(name) if getattr(item, "is_rule", False)]
             if not rules and name.text not in self.scope.unparsed:
                 hint = suggestion(name.text, self.scope.names())
@@ -162,13 +165,17 @@ class _Checker:
 
     def _call(self, call: syntax.Call) -> Iterator[Diagnostic]:
         name, found = call.callee, self._resolve(call.callee)
+        for spread in (part for part in call.arguments if isinstance(part, syntax.Spread)):
+            yield Diagnostic(spread.span, "'*' stands only among an op's inputs or in a list")
         if len(found) > 1:
             yield _ambiguous(name, found)
         elif found and isinstance(found[0], syntax.Definition):
             yield from _argument_faults(call, found[0])
         elif name.text in FUNCTIONS:
-            if len(call.arguments) != 1 or call.keywords or call.open_ended:
-                yield Diagnostic(call.span, f"{name.text} takes 1 argument")
+            least, most = arity(name.text)
+            if not least <= len(call.arguments) <= most or call.keywords or call.open_ended or call.rest:
+                count = least if least == most else f"at least {least}" if most > 9 else f"{least} to {most}"
+                yield Diagnostic(call.span, f"{name.text} takes {count} argument{'s' * (most != 1)}")
         elif name.text not in self.scope.unparsed:
             hint = suggestion(name.text, [*self.scope.names(), *FUNCTIONS, *ops.op_names()])
             yield Diagnostic(name.span, f"unknown rule, def or function '{name.text}'{hint}")
@@ -182,6 +189,10 @@ def _ambiguous(name: syntax.Name, found: list[Item]) -> Diagnostic:
 def _argument_faults(call: syntax.Call, callee: syntax.Definition) -> Iterator[Diagnostic]:
     names = [parameter.name.text for parameter in callee.parameters]
     given = set(names[: len(call.arguments)])
+    if call.rest:
+        yield Diagnostic(call.rest.span, f"only an op takes '...{call.rest.text}'; pass it as an argument")
+    if any(len(statement.formulas) > 1 for statement in callee.yields):
+        yield Diagnostic(call.span, f"'{callee.name.text}' has several roots, so it cannot be called")
     for keyword, _ in call.keywords:
         if keyword.text not in names:
             hint = suggestion(keyword.text, names)
@@ -198,18 +209,14 @@ def _argument_faults(call: syntax.Call, callee: syntax.Definition) -> Iterator[D
 
 
 def _unused(definition: syntax.Definition) -> Iterator[Diagnostic]:
-    def names_in(formula: syntax.Expression | None) -> set[str]:
-        parts = syntax.walk(formula) if formula else ()
+    def names_in(formulas: Iterable[syntax.Expression]) -> set[str]:
+        parts = (part for formula in formulas for part in syntax.walk(formula))
         return {part.text for part in parts if isinstance(part, syntax.Name)}
 
-    used = {name for result in definition.results for name in names_in(result)}
+    used = names_in(definition.matched + definition.reading)
     for let in reversed(definition.lets):
-        if let.name.text in used:
-            used |= names_in(let.value)
-    emitted = {name for emit in definition.emits for name in names_in(emit)}
+        if let.name.text in used and let.value:
+            used |= names_in([let.value])
     for binding in definition.parameters + definition.lets:
-        if (name := binding.name.text) not in used and name != "_" and definition.results:
-            if name in emitted:
-                yield Diagnostic(binding.name.span, f"'{name}' is emitted, but the yield never binds it")
-            else:
-                yield Diagnostic(binding.name.span, f"unused name '{name}'", fatal=False)
+        if (name := binding.name.text) not in used and name != "_" and definition.yields:
+            yield Diagnostic(binding.name.span, f"unused name '{name}'", fatal=False)

@@ -1,15 +1,17 @@
 """Checked syntax to patterns: resolve names, write out calls and compute constants."""
 
 from collections import Counter
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field, replace
-from typing import Any
 
 from patterns import ops, syntax
 from patterns import pattern as p
-from patterns.builtins import CONSTANTS, FUNCTIONS, OPERATORS
+from patterns.builtins import CONSTANTS
 from patterns.diagnostics import Diagnostic, RuleError, Span
+from patterns.evaluation import UnprovenError, evaluate
+from patterns.functions import ARITHMETIC, FUNCTIONS, OF_VALUES
 from patterns.limits import MAX_DEPTH, MAX_PATTERN_SIZE
+from patterns.rule_checks import math_hint
 from patterns.scope import Scope
 
 
@@ -17,10 +19,13 @@ def expand(definition: syntax.Definition, scope: Scope, with_exceptions: bool = 
     """Raises RuleError for the faults that show only now, such as a division by zero."""
     expander = _Expander(definition.name.span)
     frame = expander.enter(definition, scope, {})
-    pattern = expander.formula(definition.results[0], frame)
-    if bare := _bare_result(pattern):
-        raise _fault(bare.span, f"'{definition.name.text}' can match without any op")
-    emit = expander.op(definition.emits[0], frame) if definition.emits else None
+    roots = [expander.formula(formula, frame) for formula in definition.yields[0].formulas]
+    for root in roots:
+        if bare := _bare_result(root):
+            raise _fault(bare.span, math_hint(bare) or f"'{definition.name.text}' can match without any op")
+    conditions = (*expander.conditions, *(expander.condition(w, frame) for w in definition.conditions))
+    statement = next(iter(definition.replacements), None)
+    replacements = _replacements(statement, len(roots), expander, frame) if statement else ()
     exceptions = [
         expand(other, scope.home_of(other), with_exceptions=False)
         for name in (definition.except_in if with_exceptions else ())
@@ -31,13 +36,46 @@ def expand(definition: syntax.Definition, scope: Scope, with_exceptions: bool = 
         definition.name.text,
         definition.name.span,
         definition.span,
-        pattern,
+        roots[0],
         definition.priority,
         definition.as_written,
         tuple(exceptions),
-        emit,
+        _emitted(replacements[0]) if statement and statement.keyword == "emit" else None,
         tuple(_example(example, definition, scope) for example in definition.examples),
+        tuple(roots[1:]),
+        conditions,
+        replacements,
+        definition.counts_as.text if definition.counts_as else None,
     )
+
+
+def _replacements(
+    statement: syntax.Statement, roots: int, expander: "_Expander", frame: "_Frame"
+) -> tuple[p.Pattern, ...]:
+    """One op may stand for its first results."""
+    formulas = tuple(expander.formula(formula, frame) for formula in statement.formulas)
+    if len(formulas) == roots:
+        return formulas
+    if len(formulas) > 1 or not isinstance(op := formulas[0], p.Op):
+        message = f"the yield has {roots} root{'s' * (roots > 1)}, but the {statement.keyword} {len(formulas)}"
+        raise _fault(statement.span, message)
+    node = p.Slot(op.op)
+    return tuple(p.Result(op.span, op, index, roots, node) for index in range(roots))
+
+
+def _emitted(replacement: p.Pattern) -> p.Op:
+    part = _unnamed(replacement)
+    if isinstance(part, p.Computed) and part.function == "If":
+        return _emitted(part.arguments[1])
+    if isinstance(part, p.Op | p.Result):
+        return part if isinstance(part, p.Op) else part.op
+    raise _fault(replacement.span, "emit needs an op; use 'rewrite' to replace a match by a value")
+
+
+def _unnamed(pattern: p.Pattern) -> p.Pattern:
+    while isinstance(pattern, p.Named):
+        pattern = pattern.inner
+    return pattern
 
 
 def _fault(span: Span, message: str) -> RuleError:
@@ -49,12 +87,13 @@ def _example(example: syntax.Example, rule: syntax.Definition, scope: Scope) -> 
     own = {parameter.name.text for parameter in example.parameters}
     kept = [replace(parameter, value=None) for parameter in rule.parameters if parameter.name.text not in own]
     lets = tuple(let for let in rule.lets if let.name.text not in own)
-    definition = replace(
-        rule, parameters=(*kept, *example.parameters), lets=lets, results=(example.formula,), emits=()
-    )
+    yields = (syntax.Statement(example.span, "yield", example.formulas),)
+    parameters = (*kept, *example.parameters)
+    definition = replace(rule, parameters=parameters, lets=lets, yields=yields, conditions=(), replacements=())
     expander = _Expander(example.span)
     frame = expander.enter(definition, scope, {})
-    return p.Example(example.span, example.matches, expander.formula(example.formula, frame))
+    first, *others = (expander.formula(formula, frame) for formula in example.formulas)
+    return p.Example(example.span, example.matches, first, tuple(others), tuple(expander.conditions))
 
 
 def _bare_result(pattern: p.Pattern) -> p.Pattern | None:
@@ -84,7 +123,7 @@ def _uses(definition: syntax.Definition) -> Counter[str]:
         return total
 
     # Two bounds: each let counted once although a `|` may skip it, or counted at each of its uses.
-    results = [*definition.results, *definition.emits]
+    results = definition.matched + definition.reading * 2  # what is read must keep its name
     inside: dict[str, Counter[str]] = {}
     once = sum((count(result, {}) for result in results), Counter[str]())
     for let in definition.lets:
@@ -94,24 +133,39 @@ def _uses(definition: syntax.Definition) -> Counter[str]:
     return once & sum((count(result, inside) for result in results), Counter[str]())
 
 
+def _computed_with(definition: syntax.Definition) -> list[str]:
+    """The names that a function or an operator may read."""
+    formulas = [*definition.matched, *definition.reading, *(let.value for let in definition.lets if let.value)]
+    return [
+        operand.text
+        for formula in formulas
+        for part in syntax.walk(formula)
+        if isinstance(part, syntax.Operation) or (isinstance(part, syntax.Call) and part.callee.text in FUNCTIONS)
+        for operand in syntax.children(part)
+        if isinstance(operand, syntax.Name)
+    ]
+
+
 @dataclass
 class _Frame:
     scope: Scope
     dimensions: dict[str, p.Slot]
     values: dict[str, p.Pattern] = field(default_factory=dict)
+    nodes: dict[syntax.Expression, tuple[p.Op, p.Slot]] = field(default_factory=dict)  # with several results
 
 
 class _Expander:
     def __init__(self, span: Span) -> None:
         self._span = span
         self._extents: dict[p.Pattern, tuple[int, int]] = {}
-        self._operands: dict[p.Pattern, Sequence[p.Pattern]] = {}  # of constants, which have no children
+        self.conditions: list[p.Condition] = []  # of the calls so far
         self._open_formulas = 0
         self._size = 0
 
     def enter(self, definition: syntax.Definition, scope: Scope, given: Mapping[str, p.Pattern]) -> _Frame:
         frame = _Frame(scope, {name: p.Slot(name) for name in definition.dimensions})
         uses = _uses(definition)
+        uses.update(_computed_with(definition) * 2)
         for parameter in definition.parameters:
             name = parameter.name.text
             argument = given.get(name)
@@ -161,16 +215,14 @@ class _Expander:
     def _extent(self, pattern: p.Pattern) -> tuple[int, int]:
         """Depth and size as a tree, in which a value that keeps its name is one part."""
         if pattern not in self._extents:
-            inner = [self._extent(part) for part in self._operands.get(pattern) or p.children(pattern)]
+            inner = [self._extent(part) for part in p.operands(pattern)]
             size = 0 if isinstance(pattern, p.Named) else sum(size for _, size in inner)
             self._extents[pattern] = 1 + max((depth for depth, _ in inner), default=0), 1 + size
         return self._extents[pattern]
 
-    def _constant(
-        self, span: Span, function: Callable[..., Any], parts: Sequence[p.Pattern], numeric: bool = False
-    ) -> p.Pattern:
-        self._operands[constant := _compute(span, function, parts, numeric)] = parts
-        return constant
+    def condition(self, where: syntax.Where, frame: _Frame, within: p.Slot | None = None) -> p.Condition:
+        subject = where.subject and self.formula(where.subject, frame)
+        return p.Condition(where.span, self.formula(where.test, frame), subject, within, where.negated)
 
     def _formula(self, formula: syntax.Expression, frame: _Frame) -> p.Pattern:
         span = formula.span
@@ -179,21 +231,34 @@ class _Expander:
         if isinstance(formula, syntax.Name):
             return _lookup(formula, frame)
         if isinstance(formula, syntax.Call):
-            return self.op(formula, frame) if formula.is_op else self._call(formula, frame)
+            return self._op(formula, frame) if formula.is_op else self._call(formula, frame)
+        if isinstance(formula, syntax.Result):
+            return self._result(formula, frame)
         parts = tuple([self.formula(child, frame) for child in syntax.children(formula)])
         if isinstance(formula, syntax.Alternatives):
             return p.Choice(span, parts, formula.same)
         if isinstance(formula, syntax.Then):
             return _then(formula, parts[0], frame.scope)
+        if isinstance(formula, syntax.Spread):
+            return p.Spread(span, parts[0])
         if isinstance(formula, syntax.Items):
-            if not _all_constant(parts):
-                raise _fault(span, "a list holds only numbers, strings and dimensions")
-            return self._constant(span, lambda *items: items, parts)
-        if formula.op in OPERATORS and _all_constant(parts):
-            return self._constant(span, OPERATORS[formula.op], parts, numeric=True)
+            return _items(span, parts)
+        if isinstance(formula, syntax.Operation):
+            return _compute(span, formula.function, parts)
+        if formula.op in ARITHMETIC and all(isinstance(part, p.Literal | p.Computed | p.Items) for part in parts):
+            if not any(map(_chooses_values, parts)):
+                return _compute(span, formula.op, parts)
         return _op(span, formula.op, parts)
 
-    def op(self, call: syntax.Call, frame: _Frame) -> p.Op:
+    def _result(self, result: syntax.Result, frame: _Frame) -> p.Result:
+        if result.source not in frame.nodes:
+            if not isinstance(op := _unnamed(self.formula(result.source, frame)), p.Op):
+                raise _fault(result.source.span, "only an op has several results")
+            frame.nodes[result.source] = op, p.Slot(op.op)
+        op, node = frame.nodes[result.source]
+        return p.Result(result.span, op, result.index, result.count, node)
+
+    def _op(self, call: syntax.Call, frame: _Frame) -> p.Op:
         domain, _, name = call.callee.text.rpartition(".")
         domain = "" if domain == "ai.onnx" else domain
         signature = None if domain else ops.signature(name)
@@ -203,12 +268,19 @@ class _Expander:
             operand = self.formula(argument, frame)
             if setting := signature and signature.setting_at(position):
                 settings[setting] = operand
-            inputs.append(None if setting else operand)
+            elif isinstance(operand, p.Anything) and position < len(call.arguments) - 1:
+                # It only holds the place before a later input.
+                if not signature or (position >= signature.min_inputs and signature.max_inputs < 100):
+                    operand = _or_absent(operand)
+            inputs.append(None if setting or p.is_none(operand) else operand)
         while inputs and inputs[-1] is None:
             inputs.pop()
-        return replace(
-            _op(call.span, name, inputs), settings=settings, domain=domain, open_ended=call.open_ended
-        )
+        for key, value in settings.items():
+            # Where an opset takes it as an input, `a * b` may be a node of the graph.
+            is_input = signature and key in signature.inputs
+            settings[key] = _or_absent(value) if p.is_none(value) else value if is_input else _as_data(value)
+        rest = call.rest and _slot_of(call.rest, self.formula(call.rest, frame))
+        return p.Op(call.span, name, _op(call.span, name, inputs).inputs, settings, domain, call.open_ended, rest)
 
     def _call(self, call: syntax.Call, frame: _Frame) -> p.Pattern:
         arguments = [self.formula(argument, frame) for argument in call.arguments]
@@ -219,10 +291,62 @@ class _Expander:
                 param.name.text: value for param, value in zip(callee.parameters, arguments, strict=False)
             }
             given |= {keyword.text: self.formula(value, frame) for keyword, value in call.keywords}
-            return self.formula(callee.results[0], self.enter(callee, frame.scope.home_of(callee), given))
-        if not _all_constant(arguments):
-            raise _fault(call.span, f"{name} takes a number; did you mean the op '{name.capitalize()}'?")
-        return self._constant(call.span, FUNCTIONS[name], arguments, numeric=True)
+            inner = self.enter(callee, frame.scope.home_of(callee), given)
+            result = self.formula(callee.yields[0].formulas[0], inner)
+            if not callee.conditions:
+                return result
+            within = p.Slot(name)
+            self.conditions += [self.condition(where, inner, within) for where in callee.conditions]
+            return _marked(result, within)
+        return _compute(call.span, name, arguments)
+
+
+def _marked(pattern: p.Pattern, slot: p.Slot) -> p.Pattern:
+    """Binds `slot` wherever `pattern` matches, and leaves a final `then` free to grow."""
+    if isinstance(pattern, p.Choice) and not pattern.same:
+        return replace(pattern, options=tuple(_marked(option, slot) for option in pattern.options))
+    if isinstance(pattern, p.Then) and any(isinstance(part, p.Op) for part in p.walk(pattern.seed)):
+        return replace(pattern, seed=_marked(pattern.seed, slot))
+    return p.Named(pattern.span, slot, pattern)
+
+
+def _or_absent(pattern: p.Pattern) -> p.Optional:
+    return p.Optional(pattern.span, p.Slot("_"), pattern, p.Literal(pattern.span, None))
+
+
+def _slot_of(name: syntax.Name, pattern: p.Pattern) -> p.Slot:
+    """That of the outermost caller, through which the others read it."""
+    while isinstance(pattern, p.Named) and isinstance(pattern.inner, p.Named):
+        pattern = pattern.inner
+    if isinstance(pattern, p.Named) and isinstance(pattern.inner, p.Anything) and not pattern.guards:
+        return pattern.slot
+    raise _fault(name.span, f"'...{name.text}' needs a parameter with no guard and no default")
+
+
+def _as_data(pattern: p.Pattern) -> p.Pattern:
+    """An attribute or an item is no node, so arithmetic computes it."""
+    if isinstance(pattern, p.Choice):
+        return replace(pattern, options=tuple(map(_as_data, pattern.options)))
+    if isinstance(pattern, p.Op) and not pattern.domain and pattern.op in ARITHMETIC:
+        return p.Computed(pattern.span, pattern.op, p.children(pattern))
+    return pattern
+
+
+def _chooses_values(pattern: p.Pattern) -> bool:
+    """Whether this is an `if` that may give a value of the graph."""
+    if not isinstance(pattern, p.Computed) or pattern.function != "If":
+        return False
+    options = pattern.arguments[1:]
+    return any(_chooses_values(part) or not isinstance(part, p.Literal | p.Computed) for part in options)
+
+
+def _items(span: Span, parts: Sequence[p.Pattern]) -> p.Pattern:
+    if all(isinstance(part, p.Literal | p.Dimension) for part in parts):
+        return _compute(span, "List", parts)
+    items = p.Items(span, tuple(map(_as_data, parts)))
+    # A list that binds nothing is a constant.
+    binds = any(isinstance(part, p.Named | p.Anything | p.Choice | p.Op) for part in p.walk(items))
+    return items if binds else _compute(span, "Join", [items])
 
 
 def _op(span: Span, name: str, inputs: Sequence[p.Pattern | None]) -> p.Op:
@@ -238,7 +362,7 @@ def _lookup(name: syntax.Name, frame: _Frame) -> p.Pattern:
     if name.text in frame.values:
         return frame.values[name.text]
     if slot := frame.dimensions.get(name.text):
-        return p.Computed(name.span, frozenset([slot]), lambda sizes: sizes[slot])
+        return p.Dimension(name.span, "Dimension", (), slot)
     if name.text in CONSTANTS:
         return p.Literal(name.span, CONSTANTS[name.text])
     # Only an example gets here: the name is a new input.
@@ -260,24 +384,13 @@ def _then(then: syntax.Then, seed: p.Pattern, scope: Scope) -> p.Then:
     return p.Then(then.span, seed, names, least, most, then.every, views_only=names >= ops.CLASSES["Layout"])
 
 
-def _all_constant(parts: Sequence[p.Pattern]) -> bool:
-    return all(isinstance(part, p.Literal | p.Computed) for part in parts)
-
-
-def _compute(
-    span: Span, function: Callable[..., Any], parts: Sequence[p.Pattern], numeric: bool
-) -> p.Pattern:
-    def evaluate(sizes: Mapping[p.Slot, int]) -> Any:
-        values = [part.evaluate(sizes) if isinstance(part, p.Computed) else part.value for part in parts]  # type: ignore[attr-defined]
-        if numeric and not all(isinstance(value, int | float) for value in values):
-            raise ValueError("it needs numbers")
-        result = function(*values)
-        return float(result) if isinstance(result, int) and not -(2**63) <= result < 2**63 else result
-
-    slots = frozenset(slot for part in parts if isinstance(part, p.Computed) for slot in part.dimensions)
-    if slots:
-        return p.Computed(span, slots, evaluate)
+def _compute(span: Span, function: str, parts: Sequence[p.Pattern]) -> p.Pattern:
+    computed = p.Computed(span, function, tuple(parts))
+    if function == "opset" or not all(isinstance(part, p.Literal) for part in parts):
+        return computed
     try:
-        return p.Literal(span, evaluate({}))
-    except (ArithmeticError, ValueError) as error:
+        return p.Literal(span, evaluate(computed, {}))
+    except UnprovenError as error:
+        if function in OF_VALUES:  # a caller may have given a literal for a value
+            return computed
         raise _fault(span, f"this constant cannot be computed: {error}") from None

@@ -12,6 +12,7 @@ from patterns.expand import expand
 from patterns.limits import MAX_FILE_BYTES
 from patterns.parser import parse
 from patterns.pattern import Rule
+from patterns.rule_checks import rule_faults
 from patterns.scope import Scope
 from patterns.text import decode
 
@@ -67,7 +68,7 @@ def read_text(path: Path) -> str:
 
 
 def load_files(paths: Sequence[PathLike], library: Sequence[PathLike] = ()) -> Loaded:
-    """The rules of `library` can be called, but are not among the result."""
+    """What `library` defines can be called, but its rules are not among the result."""
     texts, shipped = (
         tuple((str(file), read_text(file)) for file in rule_files(given)) for given in (paths, library)
     )
@@ -89,9 +90,12 @@ def load_texts(texts: Texts, library: Texts = ()) -> Loaded:
         exceptions = (item for name in definition.except_in for item in scope.candidates(name))
         if definition.is_rule and unsound.isdisjoint(exceptions):
             try:
-                rules.append(expand(definition, scope))
+                rule = expand(definition, scope)
             except RuleError as error:
                 faults += error.diagnostics
+                continue
+            faults += (found := list(rule_faults(rule)))
+            rules += [] if any(fault.fatal for fault in found) else [rule]
     return Loaded(tuple(sorted(rules, key=lambda rule: rule.name)), tuple(sorted(set(faults))))
 
 

@@ -43,11 +43,16 @@ def _arity_faults(call: syntax.Call, signature: ops.Signature) -> Iterator[Diagn
     named = {name.text for name, _ in call.keywords}
     least, most = signature.min_inputs, signature.max_inputs
     lacking = any(signature.setting_at(position) not in named for position in range(given, least))
+    spreads = [part for part in call.arguments if isinstance(part, syntax.Spread)]
+    if spreads and most <= 99:
+        yield Diagnostic(spreads[0].span, f"{op} has a fixed number of inputs, so it takes no '*'")
+    if call.rest:  # it may hold the inputs that are settings
+        lacking = any(signature.setting_at(position) is None for position in range(given, least))
     if given > most or (lacking and not call.open_ended):
         wanted = least if least == most else f"at least {least}" if most > 99 else f"{least} to {most}"
         inputs = f"{wanted} input{'' if most == 1 else 's'} ({', '.join(signature.inputs)})"
         yield Diagnostic(call.span, f"{op} takes {inputs}, but has {given} here")
-    if not call.open_ended:
+    if not call.open_ended and not call.rest:
         for name in sorted(signature.required - named):
             yield Diagnostic(call.span, f"{op} needs the attribute '{name}'; {name}=_ accepts any value")
 
@@ -64,6 +69,6 @@ def _fits(value: syntax.Expression, kind: str) -> bool:
             return kind.endswith("S") and all(_fits(item, kind[:-1]) for item in value.items)
         case syntax.Constant(value=str()):
             return kind == "STRING"
-        case syntax.Constant():
-            return kind == "FLOAT" or (kind == "INT" and float(value.value).is_integer())
+        case syntax.Constant(value=int() | float() as number):
+            return kind == "FLOAT" or (kind == "INT" and float(number).is_integer())
     return True

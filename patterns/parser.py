@@ -1,8 +1,8 @@
 """Text to syntax tree."""
 
+import importlib.util
 import re
 from collections.abc import Iterator
-from dataclasses import replace
 from functools import cache
 from itertools import pairwise
 from pathlib import Path
@@ -14,22 +14,34 @@ from lark.tree import Meta
 from lark.visitors import Transformer_NonRecursive, v_args
 
 from patterns import syntax
-from patterns.diagnostics import Diagnostic, Span, suggestion
+from patterns.diagnostics import Diagnostic, Span
 from patterns.limits import MAX_DEPTH
+from patterns.syntax_errors import syntax_fault
 
 _OPERATORS = {"+": "Add", "-": "Sub", "*": "Mul", "/": "Div", "@": "MatMul", "**": "Pow"}
+_OPERATIONS = {
+    "//": "FloorDiv",
+    "%": "Mod",
+    "==": "Equal",
+    "!=": "NotEqual",
+    "<": "Less",
+    "<=": "LessOrEqual",
+    ">": "Greater",
+    ">=": "GreaterOrEqual",
+    "in": "In",
+}
 _ITEM_START = re.compile(r"^[ \t]*(?:rule|def|class)[ \t]+(\w+)", re.MULTILINE)
 _BRACKET = re.compile(r"""[][()]|#.*|"[^"\n]*"|'[^'\n]*'""")  # or text that can hide one
 _TOO_DEEP = f"this formula is nested more than {MAX_DEPTH} deep"
-_TERMINALS = {"NAME": "a name", "NUMBER": "a number", "STRING": "a string", "$END": "the end of the file"}
-_CONTINUATIONS = {"+", "-", "*", "/", "@", "**", "|", "~", "then", ";", "("}
 
 
 @cache
 def grammar(verbatim: bool = False) -> lark.Lark:
     """With `verbatim`, trees keep their keywords and punctuation."""
     text = Path(__file__).with_name("grammar.lark").read_text(encoding="utf-8")
-    return lark.Lark(text, parser="lalr", propagate_positions=True, keep_all_tokens=verbatim)
+    # The tables are a pickle, so they lie with the bytecode and not in a folder that others can write.
+    tables = f"{importlib.util.cache_from_source(__file__)}.{'verbatim' if verbatim else 'plain'}.lark"
+    return lark.Lark(text, parser="lalr", propagate_positions=True, keep_all_tokens=verbatim, cache=tables)
 
 
 def parse(text: str, name: str) -> tuple[syntax.File, list[Diagnostic]]:
@@ -56,7 +68,7 @@ def _parse_range(text: str, name: str, start: int, end: int) -> tuple[list[Any],
     try:
         tree = grammar().parse(text[start:end])
     except lark.UnexpectedInput as error:
-        return [], [_syntax_fault(error, builder.whole)]
+        return [], [syntax_fault(error, builder.whole, grammar())]
     for depth, subtree in _with_depths(tree):
         if depth > MAX_DEPTH and not subtree.meta.empty:
             message = f"{_TOO_DEEP}; each operator of a long sum or product is one level"
@@ -81,31 +93,6 @@ def _with_depths(tree: lark.ParseTree) -> Iterator[tuple[int, lark.ParseTree]]:
         depth, current = pending.pop()
         yield depth, current
         pending += [(depth + 1, child) for child in current.children if isinstance(child, lark.Tree)]
-
-
-def _syntax_fault(error: lark.UnexpectedInput, whole: Span) -> Diagnostic:
-    start = whole.start + (error.pos_in_stream or 0)
-    if not isinstance(error, lark.UnexpectedToken):
-        hint = "; a power is written **" if whole.source[start] == "^" else ""
-        message = f"syntax error: unexpected character {whole.source[start]!r}{hint}"
-        return Diagnostic(replace(whole, start=start, end=start + 1), message)
-    token = error.token
-    expected = sorted(_spelling(name) for name in error.accepts or error.expected if name != "DOTTED_NAME")
-    if "a number" in expected and "'('" in expected:
-        expected = ["a formula"]
-    elif "'@'" in expected:
-        expected = ["an operator", *(word for word in expected if word.strip("'") not in _CONTINUATIONS)]
-    wanted = " or ".join(filter(None, [", ".join(expected[:-1]), expected[-1]]))
-    if token.type == "$END":
-        start = whole.start + (token.end_pos or 0)
-        return Diagnostic(replace(whole, start=start, end=start), f"syntax error: expected {wanted} next")
-    hint = suggestion(token, [word.strip("'") for word in expected if word[0] == "'"])
-    message = f"syntax error: expected {wanted}, found '{token[:40]}'{hint}"
-    return Diagnostic(replace(whole, start=start, end=start + len(token)), message)
-
-
-def _spelling(terminal: str) -> str:
-    return _TERMINALS.get(terminal) or f"'{grammar().get_terminal(terminal).pattern.value}'"
 
 
 @v_args(meta=True)
@@ -141,9 +128,9 @@ class _Builder(Transformer_NonRecursive[Token, list[Any]]):
 
     def _definition(self, meta: Meta, parts: list[Any], is_rule: bool) -> syntax.Definition:
         name, parameters, *body = parts
-        fields: dict[str, Any] = {"lets": (), "results": ()}
+        fields: dict[str, Any] = {"lets": (), "yields": ()}
         for part in body:
-            key, value = part if isinstance(part, tuple) else ("results", (part,))
+            key, value = part if isinstance(part, tuple) else self.result(meta, [part])
             fields[key] = fields.get(key, ()) + value if isinstance(value, tuple) else value
         return syntax.Definition(self.span(meta), self._name(name), is_rule, parameters, **fields)
 
@@ -162,17 +149,37 @@ class _Builder(Transformer_NonRecursive[Token, list[Any]]):
     def except_in(self, _: Meta, parts: list[Any]) -> tuple[str, Any]:
         return "except_in", tuple(map(self._name, parts))
 
+    def counts_as(self, _: Meta, parts: list[Any]) -> tuple[str, Any]:
+        return "counts_as", self._name(parts[0])
+
     def let(self, meta: Meta, parts: list[Any]) -> tuple[str, Any]:
-        return "lets", (self.parameter(meta, parts),)
+        *targets, value = parts
+        if len(targets) == 1:
+            return "lets", (syntax.Binding(self.span(meta), *targets[0], value),)
+        return "lets", tuple(
+            syntax.Binding(self.span(meta), name, guards, syntax.Result(name.span, value, at, len(targets)))
+            for at, (name, guards) in enumerate(targets)
+        )
 
-    def result(self, _: Meta, parts: list[Any]) -> tuple[str, Any]:
-        return "results", (parts[0],)
+    def target(self, _: Meta, parts: list[Any]) -> tuple[syntax.Name, Any]:
+        return self._name(parts[0]), parts[1] or ()
 
-    def emit(self, _: Meta, parts: list[Any]) -> tuple[str, Any]:
-        return "emits", (parts[0],)
+    def result(self, meta: Meta, parts: list[Any]) -> tuple[str, Any]:
+        return "yields", (syntax.Statement(self.span(meta), "yield", tuple(parts)),)
+
+    def where(self, meta: Meta, parts: list[Any]) -> tuple[str, Any]:
+        _, first, _, second = parts
+        if isinstance(second, syntax.Call) and second.callee.text == "not" and second.arguments:
+            return "conditions", (syntax.Where(self.span(meta), first, second.arguments[0], negated=True),)
+        test, subject = (second, first) if second else (first, None)
+        return "conditions", (syntax.Where(self.span(meta), test, subject),)
+
+    def replacement(self, meta: Meta, parts: list[Any]) -> tuple[str, Any]:
+        return "replacements", (syntax.Statement(self.span(meta), str(parts[0]), tuple(parts[1:])),)
 
     def example(self, meta: Meta, parts: list[Any]) -> tuple[str, Any]:
-        return "examples", (syntax.Example(self.span(meta), parts[0] == "match", parts[1], parts[2] or ()),)
+        word, *formulas, given = parts
+        return "examples", (syntax.Example(self.span(meta), word == "match", tuple(formulas), given or ()),)
 
     def parameters(self, _: Meta, parts: list[Any]) -> tuple[Any, ...]:
         return tuple(parts)
@@ -202,7 +209,35 @@ class _Builder(Transformer_NonRecursive[Token, list[Any]]):
     def steps(self, _: Meta, parts: list[Any]) -> tuple[syntax.Name, ...]:
         return tuple(map(self._name, parts))
 
-    def binary(self, meta: Meta, parts: list[Any]) -> syntax.Arithmetic:
+    def conditional(self, meta: Meta, parts: list[Any]) -> syntax.Operation:
+        return syntax.Operation(self.span(meta), "If", (parts[2], parts[0], parts[4]))
+
+    def logic(self, meta: Meta, parts: list[Any]) -> syntax.Operation:
+        return syntax.Operation(self.span(meta), parts[1].capitalize(), tuple(parts[::2]))
+
+    def inversion(self, meta: Meta, parts: list[Any]) -> syntax.Call:
+        return syntax.Call(self.span(meta), self._name(parts[0]), (parts[1],), (), open_ended=False)
+
+    def comparison(self, meta: Meta, parts: list[Any]) -> syntax.Operation:
+        links = tuple(
+            syntax.Operation(self.span(meta), _OPERATIONS.get(sign, "NotIn"), pair)
+            for sign, pair in zip(parts[1::2], pairwise(parts[::2]), strict=True)
+        )
+        return links[0] if len(links) == 1 else syntax.Operation(self.span(meta), "And", links)
+
+    def index(self, meta: Meta, parts: list[Any]) -> syntax.Operation:
+        return syntax.Operation(self.span(meta), "Index", tuple(parts))
+
+    def slice(self, meta: Meta, parts: list[Any]) -> syntax.Operation:
+        operands = tuple(part or syntax.Constant(self.span(meta), None) for part in parts)
+        return syntax.Operation(self.span(meta), "Slice", operands)
+
+    def spread(self, meta: Meta, parts: list[Any]) -> syntax.Spread:
+        return syntax.Spread(self.span(meta), parts[1])
+
+    def binary(self, meta: Meta, parts: list[Any]) -> syntax.Arithmetic | syntax.Operation:
+        if parts[1] in _OPERATIONS:
+            return syntax.Operation(self.span(meta), _OPERATIONS[parts[1]], (parts[0], parts[2]))
         return syntax.Arithmetic(self.span(meta), _OPERATORS[parts[1]], (parts[0], parts[2]))
 
     def negation(self, meta: Meta, parts: list[Any]) -> syntax.Arithmetic:
@@ -227,13 +262,18 @@ class _Builder(Transformer_NonRecursive[Token, list[Any]]):
     def keyword(self, _: Meta, parts: list[Any]) -> tuple[syntax.Name, Any]:
         return self._name(parts[0]), parts[1]
 
+    def rest(self, _: Meta, parts: list[Any]) -> list[Any]:
+        return [parts[1] and self._name(parts[1])]
+
     def call(self, meta: Meta, parts: list[Any]) -> syntax.Call:
         callee, *given = parts
-        open_ended = bool(given) and isinstance(given[-1], Token)
-        given = given[:-1] if open_ended else given
-        arguments = [part for part in given if isinstance(part, syntax.Syntax)]
+        ending = given.pop() if given and isinstance(given[-1], list) else []
+        arguments: list[Any] = [part for part in given if isinstance(part, syntax.Syntax)]
         keywords = [part for part in given if isinstance(part, tuple)]
         if given != arguments + keywords:
             message = "arguments come in this order: by position, by name, then '...'"
+            if any(isinstance(part, list) and part[0] for part in given):
+                message += "; a run of inputs is written *name"
             self.faults.append(Diagnostic(self.span(meta), message))
-        return syntax.Call(self.span(meta), self._name(callee), tuple(arguments), tuple(keywords), open_ended)  # type: ignore[arg-type]
+        name, rest = self._name(callee), next(iter(ending), None)
+        return syntax.Call(self.span(meta), name, tuple(arguments), tuple(keywords), ending == [None], rest)

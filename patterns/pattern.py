@@ -1,6 +1,6 @@
 """Rules with their names resolved, their calls written out and their constants computed.
 
-The engine compiles these trees into matchers; the fuzzer and `emit` build graphs from them.
+The engine compiles these trees into matchers; the fuzzer, `emit` and `rewrite` build graphs from them.
 Parts are shared by reference, so a pattern is a DAG.
 """
 
@@ -8,11 +8,12 @@ from __future__ import annotations
 
 from collections.abc import Callable, Iterator, Mapping
 from dataclasses import dataclass, field
-from typing import TypeAlias
+from functools import cached_property
+from typing import Any, TypeAlias
 
 from patterns.diagnostics import Span
 
-Data: TypeAlias = int | float | str | tuple["Data", ...]
+Data: TypeAlias = int | float | str | tuple["Data", ...] | None  # None is `none`
 
 
 @dataclass(frozen=True, eq=False)
@@ -20,6 +21,9 @@ class Slot:
     """A name, for a value or a dimension. Each call of a rule or def has its own."""
 
     name: str
+
+
+OPSET = Slot("opset")  # where bindings hold the model's opset
 
 
 @dataclass(frozen=True, eq=False)
@@ -48,10 +52,40 @@ class Literal(Pattern):
 
 @dataclass(frozen=True, eq=False)
 class Computed(Pattern):
-    """A constant that depends on dimensions, such as `sqrt(D)`."""
+    """A constant that depends on the match, such as `sqrt(D)` or `rank(x) - 1`. It binds nothing."""
 
-    dimensions: frozenset[Slot]
-    evaluate: Callable[[Mapping[Slot, int]], Data]
+    function: str  # one of `patterns.functions`, or "And", "Or" or "If"
+    arguments: tuple[Pattern, ...]
+
+    @cached_property
+    def dimensions(self) -> frozenset[Slot]:
+        return frozenset(part.slot for part in read_by(self) if isinstance(part, Dimension))
+
+    def evaluate(self, bindings: Mapping[Slot, Any]) -> Any:
+        from patterns.evaluation import evaluate
+
+        return evaluate(self, bindings)
+
+
+@dataclass(frozen=True, eq=False)
+class Dimension(Computed):
+    """A size that a guard names."""
+
+    slot: Slot
+
+
+@dataclass(frozen=True, eq=False)
+class Items(Pattern):
+    """A list that holds names."""
+
+    items: tuple[Pattern, ...]
+
+
+@dataclass(frozen=True, eq=False)
+class Spread(Pattern):
+    """`*inner` among inputs or items: a run of any length, which `inner` meets as one list."""
+
+    inner: Pattern
 
 
 @dataclass(frozen=True, eq=False)
@@ -82,6 +116,17 @@ class Op(Pattern):
     settings: Mapping[str, Pattern] = field(default_factory=dict)
     domain: str = ""
     open_ended: bool = False
+    rest: Slot | None = None  # holds the settings that are not mentioned
+
+
+@dataclass(frozen=True, eq=False)
+class Result(Pattern):
+    """One of the `count` results of an op. Those of one node share `op`, and `slot` holds the node."""
+
+    op: Op
+    index: int
+    count: int
+    slot: Slot
 
 
 @dataclass(frozen=True, eq=False)
@@ -101,10 +146,23 @@ class Then(Pattern):
 
 
 @dataclass(frozen=True, eq=False)
+class Condition:
+    """A `where`. With a `subject` it is an `is`: that pattern must match what `test` computes."""
+
+    span: Span
+    test: Pattern
+    subject: Pattern | None = None
+    within: Slot | None = None  # that of a call: it applies only to matches that bind this
+    negated: bool = False  # `test is not subject`
+
+
+@dataclass(frozen=True, eq=False)
 class Example:
     span: Span
     matches: bool
     formula: Pattern
+    other_roots: tuple[Pattern, ...] = ()
+    conditions: tuple[Condition, ...] = ()  # of the rules and defs that it calls
 
 
 @dataclass(frozen=True, eq=False)
@@ -112,18 +170,39 @@ class Rule:
     name: str
     head: Span  # its name
     span: Span
-    pattern: Pattern
+    pattern: Pattern  # its first root
     priority: int = 0
     as_written: bool = False
     except_in: tuple[Rule, ...] = ()
-    emit: Op | None = None
+    emit: Op | None = None  # the op that names an emitted group
     examples: tuple[Example, ...] = ()
+    other_roots: tuple[Pattern, ...] = ()
+    conditions: tuple[Condition, ...] = ()
+    replacements: tuple[Pattern, ...] = ()  # of `emit` or `rewrite`, one for each root
+    counts_as: str | None = None
+
+    @property
+    def roots(self) -> tuple[Pattern, ...]:
+        return (self.pattern, *self.other_roots)
+
+    @property
+    def rewrites(self) -> bool:
+        return bool(self.replacements) and self.emit is None
+
+
+def is_none(pattern: Pattern | None) -> bool:
+    return isinstance(pattern, Literal) and pattern.value is None
 
 
 def children(pattern: Pattern) -> tuple[Pattern, ...]:
+    """The parts that are matched. What a Computed reads is not."""
     match pattern:
         case Named(inner=inner) | Optional(present=inner) | Then(seed=inner):
             return (inner,)
+        case Spread(inner=inner) | Result(op=inner):
+            return (inner,)
+        case Items():
+            return pattern.items
         case Op():
             return (*filter(None, pattern.inputs), *pattern.settings.values())
         case Choice():
@@ -131,11 +210,20 @@ def children(pattern: Pattern) -> tuple[Pattern, ...]:
     return ()
 
 
-def walk(pattern: Pattern) -> Iterator[Pattern]:
+def operands(pattern: Pattern) -> tuple[Pattern, ...]:
+    return pattern.arguments if isinstance(pattern, Computed) else children(pattern)
+
+
+def walk(pattern: Pattern, parts: Callable[[Pattern], tuple[Pattern, ...]] = children) -> Iterator[Pattern]:
     """Each part once, parents first."""
     seen, pending = set(), [pattern]
     while pending:
         if (current := pending.pop()) not in seen:
             seen.add(current)
             yield current
-            pending.extend(reversed(children(current)))
+            pending.extend(reversed(parts(current)))
+
+
+def read_by(pattern: Pattern) -> Iterator[Pattern]:
+    """Like `walk`, and also through what is computed."""
+    return walk(pattern, operands)

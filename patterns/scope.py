@@ -9,7 +9,7 @@ Item = syntax.Definition | syntax.OpClass
 
 
 class Scope:
-    """A name is sought in its own file, then in the other files, then among the library's rules."""
+    """A name is sought in its own file, then in the other files, then in the library."""
 
     def __init__(self, files: Sequence[syntax.File], library: "Scope | None" = None) -> None:
         self.files = files
@@ -25,14 +25,13 @@ class Scope:
         return [item for file in self.files for item in file.items if isinstance(item, syntax.Definition)]
 
     def names(self) -> list[str]:
-        shipped = self.library.definitions() if self.library else []
-        return [*self._items, *(item.name.text for item in shipped if item.is_rule)]
+        return [*self._items, *(self.library.names() if self.library else [])]
 
     def candidates(self, name: syntax.Name) -> list[Item]:
         found = self._items.get(name.text, [])
         if found or not self.library:
             return [item for item in found if item.span.file == name.span.file][:1] or found
-        return [item for item in self.library.candidates(name) if _is_rule(item)]
+        return self.library.candidates(name)
 
     def home_of(self, item: Item) -> "Scope":
         """The scope in which the names inside `item` are sought."""
@@ -40,14 +39,15 @@ class Scope:
 
     def ops_of(self, name: syntax.Name) -> frozenset[str]:
         """The ops that a class or an op name stands for."""
-        found, seen, pending = set[str](), set[Item](), [name]
+        found, seen, pending = set[str](), set[Item](), [(self, name)]
         while pending:
-            item = next(iter(self.candidates(current := pending.pop())), None)
+            scope, current = pending.pop()
+            item = next(iter(scope.candidates(current)), None)
             if not isinstance(item, syntax.OpClass):
                 found |= ops.CLASSES.get(current.text, {current.text})
             elif item not in seen:
                 seen.add(item)
-                pending += item.members
+                pending += [(scope.home_of(item), member) for member in item.members]
         return frozenset(found)
 
     def duplicates(self) -> list[Diagnostic]:

@@ -21,7 +21,7 @@ class Name(Syntax):
 
 @dataclass(frozen=True, eq=False)
 class Constant(Syntax):
-    value: int | float | str
+    value: int | float | str | None  # None is a bound that a slice leaves out
 
 
 @dataclass(frozen=True, eq=False)
@@ -38,11 +38,34 @@ class Arithmetic(Syntax):
 
 
 @dataclass(frozen=True, eq=False)
+class Operation(Syntax):
+    """An operator that only computes, such as a comparison or an index."""
+
+    function: str
+    operands: tuple[Expression, ...]
+
+
+@dataclass(frozen=True, eq=False)
+class Spread(Syntax):
+    inner: Expression
+
+
+@dataclass(frozen=True, eq=False)
+class Result(Syntax):
+    """What one name of `a, b = source` stands for. All of them share `source`."""
+
+    source: Expression
+    index: int
+    count: int
+
+
+@dataclass(frozen=True, eq=False)
 class Call(Syntax):
     callee: Name
     arguments: tuple[Expression, ...]
     keywords: tuple[tuple[Name, Expression], ...]
     open_ended: bool  # ends in `...`
+    rest: Name | None = None  # ends in `...rest`
 
     @property
     def is_op(self) -> bool:
@@ -63,7 +86,9 @@ class Then(Syntax):
     every: bool
 
 
-Expression: TypeAlias = Name | Constant | Items | Arithmetic | Call | Alternatives | Then
+Expression: TypeAlias = (
+    Name | Constant | Items | Arithmetic | Operation | Spread | Result | Call | Alternatives | Then
+)
 
 
 @dataclass(frozen=True, eq=False)
@@ -84,26 +109,55 @@ class Binding(Syntax):
 
 
 @dataclass(frozen=True, eq=False)
+class Statement(Syntax):
+    """A `yield`, an `emit` or a `rewrite`, with a formula for each root."""
+
+    keyword: str
+    formulas: tuple[Expression, ...]
+
+
+@dataclass(frozen=True, eq=False)
+class Where(Syntax):
+    test: Expression
+    subject: Expression | None  # the pattern of `subject is test` or `test is not subject`
+    negated: bool = False
+
+
+@dataclass(frozen=True, eq=False)
 class Example(Syntax):
     matches: bool
-    formula: Expression
+    formulas: tuple[Expression, ...]
     parameters: tuple[Binding, ...]
 
 
 @dataclass(frozen=True, eq=False)
 class Definition(Syntax):
-    """A `rule` or a `def`. The checker sees to it that there is one result and at most one emit."""
+    """A `rule` or a `def`. The checker sees to it that there is one yield and at most one replacement."""
 
     name: Name
     is_rule: bool
     parameters: tuple[Binding, ...]
     lets: tuple[Binding, ...]
-    results: tuple[Expression, ...]
-    emits: tuple[Call, ...] = ()
+    yields: tuple[Statement, ...]
+    conditions: tuple[Where, ...] = ()
+    replacements: tuple[Statement, ...] = ()
     examples: tuple[Example, ...] = ()
     priority: int = 0
     as_written: bool = False
     except_in: tuple[Name, ...] = ()
+    counts_as: Name | None = None
+
+    @property
+    def matched(self) -> list[Expression]:
+        """The formulas that bind names."""
+        subjects = [where.subject for where in self.conditions if where.subject]
+        return [formula for statement in self.yields for formula in statement.formulas] + subjects
+
+    @property
+    def reading(self) -> list[Expression]:
+        """The formulas that only read names."""
+        replacing = [formula for statement in self.replacements for formula in statement.formulas]
+        return [where.test for where in self.conditions] + replacing
 
     @property
     def dimensions(self) -> set[str]:
@@ -132,8 +186,13 @@ def children(expression: Expression) -> tuple[Expression, ...]:
     match expression:
         case Items(items=parts) | Arithmetic(operands=parts) | Alternatives(options=parts):
             return parts
+        case Operation():
+            return expression.operands
+        case Spread(inner=inner) | Result(source=inner):
+            return (inner,)
         case Call():
-            return expression.arguments + tuple(value for _, value in expression.keywords)
+            values = (value for _, value in expression.keywords)
+            return (*expression.arguments, *values, *filter(None, [expression.rest]))
         case Then():
             return (expression.seed,)
     return ()

@@ -1,0 +1,143 @@
+"""The faults that show once a rule's calls are written out: what it reads, it must also bind."""
+
+from collections.abc import Iterator
+
+from patterns import ops
+from patterns import pattern as p
+from patterns.diagnostics import Diagnostic
+from patterns.functions import ARITHMETIC, FUNCTIONS, MATH
+
+
+def rule_faults(rule: p.Rule) -> Iterator[Diagnostic]:
+    subjects = [condition.subject for condition in rule.conditions if condition.subject and not condition.negated]
+    matched = {part for root in (*rule.roots, *subjects) for part in p.walk(root)}
+    checker = _Checker({slot for part in matched for slot in slots_of(part)})
+    inputs = (given for part in matched if isinstance(part, p.Op) for given in part.inputs if given)
+    mistaken = {given: hint for given in inputs if (hint := math_hint(given))}
+    yield from (Diagnostic(given.span, hint) for given, hint in mistaken.items())
+    for part in matched:
+        if isinstance(part, p.Computed) and part not in mistaken:
+            yield from checker.data(part, "is computed with")
+        elif isinstance(part, p.Items):
+            yield from _item_faults(part)
+    for condition in rule.conditions:
+        if condition.within is None or condition.within in checker.bound:
+            yield from checker.data(condition.test, "is tested")
+        if isinstance(condition.test, p.Literal) and not (condition.test.value or condition.subject):
+            if condition.within is None:
+                yield Diagnostic(condition.span, "this never holds, so the rule never matches", fatal=False)
+    for replacement in rule.replacements:
+        if p.is_none(replacement) or isinstance(replacement, p.Anything):
+            yield Diagnostic(replacement.span, "a root cannot be replaced by nothing")
+        yield from checker.value(replacement, "emit" if rule.emit else "rewrite")
+    yield from _root_faults(rule)
+
+
+def slots_of(part: p.Pattern) -> Iterator[p.Slot]:
+    """Those that this part binds itself."""
+    if isinstance(part, p.Named | p.Optional | p.Result):
+        yield part.slot
+    if isinstance(part, p.Op) and part.rest:
+        yield part.rest
+    for guard in part.guards if isinstance(part, p.Named) else ():
+        yield from (axis for axis in guard.shape or () if isinstance(axis, p.Slot))
+
+
+def _item_faults(items: p.Items) -> Iterator[Diagnostic]:
+    if any(isinstance(item, p.Op | p.Then | p.Result) for item in items.items):
+        yield Diagnostic(items.span, "a list holds only numbers, strings, names and dimensions")
+
+
+def math_hint(given: p.Pattern | None) -> str | None:
+    """For `sqrt(x)` where `Sqrt(x)` was meant."""
+    if isinstance(given, p.Computed) and given.function in MATH:
+        operand = given.arguments[0]
+        if isinstance(operand, p.Op) or (isinstance(operand, p.Named) and not operand.guards):
+            return f"{given.function} takes a number; did you mean the op '{given.function.capitalize()}'?"
+    return None
+
+
+def _root_faults(rule: p.Rule) -> Iterator[Diagnostic]:
+    """A later root is sought near what the earlier ones have bound."""
+    known: set[p.Slot] = set()
+    for root in rule.roots if rule.other_roots else ():
+        slots = {part.slot for part in p.walk(root) if isinstance(part, p.Named | p.Result)}
+        if root is not rule.pattern and known.isdisjoint(slots):
+            yield Diagnostic(root.span, "this root shares no name with the roots before it")
+        known |= slots
+
+
+class _Checker:
+    def __init__(self, bound: set[p.Slot]) -> None:
+        self.bound = bound
+        self._seen: set[tuple[p.Pattern, bool]] = set()
+
+    def _is_new(self, pattern: p.Pattern, as_data: bool) -> bool:
+        is_bound = isinstance(pattern, p.Named | p.Optional | p.Dimension) and pattern.slot in self.bound
+        is_new = not is_bound and (pattern, as_data) not in self._seen
+        self._seen.add((pattern, as_data))
+        return is_new
+
+    def data(self, pattern: p.Pattern, use: str) -> Iterator[Diagnostic]:
+        if not self._is_new(pattern, as_data=True):
+            return
+        if unbound := _unbound(pattern, use):
+            yield unbound
+        elif isinstance(pattern, p.Op) and (pattern.domain or pattern.op not in ARITHMETIC):
+            name = pattern.op.lower().removeprefix("reduce")
+            hint = f"did you mean '{name}'?" if name in FUNCTIONS else "give it a name, and use that in the yield"
+            yield Diagnostic(pattern.span, f"the op {pattern.op} cannot be computed here; {hint}")
+        elif isinstance(pattern, p.Choice):
+            yield Diagnostic(pattern.span, "alternatives cannot be computed; write 'or', or 'x in [a, b]'")
+        elif isinstance(pattern, p.Anything | p.Then):
+            yield Diagnostic(pattern.span, f"'{pattern.span.text}' has no value to compute with")
+        elif not (isinstance(pattern, p.Computed) and pattern.function == "present"):
+            for part in p.operands(pattern):
+                yield from self.data(part, use)
+
+    def value(self, pattern: p.Pattern, word: str) -> Iterator[Diagnostic]:
+        use = "is emitted" if word == "emit" else "is in the rewrite"
+        if not self._is_new(pattern, as_data=False) or isinstance(pattern, p.Optional):
+            return
+        if unbound := _unbound(pattern, use):
+            yield unbound
+        elif isinstance(pattern, p.Computed) and pattern.function == "If":
+            yield from self.data(pattern.arguments[0], use)
+            for option in pattern.arguments[1:]:
+                yield from self.value(option, word)
+        elif isinstance(pattern, p.Computed | p.Items):
+            yield from self.data(pattern, use)
+        elif reason := _why_never_built(pattern, self.bound):
+            yield Diagnostic(pattern.span, f"this {word} can never fire: {reason}", fatal=word == "rewrite")
+        else:
+            parts = pattern.options[:1] if isinstance(pattern, p.Choice) else p.children(pattern)
+            for part in parts:
+                yield from self.value(part, word)
+
+
+def _unbound(pattern: p.Pattern, use: str) -> Diagnostic | None:
+    if isinstance(pattern, p.Dimension) or (
+        isinstance(pattern, p.Named) and isinstance(pattern.inner, p.Anything)
+    ):
+        return Diagnostic(pattern.span, f"'{pattern.slot.name}' {use}, but the yield never binds it")
+    return None
+
+
+def _why_never_built(pattern: p.Pattern, bound: set[p.Slot]) -> str | None:
+    if isinstance(pattern, p.Then):
+        return "'then' does not say which ops to write"
+    if not isinstance(pattern, p.Op):
+        return None
+    if pattern.open_ended:
+        return "'...' does not say what to write; bind the attributes with '...rest'"
+    if pattern.rest and pattern.rest not in bound:
+        return f"no op of the yield ends in '...{pattern.rest.name}'"
+    signature = None if pattern.domain else ops.signature(pattern.op)
+    for position, name in enumerate(signature.inputs[: signature.min_inputs] if signature else ()):
+        given = pattern.settings.get(name) or next(iter(pattern.inputs[position:]), None)
+        if isinstance(given, p.Anything) or (given is None and not pattern.rest):
+            return f"{pattern.op} needs its input '{name}'"
+    for name in sorted(signature.required if signature else ()):
+        if isinstance(pattern.settings.get(name), p.Anything):
+            return f"{pattern.op} needs a value for '{name}'"
+    return None
