@@ -20,6 +20,7 @@ LAYERS = [
     "engine",
     "normalize",
     "load",
+    "ops",
     "graph",
     "support",
 ]

@@ -16,6 +16,14 @@ Shape = tuple[Dim, ...]
 # Larger constants are weights, which matching never reads.
 MAX_READ_ELEMENTS = 4096
 _MAX_COMPARED_ELEMENTS = 16
+_MAX_TRACKED_ELEMENTS = 32
+
+TRACKED_TYPES = (ir.DataType.INT64, ir.DataType.INT32, ir.DataType.BOOL)  # those that compute shapes
+# Those that numpy converts between as onnxruntime does.
+ORDINARY_TYPES = frozenset(
+    {ir.DataType[f"{sign}INT{bits}"] for sign in ("", "U") for bits in (8, 16, 32, 64)}
+    | {ir.DataType.BOOL, ir.DataType.FLOAT16, ir.DataType.FLOAT, ir.DataType.DOUBLE}
+)
 
 
 def shape_of(value: ir.Value) -> Shape | None:
@@ -53,3 +61,32 @@ def identity_of(value: ir.Value) -> Hashable:
     """Equal for two values that are certain to hold the same: exporters repeat small constants."""
     array = small_constant(value, _MAX_COMPARED_ELEMENTS)
     return value if array is None else (array.dtype, array.shape, array.tobytes())
+
+
+def contents_of(value: ir.Value | None) -> Array | None:
+    """An array of objects: a Dim for each element, or None for one that is unknown."""
+    if value is None or value.dtype not in TRACKED_TYPES:
+        return None
+    if value.const_value is not None:
+        array = small_constant(value, _MAX_TRACKED_ELEMENTS)
+        return None if array is None else array.astype(np.int64).astype(object)
+    contents: Array | None = value.meta.get("contents")
+    return contents
+
+
+def elements_of(value: ir.Value | None) -> list[Dim | None] | None:
+    """The elements of a scalar or vector, if at least their number is known."""
+    if (contents := contents_or_blanks(value)) is None:
+        return None
+    return list(contents.flat)
+
+
+def contents_or_blanks(value: ir.Value | None) -> Array | None:
+    if value is None or (contents := contents_of(value)) is not None:
+        return None if value is None else contents
+    shape = shape_of(value)
+    if shape == () or (
+        shape and len(shape) == 1 and isinstance(shape[0], int) and 0 <= shape[0] <= _MAX_TRACKED_ELEMENTS
+    ):
+        return np.full(shape, None, object)  # type: ignore[type-var]
+    return None

@@ -9,6 +9,7 @@ import onnx_ir as ir
 from matcher.graph.facts import small_constant
 
 TO_THE_END = 2**31 - 1  # a Slice whose end is this or more runs to the end of its axis
+_OPEN_ENDS = (2**31 - 1, 2**63 - 1)
 
 
 @cache
@@ -44,3 +45,17 @@ def setting(node: ir.Node, name: str, opset: int, default: Any = None) -> Any:
     if (array := small_constant(value)) is None:
         raise NotConstantError(name)
     return array.tolist()
+
+
+def axes_of(node: ir.Node, opset: int) -> tuple[int, ...] | None:
+    axes = setting(node, "axes", opset)
+    return (axes,) if isinstance(axes, int) else tuple(axes) if axes else None
+
+
+def index_range(length: int, start: int, end: int, step: int) -> range:
+    """The indices that a Slice takes on onnxruntime.
+
+    Unlike in Python, a start before the axis moves onto it, also when going backwards. Unlike in ONNX's
+    text, the largest int32 or int64 as the end runs off the axis in either direction.
+    """
+    return range(length)[max(start, -length) : None if end in _OPEN_ENDS else end : step]

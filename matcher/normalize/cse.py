@@ -6,7 +6,7 @@ import onnx_ir as ir
 
 from matcher.graph.facts import identity_of
 from matcher.graph.origin import origins_of, set_origins
-from patterns import ops
+from matcher.ops import op_of
 
 _PLAIN_ATTRIBUTES = {"INT", "INTS", "FLOAT", "FLOATS", "STRING", "STRINGS"}
 
@@ -34,7 +34,7 @@ class CommonSubexpressions:
 
 def _key(node: ir.Node) -> Hashable | None:
     """None for a node that may be random or have effects, which any unknown op may."""
-    if node.domain or node.op_type in ops.RANDOM or node.op_type == "Constant":
+    if node.domain or op_of(node).random or node.op_type == "Constant":
         return None
     attributes = []
     for name, attribute in node.attributes.items():

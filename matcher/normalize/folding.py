@@ -6,11 +6,17 @@ import numpy as np
 import onnx_ir as ir
 
 from matcher.graph.builder import add_initializer, pooled_constant
-from matcher.graph.facts import MAX_READ_ELEMENTS, Array, is_constant, shape_of, small_constant
+from matcher.graph.facts import (
+    MAX_READ_ELEMENTS,
+    ORDINARY_TYPES,
+    Array,
+    contents_of,
+    is_constant,
+    shape_of,
+    small_constant,
+)
 from matcher.graph.origin import stand_in_for
-from matcher.normalize.contents import contents_of
-from matcher.normalize.evaluate import EVALUATORS, FAILURES, MOVES
-from patterns.builtins import ELEMENT_TYPES
+from matcher.ops import FAILURES, Rounding, attributes_of, evaluate, op_of
 
 _LITERAL_TYPES = {
     "value_float": np.float32,
@@ -18,7 +24,6 @@ _LITERAL_TYPES = {
     "value_int": np.int64,
     "value_ints": np.int64,
 }
-_ORDINARY_TYPES = {ir.DataType(code) for code in ELEMENT_TYPES.values()} - {ir.DataType.BFLOAT16}
 _WEIGHT_VIEWS = {"Transpose", "Reshape", "Flatten", "Squeeze", "Unsqueeze", "Slice"}
 _MAX_VIEW_DEPTH = 16
 
@@ -63,7 +68,7 @@ def _static_shape(value: ir.Value) -> tuple[int, ...] | None:
 def _small_result(node: ir.Node, opset: int) -> Array | None:
     result = node.outputs[0]
     shape = _static_shape(result)
-    if shape is None or math.prod(shape) > MAX_READ_ELEMENTS or result.dtype not in _ORDINARY_TYPES:
+    if shape is None or math.prod(shape) > MAX_READ_ELEMENTS or result.dtype not in ORDINARY_TYPES:
         return None
     assert result.dtype is not None
     if result.const_value is not None:
@@ -71,22 +76,18 @@ def _small_result(node: ir.Node, opset: int) -> Array | None:
     if (contents := contents_of(result)) is not None and all(isinstance(item, int) for item in contents.flat):
         return contents.astype(np.int64).astype(result.dtype.numpy())
     operands = [value for value in node.inputs if value is not None]
-    if node.op_type not in EVALUATORS or not all(map(is_constant, operands)) or node.op_type == "Identity":
+    op = op_of(node)
+    exact = op.rounding in (Rounding.EXACT, Rounding.NEAREST) or op.name in ("Pow", "ReduceProd")
+    if not exact or not op.reference or not all(map(is_constant, operands)) or node.op_type == "Identity":
         return None
     # onnxruntime computes chains of float16 arithmetic in float32, so a fold would round once more.
-    if result.dtype == ir.DataType.FLOAT16 and node.op_type not in (
-        *MOVES,
-        "Cast",
-        "CastLike",
-        "ConstantOfShape",
-    ):
+    if result.dtype == ir.DataType.FLOAT16 and not op.moves and not callable(op.dtype):
         return None
-    arrays = [array for value in operands if (array := small_constant(value)) is not None]
-    if len(arrays) < len(operands) or any(value.dtype not in _ORDINARY_TYPES for value in operands):
+    if any(small_constant(value) is None or value.dtype not in ORDINARY_TYPES for value in operands):
         return None
     try:
-        with np.errstate(all="ignore"):
-            array = np.array(EVALUATORS[node.op_type](node, opset, arrays), result.dtype.numpy(), order="C")
+        [found] = evaluate(op.name, [*map(small_constant, node.inputs)], attributes_of(node), opset)
+        array = np.array(found, result.dtype.numpy(), order="C")
     except FAILURES:
         return None
     return array if array.shape == shape else None
@@ -100,16 +101,13 @@ def _view_of_weight(node: ir.Node, opset: int) -> ir.TensorProtocol | None:
     if weight is None or shape is None or weight.meta.get("views", 0) >= _MAX_VIEW_DEPTH:
         return None
     source = weight.const_value
-    if source is None or source.dtype not in _ORDINARY_TYPES:
+    if source is None or source.dtype not in ORDINARY_TYPES:
         return None
-    # The node is about to lose its inputs, so the view keeps a detached copy of its settings.
-    settings = [value and ir.Value(const_value=value.const_value) for value in node.inputs[1:]]
-    view = ir.Node("", node.op_type, [None, *settings], node.attributes.values())
+    name, attributes = node.op_type, attributes_of(node)
+    settings = [small_constant(value) for value in node.inputs[1:]]
 
     def read() -> ir.TensorProtocol:
-        array = np.array(MOVES[view.op_type](view, opset, [source.numpy()]), order="C")
-        if isinstance(source, ir.ExternalTensor):
-            source.release()
+        array = np.array(evaluate(name, [source.numpy(), *settings], attributes, opset)[0], order="C")
         return ir.Tensor(array)
 
     return ir.LazyTensor(read, source.dtype, ir.Shape(shape), cache=False)

@@ -14,29 +14,9 @@ from matcher.graph.facts import is_constant, set_shape, shape_of, small_constant
 from matcher.graph.nesting import bodies_of
 from matcher.graph.operands import schema_of
 from matcher.normalize.contents import track_contents
-from matcher.normalize.evaluate import FAILURES
-from matcher.normalize.shapes import SHAPE_RULES, Sketch
+from matcher.ops import FAILURES, op_of
+from matcher.ops.row import Sketch
 
-_COMPARISONS = ("Equal", "Less", "LessOrEqual", "Greater", "GreaterOrEqual")
-_FIXED_TYPES = {
-    **dict.fromkeys((*_COMPARISONS, "IsNaN", "IsInf", "And", "Or", "Xor", "Not"), ir.DataType.BOOL),
-    "Shape": ir.DataType.INT64,
-    "Size": ir.DataType.INT64,
-    "MatMulInteger": ir.DataType.INT32,
-}
-_TYPED_ALIKE = {
-    "Add",
-    "Sub",
-    "Mul",
-    "Div",
-    "Max",
-    "Min",
-    "Sum",
-    "Mean",
-    "MatMul",
-    "Concat",
-    "LayerNormalization",
-}
 _MAX_SETTING_ELEMENTS = 64
 
 
@@ -66,9 +46,9 @@ def infer(node: ir.Node, opset: int) -> None:
         if isinstance(source.type, ir.TensorType):
             _record(result, shape_of(source), source.dtype)
             track_contents(node, opset)
-    elif standard and node.op_type in SHAPE_RULES and len(node.outputs) == 1:
+    elif (rule := op_of(node).shape) and len(node.outputs) == 1:
         try:
-            sketch = SHAPE_RULES[node.op_type](node, opset)
+            sketch = rule(node, opset)
         except FAILURES:
             sketch = None
         _record(result, sketch, _element_type(node))
@@ -108,17 +88,12 @@ def _record(value: ir.Value, sketch: Sketch, dtype: ir.DataType | None = None) -
 
 
 def _element_type(node: ir.Node) -> ir.DataType | None:
-    op, inputs = node.op_type, node.inputs
-    if op in _FIXED_TYPES:
-        return _FIXED_TYPES[op]
-    if op == "Cast":
-        code = node.attributes.get_int("to", 0)
-        return ir.DataType(code) if code in set(ir.DataType) else None
-    if op == "ConstantOfShape":
-        tensor = node.attributes.get_tensor("value")
-        return ir.DataType.FLOAT if tensor is None else tensor.dtype
-    alike = [value for value in (inputs[1:] if op in ("Where", "CastLike") else inputs) if value is not None]
-    alike = alike if op in _TYPED_ALIKE or op == "Where" else alike[:1]
+    op = op_of(node)
+    if isinstance(op.dtype, ir.DataType):
+        return op.dtype
+    if callable(op.dtype):
+        return op.dtype(node)
+    alike = [value for value in node.inputs[op.typed_alike or slice(op.dtype, op.dtype + 1)] if value]
     dtype = next((value.dtype for value in alike if value.dtype is not None), None)
     for value in alike:
         # This is how the result of an unknown op gets a type.

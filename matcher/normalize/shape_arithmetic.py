@@ -13,10 +13,9 @@ import onnx_ir as ir
 from matcher.graph import dims
 from matcher.graph.builder import Builder
 from matcher.graph.dims import Dim
-from matcher.graph.facts import set_shape, shape_of
+from matcher.graph.facts import contents_of, set_shape, shape_of
 from matcher.graph.nesting import bodies_of
 from matcher.graph.origin import stand_in_for
-from matcher.normalize.contents import contents_of
 
 _WHERE_SINCE = 9
 _MAX_DEPTH = 32

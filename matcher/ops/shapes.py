@@ -4,7 +4,7 @@ A rule gives the shape of the first result, with None for an unknown length, or 
 rank. It may assume that the op succeeds.
 """
 
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from functools import reduce
 from itertools import zip_longest
 
@@ -12,17 +12,12 @@ import onnx_ir as ir
 
 from matcher.graph import dims
 from matcher.graph.dims import Dim
-from matcher.graph.facts import Shape, shape_of
-from matcher.graph.operands import TO_THE_END, named_input, setting
-from matcher.normalize.contents import elements_of
-from matcher.normalize.evaluate import axes_of, index_range
-from patterns import ops
-
-Sketch = Sequence[Dim | None] | None
-ShapeRule = Callable[[ir.Node, int], Sketch]
+from matcher.graph.facts import Shape, elements_of, shape_of
+from matcher.graph.operands import TO_THE_END, axes_of, index_range, named_input, setting
+from matcher.ops.row import ShapeRule, Sketch
 
 
-def _shape(node: ir.Node, position: int = 0) -> Shape:
+def input_shape(node: ir.Node, position: int = 0) -> Shape:
     value = node.inputs[position]
     if value is None or (shape := shape_of(value)) is None:
         raise LookupError("the rank is unknown")
@@ -35,7 +30,7 @@ def _elements(value: ir.Value | None) -> list[Dim | None]:
     return elements
 
 
-def _broadcast(left: Sequence[Dim | None], right: Sequence[Dim | None]) -> list[Dim | None]:
+def broadcast(left: Sequence[Dim | None], right: Sequence[Dim | None]) -> list[Dim | None]:
     def one(a: Dim | None, b: Dim | None) -> Dim | None:
         if a is None or b is None:
             return next((size for size in (a, b) if isinstance(size, int) and size != 1), None)
@@ -44,17 +39,17 @@ def _broadcast(left: Sequence[Dim | None], right: Sequence[Dim | None]) -> list[
     return [one(a, b) for a, b in zip_longest(reversed(left), reversed(right), fillvalue=1)][::-1]
 
 
-def _elementwise(node: ir.Node, opset: int) -> Sketch:
-    shapes: list[Sequence[Dim | None]] = [_shape(node, position) for position in range(len(node.inputs))]
-    return reduce(_broadcast, shapes)
+def broadcast_inputs(node: ir.Node, opset: int) -> Sketch:
+    shapes: list[Sequence[Dim | None]] = [input_shape(node, position) for position in range(len(node.inputs))]
+    return reduce(broadcast, shapes)
 
 
-def _matmul(node: ir.Node, opset: int) -> Sketch:
-    left, right = _shape(node), _shape(node, 1)
-    return [*_broadcast(left[:-2], right[:-2]), *left[-2:-1], *(right[-1:] if len(right) > 1 else ())]
+def matmul(node: ir.Node, opset: int) -> Sketch:
+    left, right = input_shape(node), input_shape(node, 1)
+    return [*broadcast(left[:-2], right[:-2]), *left[-2:-1], *(right[-1:] if len(right) > 1 else ())]
 
 
-def _reshape(node: ir.Node, opset: int) -> Sketch:
+def reshape(node: ir.Node, opset: int) -> Sketch:
     target = _elements(node.inputs[1])
     source = shape_of(node.inputs[0]) if node.inputs[0] else None
     copies = not node.attributes.get_int("allowzero", 0)
@@ -69,16 +64,16 @@ def _reshape(node: ir.Node, opset: int) -> Sketch:
     return shape
 
 
-def _flatten(node: ir.Node, opset: int) -> Sketch:
-    shape, axis = _shape(node), setting(node, "axis", opset, 1)
+def flatten(node: ir.Node, opset: int) -> Sketch:
+    shape, axis = input_shape(node), setting(node, "axis", opset, 1)
     return [dims.product(shape[:axis]), dims.product(shape[axis:])]
 
 
-def _transpose(node: ir.Node, opset: int) -> Sketch:
+def transpose(node: ir.Node, opset: int) -> Sketch:
     order = node.attributes.get_ints("perm")
     if order is not None and node.inputs[0] is not None and shape_of(node.inputs[0]) is None:
         return [None] * len(order)
-    shape = _shape(node)
+    shape = input_shape(node)
     return shape[::-1] if order is None else [shape[axis] for axis in order]
 
 
@@ -86,22 +81,22 @@ def _positions(axes: Sequence[int], rank: int) -> set[int]:
     return {range(rank)[axis] for axis in axes}
 
 
-def _squeeze(node: ir.Node, opset: int) -> Sketch:
-    shape, axes = _shape(node), axes_of(node, opset)
+def squeeze(node: ir.Node, opset: int) -> Sketch:
+    shape, axes = input_shape(node), axes_of(node, opset)
     if axes is None:
         return [size for size in shape if size != 1] if all(isinstance(size, int) for size in shape) else None
     return [size for axis, size in enumerate(shape) if axis not in _positions(axes, len(shape))]
 
 
-def _unsqueeze(node: ir.Node, opset: int) -> Sketch:
-    shape, axes = list(_shape(node)), axes_of(node, opset) or ()
+def unsqueeze(node: ir.Node, opset: int) -> Sketch:
+    shape, axes = list(input_shape(node)), axes_of(node, opset) or ()
     for axis in sorted(_positions(axes, len(shape) + len(axes))):
         shape.insert(axis, 1)
     return shape
 
 
-def _concat(node: ir.Node, opset: int) -> Sketch:
-    shapes = [_shape(node, position) for position in range(len(node.inputs))]
+def concat(node: ir.Node, opset: int) -> Sketch:
+    shapes = [input_shape(node, position) for position in range(len(node.inputs))]
     [joined] = _positions([setting(node, "axis", opset)], len(shapes[0]))
     # onnxruntime lets an empty part differ on the other axes, so a sure length is preferred.
     return [
@@ -110,19 +105,19 @@ def _concat(node: ir.Node, opset: int) -> Sketch:
     ]
 
 
-def _gather(node: ir.Node, opset: int) -> Sketch:
-    shape = _shape(node)
+def gather(node: ir.Node, opset: int) -> Sketch:
+    shape = input_shape(node)
     [axis] = _positions([setting(node, "axis", opset, 0)], len(shape))
-    return shape[:axis] + _shape(node, 1) + shape[axis + 1 :]
+    return shape[:axis] + input_shape(node, 1) + shape[axis + 1 :]
 
 
-def _slice(node: ir.Node, opset: int) -> Sketch:
+def slice_(node: ir.Node, opset: int) -> Sketch:
     def bounds(name: str) -> list[Dim | None]:
         if name in node.attributes:
             return list(node.attributes[name].as_ints())
         return _elements(named_input(node, name, opset))
 
-    shape: list[Dim | None] = list(_shape(node))
+    shape: list[Dim | None] = list(input_shape(node))
     starts, ends = bounds("starts"), bounds("ends")
     axes = setting(node, "axes", opset, range(len(starts)))
     steps = setting(node, "steps", opset, [1] * len(starts))
@@ -135,7 +130,7 @@ def _slice_length(length: Dim | None, start: Dim | None, end: Dim | None, step: 
     if length is None or start is None or end is None:
         return None
     if isinstance(length, int) and isinstance(start, int) and isinstance(end, int):
-        return None if step < 0 and end >= TO_THE_END else len(index_range(length, start, end, step))
+        return len(index_range(length, start, end, step))
     if step != 1 or not dims.never_negative(start):
         return None
     if isinstance(end, int) and end >= TO_THE_END:
@@ -151,12 +146,12 @@ def _lengths(value: ir.Value | None) -> list[Dim | None]:
     return [size if size is not None and dims.never_negative(size) else None for size in _elements(value)]
 
 
-def _tile(node: ir.Node, opset: int) -> Sketch:
-    pairs = zip(_shape(node), _lengths(node.inputs[1]), strict=True)
+def tile(node: ir.Node, opset: int) -> Sketch:
+    pairs = zip(input_shape(node), _lengths(node.inputs[1]), strict=True)
     return [None if times is None else size * times for size, times in pairs]
 
 
-def _range(node: ir.Node, opset: int) -> Sketch:
+def range_(node: ir.Node, opset: int) -> Sketch:
     start, end, step = (_elements(value)[0] for value in node.inputs)
     if isinstance(start, int) and isinstance(end, int) and isinstance(step, int):
         return [len(range(start, end, step))]
@@ -164,8 +159,8 @@ def _range(node: ir.Node, opset: int) -> Sketch:
     return [end - start if proven else None]  # type: ignore[operator]
 
 
-def _reduction(node: ir.Node, opset: int) -> Sketch:
-    shape, axes = _shape(node), axes_of(node, opset)
+def reduction(node: ir.Node, opset: int) -> Sketch:
+    shape, axes = input_shape(node), axes_of(node, opset)
     if axes is None and node.attributes.get_int("noop_with_empty_axes"):
         return shape
     reduced = _positions(axes or range(len(shape)), len(shape))
@@ -174,42 +169,35 @@ def _reduction(node: ir.Node, opset: int) -> Sketch:
     return [size for axis, size in enumerate(shape) if axis not in reduced]
 
 
-def _shape_vector(node: ir.Node, opset: int) -> Sketch:
+def shape_vector(node: ir.Node, opset: int) -> Sketch:
     if node.inputs[0] is None or (shape := shape_of(node.inputs[0])) is None:
         return [None]
     return [len(shape[node.attributes.get_int("start", 0) : node.attributes.get_int("end", len(shape))])]
 
 
-_LIKE_FIRST_INPUT = [
-    "Cast",
-    "CastLike",
-    "Clip",
-    "PRelu",
-    "Softmax",
-    "LogSoftmax",
-    "LayerNormalization",
-    "CumSum",
-    "Trilu",
-]
+def like_input(position: int) -> ShapeRule:
+    return lambda node, opset: input_shape(node, position)
 
-SHAPE_RULES: dict[str, ShapeRule] = {
-    **dict.fromkeys(ops.CLASSES["Elementwise"], _elementwise),
-    **dict.fromkeys(ops.CLASSES["Reduction"], _reduction),
-    **dict.fromkeys(_LIKE_FIRST_INPUT, lambda node, opset: _shape(node)),
-    "MatMul": _matmul,
-    "MatMulInteger": _matmul,
-    "Reshape": _reshape,
-    "Flatten": _flatten,
-    "Transpose": _transpose,
-    "Squeeze": _squeeze,
-    "Unsqueeze": _unsqueeze,
-    "Concat": _concat,
-    "Gather": _gather,
-    "Slice": _slice,
-    "Tile": _tile,
-    "Range": _range,
-    "Shape": _shape_vector,
-    "Size": lambda node, opset: [],
-    "Expand": lambda node, opset: _broadcast(_shape(node), _lengths(node.inputs[1])),
-    "ConstantOfShape": lambda node, opset: _lengths(node.inputs[0]),
-}
+
+def scalar(node: ir.Node, opset: int) -> Sketch:
+    return []
+
+
+def expand(node: ir.Node, opset: int) -> Sketch:
+    return broadcast(input_shape(node), _lengths(node.inputs[1]))
+
+
+def filled(node: ir.Node, opset: int) -> Sketch:
+    return _lengths(node.inputs[0])
+
+
+def global_pool(node: ir.Node, opset: int) -> Sketch:
+    shape = input_shape(node)
+    return [*shape[:2], *[1] * (len(shape) - 2)]
+
+
+def gemm(node: ir.Node, opset: int) -> Sketch:
+    """From opset 29 on, the left operand may have any rank."""
+    left, right = input_shape(node), input_shape(node, 1)
+    rows = (*left[:-2], left[-1]) if node.attributes.get_int("transA") and len(left) > 1 else left[:-1]
+    return [*rows, right[0 if node.attributes.get_int("transB") else 1]]

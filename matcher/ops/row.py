@@ -1,0 +1,70 @@
+"""The columns of the op table."""
+
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass, field
+from enum import Enum, auto
+from typing import Any
+
+import onnx_ir as ir
+
+from matcher.graph.dims import Dim
+
+Sketch = Sequence[Dim | None] | None  # None for an unknown length, or for an unknown rank
+ShapeRule = Callable[[ir.Node, int], Sketch]  # of a node and its opset
+# The type of the input at a position, a fixed type, or one that the node's settings give.
+TypeRule = int | ir.DataType | Callable[[ir.Node], ir.DataType | None]
+
+
+class Rounding(Enum):
+    """How far an implementation may lie from the reference."""
+
+    EXACT = auto()
+    NEAREST = auto()  # the true result, rounded once
+    RELATIVE = auto()  # a few units in the last place
+    ABSOLUTE = auto()  # the same, but of 1 where the result is smaller
+    GATED = auto()  # the first operand times `Op.gate`, which is ABSOLUTE
+    SUMMED = auto()  # it depends on the order of a sum or product
+
+
+@dataclass(frozen=True, eq=False, slots=True)
+class Op:
+    """What is known of an op beyond its ONNX schema."""
+
+    name: str = ""  # as rules write it: "Add", "com.microsoft.Gelu"
+    classes: tuple[str, ...] = ()  # those that rules can name. They say nothing about shapes.
+
+    # Results. Without a shape rule, onnx's inference is asked.
+    shape: ShapeRule | None = None
+    dtype: TypeRule = 0
+    more_results: tuple[tuple[ShapeRule, TypeRule], ...] = ()
+    typed_alike: slice | None = None  # the inputs that have one type
+
+    # Settings. These two stand in for a schema where ONNX has none.
+    inputs: tuple[str, ...] = ()
+    defaults: Mapping[str, Any] = field(default_factory=dict)
+    flattens_before: int = 0  # below this opset, `axis` means all axes from it on
+    axes_of_result: bool = False  # `axis` or `axes` count the result's axes, not the first input's
+
+    # Traits.
+    elementwise: bool = False  # each element depends on the operands at its own place, after broadcasting
+    reduces: bool = False  # it has `axes` and `keepdims`
+    moves: bool = False  # it copies elements of its first input (Concat: of all) and computes none
+    keeps_order: bool = False  # if the shape is unchanged, so is the value
+    random: bool = False  # never folded, never merged
+    quantizes: bool = False  # it converts to or from a stored format, and is never folded
+
+    # Algebra.
+    commutative: bool = False
+    associative: bool = False  # up to rounding
+    mirror: str = ""  # the op that gives the same with the two operands swapped
+
+    # Meaning. The reference takes inputs by position, None for an absent one, and attributes by name.
+    reference: Callable[..., Any] | None = None
+    rounding: Rounding = Rounding.EXACT
+    gate: Callable[..., Any] | None = None
+    on_lengths: Callable[..., Dim | None] | None = None  # the same on symbolic integers; None if unsure
+
+    # The kernel instruction that is this op. An elementwise one takes the inputs and then the attributes
+    # in `parameters`. An associative one is applied from the left to any number of inputs.
+    opcode: str = ""
+    parameters: tuple[str, ...] = ()
