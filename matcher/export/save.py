@@ -17,6 +17,7 @@ import onnx
 import onnx_ir as ir
 
 from matcher.graph.region import DOMAIN
+from matcher.load.escaping import escape_remarks
 from matcher.load.external import came_with_external_data, replace_tensors
 from matcher.load.faults import quoted, root_cause
 from matcher.load.formats import read_binary
@@ -191,12 +192,15 @@ def _skeleton(
     return proto.SerializeToString()
 
 
-def _to_proto(model: ir.Model) -> onnx.ModelProto:
+def _to_proto(model: ir.Model, escaped: bool = False) -> onnx.ModelProto:
     try:
         return ir.serde.serialize_model(model)
     except ir.serde.SerdeError as error:
         cause = root_cause(error)
-        if isinstance(cause, UnicodeDecodeError):  # protobuf reads such text, and will not write it
+        if isinstance(cause, UnicodeDecodeError):
+            if not escaped:  # other models are spared the time
+                escape_remarks(model)
+                return _to_proto(model, escaped=True)
             raise OSError(f"the model holds text that is not UTF-8, {quoted(cause.object)}") from None
         if isinstance(cause, OSError | InputError):
             raise cause from None

@@ -11,12 +11,14 @@ from matcher.graph.origin import Origin, Source, set_origins
 from matcher.load.external import DataFiles
 from matcher.load.faults import ModelFaultError, quoted, root_cause
 from matcher.load.map_types import MAP_TYPES, take_map_types
+from matcher.load.repairs import repair
 from matcher.load.structure import check_structure, subgraphs
 from matcher.load.tensors import TensorChecker
 from matcher.support.errors import InputError
 
 _FIRST_IR_WITH_CONSTANT_INITIALIZERS = 4
 _OPSET_WHEN_UNUSED = 13
+_BODIES = (ir.AttributeType.GRAPH, ir.AttributeType.GRAPHS)
 
 
 def load_onnx(
@@ -25,7 +27,7 @@ def load_onnx(
     """`proto` becomes part of the result, and may be changed."""
     files = DataFiles(path)
     try:
-        in_order = check_structure(proto, TensorChecker(files))
+        in_order = _check(proto, TensorChecker(files))
         _modernize(proto)
         map_types = take_map_types(proto.graph)
         model = _deserialize(proto)
@@ -49,6 +51,14 @@ def load_onnx(
         model.meta["file"] = path  # which, until the model is changed, runs as the model would
     notes = [_defaults_note(label, defaults)] if defaults and not constant_initializers else []
     return Source(model, label, origins, notes)
+
+
+def _check(proto: onnx.ModelProto, tensors: TensorChecker) -> bool:
+    try:
+        return check_structure(proto, tensors)
+    except ModelFaultError:  # valid models are spared the time
+        repair(proto, tensors)
+    return check_structure(proto, tensors)
 
 
 def _defaults_note(label: str, count: int) -> str:
@@ -94,14 +104,9 @@ def _number_nodes(proto: onnx.GraphProto, main: ir.Graph) -> list[Origin]:
         for entry, node in zip(written.node, graph, strict=True):
             origins.append(Origin(len(origins), node.op_type, entry.name))
             set_origins(node, origins[-1])
-            for name, attribute in node.attributes.items():
-                if (
-                    attribute.type in (ir.AttributeType.GRAPH, ir.AttributeType.GRAPHS)
-                    and not attribute.is_ref()
-                ):
-                    bodies = (
-                        [attribute.value] if attribute.type == ir.AttributeType.GRAPH else attribute.value
-                    )
+            for name, attribute in node.attributes.data.items():
+                if (kind := attribute.type) in _BODIES and not attribute.is_ref():
+                    bodies = [attribute.value] if kind == ir.AttributeType.GRAPH else attribute.value
                     stored = {stored.name: stored for stored in entry.attribute}[name]
                     graphs += zip(subgraphs(stored), bodies, strict=True)
     return origins

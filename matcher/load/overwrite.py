@@ -10,8 +10,6 @@ from matcher.load import formats
 from matcher.load.skeleton import OWN_FILE, locations_in, read_skeleton
 from matcher.support.errors import InputError
 from matcher.support.files import check_writable, is_stream
-from matcher.support.rulebook import RulePaths, rule_paths
-from patterns.loader import rule_files
 
 
 def check_output(
@@ -19,7 +17,7 @@ def check_output(
     model: object,
     *,
     inputs: object = None,
-    rules: RulePaths = None,
+    rules: Iterable[str | os.PathLike[str]] | None = None,
     in_place: bool = False,
 ) -> None:
     """Raise InputError before the work starts. With `in_place`, an ONNX model may be its own output."""
@@ -29,7 +27,8 @@ def check_output(
     if is_stream(output) or not os.path.exists(output):
         return
     target = Path(output)
-    read = [(file, "it holds rules that are being read") for file in rule_files(rule_paths(rules))]
+    rule_files = [file for path in map(Path, rules or ()) for file in (path, *path.glob("*.fuse"))]
+    read = [(file, "it holds rules that are being read") for file in rule_files]
     if isinstance(inputs, str | os.PathLike):
         read.append((Path(inputs), "it holds the inputs"))
     if isinstance(model, str | os.PathLike):

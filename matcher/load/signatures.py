@@ -1,5 +1,6 @@
 """Hold a node of a standard op against its schema."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import lru_cache
 from typing import cast
@@ -8,33 +9,35 @@ import onnx
 
 _UNBOUNDED = 2**31 - 1
 
+Attributes = Sequence[tuple[str, int]]  # names and types
+
 
 @dataclass(frozen=True)
 class Signature:
+    since: int  # the opset of the op's last change
     inputs: range
     outputs: range
     required_inputs: tuple[tuple[int, str], ...]
     required_attributes: frozenset[str]
     attribute_types: dict[str, int]
 
-    def fault(self, node: onnx.NodeProto, inputs: list[str], outputs: list[str]) -> str | None:
+    def fault(self, op_type: str, inputs: Sequence[bool], outputs: int, attributes: Attributes) -> str | None:
+        """`inputs` says which are given."""
         if len(inputs) not in self.inputs:
             return f"has {len(inputs)} inputs, and the op takes {_spell(self.inputs)}"
-        if len(outputs) not in self.outputs:
-            return f"has {len(outputs)} outputs, and the op gives {_spell(self.outputs)}"
+        if outputs not in self.outputs:
+            return f"has {outputs} outputs, and the op gives {_spell(self.outputs)}"
         for position, name in self.required_inputs:
             if not inputs[position]:
                 return f"lacks its required input {name!r}"
-        present = set()
-        for attribute in node.attribute:
-            name, kind = attribute.name, attribute.type
-            present.add(name)
+        for name, kind in attributes:
             if (wanted := self.attribute_types.get(name, kind)) != kind:
                 spell = onnx.AttributeProto.AttributeType.Name
                 return f"has attribute {name!r} of type {spell(kind)}, which must be {spell(wanted)}"
+        present = {name for name, _ in attributes}
         if missing := self.required_attributes - present:
             return f"lacks its required attribute {min(missing)!r}"
-        if node.op_type == "Constant" and len(present & self.attribute_types.keys()) != 1:
+        if op_type == "Constant" and len(present & self.attribute_types.keys()) != 1:
             return "must have exactly one value attribute"
         return None
 
@@ -51,6 +54,7 @@ def signature_of(domain: str, op_type: str, opset: int) -> Signature | None:
     single = onnx.defs.OpSchema.FormalParameterOption.Single
     formals = enumerate(schema.inputs[: schema.min_input])
     return Signature(
+        since=schema.since_version,
         inputs=range(schema.min_input, schema.max_input + 1),
         outputs=range(schema.min_output, schema.max_output + 1),
         required_inputs=tuple((index, formal.name) for index, formal in formals if formal.option == single),

@@ -3,12 +3,14 @@
 import math
 import mmap
 import re
+from collections.abc import Iterable
 from pathlib import Path
 
 import onnx
 import onnx_ir as ir
 from google.protobuf.message import DecodeError
 
+from matcher.load.limits import MAX_RANK
 from matcher.load.splice import Span, Splicer, spans
 from matcher.load.wire import varint
 
@@ -53,10 +55,10 @@ def locations_in(skeleton: bytes) -> set[str]:
     return {location.decode(errors="surrogateescape") for location in locations}
 
 
-def size_in_bytes(tensor: onnx.TensorProto) -> int | None:
+def size_in_bytes(kind: int, dims: Iterable[int]) -> int | None:
     """As raw data, by its type and shape. None for strings and unknown types."""
-    bits = _BITS.get(tensor.data_type)
-    return None if bits is None else (math.prod(tensor.dims) * bits + 7) // 8
+    bits = _BITS.get(kind)
+    return None if bits is None else (math.prod(dims) * bits + 7) // 8
 
 
 def _reference(data: mmap.mmap, whole: Span, location: str) -> bytes:
@@ -71,7 +73,7 @@ def _reference(data: mmap.mmap, whole: Span, location: str) -> bytes:
             tensor.data_location or tensor.HasField("raw_data") or tensor.float_data or tensor.double_data
         )
         is_data = content.number in (_Tensor.RAW_DATA_FIELD_NUMBER, _LISTS.get(tensor.data_type))
-        if elsewhere or not is_data or length != size_in_bytes(tensor):
+        if elsewhere or not is_data or length != size_in_bytes(tensor.data_type, tensor.dims[:MAX_RANK]):
             break
         tensor.data_location = _Tensor.EXTERNAL
         tensor.ClearField("external_data")

@@ -4,21 +4,22 @@ onnx.checker would refuse unsorted nodes and onnxruntime's extra ops, which are 
 """
 
 from collections import Counter
-from collections.abc import Iterable, Iterator
+from collections.abc import Hashable, Iterable, Iterator, Sequence
 from dataclasses import dataclass, field
 from graphlib import CycleError, TopologicalSorter
 
 import onnx
 
 from matcher.load.faults import ModelFaultError, node_label, quoted
-from matcher.load.limits import MAX_CALL_DEPTH, MAX_NESTING, MAX_NODES
-from matcher.load.signatures import signature_of
+from matcher.load.limits import MAX_CALL_DEPTH, MAX_INLINED_NODES, MAX_NESTING, MAX_NODES
+from matcher.load.signatures import Attributes, signature_of
 from matcher.load.tensors import TensorChecker
 from patterns.ops import OLDEST_OPSET
 
 _FunctionId = tuple[str, str, str]
 _Scope = dict[str, int]  # the position of the node that defines each name
 _GIVEN = -1  # the position of inputs and initializers
+_NOT_TEXT = "has a name that is not UTF-8; the file is damaged"
 _Attribute = onnx.AttributeProto
 _PLAIN = frozenset({_Attribute.INT, _Attribute.INTS, _Attribute.FLOAT, _Attribute.FLOATS, _Attribute.STRING})
 
@@ -30,11 +31,12 @@ class _Unit:
     opsets: dict[str, int]
     nodes: int = 0
     calls: Counter[_FunctionId] = field(default_factory=Counter)
+    sound: set[Hashable] = field(default_factory=set)  # forms of node, which repeat, that have passed
 
 
 def check_structure(model: onnx.ModelProto, tensors: TensorChecker) -> bool:
     """Raise ModelFaultError, or say whether all graphs are in topological order already."""
-    if not 0 < model.ir_version <= onnx.IR_VERSION:
+    if model.ir_version > onnx.IR_VERSION:
         raise ModelFaultError(
             f"unknown IR version {model.ir_version}; onnx {onnx.__version__} reads up to {onnx.IR_VERSION}"
         )
@@ -50,12 +52,12 @@ def check_structure(model: onnx.ModelProto, tensors: TensorChecker) -> bool:
     return checker.in_order
 
 
-def _domain(name: str) -> str:
+def domain_of(name: str) -> str:
     return "" if name == "ai.onnx" else name
 
 
 def _opsets(imports: Iterable[onnx.OperatorSetIdProto], where: str) -> dict[str, int]:
-    opsets = {_domain(entry.domain): entry.version for entry in imports}
+    opsets = {domain_of(entry.domain): entry.version for entry in imports}
     newest = onnx.defs.onnx_opset_version()
     version = opsets.get("", newest)
     if version > newest or version < 1:
@@ -73,7 +75,7 @@ class _Checker:
         self.in_order = True
         self.functions: dict[_FunctionId, onnx.FunctionProto] = {}
         for function in model.functions:
-            name = (_domain(function.domain), function.name, function.overload)
+            name = (domain_of(function.domain), function.name, function.overload)
             if self.functions.setdefault(name, function) != function:
                 raise ModelFaultError(f"function {quoted(function.name)} is defined twice")
 
@@ -108,42 +110,50 @@ class _Checker:
             raise ModelFaultError(f"the model has more nodes than the limit of {MAX_NODES:,}")
         nodes = [(node, node.output[:]) for node in body.node]
         for position, (node, outputs) in enumerate(nodes):
-            for name in filter(None, outputs):
+            for name in outputs:
                 if name in scope:
                     raise ModelFaultError(f"{node_label(position, node, where)} defines {quoted(name)} again")
-                scope[name] = position
+                if name:
+                    scope[name] = position
 
         captured: set[str] = set()
-        producers: list[list[int]] = []
+        needs: list[list[str]] = []
         in_order = True
         for position, (node, outputs) in enumerate(nodes):
-            reads = node.input[:]
-            if fault := self._node_fault(node, reads, outputs, unit):
+            reads, attributes = node.input[:], node.attribute[:]
+            kinds = (
+                tuple([(attribute.name, attribute.type) for attribute in attributes]) if attributes else ()
+            )
+            form = (node.domain, node.op_type, node.overload, tuple(map(bool, reads)), len(outputs), kinds)
+            if form not in unit.sound and (fault := self._node_fault(unit, *form)):
                 raise ModelFaultError(f"{node_label(position, node, where)} {fault}")
-            for attribute in node.attribute:
+            if type(node.name) is bytes:
+                raise ModelFaultError(f"{node_label(position, node, where)} {_NOT_TEXT}")
+            for attribute in attributes:
                 if attribute.type not in _PLAIN:
                     inside = f" in {node_label(position, node, '')}"
                     self.tensors.check_attribute(attribute, inside + where)
                     for graph in subgraphs(attribute):
                         reads += self.graph(graph, unit, [*outer, scope], inside)
-            producers.append([])
-            for name in filter(None, reads):
+            needs.append(reads)
+            for name in reads:
                 if (producer := scope.get(name)) is not None:
-                    producers[-1].append(producer)
-                    in_order &= producer < position
+                    if producer >= position:
+                        in_order = False
                 elif any(name in names for names in outer):
                     captured.add(name)
-                else:
+                elif name:
                     label = node_label(position, node, where)
                     raise ModelFaultError(f"{label} reads {quoted(name)}, which nothing defines")
 
         for name in results:
             if name not in scope:
                 raise ModelFaultError(f"output {quoted(name)}{where} is not defined in its graph")
-        if not all(isinstance(name, str) for name in scope):
+        if bytes in map(type, scope):
             raise ModelFaultError(f"a value's name{where} is not UTF-8; the file is damaged")
         if not in_order:
             self.in_order = False
+            producers = ([scope[name] for name in reads if name in scope] for reads in needs)
             try:
                 TopologicalSorter(dict(enumerate(producers))).prepare()
             except CycleError as error:
@@ -153,24 +163,32 @@ class _Checker:
         return captured
 
     def _node_fault(
-        self, node: onnx.NodeProto, inputs: list[str], outputs: list[str], unit: _Unit
+        self,
+        unit: _Unit,
+        spelled_domain: str,
+        op_type: str,
+        overload: str,
+        inputs: Sequence[bool],
+        outputs: int,
+        attributes: Attributes,
     ) -> str | None:
-        domain, op_type = _domain(node.domain), node.op_type
-        if bytes in map(
-            type, (domain, op_type, node.name, *(attribute.name for attribute in node.attribute))
-        ):
-            return "has a name that is not UTF-8; the file is damaged"
+        domain = domain_of(spelled_domain)
+        if bytes in map(type, (domain, op_type, *(name for name, _ in attributes))):
+            return _NOT_TEXT
         if not op_type:
             return "has no op type"
         if domain not in unit.opsets:
             return f"is in domain {quoted(domain or 'ai.onnx')}, for which the model imports no opset"
-        if self.functions and (function := self.functions.get(name := (domain, op_type, node.overload))):
+        if function := self.functions.get(name := (domain, op_type, overload)):
             unit.calls[name] += 1
-            if len(inputs) > len(function.input) or len(outputs) > len(function.output):
+            if len(inputs) > len(function.input) or outputs > len(function.output):
                 return "has more inputs or outputs than the function that it calls"
             return None
         signature = signature_of(domain, op_type, unit.opsets[domain])
-        return signature.fault(node, inputs, outputs) if signature else None
+        if signature and (fault := signature.fault(op_type, inputs, outputs, attributes)):
+            return fault
+        unit.sound.add((spelled_domain, op_type, overload, inputs, outputs, attributes))
+        return None
 
 
 def subgraphs(attribute: onnx.AttributeProto) -> Iterator[onnx.GraphProto]:
@@ -210,5 +228,5 @@ def _check_calls(main: _Unit, functions: dict[_FunctionId, _Unit]) -> None:
         if depth[name] > MAX_CALL_DEPTH:
             raise ModelFaultError(f"function calls are nested past the limit of {MAX_CALL_DEPTH}")
         size[name] = expanded(functions[name])
-    if expanded(main) > MAX_NODES:
-        raise ModelFaultError(f"its functions expand to more nodes than the limit of {MAX_NODES:,}")
+    if expanded(main) - main.nodes > MAX_INLINED_NODES:
+        raise ModelFaultError(f"its functions expand to more nodes than the limit of {MAX_INLINED_NODES:,}")

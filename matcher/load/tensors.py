@@ -25,6 +25,9 @@ class TensorChecker:
     def check_initializers(self, graph: onnx.GraphProto, where: str) -> None:
         for tensor in graph.initializer:
             self._check(tensor, where)
+        self.make_dense(graph, where)
+
+    def make_dense(self, graph: onnx.GraphProto, where: str) -> None:
         if graph.sparse_initializer:
             graph.initializer.extend(self._dense(sparse, where) for sparse in graph.sparse_initializer)
             graph.ClearField("sparse_initializer")
@@ -32,16 +35,21 @@ class TensorChecker:
     def check_attribute(self, attribute: onnx.AttributeProto, where: str) -> None:
         if attribute.ref_attr_name:
             return
-        if attribute.type == attribute.TENSOR:
+        kind = attribute.type
+        if kind == attribute.TENSOR:
             self._check(attribute.t, where)
-        elif attribute.type == attribute.TENSORS:
+        elif kind == attribute.TENSORS:
             for tensor in attribute.tensors:
                 self._check(tensor, where)
-        elif attribute.type == attribute.SPARSE_TENSOR and attribute.name == "sparse_value":
+        elif kind == attribute.SPARSE_TENSOR and attribute.name == "sparse_value":
             dense = self._dense(attribute.sparse_tensor, where)
             attribute.CopyFrom(onnx.helper.make_attribute("value", dense))
-        elif attribute.type == attribute.UNDEFINED:
+        elif kind == attribute.UNDEFINED:
             raise ModelFaultError(f"attribute {quoted(attribute.name)}{where} has no type")
+
+    def read(self, tensor: onnx.TensorProto) -> ir.TensorProtocol:
+        self._check(tensor, "")
+        return self._files.attached(ir.serde.deserialize_tensor(tensor))
 
     def _check(self, tensor: onnx.TensorProto, where: str) -> None:
         if fault := self._fault(tensor):
@@ -50,12 +58,11 @@ class TensorChecker:
 
     def _fault(self, tensor: onnx.TensorProto) -> str | None:
         kind, dims = tensor.data_type, tensor.dims[:]
-        size = size_in_bytes(tensor) if len(dims) <= MAX_RANK else 0
-        if size is None and kind != _Type.STRING:
-            return f"has the unknown element type {kind}"
         if not _is_shape(dims):
             return f"has an impossible shape, {dims[:8]}"
-        count = math.prod(dims)
+        count, size = math.prod(dims), size_in_bytes(kind, dims)
+        if size is None and kind != _Type.STRING:
+            return f"has the unknown element type {kind}"
         if tensor.data_location == _Type.EXTERNAL:
             return "holds strings as external data" if size is None else self._files.fault(tensor, size)
         if size is not None and tensor.HasField("raw_data"):

@@ -162,7 +162,6 @@ def test_a_file_past_the_protobuf_limit_is_refused_unread(tmp_path):
         ("y = Cast(x)", "required attribute 'to'"),
         ("y = Softmax <axis = [1]> (x)", "'axis' of type INTS, which must be INT"),
         ("y = Constant()", "exactly one value"),
-        ("y = acme.Thing(x)", "domain 'acme', for which the model imports no opset"),
     ],
 )
 def test_a_malformed_graph_is_refused(body, cause):
@@ -180,12 +179,12 @@ def test_faults_inside_a_body_are_found():
     ("versions", "cause"),
     [
         ({"opset": 999}, "unknown opset 999"),
-        ({"opset": 6}, "older than 7"),
+        ({"opset": 6}, "older than 7, and Add has changed"),
         ({"ir_version": 99}, "IR version 99"),
     ],
 )
 def test_an_unknown_version_is_refused(versions, cause):
-    assert cause in refusal(parse(XY + " { y = Neg(x) }", **versions))
+    assert cause in refusal(parse(XY + " { y = Add(x, x) }", **versions))
 
 
 def test_a_model_with_no_opset_is_refused():
