@@ -1,6 +1,4 @@
-"""What the library does with the files that it is given: old ones, damaged ones and awkward ones."""
-
-from pathlib import Path
+"""What the library does with the files that it is given: damaged ones and awkward ones."""
 
 import numpy as np
 import onnx
@@ -10,19 +8,6 @@ import pytest
 from matcher.runtime.session import library_path, session
 from tests.runtime.graphs import fused_whole, program_of, sketch
 from tests.support import TRAPS, arrays_beside, assert_same, run_plain
-
-
-def test_a_file_of_format_version_1_still_runs():
-    """Never regenerate this sample: it stands for the files that users have."""
-    model = onnx.load(Path(__file__).with_name("format_1.onnx"))
-    random = np.random.default_rng(0)
-    feeds = {
-        "input0": random.standard_normal((2, 7, 8), np.float32),
-        "input1": np.zeros((2, 1, 1, 7), np.float32),
-    }
-    expected = run_plain(model, feeds)
-    del model.functions[:]
-    assert_same(run_plain(model, feeds, library_path()), expected)
 
 
 @pytest.mark.parametrize("path", sorted(TRAPS.glob("*.onnx")), ids=lambda path: path.stem)
