@@ -19,8 +19,14 @@ include(CheckCXXSourceCompiles)
 add_compile_options(-Wall -Wextra -ffp-contract=off -fno-math-errno $<$<BOOL:${FUSEMATCH_WERROR}>:-Werror>)
 
 set(native ${CMAKE_CURRENT_SOURCE_DIR}/matcher/native)
-file(GLOB sources CONFIGURE_DEPENDS ${native}/plan/*.cc ${native}/run/*.cc)
-add_library(executor OBJECT ${sources} ${native}/isa/choose.cc)
+
+# From a program and its shapes to a plan. This needs neither onnxruntime nor the kernels.
+file(GLOB planning CONFIGURE_DEPENDS ${native}/program/*.cc ${native}/graph/*.cc)
+add_library(planner OBJECT ${planning})
+target_include_directories(planner PUBLIC ${native})
+
+file(GLOB running CONFIGURE_DEPENDS ${native}/cpu/*.cc)
+add_library(executor OBJECT ${running} ${native}/cpu/isa/choose.cc)
 # Copying small structs as vectors defeats store forwarding, and the copy then waits for every earlier store.
 target_compile_options(executor PRIVATE -fno-tree-slp-vectorize)
 target_include_directories(executor PUBLIC ${native})
@@ -30,9 +36,9 @@ target_link_libraries(executor PUBLIC Threads::Threads)
 # The kernels are unrolled by hand: -O3 would only take longer.
 function(add_instruction_set name)
   string(TOUPPER ${name} macro)
-  target_sources(executor PRIVATE ${native}/isa/${name}.cc)
+  target_sources(executor PRIVATE ${native}/cpu/isa/${name}.cc)
   target_compile_definitions(executor PRIVATE FUSEMATCH_${macro})
-  set_source_files_properties(${native}/isa/${name}.cc PROPERTIES COMPILE_OPTIONS "-O2;${ARGN}")
+  set_source_files_properties(${native}/cpu/isa/${name}.cc PROPERTIES COMPILE_OPTIONS "-O2;${ARGN}")
 endfunction()
 
 add_instruction_set(portable)
@@ -52,7 +58,7 @@ elseif(CMAKE_SYSTEM_PROCESSOR MATCHES "^(aarch64|arm64|ARM64)$")
 endif()
 
 add_library(fusematch SHARED ${native}/ort/library.cc)
-target_link_libraries(fusematch PRIVATE executor)
+target_link_libraries(fusematch PRIVATE executor planner)
 if(NOT APPLE)
   # A session may outlive the options that loaded the library.
   target_link_options(fusematch PRIVATE -Wl,-z,nodelete)

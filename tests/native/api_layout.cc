@@ -4,7 +4,7 @@
 #include <type_traits>
 
 #include "ort/api.h"
-#include "plan/program.h"
+#include "program/program.h"
 
 namespace ours = fusematch::ort;
 

@@ -13,9 +13,9 @@
 #include <sstream>
 #include <thread>
 
-#include "isa/choose.h"
-#include "plan/error.h"
-#include "run/executor.h"
+#include "cpu/isa/choose.h"
+#include "program/error.h"
+#include "cpu/executor.h"
 
 using namespace fusematch;
 
@@ -68,9 +68,9 @@ struct TestHost final : Host {
     return outputs[i].bytes.data();
   }
   void parallel(size_t, void (*function)(void*, size_t), void* data) override {
-    std::vector<std::thread> team;
-    for (size_t i = 0; i < threads; ++i) team.emplace_back(function, data, i);
-    for (std::thread& thread : team) thread.join();
+    std::vector<std::thread> pool;
+    for (size_t i = 0; i < threads; ++i) pool.emplace_back(function, data, i);
+    for (std::thread& thread : pool) thread.join();
   }
 
   const std::vector<Array>& inputs;
@@ -83,7 +83,7 @@ void run(const std::string& path) {
   const Program program = decode(kFormatVersion, given.program);
   for (const InstructionSet& set : available_instruction_sets()) {
     TestHost host(given, program, 3);
-    Executor(program, set.kernels).run(host);
+    Executor(PlanCache::of(kFormatVersion, given.program), set.kernels).run(host);
     std::ofstream file(path + "." + set.name, std::ios::binary);
     for (const Array& output : host.outputs) file.write(output.bytes.data(), output.bytes.size());
   }
@@ -102,7 +102,7 @@ class Fuzzer {
       const Program program = decode(kFormatVersion, damaged.program);
       if (!is_quick(program, damaged)) return false;
       TestHost host(damaged, program, 1);
-      Executor(program, pick(available_instruction_sets()).kernels).run(host);
+      Executor(PlanCache::of(kFormatVersion, damaged.program), pick(available_instruction_sets()).kernels).run(host);
       return true;
     } catch (const Error&) {
       return false;

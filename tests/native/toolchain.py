@@ -9,6 +9,7 @@ from tests.support import ROOT, require
 
 NATIVE = ROOT / "matcher/native"
 HERE = Path(__file__).parent
+PLANNER = [*sorted(NATIVE.glob("program/*.cc")), *sorted(NATIVE.glob("graph/*.cc"))]
 COMMON_FLAGS = ["-std=c++17", "-ffp-contract=off", "-fno-math-errno", "-pthread", f"-I{NATIVE}"]
 
 
@@ -37,8 +38,8 @@ def build_replay(folder, compiler, flags, instruction_sets):
         "-DFUSEMATCH_CHECKED",
         *(f"-DFUSEMATCH_{name.upper()}" for name in instruction_sets),
     ]
-    sources = [*sorted(NATIVE.glob("plan/*.cc")), *sorted(NATIVE.glob("run/*.cc")), NATIVE / "isa/choose.cc"]
+    sources = [*PLANNER, *sorted(NATIVE.glob("cpu/*.cc")), NATIVE / "cpu/isa/choose.cc"]
     for name, own in instruction_sets.items():
-        run(tool(compiler), *flags, *own, "-c", NATIVE / f"isa/{name}.cc", "-o", folder / f"{name}.o")
+        run(tool(compiler), *flags, *own, "-c", NATIVE / f"cpu/isa/{name}.cc", "-o", folder / f"{name}.o")
     run(compiler, *flags, *sources, HERE / "replay.cc", *folder.glob("*.o"), "-o", folder / "replay")
     return folder / "replay"

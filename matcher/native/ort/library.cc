@@ -4,10 +4,10 @@
 #include <map>
 #include <string>
 
-#include "isa/choose.h"
+#include "cpu/executor.h"
+#include "cpu/isa/choose.h"
 #include "ort/api.h"
-#include "plan/error.h"
-#include "run/executor.h"
+#include "program/error.h"
 
 namespace fusematch {
 namespace {
@@ -105,7 +105,7 @@ struct Kernel {
   Executor executor;
 };
 
-Program program_of(const Api& api, const ort::KernelInfo* info) {
+std::shared_ptr<PlanCache> plans_of(const Api& api, const ort::KernelInfo* info) {
   int64_t version = 0;
   size_t size = 0;
   check(api, api.KernelInfoGetAttribute_int64(info, "version", &version));
@@ -113,7 +113,7 @@ Program program_of(const Api& api, const ort::KernelInfo* info) {
   std::string text(size, '\0');
   check(api, api.KernelInfoGetAttribute_string(info, "program", text.data(), &size));
   if (!text.empty()) text.pop_back();  // the size counts a final null
-  return decode(version, text);
+  return PlanCache::of(version, text);
 }
 
 struct NamedOp : ort::CustomOp {
@@ -137,7 +137,7 @@ ort::CustomOp fused_op() {
   op.CreateKernelV2 = [](Op, void (*const* table)(), const ort::KernelInfo* info, void** kernel) {
     const Api api{table};
     return guarded(api, [&] {
-      *kernel = new Kernel{api, {program_of(api, info), active_instruction_set().kernels}};
+      *kernel = new Kernel{api, {plans_of(api, info), active_instruction_set().kernels}};
     });
   };
   op.KernelComputeV2 = [](void* state, ort::Context* context) {
@@ -184,6 +184,11 @@ FUSEMATCH_EXPORT fusematch::ort::Status* RegisterCustomOps(fusematch::ort::Sessi
     check(api, api.AddCustomOpDomain(options, domain_for(api)));
     check(api, api.AddSessionConfigEntry(options, kRegistered, "1"));
   });
+}
+
+// For `match plan`. The watcher is called on the thread that runs the node.
+FUSEMATCH_EXPORT void fusematch_watch_plans(void (*watcher)(const char*)) {
+  fusematch::PlanCache::watch(watcher);
 }
 
 // Best first, with ", " between them.

@@ -1,0 +1,167 @@
+#include <algorithm>
+#include <cstring>
+
+#include "cpu/worker.h"
+
+namespace fusematch {
+namespace {
+
+// A rectangle of a block within which both strides are constant.
+struct Piece {
+  Index row, rows, col, cols;  // within the block
+  Index offset, row_stride, col_stride;
+};
+
+template <class Visit>
+void for_each_piece(const Access& access, const Block& block, Visit visit) {
+  if (access.regular) {
+    const Factor run = access.rows.back();
+    for (Index row = 0, rows; row < block.rows; row += rows) {
+      rows = std::min(block.rows - row, run.size - (block.row + row) % run.size);
+      const Index offset = locate(access.rows, block.row + row) + block.col * access.col_stride;
+      visit(Piece{row, rows, 0, block.cols, offset, run.stride, access.col_stride});
+    }
+    return;
+  }
+  const Factor run = access.factors.back();
+  for (Index row = 0; row < block.rows; ++row) {
+    for (Index col = 0, cols; col < block.cols; col += cols) {
+      const Index index = (block.row + row) * access.cols + block.col + col;
+      cols = std::min(block.cols - col, run.size - index % run.size);
+      visit(Piece{row, 1, col, cols, locate(access.factors, index), 0, run.stride});
+    }
+  }
+}
+
+template <class T>
+void convert(const Worker& worker, const Access& access, const Piece& piece, const Target& to) {
+  for (Index row = 0; row < to.rows; ++row) {
+    const T* __restrict from = worker.at<T>(access, piece.offset + row * piece.row_stride);
+    float* __restrict out = to.data + row * to.stride;
+    if (piece.col_stride == 1) {
+      for (Index col = 0; col < to.cols; ++col) out[col] = static_cast<float>(from[col]);
+    } else {
+      for (Index col = 0; col < to.cols; ++col) out[col] = static_cast<float>(from[col * piece.col_stride]);
+    }
+  }
+}
+
+void copy(const Worker& worker, const Tile& from, const Target& to) {
+  worker.kernels.map[static_cast<int>(MapOp::identity)](&from, to);
+}
+
+void gather_floats(const Worker& worker, const Access& access, const Piece& piece, const Target& to) {
+  const float* from = worker.at(access, piece.offset);
+  if (piece.col_stride == 0 || piece.col_stride == 1) {
+    copy(worker, {from, piece.row_stride, piece.col_stride == 0}, to);
+  } else if (piece.row_stride == 1) {
+    worker.kernels.transpose(from, piece.col_stride, to);
+  } else {
+    convert<float>(worker, access, piece, to);
+  }
+}
+
+template <class T>
+void write(const Worker& worker, const Access& access, const Piece& piece, const Tile& from) {
+  const Index cols = piece.cols, col_stride = piece.col_stride, step = from.uniform ? 0 : 1;
+  for (Index row = 0; row < piece.rows; ++row) {
+    T* __restrict to = worker.at<T>(access, piece.offset + row * piece.row_stride);
+    const float* __restrict in = from.data + row * from.stride;
+    if (col_stride == 1 && step == 1) {
+      for (Index col = 0; col < cols; ++col) to[col] = static_cast<T>(in[col]);
+    } else {
+      for (Index col = 0; col < cols; ++col) to[col * col_stride] = static_cast<T>(in[col * step]);
+    }
+  }
+}
+
+}  // namespace
+
+Tile view_of(const Worker& worker, const Access& access, const Block& block) {
+  if (!access.regular || access.type != Type::kFloat || (access.col_stride != 0 && access.col_stride != 1))
+    return {};
+  const Factor run = access.rows.back();
+  if (access.rows.size() > 1 && block.row % run.size + block.rows > run.size) return {};
+  return {worker.at(access, locate(access.rows, block.row) + block.col * access.col_stride), run.stride,
+          access.col_stride == 0};
+}
+
+void gather(const Worker& worker, const Access& access, const Block& block, float* to, Index stride) {
+  for_each_piece(access, block, [&](const Piece& piece) {
+    const Target target{to + piece.row * stride + piece.col, stride, piece.rows, piece.cols};
+    switch (access.type) {
+      case Type::kFloat:
+        return gather_floats(worker, access, piece, target);
+      case Type::kBool:
+      case Type::kUint8:
+        return convert<uint8_t>(worker, access, piece, target);
+      case Type::kInt8:
+        return convert<int8_t>(worker, access, piece, target);
+      case Type::kBfloat16:  // only ever a packed weight in a sound program
+      case Type::kUint16:
+        return convert<uint16_t>(worker, access, piece, target);
+      case Type::kInt16:
+        return convert<int16_t>(worker, access, piece, target);
+      case Type::kUint32:
+        return convert<uint32_t>(worker, access, piece, target);
+      case Type::kInt32:
+        return convert<int32_t>(worker, access, piece, target);
+      case Type::kUint64:
+        return convert<uint64_t>(worker, access, piece, target);
+      case Type::kInt64:
+        return convert<int64_t>(worker, access, piece, target);
+    }
+  });
+}
+
+Tile fetch(const Worker& worker, const Access& access, const Block& block, float* spare, Index stride) {
+  const Tile tile = view_of(worker, access, block);
+  if (tile.data && !tile.uniform) return tile;
+  const bool rows_repeat = access.regular && access.rows.back().stride == 0 &&
+                           block.row % access.rows.back().size + block.rows <= access.rows.back().size;
+  gather(worker, access, {block.row, rows_repeat ? 1 : block.rows, block.col, block.cols}, spare, stride);
+  return {spare, rows_repeat ? 0 : stride, false};
+}
+
+void scatter(const Worker& worker, const Access& access, const Block& block, const Tile& from) {
+  for_each_piece(access, block, [&](const Piece& piece) {
+    const Tile part{from.data + piece.row * from.stride + (from.uniform ? 0 : piece.col), from.stride,
+                    from.uniform};
+    if (access.type == Type::kBool) {
+      write<bool>(worker, access, piece, part);
+    } else if (piece.col_stride == 1) {
+      copy(worker, part, {worker.at(access, piece.offset), piece.row_stride, piece.rows, piece.cols});
+    } else {
+      write<float>(worker, access, piece, part);
+    }
+  });
+}
+
+void hint(Worker& worker, const Access& access, const Block& block) {
+  if (!access.regular || access.type != Type::kFloat) return;
+  Hints& hints = worker.hints;
+  for_each_piece(access, block, [&](Piece piece) {
+    if (piece.col_stride != 1)
+      std::swap(piece.rows, piece.cols), std::swap(piece.row_stride, piece.col_stride);
+    if (piece.col_stride != 1 || piece.row_stride == 0) return;  // scattered, or small enough to stay cached
+    const Index lines = ceil_div(piece.cols, kPanel);
+    const Index rows = std::min(piece.rows, (Hints::kCapacity - hints.count) / lines);
+    uintptr_t* next = hints.lines + hints.count;
+    hints.count += rows * lines;
+    const uintptr_t row_bytes = static_cast<uintptr_t>(piece.row_stride) * sizeof(float);
+    for (Index line = 0; line < lines; ++line) {
+      uintptr_t address = reinterpret_cast<uintptr_t>(worker.at(access, piece.offset + line * kPanel));
+      for (Index row = 0; row < rows; ++row, address += row_bytes) *next++ = address;
+    }
+  });
+}
+
+void pack(const Worker& worker, const Access& access, const Block& block, float* panels) {
+  for (Index col = 0; col < block.cols; col += kPanel, panels += block.rows * kPanel) {
+    const Index cols = std::min(kPanel, block.cols - col);
+    if (cols < kPanel) std::fill_n(panels, block.rows * kPanel, 0.f);
+    gather(worker, access, {block.row, block.rows, block.col + col, cols}, panels, kPanel);
+  }
+}
+
+}  // namespace fusematch

@@ -1,0 +1,144 @@
+#include "cpu/executor.h"
+
+#include <algorithm>
+#include <thread>
+
+#include "cpu/scheduler.h"
+#include "program/error.h"
+
+namespace fusematch {
+namespace {
+
+Index processors() {
+  static const Index count = std::max(2u, std::thread::hardware_concurrency());
+  return count;
+}
+
+struct Span {
+  uintptr_t start, end;
+
+  Span(const void* data, Type type, const Shape& shape) : start(reinterpret_cast<uintptr_t>(data)) {
+    Index bytes = size_of(type);
+    for (Index size : shape) bytes *= size;
+    end = start + uintptr_t(bytes);
+  }
+  bool overlaps(const Span& other) const { return std::max(start, other.start) < std::min(end, other.end); }
+};
+
+}  // namespace
+
+struct Executor::Call {
+  std::vector<Tensor> inputs;  // may be longer than the program needs
+  std::vector<Index> key;      // all that a plan depends on
+  std::vector<void*> outputs;
+  std::vector<Span> written;
+  std::vector<std::vector<char>> saved;  // inputs that an output will overwrite
+  std::vector<uintptr_t> bases;
+  std::deque<Counter> counters;
+  Scratch scratch;
+};
+
+struct Executor::Pools {
+  Pool<Call> calls;
+  Pool<WorkerMemory> workers;
+};
+
+// All nodes use the same scratch memory in turn.
+std::shared_ptr<Executor::Pools> Executor::shared_pools() {
+  static std::mutex mutex;
+  static std::weak_ptr<Pools> current;
+  std::lock_guard<std::mutex> lock(mutex);
+  std::shared_ptr<Pools> pools = current.lock();
+  if (!pools) current = pools = std::make_shared<Pools>();
+  return pools;
+}
+
+Executor::Executor(std::shared_ptr<PlanCache> plans, const Kernels& kernels)
+    : plans_(std::move(plans)), program_(plans_->program()), kernels_(kernels), pools_(shared_pools()) {}
+
+// The scratch memory may have grown for this node's session. Those that remain take what they need again.
+Executor::~Executor() {
+  pools_->calls.clear();
+  pools_->workers.clear();
+}
+
+void Executor::read_inputs(Host& host, Call& call) const {
+  const size_t count = program_.inputs.size();
+  require(host.input_count() == count && host.output_count() == program_.outputs.size(),
+          "the node's inputs and outputs are not as many as its kernel program's");
+  if (call.inputs.size() < count) call.inputs.resize(count);
+  for (size_t i = 0; i < count; ++i) {
+    host.read_input(i, call.inputs[i]);
+    require(call.inputs[i].type == program_.inputs[i],
+            "an input's element type is not that of the kernel program");
+  }
+}
+
+// A caller may bind an output to an input's memory. The kernels then read a copy of that input.
+void Executor::make_outputs(Host& host, const Plan& plan, Call& call) const {
+  call.outputs.clear();
+  call.written.clear();
+  call.saved.clear();
+  auto is_written = [&](const Span& span) {
+    return std::any_of(call.written.begin(), call.written.end(),
+                       [&](const Span& other) { return span.overlaps(other); });
+  };
+  for (size_t i = 0; i < program_.outputs.size(); ++i) {
+    call.outputs.push_back(host.make_output(i, program_.outputs[i], plan.output_shapes[i]));
+    const Span span(call.outputs[i], program_.outputs[i], plan.output_shapes[i]);
+    require(!is_written(span), "two outputs overlap in memory");
+    call.written.push_back(span);
+  }
+  for (size_t i = 0; i < program_.inputs.size(); ++i) {
+    Tensor& input = call.inputs[i];
+    const Span span(input.data, input.type, input.shape);
+    if (!is_written(span)) continue;
+    const char* bytes = static_cast<const char*>(input.data);
+    input.data = call.saved.emplace_back(bytes, bytes + (span.end - span.start)).data();
+  }
+}
+
+void Executor::run(Host& host) {
+  const auto call = pools_->calls.borrow();
+  read_inputs(host, *call);
+  const Index seen = threads_seen_.load(std::memory_order_relaxed);
+  const std::shared_ptr<const Plan> plan =
+      plans_->plan_for(call->inputs, seen ? seen : processors(), call->key);
+  make_outputs(host, *plan, *call);
+  float* shared = call->scratch.at_least(plan->shared_scratch);
+  call->bases.clear();
+  for (const Buffer& buffer : plan->buffers) {
+    const void* data = nullptr;
+    switch (buffer.home) {
+      case Buffer::Home::kInput:
+        data = call->inputs[buffer.place].data;
+        break;
+      case Buffer::Home::kOutput:
+        data = call->outputs[buffer.place];
+        break;
+      case Buffer::Home::kConstants:
+        data = plan->constants.data();
+        break;
+      case Buffer::Home::kShared:
+        data = shared + buffer.place;
+        break;
+      case Buffer::Home::kWorker:
+        break;
+    }
+    call->bases.push_back(reinterpret_cast<uintptr_t>(data));
+  }
+
+  Scheduler scheduler(*plan, kernels_, call->bases, call->counters, pools_->workers);
+  if (plan->parallel) {
+    // Room for more threads than were seen so far, or their number could never grow.
+    const Index places = seen ? std::min(processors(), 4 * seen) : processors();
+    host.parallel(
+        size_t(places), [](void* data, size_t) { static_cast<Scheduler*>(data)->work(); }, &scheduler);
+    if (scheduler.size() > seen) threads_seen_.store(scheduler.size(), std::memory_order_relaxed);
+  } else {
+    scheduler.work();
+  }
+  if (!scheduler.finished()) throw std::bad_alloc();
+}
+
+}  // namespace fusematch

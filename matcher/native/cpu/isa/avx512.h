@@ -1,0 +1,40 @@
+// AVX-512: a tile of 6 x 64 takes 24 of the 32 registers.
+#pragma once
+
+#include "cpu/isa/avx_transpose.h"
+
+namespace fusematch {
+namespace {
+
+constexpr int kLanes = 16;
+typedef float Vec __attribute__((vector_size(64)));
+
+constexpr int kTileRows = 6;
+constexpr int tile_panels(int) { return 4; }
+
+inline Vec fused(Vec a, Vec b, Vec c) { return _mm512_fmadd_ps(a, b, c); }
+inline Vec root(Vec x) { return _mm512_sqrt_ps(x); }
+inline Vec larger(Vec a, Vec b) { return _mm512_max_ps(a, b); }
+inline Vec smaller(Vec a, Vec b) { return _mm512_min_ps(a, b); }
+
+// x - floor(x), and factor * 2^floor(x), which is 0 where it would be denormal.
+#define FUSEMATCH_HAS_SCALING
+inline Vec fraction_of(Vec x) { return _mm512_reduce_ps(x, 9); }
+inline Vec scaled_by(Vec factor, Vec x) {
+  return _mm512_maskz_scalef_ps(_mm512_cmp_ps_mask(x, _mm512_set1_ps(-126), _CMP_NLT_UQ), factor, x);
+}
+
+template <int kDistance>
+inline Vec swap_lanes(Vec x) {
+  if constexpr (kDistance >= 4) return _mm512_shuffle_f32x4(x, x, (kDistance == 8 ? 0x4e : 0xb1));
+  return _mm512_shuffle_ps(x, x, (kDistance == 2 ? 0x4e : 0xb1));
+}
+
+inline __mmask16 first_mask(Index count) { return static_cast<__mmask16>((1u << count) - 1); }
+inline Vec load_first(const float* from, Index count) {
+  return _mm512_maskz_loadu_ps(first_mask(count), from);
+}
+inline void store_first(float* to, Vec x, Index count) { _mm512_mask_storeu_ps(to, first_mask(count), x); }
+
+}  // namespace
+}  // namespace fusematch

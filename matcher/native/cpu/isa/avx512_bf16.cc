@@ -1,0 +1,35 @@
+// AVX512-BF16 multiplies pairs of bfloat16 in one instruction. All else is plain AVX-512.
+#include "cpu/isa/avx512.h"
+
+#include "cpu/kernels/multiply.h"
+
+namespace fusematch {
+namespace {
+
+struct PairFormat : Float32Format {
+  static FUSEMATCH_INLINE Vec accumulate(Vec sum, const float* a, Vec b) {
+    int32_t pair;
+    memcpy(&pair, a, sizeof pair);
+    return _mm512_dpbf16_ps(sum, (__m512bh)b, (__m512bh)_mm512_set1_epi32(pair));
+  }
+};
+
+void pair_row(const float* row, Index count, float* out) {
+  auto part = [&](Index i) {
+    return i + kLanes <= count ? load(row + i) : i < count ? load_first(row + i, count - i) : Vec{};
+  };
+  for (Index i = 0; i < count; i += 2 * kLanes) {
+    Vec pairs = (Vec)_mm512_cvtne2ps_pbh(part(i + kLanes), part(i));
+    if (i + 2 * kLanes <= count) {
+      store(out + i / 2, pairs);
+    } else {
+      store_first(out + i / 2, pairs, (count - i + 1) / 2);
+    }
+  }
+}
+
+}  // namespace
+
+const Bfloat16Kernels kAvx512Bfloat16 = {PairFormat::kPasses, pair_row, multiply<PairFormat>};
+
+}  // namespace fusematch

@@ -1,0 +1,23 @@
+// Which instruction set's kernels run.
+#pragma once
+
+#include <string>
+#include <vector>
+
+#include "cpu/kernels/kernels.h"
+
+namespace fusematch {
+
+struct InstructionSet {
+  const char* name;
+  Kernels kernels;
+};
+
+// Those that this build has and this CPU runs, best first.
+const std::vector<InstructionSet>& available_instruction_sets();
+const std::string& available_instruction_set_names();
+
+// The one that FUSEMATCH_ISA names, or else the best. Throws if the named one is not available.
+const InstructionSet& active_instruction_set();
+
+}  // namespace fusematch

@@ -1,0 +1,115 @@
+// The functions that each instruction set provides.
+//
+// Files compiled with special instruction-set flags include this header, so it holds plain data only:
+// the linker could otherwise pick their copy of an inline function for a CPU that cannot run it.
+#pragma once
+
+#include <stddef.h>
+#include <stdint.h>
+
+namespace fusematch {
+
+using Index = int64_t;
+
+// Weights are stored in panels of this many columns: one cache line for each step along K.
+constexpr Index kPanel = 16;
+
+constexpr float kInfinity = __builtin_inff();
+constexpr float kLog2E = 1.44269504f;
+
+enum class MapOp {
+#define FUSEMATCH_MAP(name, operands, ...) name,
+#include "cpu/kernels/elementwise.def"
+#undef FUSEMATCH_MAP
+  kCount
+};
+
+// clang-format off
+// name, whether a row becomes one number. rows.h defines a function of each name.
+#define FUSEMATCH_ROW_OPS(X)                                                                        \
+  X(reduce_sum, true) X(reduce_mean, true) X(reduce_prod, true) X(reduce_min, true)                 \
+  X(reduce_max, true) X(layer_norm, false) X(rms_norm, false)                                       \
+  X(softmax, false) X(softmax_or_zero, false) X(softmax_above, false) X(log_softmax, false)
+
+#define FUSEMATCH_NAME(name, detail) name,
+enum class RowOp { FUSEMATCH_ROW_OPS(FUSEMATCH_NAME) kCount };
+#undef FUSEMATCH_NAME
+// clang-format on
+
+// A block of numbers to read.
+struct Tile {
+  const float* data;
+  Index stride;  // between rows
+  bool uniform;  // each row is one number, repeated
+};
+
+// A block of numbers to write. It may be the memory of an operand whose stride is no smaller.
+struct Target {
+  float* data;
+  Index stride;
+  Index rows;
+  Index cols;
+};
+
+// Cache lines that will be needed soon. A product asks for them one by one as it goes, since a
+// burst of prefetches would stall it as long as the misses themselves.
+struct Hints {
+  static constexpr Index kCapacity = 512;
+  Index taken, count;
+  uintptr_t lines[kCapacity];
+};
+
+// c = a @ b + addend, on whole panels. A step is one element along K, or two for bfloat16.
+struct Multiplication {
+  const float* a;
+  Index a_stride;
+  const float* b;
+  Index b_stride;      // between steps
+  Index panel_stride;  // between the panels of b
+  float* c;
+  Index c_stride;
+  const float* addend;  // may be null, or c itself
+  Index addend_stride;
+  Index rows;
+  Index panels;
+  Index steps;
+  uintptr_t ahead;    // weights to prefetch meanwhile, laid out like b
+  Index ahead_bytes;  // of each panel; 0 for none
+  Hints* hints;
+  float* totals;  // only for `weigh`: kPanel partial sums for each row
+};
+
+using MapKernel = void (*)(const Tile* operands, const Target& out);
+// `in` is never uniform. A reduction writes out.rows consecutive numbers.
+using RowKernel = void (*)(const Tile& in, const Target& out, float parameter);
+
+struct Bfloat16Kernels {
+  Index words_per_step;  // of `a`, as `prepare` writes it
+  void (*prepare)(const float* row, Index count, float* out);
+  void (*multiply)(const Multiplication&);
+};
+
+struct Kernels {
+  MapKernel map[static_cast<int>(MapOp::kCount)];
+  RowKernel row[static_cast<int>(RowOp::kCount)];
+  // A softmax short of its division: out * factors[row] is the result. peaks[row] is the row's maximum.
+  void (*exponentials)(RowOp softmax, float parameter, const Tile& in, const Target& out, float* peaks,
+                       float* factors);
+  // The largest magnitude in a row, or NaN if it holds one.
+  float (*largest_magnitude)(const float* row, Index count);
+  // The length of a row without its trailing numbers below `floor`.
+  Index (*trimmed_length)(const float* row, Index count, float floor);
+  // out[row][col] = in[col * stride + row]
+  void (*transpose)(const float* in, Index stride, const Target& out);
+  // out[i] = the dot product of `vector` with row i of `rows`
+  void (*dots)(const float* vector, const Tile& rows, Index depth, Index count, float* out);
+  void (*multiply)(const Multiplication&);
+  // c = 2^(a @ b) * e^addend, and its rows are added to `totals`
+  void (*weigh)(const Multiplication&);
+  Bfloat16Kernels bfloat16;
+};
+
+extern const Kernels kPortable, kNeon, kAvx2, kAvx512;
+extern const Bfloat16Kernels kAvx512Bfloat16;
+
+}  // namespace fusematch

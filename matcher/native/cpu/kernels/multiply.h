@@ -1,0 +1,195 @@
+// Matrix products on register tiles. The instruction set gives kTileRows and tile_panels(rows).
+#pragma once
+
+#include "cpu/kernels/math.h"
+
+namespace fusematch {
+namespace {
+
+constexpr int kPanelVectors = kPanel / kLanes;
+
+// A format says how one step along K is read: in kPasses passes, each with one word of `a`.
+struct Float32Format {
+  static constexpr int kPasses = 1;
+  static constexpr bool kPrefetches = true, kStrided = false, kWeighs = false;
+  static FUSEMATCH_INLINE Vec weights(const float* b, int) { return load(b); }
+  static FUSEMATCH_INLINE Vec accumulate(Vec sum, const float* a, Vec b) { return fused(splat(*a), b, sum); }
+};
+
+// For a right operand that was just packed.
+struct CachedFormat : Float32Format {
+  static constexpr bool kPrefetches = false;
+};
+
+// For one that is read where it lies.
+struct StridedFormat : CachedFormat {
+  static constexpr bool kStrided = true;
+};
+
+// Scores leave the registers as softmax weights.
+struct WeightFormat : CachedFormat {
+  static constexpr bool kWeighs = true;
+};
+
+// Each word of `b` is a pair of bfloat16; `a` holds rounded float32.
+struct WidenedFormat : Float32Format {
+  static constexpr int kPasses = 2;
+  static FUSEMATCH_INLINE Vec weights(const float* b, int pass) {
+    return from_bits(pass ? bits_of(load(b)) & 0xffff0000u : bits_of(load(b)) << 16);
+  }
+};
+
+// One band of rows across the panels, with its share of the prefetching.
+struct Band {
+  Index row;
+  uintptr_t ahead;
+  Index pace;  // bytes of each panel to prefetch for every four steps
+};
+
+// Hides where a value came from. Otherwise GCC gives each address a register of its own, and runs out.
+template <class T>
+FUSEMATCH_INLINE void opaque(T& value) {
+  asm("" : "+r"(value));
+}
+
+template <class T>
+FUSEMATCH_INLINE T* bytes_after(T* pointer, Index bytes) {
+  return reinterpret_cast<T*>(reinterpret_cast<uintptr_t>(pointer) + static_cast<uintptr_t>(bytes));
+}
+
+template <class Format, int kRows, int kPanels>
+FUSEMATCH_INLINE void multiply_tile(const Multiplication& m, const Band& band, Index panel) {
+  constexpr int kVectors = kPanels * kPanelVectors, kTrios = (kRows + 2) / 3;
+  const Index b_stride = Format::kStrided ? m.b_stride : kPanel;
+  Index row_bytes = m.a_stride * Index{sizeof(float)};
+  const float *a[kTrios], *b[kPanels];  // one address reaches three rows
+  FUSEMATCH_UNROLL for (int t = 0; t < kTrios; ++t) a[t] = m.a + (band.row + 3 * t) * m.a_stride;
+  FUSEMATCH_UNROLL for (int p = 0; p < kPanels; ++p) b[p] = m.b + (panel + p) * m.panel_stride;
+  Vec sums[kRows][kVectors];
+  FUSEMATCH_UNROLL for (int r = 0; r < kRows; ++r) {
+    FUSEMATCH_UNROLL for (int v = 0; v < kVectors; ++v) sums[r][v] = Vec{};
+  }
+
+  auto step = [&](int k) __attribute__((always_inline)) {
+    FUSEMATCH_UNROLL for (int pass = 0; pass < Format::kPasses; ++pass) {
+      Vec weights[kVectors];
+      FUSEMATCH_UNROLL for (int v = 0; v < kVectors; ++v) {
+        weights[v] = Format::weights(b[v / kPanelVectors] + k * b_stride + v % kPanelVectors * kLanes, pass);
+      }
+      FUSEMATCH_UNROLL for (int r = 0; r < kRows; ++r) {
+        const float* row = bytes_after(a[r / 3] + k * Format::kPasses + pass, r % 3 * row_bytes);
+        FUSEMATCH_UNROLL for (int v = 0; v < kVectors; ++v) {
+          sums[r][v] = Format::accumulate(sums[r][v], row, weights[v]);
+        }
+      }
+    }
+  };
+  auto advance = [&](int steps) __attribute__((always_inline)) {
+    FUSEMATCH_UNROLL for (int t = 0; t < kTrios; ++t) opaque(a[t] += steps * Format::kPasses);
+    FUSEMATCH_UNROLL for (int p = 0; p < kPanels; ++p) opaque(b[p] += steps * b_stride);
+    opaque(row_bytes);
+  };
+  Index lead = static_cast<Index>(band.ahead - reinterpret_cast<uintptr_t>(m.b));
+  auto prefetch = [&](Index gain) __attribute__((always_inline)) {
+    if (!Format::kPrefetches) return;
+    FUSEMATCH_UNROLL for (int p = 0; p < kPanels; ++p) __builtin_prefetch(bytes_after(b[p], lead), 0, 2);
+    opaque(lead += gain);
+  };
+
+  constexpr Index kStepBytes = kPanel * sizeof(float);
+  Index left = m.steps;
+  if constexpr (kRows > 3 && (kPanels == tile_panels(kRows) || !Format::kPrefetches)) {
+    const Index turns = !Format::kPrefetches || band.pace <= 64 ? left / 4 : 0;
+    const Index hinted = least(turns, m.hints->count - m.hints->taken), gain = band.pace - 4 * kStepBytes;
+    auto turn = [&]() __attribute__((always_inline)) {
+      prefetch(gain), step(0), step(1), step(2), step(3), advance(4);
+    };
+    const uintptr_t* line = m.hints->lines + m.hints->taken;
+    m.hints->taken += hinted;
+    for (const uintptr_t* end = line + hinted; line != end; ++line) {
+      __builtin_prefetch(reinterpret_cast<const void*>(*line), 0, 2), turn();
+    }
+    for (Index rest = turns - hinted; rest > 0; --rest) turn();
+    left -= 4 * turns;
+  }
+  // With few rows, memory sets the speed, and each step asks for up to a line.
+  for (const Index gain = (band.pace + 3) / 4 - kStepBytes; left > 0; --left)
+    prefetch(gain), step(0), advance(1);
+
+  if (m.addend) {
+    const float* addend = m.addend + band.row * m.addend_stride + panel * kPanel;
+    FUSEMATCH_UNROLL for (int r = 0; r < kRows; ++r) {
+      opaque(addend);
+      FUSEMATCH_UNROLL for (int v = 0; v < kVectors; ++v) {
+        const Vec term = load(addend + v * kLanes);
+        sums[r][v] = Format::kWeighs ? fused(term, splat(kLog2E), sums[r][v]) : sums[r][v] + term;
+      }
+      addend = bytes_after(addend, m.addend_stride * Index{sizeof(float)});
+    }
+  }
+  const Index c_bytes = m.c_stride * Index{sizeof(float)};
+  float* c = m.c + band.row * m.c_stride + panel * kPanel;
+  float* const totals = Format::kWeighs ? m.totals + band.row * kPanel : nullptr;
+  FUSEMATCH_UNROLL for (int r = 0; r < kRows; ++r) {
+    opaque(c);
+    Vec total = Format::kWeighs ? load(totals + r * kPanel) : Vec{};
+    FUSEMATCH_UNROLL for (int v = 0; v < kVectors; ++v) {
+      const Vec result = Format::kWeighs ? binary_exponential(sums[r][v]) : sums[r][v];
+      store(c + v * kLanes, result);
+      total += result;
+    }
+    if constexpr (Format::kWeighs) store(totals + r * kPanel, total);
+    c = bytes_after(c, c_bytes);
+  }
+}
+
+template <class Format, int kRows, int kPanels = tile_panels(kRows)>
+__attribute__((noinline)) void multiply_band(const Multiplication& m, const Band& band, Index panel) {
+  for (; panel + kPanels <= m.panels; panel += kPanels) multiply_tile<Format, kRows, kPanels>(m, band, panel);
+  if constexpr (kPanels > 1) {
+    if (panel < m.panels) multiply_band<Format, kRows, kPanels / 2>(m, band, panel);
+  }
+}
+
+template <class Format, int kRows = kTileRows>
+FUSEMATCH_INLINE void multiply_rows(const Multiplication& m, const Band& band, Index rows) {
+  if (rows == kRows) {
+    multiply_band<Format, kRows>(m, band, 0);
+  } else if constexpr (kRows > 1) {
+    multiply_rows<Format, kRows - 1>(m, band, rows);
+  }
+}
+
+// Bands are as even as can be: 13 rows are 5 + 4 + 4, since a band of one row would idle the FMA units.
+template <class Format>
+void multiply(const Multiplication& m) {
+  Band band = {0, m.ahead_bytes ? m.ahead : reinterpret_cast<uintptr_t>(m.b), 0};
+  if constexpr (kPanelVectors == 1 && !Format::kPrefetches && !Format::kWeighs) {
+    // A tile that is one vector wide needs more rows to hide the latency.
+    for (; m.panels == 1 && band.row + 2 * kTileRows <= m.rows; band.row += 2 * kTileRows) {
+      multiply_band<Format, 2 * kTileRows, 1>(m, band, 0);
+    }
+    if (band.row == m.rows) return;
+  }
+  const Index left = m.rows - band.row, bands = (left + kTileRows - 1) / kTileRows;
+  Index share = 0;
+  if (Format::kPrefetches && m.ahead_bytes) {
+    share = (m.ahead_bytes + bands - 1) / bands;
+    band.pace = least(256, (4 * share + m.steps - 1) / m.steps);
+  }
+  const Index height = left / bands, taller = left % bands;
+  for (Index i = 0; i < bands; ++i) {
+    const Index rows = height + (i < taller);
+    multiply_rows<Format>(m, band, rows);
+    band.row += rows;
+    band.ahead += static_cast<uintptr_t>(share);
+  }
+}
+
+inline void multiply_floats(const Multiplication& m) {
+  if (m.b_stride != kPanel) return multiply<StridedFormat>(m);
+  return m.ahead_bytes ? multiply<Float32Format>(m) : multiply<CachedFormat>(m);
+}
+
+}  // namespace
+}  // namespace fusematch

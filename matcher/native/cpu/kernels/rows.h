@@ -1,0 +1,206 @@
+// Ops on whole rows: reductions, norms and softmax.
+//
+// Each pass covers several rows before the next begins, so that the CPU overlaps their lane folds.
+#pragma once
+
+#include "cpu/kernels/elementwise.h"
+
+namespace fusematch {
+namespace {
+
+constexpr Index kRowsAtOnce = 16;
+
+// Combines term(x) over a row, lane by lane.
+template <class Term, class Combine>
+FUSEMATCH_INLINE Vec combine_run(const float* row, Index count, float neutral, Term term, Combine combine) {
+  Vec a = splat(neutral), b = a, c = a, d = a;
+  Index i = 0;
+  for (; i + 4 * kLanes <= count; i += 4 * kLanes) {
+    a = combine(term(load(row + i)), a);
+    b = combine(term(load(row + i + kLanes)), b);
+    c = combine(term(load(row + i + 2 * kLanes)), c);
+    d = combine(term(load(row + i + 3 * kLanes)), d);
+  }
+  for (; i + kLanes <= count; i += kLanes) a = combine(term(load(row + i)), a);
+  if (i < count) b = combine(first_lanes(term(load_first(row + i, count - i)), count - i, neutral), b);
+  return combine(combine(a, b), combine(c, d));
+}
+
+// Longer rows go by halves, which keeps the rounding error of sums small.
+constexpr Index kLongRow = 4096;
+
+template <class Term, class Combine>
+Vec combine_halves(const float* row, Index count, float neutral, Term term, Combine combine) {
+  if (count <= kLongRow) return combine_run(row, count, neutral, term, combine);
+  Index half = count / 2;
+  return combine(combine_halves(row, half, neutral, term, combine),
+                 combine_halves(row + half, count - half, neutral, term, combine));
+}
+
+template <class Term, class Combine>
+FUSEMATCH_INLINE float combine_row(const float* row, Index count, float neutral, Term term, Combine combine) {
+  return fold(count <= kLongRow ? combine_run(row, count, neutral, term, combine)
+                                : combine_halves(row, count, neutral, term, combine),
+              combine);
+}
+
+template <auto kFunction>
+struct Call {
+  template <class... Operands>
+  FUSEMATCH_INLINE Vec operator()(Operands... x) const {
+    return kFunction(x...);
+  }
+};
+
+template <class Term>
+FUSEMATCH_INLINE float sum_row(const float* row, Index count, Term term) {
+  return combine_row(row, count, 0.f, term, Call<ops::add>());
+}
+
+// Passes over NaN, which the sum of the exponentials brings back.
+FUSEMATCH_INLINE float row_peak(const float* row, Index count) {
+  return combine_row(row, count, -kInfinity, Call<ops::identity>(), Call<larger>());
+}
+
+template <class Function>
+FUSEMATCH_INLINE void map_row(const float* from, float* to, Index count, Function function) {
+  Index i = 0;
+  for (; i + kLanes <= count; i += kLanes) store(to + i, function(load(from + i)));
+  if (i < count) store_first(to + i, function(load_first(from + i, count - i)), count - i);
+}
+
+template <auto kTerm, auto kCombine>
+void reduce(const Tile& in, const Target& out, float neutral) {
+  for (Index row = 0; row < out.rows; ++row) {
+    out.data[row] =
+        combine_row(in.data + row * in.stride, out.cols, neutral, Call<kTerm>(), Call<kCombine>());
+  }
+}
+
+template <class Body>
+FUSEMATCH_INLINE void in_row_groups(const Tile& in, const Target& out, Body body) {
+  for (Index row = 0; row < out.rows; row += kRowsAtOnce) {
+    body(Tile{in.data + row * in.stride, in.stride, false},
+         Target{out.data + row * out.stride, out.stride, least(kRowsAtOnce, out.rows - row), out.cols});
+  }
+}
+
+// The variance is that of the centred row, so a large mean does not cancel it.
+template <bool kCentred>
+void normalize(const Tile& rows, const Target& results, float epsilon) {
+  in_row_groups(rows, results, [epsilon](Tile in, Target out) {
+    float means[kRowsAtOnce] = {}, factors[kRowsAtOnce];
+    float count = static_cast<float>(out.cols);
+    for (Index row = 0; kCentred && row < out.rows; ++row) {
+      // Measured from the first element, so that a constant row has exactly that mean.
+      const float* from = in.data + row * in.stride;
+      means[row] = *from + sum_row(from, out.cols, [first = *from](Vec x) { return x - first; }) / count;
+    }
+    for (Index row = 0; row < out.rows; ++row) {
+      auto square = [mean = means[row]](Vec x) { return (x - mean) * (x - mean); };
+      factors[row] = 1 / sqrtf(sum_row(in.data + row * in.stride, out.cols, square) / count + epsilon);
+    }
+    for (Index row = 0; row < out.rows; ++row) {
+      map_row(in.data + row * in.stride, out.data + row * out.stride, out.cols,
+              [mean = means[row], factor = factors[row]](Vec x) { return (x - mean) * factor; });
+    }
+  });
+}
+
+float largest_magnitude(const float* row, Index count) {
+  return combine_row(row, count, 0, Call<magnitude>(), Call<ops::max>());
+}
+
+FUSEMATCH_INLINE float exponentiate_row(const float* from, float* to, Index count, float peak) {
+  Vec sum = {};
+  Index i = 0;
+  while (i + kLanes <= count) {
+    Vec part = {};
+    Index end = least(count, i + kLongRow) - kLanes;
+    _Pragma("GCC unroll 2") for (; i <= end; i += kLanes) {
+      Vec e = decay(load(from + i) - peak);
+      store(to + i, e);
+      part += e;
+    }
+    sum += part;
+  }
+  if (i < count) {
+    Vec e = first_lanes(decay(load_first(from + i, count - i) - peak), count - i, 0);
+    store_first(to + i, e, count - i);
+    sum += e;
+  }
+  return total(sum);
+}
+
+void exponentials(RowOp softmax, float floor, const Tile& in, const Target& out, float* peaks,
+                  float* factors) {
+  for (Index row = 0; row < out.rows; ++row) peaks[row] = row_peak(in.data + row * in.stride, out.cols);
+  for (Index row = 0; row < out.rows; ++row) {
+    const float* from = in.data + row * in.stride;
+    float* to = out.data + row * out.stride;
+    bool zero = softmax == RowOp::softmax_above && peaks[row] <= floor &&
+                largest_magnitude(from, out.cols) >= 0;  // no NaN
+    float sum = exponentiate_row(from, to, out.cols, peaks[row]);
+    if (zero || (softmax == RowOp::softmax_or_zero && sum != sum)) {
+      memset(to, 0, static_cast<size_t>(out.cols) * sizeof(float));
+      sum = 1;
+    }
+    factors[row] = 1 / sum;
+  }
+}
+
+void probabilities(RowOp softmax, const Tile& rows, const Target& results, float floor) {
+  in_row_groups(rows, results, [=](Tile in, Target out) {
+    float peaks[kRowsAtOnce], factors[kRowsAtOnce];
+    exponentials(softmax, floor, in, out, peaks, factors);
+    Tile operands[] = {{out.data, out.stride, false}, {factors, 1, true}};
+    map<2, ops::mul>(operands, out);
+  });
+}
+
+Index trimmed_length(const float* row, Index count, float floor) {
+  auto kept = [&](Index end) { return load(row + end - kLanes) < floor ? Vec{} : splat(1); };
+  while (count >= 2 * kLanes && total(kept(count) + kept(count - kLanes)) == 0) count -= 2 * kLanes;
+  while (count > 0 && row[count - 1] < floor) --count;
+  return count;
+}
+
+namespace ops {
+
+void reduce_sum(const Tile& in, const Target& out, float) { reduce<identity, add>(in, out, 0); }
+void reduce_prod(const Tile& in, const Target& out, float) { reduce<identity, mul>(in, out, 1); }
+void reduce_min(const Tile& in, const Target& out, float) { reduce<identity, min>(in, out, kInfinity); }
+void reduce_max(const Tile& in, const Target& out, float) { reduce<identity, max>(in, out, -kInfinity); }
+
+void reduce_mean(const Tile& in, const Target& out, float) {
+  reduce_sum(in, out, 0);
+  for (Index row = 0; row < out.rows; ++row) out.data[row] /= static_cast<float>(out.cols);
+}
+
+void layer_norm(const Tile& in, const Target& out, float epsilon) { normalize<true>(in, out, epsilon); }
+void rms_norm(const Tile& in, const Target& out, float epsilon) { normalize<false>(in, out, epsilon); }
+
+void softmax(const Tile& in, const Target& out, float) { probabilities(RowOp::softmax, in, out, 0); }
+
+// Zeros where a softmax gives NaN.
+void softmax_or_zero(const Tile& in, const Target& out, float) {
+  probabilities(RowOp::softmax_or_zero, in, out, 0);
+}
+
+// Zeros for a row in which nothing exceeds `floor`.
+void softmax_above(const Tile& in, const Target& out, float floor) {
+  probabilities(RowOp::softmax_above, in, out, floor);
+}
+
+void log_softmax(const Tile& in, const Target& out, float) {
+  for (Index row = 0; row < out.rows; ++row) {
+    const float* from = in.data + row * in.stride;
+    float peak = row_peak(from, out.cols);
+    float shift = logf(sum_row(from, out.cols, [peak](Vec x) { return decay(x - peak); }));
+    map_row(from, out.data + row * out.stride, out.cols, [=](Vec x) { return x - peak - shift; });
+  }
+}
+
+}  // namespace ops
+}  // namespace
+}  // namespace fusematch

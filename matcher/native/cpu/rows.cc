@@ -1,0 +1,63 @@
+// The interpreter of row programs: each instruction is one vector loop over a block that stays in L1.
+#include <algorithm>
+
+#include "cpu/worker.h"
+
+namespace fusematch {
+
+void run_code(Worker& worker, const TiledStep& step, size_t length, const Block& block, float* product) {
+  using Kind = Instruction::Kind;
+  const Block statistics{0, 1, block.row, block.rows};  // one number for each row, laid out as one row
+  for (size_t i = 0; i < length; ++i) {
+    const Instruction& instruction = step.code[i];
+    const Block& own = instruction.per_row ? statistics : block;
+    float* spare = product && instruction.temporary == 0
+                       ? product
+                       : worker.scratch + step.temporaries_at + instruction.temporary * step.temporary_size;
+    Target target{spare, step.kind == Step::Kind::kMatmul ? kBlockCols : padded(own.cols), own.rows,
+                  own.cols};
+    Tile& result = worker.registers[i];
+
+    if (instruction.kind == Kind::kLoad) {
+      result = instruction.spread ? Tile{} : view_of(worker, instruction.from, own);
+      if (!result.data) result = fetch(worker, instruction.from, own, spare, target.stride);
+    } else if (instruction.kind != Kind::kProduct) {
+      if (const Tile home = instruction.stores.empty() ? Tile{} : view_of(worker, instruction.stores[0], own);
+          home.data) {
+        target.data = const_cast<float*>(home.data);
+        target.stride = home.stride;
+      }
+      Tile operands[3];
+      for (size_t position = 0; position < instruction.operands.size(); ++position) {
+        const int source = instruction.operands[position];
+        operands[position] = worker.registers[source];
+        if (step.code[source].per_row && !instruction.per_row)
+          operands[position] = {operands[position].data, 1, true};
+      }
+      if (instruction.kind == Kind::kMap) {
+        worker.kernels.map[static_cast<int>(instruction.map)](operands, target);
+      } else {
+        worker.kernels.row[static_cast<int>(instruction.row)](
+            operands[0], {target.data, target.stride, block.rows, block.cols}, instruction.parameter);
+      }
+      result = {target.data, target.stride, false};
+    }
+
+    for (const Access& store : instruction.stores) {
+      if (view_of(worker, store, own).data != result.data) scatter(worker, store, own, result);
+    }
+  }
+}
+
+void run_rows(Worker& worker, const TiledStep& step, const Block& task) {
+  worker.kept_for(step);
+  for (Index row = 0; row < task.rows; row += step.block_rows) {
+    for (Index col = 0; col < task.cols; col += step.block_cols) {
+      const Block block{task.row + row, std::min(step.block_rows, task.rows - row), task.col + col,
+                        std::min(step.block_cols, task.cols - col)};
+      run_code(worker, step, step.code.size(), block, nullptr);
+    }
+  }
+}
+
+}  // namespace fusematch

@@ -1,0 +1,125 @@
+#include "cpu/scheduler.h"
+
+#include <algorithm>
+#include <thread>
+
+#include "cpu/worker.h"
+
+namespace fusematch {
+namespace {
+
+constexpr int kSpinsBeforeYielding = 2000;
+
+void wait_until(const std::atomic<Index>& counter, Index value) {
+  for (int spins = 0; counter.load(std::memory_order_acquire) < value;) {
+    if (spins == kSpinsBeforeYielding) {
+      std::this_thread::yield();
+      continue;
+    }
+    ++spins;
+#if defined(__x86_64__)
+    __builtin_ia32_pause();
+#elif defined(__aarch64__)
+    asm volatile("yield");
+#endif
+  }
+}
+
+struct Task {
+  const Job* job;
+  Block block;
+};
+
+// Tasks are numbered through a stage's jobs; within a job, neighbours share their rows.
+Task task_numbered(const Stage& stage, Index number) {
+  const Job* job = stage.jobs.data();
+  for (; number >= job->tasks(); ++job) number -= job->tasks();
+  const Index band = number / job->col_tasks, col = number % job->col_tasks * job->task_cols;
+  const Index row = band % job->row_tasks * job->task_rows;
+  return {job,
+          {band / job->row_tasks * job->rows + row, std::min(job->task_rows, job->rows - row), col,
+           std::min(job->task_cols, job->steps[0].cols - col)}};
+}
+
+void run_task(Worker& worker, const Plan& plan, const Task& task, Upcoming after) {
+  const std::vector<TiledStep>& steps = task.job->steps;
+  Block block = task.block;
+  for (auto [buffer, cols] : task.job->local_buffers) {
+    worker.bases[buffer] = reinterpret_cast<uintptr_t>(worker.scratch + plan.buffers[buffer].place) -
+                           static_cast<uintptr_t>(block.row * cols) * sizeof(float);
+  }
+  for (size_t i = 0; i < steps.size(); ++i) {
+    const TiledStep& step = steps[i];
+    if (steps.size() > 1) block.cols = step.cols;
+    switch (step.kind) {
+      case Step::Kind::kRows:
+        run_rows(worker, step, block);
+        break;
+      case Step::Kind::kAttention:
+        run_attention(worker, step, block);
+        break;
+      case Step::Kind::kMatmul:
+        run_matmul(worker, step, block, i + 1 < steps.size() ? Upcoming{&steps[i + 1], 0} : after);
+        break;
+    }
+  }
+}
+
+}  // namespace
+
+Scheduler::Scheduler(const Plan& plan, const Kernels& kernels, const std::vector<uintptr_t>& bases,
+                     std::deque<Counter>& counters, Pool<WorkerMemory>& memories)
+    : plan_(plan),
+      kernels_(kernels),
+      bases_(bases),
+      counters_(counters),
+      memories_(memories),
+      lanes_(plan.parallel ? plan.threads : 1) {
+  const size_t needed = plan.stages.size() * (lanes_ + 1);
+  while (counters.size() < needed) counters.emplace_back();
+  for (size_t i = 0; i < needed; ++i) counters[i].value.store(0, std::memory_order_relaxed);
+}
+
+bool Scheduler::finished() const {
+  return plan_.stages.empty() ||
+         finished_in(plan_.stages.size() - 1).load(std::memory_order_acquire) == plan_.stages.back().tasks;
+}
+
+void Scheduler::work() noexcept try {
+  if (finished()) return;
+  const auto memory = memories_.borrow();
+  memory->bases = bases_;
+  if (memory->registers.size() < plan_.registers) memory->registers.resize(plan_.registers);
+  Worker worker{kernels_, memory->bases.data(), memory->scratch.at_least(plan_.worker_scratch),
+                memory->registers.data()};
+  const Index own_lane = arrived_.value.fetch_add(1, std::memory_order_relaxed);
+
+  // A lane is a run of neighbouring tasks. A thread does its own first, and then helps with the others.
+  for (size_t number = 0; number < plan_.stages.size(); ++number) {
+    const Stage& stage = plan_.stages[number];
+    Index done = 0;
+    for (Index turn = 0; turn < lanes_; ++turn) {
+      const Index lane = (own_lane + turn) % lanes_;
+      const Index first = ceil_div(stage.tasks * lane, lanes_),
+                  end = ceil_div(stage.tasks * (lane + 1), lanes_);
+      std::atomic<Index>& begun = begun_in(number, lane);
+      while (first + begun.load(std::memory_order_relaxed) < end) {
+        const Index task = first + begun.fetch_add(1, std::memory_order_relaxed);
+        if (task >= end) break;
+        Upcoming after{};
+        if (task + 1 < end) {
+          const Task next = task_numbered(stage, task + 1);
+          after = {&next.job->steps[0], next.block.col};
+        }
+        run_task(worker, plan_, task_numbered(stage, task), after);
+        ++done;
+      }
+    }
+    if (done) finished_in(number).fetch_add(done, std::memory_order_release);
+    wait_until(finished_in(number), stage.tasks);
+  }
+} catch (const std::bad_alloc&) {
+  // Only getting ready allocates, so no task is left half done. The caller checks finished().
+}
+
+}  // namespace fusematch

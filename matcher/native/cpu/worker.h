@@ -1,0 +1,69 @@
+// One thread's part in a run: its memory, and the three kernels that work in it.
+#pragma once
+
+#include "graph/plan.h"
+
+namespace fusematch {
+
+struct Block {
+  Index row, rows, col, cols;
+};
+
+struct Worker {
+  const Kernels& kernels;
+  uintptr_t* bases;  // by buffer; integers, because a chain's local buffer starts before its memory
+  float* scratch;
+  Tile* registers;
+
+  // What the scratch memory still holds from the last task, which need not be prepared again.
+  struct Kept {
+    const Step* step = nullptr;
+    Index a = -1, b = -1, values = -1;
+    float key_size = -1;  // the largest magnitude among the keys: -1 if not known yet
+  } kept = {};
+  Hints hints = {};
+
+  Kept& kept_for(const Step& step) {
+    if (kept.step != &step) kept = {&step};
+    return kept;
+  }
+
+  template <class T = float>
+  T* at(const Walk& walk, Index offset) const {
+    return reinterpret_cast<T*>(bases[walk.buffer] +
+                                static_cast<uintptr_t>(walk.offset + offset) * sizeof(T));
+  }
+};
+
+// access.cc: blocks of tensors.
+
+// The block where it lies, or a null tile if it has no single row stride or is not float32.
+Tile view_of(const Worker& worker, const Access& access, const Block& block);
+void gather(const Worker& worker, const Access& access, const Block& block, float* to, Index stride);
+// The block where it lies if its rows are contiguous there, or else a copy in `spare`.
+Tile fetch(const Worker& worker, const Access& access, const Block& block, float* spare, Index stride);
+void scatter(const Worker& worker, const Access& access, const Block& block, const Tile& from);
+// Copies the block into zero-padded panels of block.rows steps.
+void pack(const Worker& worker, const Access& access, const Block& block, float* panels);
+
+// Adds the block's cache lines to the worker's hints.
+void hint(Worker& worker, const Access& access, const Block& block);
+
+// rows.cc: row programs.
+
+// Runs the first `length` instructions. A product is in register 0, and its scratch block is `product`.
+void run_code(Worker& worker, const TiledStep& step, size_t length, const Block& block, float* product);
+void run_rows(Worker& worker, const TiledStep& step, const Block& task);
+
+// matmul.cc and attention.cc.
+
+// The weights that a thread is likely to need next.
+struct Upcoming {
+  const TiledStep* step;
+  Index col;
+};
+
+void run_matmul(Worker& worker, const TiledStep& step, const Block& task, Upcoming after);
+void run_attention(Worker& worker, const TiledStep& step, const Block& task);
+
+}  // namespace fusematch

@@ -1,0 +1,198 @@
+#include "graph/group.h"
+
+#include <algorithm>
+#include <optional>
+#include <set>
+
+namespace fusematch {
+namespace {
+
+using Kind = Operation::Kind;
+
+// Attention keeps all keys and values of a head in each thread, which suits only short vectors.
+constexpr Index kMaxHeadSize = 1024;
+
+// For a copy that reads each element of a buffer once: where those elements go, in their own order.
+std::optional<Walk> destination(const Operation& copy, Index source_count) {
+  const Walk& from = copy.operands[0];
+  if (copy.count != source_count || from.offset != 0) return std::nullopt;
+  if (from.is_dense(copy.count)) return copy.result;
+  if (!copy.result.is_dense(copy.count)) return std::nullopt;
+  std::vector<std::pair<Index, Factor>> by_source_stride;
+  Index stride = copy.count;
+  for (const Factor& factor : from.factors) {
+    stride /= factor.size;
+    by_source_stride.push_back({factor.stride, {factor.size, stride}});
+  }
+  std::sort(by_source_stride.begin(), by_source_stride.end(),
+            [](auto& a, auto& b) { return a.first > b.first; });
+  Factors factors;
+  stride = copy.count;
+  for (const auto& [source_stride, factor] : by_source_stride) {
+    if (source_stride != (stride /= factor.size)) return std::nullopt;
+    factors.push_back(factor);
+  }
+  if (factors.back().stride != 1) return std::nullopt;  // reading across rows is faster than writing so
+  return Walk{copy.result.buffer, 0, coalesced(factors)};
+}
+
+class Grouper {
+ public:
+  explicit Grouper(const Trace& trace)
+      : trace_(trace),
+        maker_(trace.buffers.size(), -1),
+        writers_(trace.buffers.size()),
+        stored_(trace.buffers.size()) {}
+
+  std::vector<Group> run() && {
+    for (const Operation& operation : trace_.operations) {
+      if (operation.kind == Kind::kCopy) {
+        add_copy(operation);
+      } else {
+        add(operation);
+      }
+    }
+    return sorted();
+  }
+
+ private:
+  void add_copy(const Operation& copy) {
+    const int source = copy.operands[0].buffer;
+    int group = maker_[source];
+    if (auto place = group < 0 ? std::nullopt : destination(copy, trace_.buffers[source].count)) {
+      groups_[group].stores.push_back({source, *place});
+    } else {
+      join(group = start(copy), copy);
+    }
+    writers_[copy.result.buffer].push_back(group);
+  }
+
+  void add(const Operation& operation) {
+    // A product is the better host, since its result is then never stored.
+    auto merit = [&](int group) {
+      return std::pair(groups_[group].members[0]->kind == Kind::kProduct, group);
+    };
+    int best = -1;
+    for (const Walk& operand : operation.operands) {
+      const int group = maker_[operand.buffer];
+      if (group >= 0 && (best < 0 || merit(group) > merit(best)) && fits(group, operation)) best = group;
+    }
+    if (best < 0) best = start(operation);
+    join(best, operation);
+    const int buffer = operation.result.buffer;
+    maker_[buffer] = best;
+    writers_[buffer] = {best};
+    if (trace_.buffers[buffer].home == Buffer::Home::kOutput) store(buffer);
+  }
+
+  int start(const Operation& operation) {
+    groups_.emplace_back();
+    groups_.back().count = operation.count;
+    if (operation.kind == Kind::kProduct) groups_.back().cols = operation.product.n;
+    needs_.emplace_back();
+    return int(groups_.size()) - 1;
+  }
+
+  void join(int number, const Operation& operation) {
+    Group& group = groups_[number];
+    if (operation.kind == Kind::kRow) group.cols = operation.cols, group.whole_rows = true;
+    group.closed = operation.kind == Kind::kProduct && !group.members.empty();
+    group.members.push_back(&operation);
+    for (const Walk& operand : operation.operands) {
+      if (maker_[operand.buffer] == number) continue;
+      store(operand.buffer);
+      needs_[number].insert(writers_[operand.buffer].begin(), writers_[operand.buffer].end());
+    }
+  }
+
+  void store(int buffer) {
+    if (maker_[buffer] < 0 || stored_[buffer]) return;
+    stored_[buffer] = true;
+    groups_[maker_[buffer]].stores.push_back(
+        {buffer, View::dense(buffer, {trace_.buffers[buffer].count}).walk()});
+  }
+
+  bool fits(int number, const Operation& operation) const {
+    const Group& group = groups_[number];
+    if (group.closed || !fits_shape(group, operation)) return false;
+    const Index count = operation.kind == Kind::kProduct ? group.count : operation.count;
+    for (size_t i = 0; i < operation.operands.size(); ++i) {
+      const Walk& operand = operation.operands[i];
+      if (maker_[operand.buffer] != number) {
+        if (reaches(writers_[operand.buffer], number) || (operation.kind == Kind::kProduct && i == 0))
+          return false;
+        continue;
+      }
+      if (operation.kind == Kind::kProduct && i == 1) return false;
+      const Index size = trace_.buffers[operand.buffer].count;
+      const bool spreads_rows = operation.kind == Kind::kMap && size < count && operand.offset == 0 &&
+                                operand.factors == coalesced({{size, 1}, {group.cols, 0}});
+      if (!spreads_rows && !(size == count && operand.is_dense(count))) return false;
+    }
+    return true;
+  }
+
+  static bool fits_shape(const Group& group, const Operation& operation) {
+    const Operation& first = *group.members[0];
+    const bool has_product = first.kind == Kind::kProduct;
+    switch (operation.kind) {
+      case Kind::kMap:
+        return operation.count == group.count ||
+               (group.whole_rows && operation.count == group.count / group.cols);
+      case Kind::kRow:
+        return operation.count == group.count && (group.cols == 0 || group.cols == operation.cols) &&
+               (!has_product || (first.product.packing == Packing::kNone && first.product.k <= kMaxHeadSize));
+      default: {
+        const ProductShape &scores = first.product, &mix = operation.product;
+        return has_product && group.whole_rows && mix.packing == Packing::kNone &&
+               mix.batch == scores.batch && mix.m == scores.m && mix.k == scores.n && mix.n <= kMaxHeadSize;
+      }
+    }
+  }
+
+  // Whether any of these groups is the target or waits for it.
+  bool reaches(std::vector<int> pending, int target) const {
+    std::vector<bool> seen(groups_.size());
+    while (!pending.empty()) {
+      const int group = pending.back();
+      pending.pop_back();
+      if (group == target) return true;
+      if (!seen[group]) pending.insert(pending.end(), needs_[group].begin(), needs_[group].end());
+      seen[group] = true;
+    }
+    return false;
+  }
+
+  std::vector<Group> sorted() {
+    std::vector<Group> result;
+    std::vector<bool> done(groups_.size());
+    std::vector<int> pending;
+    for (int group = int(groups_.size()); group-- > 0;) pending.push_back(group);
+    while (!pending.empty()) {
+      const int group = pending.back();
+      auto need =
+          std::find_if(needs_[group].begin(), needs_[group].end(), [&](int other) { return !done[other]; });
+      if (need != needs_[group].end()) {
+        pending.push_back(*need);
+        continue;
+      }
+      if (!done[group]) result.push_back(std::move(groups_[group]));
+      done[group] = true;
+      pending.pop_back();
+    }
+    return result;
+  }
+
+  const Trace& trace_;
+  std::vector<Group> groups_;
+  std::vector<std::set<int>> needs_;       // by group
+  std::vector<int> maker_;                 // by buffer: the group that has its value at hand, or -1
+  std::vector<std::vector<int>> writers_;  // by buffer
+  std::vector<bool> stored_;               // by buffer
+};
+
+}  // namespace
+
+std::vector<Group> group_operations(const Trace& trace) { return Grouper(trace).run(); }
+
+}  // namespace fusematch

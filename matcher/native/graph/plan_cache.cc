@@ -1,0 +1,70 @@
+#include "graph/plan_cache.h"
+
+#include <atomic>
+
+#include "graph/describe.h"
+#include "program/error.h"
+
+namespace fusematch {
+namespace {
+
+constexpr size_t kCachedPlans = 512;
+
+std::atomic<void (*)(const char*)> plan_watcher{nullptr};
+
+}  // namespace
+
+std::shared_ptr<PlanCache> PlanCache::of(Index version, const std::string& text) {
+  static std::mutex mutex;
+  static std::map<std::pair<Index, std::string>, std::weak_ptr<PlanCache>> caches;
+  std::lock_guard<std::mutex> lock(mutex);
+  for (auto entry = caches.begin(); entry != caches.end();)
+    entry = entry->second.expired() ? caches.erase(entry) : std::next(entry);
+  std::weak_ptr<PlanCache>& known = caches[{version, text}];
+  std::shared_ptr<PlanCache> cache = known.lock();
+  if (!cache) known = cache = std::make_shared<PlanCache>(version, text);
+  return cache;
+}
+
+void PlanCache::watch(void (*watcher)(const char*)) { plan_watcher = watcher; }
+
+std::shared_ptr<const Plan> PlanCache::plan_for(const std::vector<Tensor>& inputs, Index threads,
+                                                std::vector<Index>& key) {
+  fill_key(inputs, key);
+  key.push_back(threads);
+  std::unique_lock<std::mutex> lock(mutex_);
+  if (auto found = plans_.find(key); found != plans_.end()) return found->second;
+  const auto plan = std::make_shared<const Plan>(make_plan(program_, inputs, threads));
+  // At random, because shapes that come in turn would always miss if the oldest plan went.
+  if (plans_.size() == kCachedPlans) plans_.erase(std::next(plans_.begin(), random_() % kCachedPlans));
+  plans_[key] = plan;
+  lock.unlock();
+  report(inputs, *plan);
+  return plan;
+}
+
+// All that a plan depends on.
+void PlanCache::fill_key(const std::vector<Tensor>& inputs, std::vector<Index>& key) const {
+  key.clear();
+  for (size_t i = 0; i < program_.inputs.size(); ++i) {
+    const Tensor& input = inputs[i];
+    key.push_back(Index(input.shape.size()));
+    key.insert(key.end(), input.shape.begin(), input.shape.end());
+    if (!program_.shapes_data[i]) continue;
+    const Index length = element_count(input.shape);
+    require(length <= Index{kMaxRank}, "a shape has too many axes");
+    const Index* sizes = static_cast<const Index*>(input.data);
+    key.insert(key.end(), sizes, sizes + length);
+  }
+}
+
+void PlanCache::report(const std::vector<Tensor>& inputs, const Plan& plan) const {
+  const auto watcher = plan_watcher.load();
+  if (!watcher) return;
+  std::string text = text_ + "\n\n";
+  for (size_t i = 0; i < program_.inputs.size(); ++i)
+    text += "input" + std::to_string(i) + ": " + shape_text(inputs[i].shape) + "\n";
+  watcher((text + describe(plan)).c_str());
+}
+
+}  // namespace fusematch

@@ -1,0 +1,38 @@
+// A program with the plans made for it. All nodes with that program share them: a model's layers plan once.
+#pragma once
+
+#include <map>
+#include <memory>
+#include <mutex>
+#include <random>
+
+#include "graph/plan.h"
+
+namespace fusematch {
+
+class PlanCache {
+ public:
+  // The one for this text, for as long as some node holds it.
+  static std::shared_ptr<PlanCache> of(Index version, const std::string& text);
+  // `watcher` gets each new plan as text, with its program and inputs. Null stops that.
+  static void watch(void (*watcher)(const char*));
+
+  PlanCache(Index version, const std::string& text) : text_(text), program_(decode(version, text)) {}
+
+  const Program& program() const { return program_; }
+  // `key` is the caller's memory, so that a run with a known plan allocates nothing.
+  std::shared_ptr<const Plan> plan_for(const std::vector<Tensor>& inputs, Index threads,
+                                       std::vector<Index>& key);
+
+ private:
+  void fill_key(const std::vector<Tensor>& inputs, std::vector<Index>& key) const;
+  void report(const std::vector<Tensor>& inputs, const Plan& plan) const;
+
+  const std::string text_;
+  const Program program_;
+  std::mutex mutex_;
+  std::map<std::vector<Index>, std::shared_ptr<const Plan>> plans_;
+  std::minstd_rand random_;
+};
+
+}  // namespace fusematch
