@@ -13,7 +13,7 @@ from matcher.load.tensorflow.files import read_contents
 from matcher.load.tensorflow.flatten import FlatGraph, flatten
 from matcher.load.tensorflow.formats import format_of
 from matcher.load.tensorflow.nodes import VARIABLES, Node, ancestors, in_order
-from matcher.load.tensorflow.variables import mark_changed_variables, stored_values
+from matcher.load.tensorflow.variables import assigned_values, mark_changed_variables, stored_values
 from matcher.support.errors import InputError
 from matcher.support.progress import announce
 
@@ -63,12 +63,15 @@ def _load(
     settle_conditionals(ordered, use_defaults=inference)
     mark_changed_variables(results)
     needed = ancestors(results, controls=False)
+    assigned = assigned_values(flat.main.get(contents.main_op.removesuffix(":0")))
+    variables = [node for node in ordered if node in needed and node.op in VARIABLES and not node.defect]
     weights = stored_values(
-        [node for node in ordered if node in needed and node.op in VARIABLES and not node.defect],
+        [node for node in variables if node not in assigned],
         flat.main.get(contents.restore_op.removesuffix(":0")),
         contents.bundle,
         required=form.kind == "SavedModel",
     )
+    weights |= {node: assigned[node] for node in variables if node in assigned}
     announce("Converting the TensorFlow graph")
     converter = Converter(weights)
     converter.convert([node for node in ordered if node in needed or node.op == "Placeholder"], endpoints)

@@ -39,6 +39,7 @@ class Converter:
         ports: dict[Node, set[int]] = defaultdict(set)
         for ref in [*endpoints.outputs.values(), *(ref for node in ordered for ref in node.inputs)]:
             ports[ref.node].add(ref.port)
+        self._scope.note_readers(ordered, endpoints.outputs.values())
         for node in ordered:
             with blaming(node):
                 self._convert_node(node, sorted(ports[node]) or [0])

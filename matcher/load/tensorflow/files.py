@@ -15,6 +15,8 @@ from matcher.support.errors import InputError
 from patterns.text import decode
 
 _NAMES = {"Graph": "GraphDef", "MetaGraph": "MetaGraph", "SavedModel": "SavedModel"}
+_INIT_OP = "__saved_model_init_op"
+_MAIN_OP_COLLECTIONS = ("saved_model_main_op", "legacy_init_op")
 
 
 @dataclass
@@ -24,6 +26,7 @@ class Contents:
     restore_op: str  # the node that loads the variables, if any
     bundle: Path | None  # the common start of the names of the variables' files
     notes: list[str]
+    main_op: str = ""  # the node that loading a SavedModel runs after that, if any
 
 
 def read_contents(form: Format, partial: bool) -> Contents:
@@ -38,7 +41,15 @@ def read_contents(form: Format, partial: bool) -> Contents:
         bundle = form.file.with_suffix("")  # model.ckpt.meta lies beside model.ckpt.index
     # Names in double underscores are TensorFlow's own set-up steps.
     signatures = {key: value for key, value in message.signature_def.items() if not key.startswith("__")}
-    return Contents(message.graph_def, signatures, message.saver_def.restore_op_name, bundle, notes)
+    main_op = _main_op(message) if form.kind == "SavedModel" else ""
+    return Contents(message.graph_def, signatures, message.saver_def.restore_op_name, bundle, notes, main_op)
+
+
+def _main_op(meta: Message) -> str:
+    """It has been recorded in three ways. The newest counts."""
+    names = [meta.signature_def[_INIT_OP].outputs[_INIT_OP].name]
+    names += (name for key in _MAIN_OP_COLLECTIONS for name in meta.collection_def[key].node_list.value)
+    return next(filter(None, names), "")
 
 
 def _read_message(form: Format, partial: bool) -> tuple[Message, list[str]]:

@@ -56,7 +56,8 @@ def flatten(graph: Message, partial: bool) -> FlatGraph:
     flat.read = {before for node in flat.main.values() for before in node.predecessors()}
     if orphans := sum(bool(node.defect) for node in flat.main.values()):
         flat.notes.append(f"{orphans} nodes read dropped nodes, and are opaque")
-    if 0 < graph.versions.producer <= _LAST_WITH_AMBIGUOUS_SCALARS:
+    version_is_lost = partial and not graph.HasField("versions")  # it comes last in the file
+    if graph.versions.producer <= _LAST_WITH_AMBIGUOUS_SCALARS and not version_is_lost:
         _forget_scalar_shapes(flat.main.values())
     pending = flat.nodes()
     for node in pending:  # which grows

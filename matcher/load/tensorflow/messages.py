@@ -19,7 +19,10 @@ REFERENCE_OFFSET = 100
 _FIELDS = {
     "Skipped": "",
     "SavedModel": "saved_model_schema_version=1:int64 meta_graphs=2:*MetaGraph",
-    "MetaGraph": "meta_info_def=1:MetaInfo graph_def=2:Graph saver_def=3:Saver signature_def=5:{Signature",
+    "MetaGraph": """meta_info_def=1:MetaInfo graph_def=2:Graph saver_def=3:Saver
+        collection_def=4:{Collection signature_def=5:{Signature""",
+    "Collection": "node_list=1:NodeList",
+    "NodeList": "value=1:*string",
     "MetaInfo": "tags=4:*string",
     "Saver": "restore_op_name=3:string",
     "Signature": "inputs=1:{TensorInfo outputs=2:{TensorInfo",

@@ -1,10 +1,13 @@
 """Give variables their values, by reading the graph's own recipe for restoring them."""
 
+from collections import Counter
+from collections.abc import Iterator
 from pathlib import Path
 
 import onnx_ir as ir
 
 from matcher.load.tensorflow.bundle import Bundle, BundleError, index_of
+from matcher.load.tensorflow.limits import MAX_SPLAT_BYTES
 from matcher.load.tensorflow.nodes import (
     IDENTITIES,
     SWITCHES,
@@ -16,15 +19,38 @@ from matcher.load.tensorflow.nodes import (
     changes_variable,
     source,
 )
-from matcher.load.tensorflow.tensors import element_type, static_shape, type_name
+from matcher.load.tensorflow.tensors import Constant, element_type, numeric_type, static_shape, type_name
 
 _SAME_VARIABLE = IDENTITIES | SWITCHES | {"Enter", "RefEnter"}
+_ASSIGNMENTS = ("Assign", "AssignVariableOp")
 _STATEFUL_CALLS = ("While", "Case", "If", "StatefulPartitionedCall")
 
 
 def mark_changed_variables(outputs: list[Node]) -> None:
     """A variable that changes while the outputs are computed is no constant."""
-    for node in ancestors(outputs, controls=True):
+    for variable, _ in _changes(ancestors(outputs, controls=True)):
+        variable.defect = "the graph may change it as it runs"
+
+
+def assigned_values(main_op: Node | None) -> dict[Node, ir.TensorProtocol]:
+    """The constants that a SavedModel's main op puts in variables. Any other change leaves them unknown."""
+    steps = ancestors(filter(None, [main_op]), controls=True)
+    is_conditional = any(node.op in SWITCHES or node.op == "_Choose" for node in steps)
+    changes = list(_changes(steps))
+    counts = Counter(variable for variable, _ in changes)
+    values = {}
+    for variable, change in changes:
+        constant = None if is_conditional or counts[variable] > 1 else _assigned_constant(change)
+        if constant is not None and constant.splat_bytes * len(changes) <= MAX_SPLAT_BYTES:
+            values[variable] = constant.lazy()
+        else:
+            variable.defect = "the SavedModel's main op computes it"
+    return values
+
+
+def _changes(nodes: set[Node]) -> Iterator[tuple[Node, Node]]:
+    """Each variable that one of `nodes` may change, with that node."""
+    for node in nodes:
         if changes_variable(node):
             changed = node.inputs[:1]
         elif node.op in _STATEFUL_CALLS:  # whose bodies we have not seen
@@ -35,7 +61,17 @@ def mark_changed_variables(outputs: list[Node]) -> None:
             continue
         for ref in changed:
             if (variable := source(ref, _SAME_VARIABLE).node).op in VARIABLES:
-                variable.defect = "the graph may change it as it runs"
+                yield variable, node
+
+
+def _assigned_constant(change: Node) -> Constant | None:
+    if change.op not in _ASSIGNMENTS or len(change.inputs) != 2:
+        return None
+    if (node := source(change.inputs[1]).node).op != "Const":
+        return None
+    with blaming(node):
+        tensor = node.need("value", "tensor")
+        return None if numeric_type(tensor.dtype) is None else Constant(tensor)
 
 
 def stored_values(
@@ -76,7 +112,7 @@ def _keys(restore: Node) -> dict[Node, bytes]:
     """Each variable that the restore op assigns straight from the bundle, and the key it reads."""
     keys = {}
     for node in ancestors([restore], controls=True):
-        if node.op in ("Assign", "AssignVariableOp") and len(node.inputs) == 2:
+        if node.op in _ASSIGNMENTS and len(node.inputs) == 2:
             variable, stored = (source(ref) for ref in node.inputs)
             if stored.node.op == "RestoreV2" and (key := _string(stored.node.inputs[1:2], stored.port)):
                 keys[variable.node] = key

@@ -138,6 +138,26 @@ def sliced_variable():
         tf1.saved_model.simple_save(session, "sliced_savedmodel", {"x": x}, {"y": y})
 
 
+def main_op():
+    """Loading runs the main op after restoring: it sets one variable and adds to another."""
+    with tf.Graph().as_default(), tf1.Session() as session:
+        x = tf1.placeholder(tf.float32, [2], "x")
+        kept, reset, raised = (tf1.Variable([2.0, 3.0], name=name) for name in ("kept", "reset", "raised"))
+        local = tf1.Variable([7.0, 8.0], name="local", collections=[tf1.GraphKeys.LOCAL_VARIABLES])
+        main = tf.group(local.initializer, reset.assign([5.0, 6.0]), raised.assign_add([1.0, 1.0]))
+        outputs = {"y": x * kept * reset + local, "z": x * raised}
+        signature = tf1.saved_model.predict_signature_def({"x": x}, outputs)
+        session.run(tf1.global_variables_initializer())
+        shutil.rmtree("main_op_savedmodel", ignore_errors=True)
+        builder = tf1.saved_model.Builder("main_op_savedmodel")
+        builder.add_meta_graph_and_variables(session, ["serve"], {"serving_default": signature}, main_op=main)
+        builder.save()
+    feeds = {"x": np.float32([1, -2])}
+    with tf.Graph().as_default(), tf1.Session() as session:
+        tf1.saved_model.load(session, ["serve"], "main_op_savedmodel")
+        save_arrays("main_op_savedmodel", feeds, {"y": session.run(outputs["y"].name, {"x:0": feeds["x"]})})
+
+
 def gelu(x):
     return tf.nn.gelu(x, approximate=True)
 
@@ -163,5 +183,5 @@ def control_flow():
 
 if __name__ == "__main__":
     with contextlib.chdir(Path(__file__).parent):
-        for write in (ops, keras_models, tf1_variables, sliced_variable, control_flow):
+        for write in (ops, keras_models, tf1_variables, sliced_variable, main_op, control_flow):
             write()

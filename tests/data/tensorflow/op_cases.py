@@ -31,6 +31,7 @@ INPUTS = {
     "minus_one": ([], np.int32(-1)),
     "one": ([], np.int32(1)),
     "no_axes": ([None], np.int32([])),
+    "holed": ([None, None], np.float32([[np.nan, 1, 2], [1, np.nan, 2], [1, 2, np.nan], [3, 1, -np.inf]])),
     "rows": ([None], np.array([True, False])),
 }
 
@@ -75,9 +76,18 @@ def _apply(name, value):
     return getattr(raw, name)(**{argument: value})
 
 
-def reductions(x, unranked, ints, empty, no_axes, one, **_):
+def reductions(x, unranked, ints, empty, no_axes, one, holed, **_):
     for name in ("Mean", "Sum", "Max", "Min", "Prod", "EuclideanNorm"):
         yield name, getattr(raw, name)(input=x, axis=[0, -1], keep_dims=name < "N")
+    for axis in (0, 1):
+        yield f"Max_with_nan_{axis}", tf.reduce_max(holed, axis)
+        yield f"Min_with_nan_{axis}", tf.reduce_min(holed, axis)
+    yield "Maximum_with_nan", tf.maximum(holed, holed[::-1])
+    yield "Minimum_with_nan", tf.minimum(holed, holed[::-1])
+    yield "Max_of_nothing", tf.reduce_max(empty, 1)
+    powers = tf.exp(holed - tf.stop_gradient(tf.reduce_max(holed, 1, keepdims=True)))
+    yield "softmax_with_nan", powers / tf.reduce_sum(powers, 1, keepdims=True)
+    yield "powers_with_nan", tf.exp(holed - tf.reduce_max(holed, 1, keepdims=True))
     yield "Sum_no_axes", raw.Sum(input=x, axis=tf.constant([], tf.int32))
     yield "Sum_no_axes_at_run_time", raw.Sum(input=x, axis=no_axes)
     yield "Sum_axis_at_run_time", raw.Sum(input=x, axis=one)
@@ -130,6 +140,12 @@ def layout(x, y, unranked, empty, one, minus_one, **_):
     yield "Fill", tf.fill(tf.shape(x)[:2], x[0, 0, 0])
     yield "ZerosLike", raw.ZerosLike(x=x)
     yield "OnesLike", raw.OnesLike(x=x > 0)
+    for name, bounds in {
+        "rounded": (0.0, 0.3, 0.1),
+        "down": (1.0, -0.2, -0.3),
+        "long": (0.1, 70.0, 0.7),
+    }.items():
+        yield f"Range_{name}", raw.Range(start=bounds[0], limit=bounds[1], delta=bounds[2])
     yield "Range", tf.range(7, minus_one, -3)
     yield "Reverse", tf.reverse(x, [0, -1])
     yield "Pad", tf.pad(x, [[0, 1], [2, 0], [0, 0]])
@@ -165,6 +181,12 @@ def indexing(x, y, ids, ints, one, minus_one, **_):
     yield "Gather", tf.gather(x, ids, axis=-1)
     yield "Gather_batch", tf.gather(x, ids, batch_dims=1)
     yield "Gather_batch_later_axis", raw.GatherV2(params=x, indices=ids, axis=2, batch_dims=1)
+    pairs = tf.reshape(ids, [-1, 2])
+    for name, indices in {"rows": pairs[:, :1] * 3 - 1, "cells": pairs * 2 - 1, "good": pairs}.items():
+        yield (
+            f"GatherNd_ignoring_{name}",
+            raw.GatherNd(params=x, indices=indices, bad_indices_policy="IGNORE"),
+        )
     yield "GatherNd", tf.gather_nd(x, ids)
     yield "ScatterNd_adds_repeats", tf.scatter_nd([[1], [1]], x, [3, 3, 4])
     yield "TensorScatterUpdate", tf.tensor_scatter_nd_update(x, ids, y[0, :2])
@@ -179,7 +201,7 @@ def indexing(x, y, ids, ints, one, minus_one, **_):
     yield "sequence_mask", tf.sequence_mask(ids, 3)
 
 
-def convolution(image, any_image, **_):
+def convolution(image, any_image, one, **_):
     for size, value in (("fixed", image), ("any", any_image)):
         yield f"Conv2D_patches_{size}", tf.nn.conv2d(value, noise(2, 2, 2, 3), 2, "VALID")
         yield f"Conv2D_same_{size}", tf.nn.conv2d(value, noise(4, 3, 2, 3), 2, "SAME")
@@ -189,6 +211,14 @@ def convolution(image, any_image, **_):
     yield "Conv2D_dilated", tf.nn.conv2d(image, noise(2, 2, 2, 1), 1, "SAME", dilations=3)
     yield "Conv2D_explicit", tf.nn.conv2d(image, noise(2, 2, 2, 1), 1, [[0, 0], [1, 0], [0, 2], [0, 0]])
     yield "Conv2D_groups", tf.nn.conv2d(image, noise(2, 2, 1, 4), 1, "VALID")
+    doubled = tf.tile(tf.concat([image, -image], 0), [1, 1, 1, 2 * one])
+    doubled = tf.cumsum(doubled, 3)
+    for reads in (1, 2, 4):
+        filters = noise(2, 2, reads, 8)
+        yield (
+            f"Conv2D_{reads}_of_unknown_channels",
+            raw.Conv2D(input=doubled, filter=filters, strides=[1, 2, 2, 1], padding="SAME"),
+        )
     yield "Conv3D", tf.nn.conv3d(image[None], noise(1, 2, 2, 2, 1), [1] * 5, "SAME")
     yield "conv1d", tf.nn.conv1d(image[0], noise(3, 2, 2), 1, "SAME")
     yield "Depthwise", tf.nn.depthwise_conv2d(image, noise(3, 3, 2, 2), [1, 2, 2, 1], "SAME")

@@ -1,6 +1,7 @@
 """What a conversion is given, and how it enters the table."""
 
-from collections.abc import Callable, Sequence
+from collections import defaultdict
+from collections.abc import Callable, Iterable, Sequence
 from typing import Any, NamedTuple, TypeAlias, TypeVar
 
 import numpy as np
@@ -9,7 +10,7 @@ import onnx_ir as ir
 from matcher.graph.facts import Array
 from matcher.load.tensorflow.builder import Builder, UnsupportedError
 from matcher.load.tensorflow.limits import MAX_OUTPUTS
-from matcher.load.tensorflow.nodes import Node, Ref
+from matcher.load.tensorflow.nodes import IDENTITIES, Node, Ref
 from matcher.load.tensorflow.sizes import Sizes, SizeTracker, as_integers
 from matcher.load.tensorflow.tensors import StaticShape, element_type, numeric_type, type_name
 from matcher.support.errors import InputError
@@ -30,6 +31,22 @@ class Scope:
         self.handles: set[Ref] = set()  # of resource variables; their value is the variable's
         self.guessed: set[ir.Value] = set()  # whose type is not certain
         self.tracker = SizeTracker(lambda ref: builder.shapes.get(self.values[ref]))
+        self._readers: dict[Node, list[Node | None]] = defaultdict(list)
+
+    def note_readers(self, nodes: Iterable[Node], outputs: Iterable[Ref]) -> None:
+        made: dict[Ref, Ref] = {}  # in one sweep, since chains of copies may be long
+        for node in nodes:
+            if (node.op in IDENTITIES or node.op == "IdentityN") and not node.defect:
+                made |= {Ref(node, port): made.get(ref, ref) for port, ref in enumerate(node.inputs)}
+            else:
+                for ref in node.inputs:
+                    self._readers[made.get(ref, ref).node].append(node)
+        for ref in outputs:
+            self._readers[made.get(ref, ref).node].append(None)
+
+    def readers_of(self, node: Node) -> list[Node | None]:
+        """Past copies, and converted or not. None stands for an output of the model."""
+        return self._readers[node]
 
 
 class Op:

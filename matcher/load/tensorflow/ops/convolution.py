@@ -3,10 +3,11 @@
 import math
 from typing import Any
 
+import numpy as np
 import onnx_ir as ir
 
 from matcher.load.tensorflow.builder import UnsupportedError
-from matcher.load.tensorflow.ops.context import ALL, Op, converts
+from matcher.load.tensorflow.ops.context import ALL, Op, Operand, converts
 from matcher.support.errors import InputError
 
 
@@ -65,17 +66,52 @@ def _convolve(op: Op) -> ir.Value:
         raise UnsupportedError("with a filter of unknown shape")
     *kernel, reads, writes = sizes
     data, weight = _to_onnx(op, count), op[1]
-    groups = ((op.shape(data) or (None, None))[1] or reads) // reads
+    groups: int | None
     if op.node.op == "DepthwiseConv2dNative":
         weight, groups = op.emit("Reshape", weight, [*kernel, 1, reads * writes]), reads
+    else:
+        groups = _groups((op.shape(data) or (None, None))[1], reads, writes)
     weight = op.transposed(weight, [count + 1, count, *range(count)])
     strides, dilations = _spatial(op, "strides", count), _spatial(op, "dilations", count)
     window = [min((size - 1) * gap + 1, 2**31) for size, gap in zip(kernel, dilations, strict=True)]
     padding = _padding(op, data, window, strides)
     if "auto_pad" in padding:
         data, padding = _pad_at_run_time(op, data, window, strides), {}
-    result = op.emit("Conv", data, weight, strides=strides, dilations=dilations, group=groups, **padding)
-    return _from_onnx(op, result, count)
+    settings = {"strides": strides, "dilations": dilations, **padding}
+    if groups is None:
+        return _from_onnx(op, _group_at_run_time(op, data, weight, reads, writes, settings), count)
+    return _from_onnx(op, op.emit("Conv", data, weight, group=groups, **settings), count)
+
+
+def _groups(channels: int | None, reads: int, writes: int) -> int | None:
+    """TensorFlow has no setting for it: a filter that reads fewer channels than there are is grouped."""
+    if not channels:
+        return 1 if writes == 1 else None
+    if channels % reads or writes % (channels // reads):
+        raise InputError(f"a filter from {reads} to {writes} channels does not fit an input with {channels}")
+    return channels // reads
+
+
+def _group_at_run_time(
+    op: Op, data: ir.Value, weight: ir.Value, reads: int, writes: int, settings: dict[str, Any]
+) -> ir.Value:
+    """Each group becomes an image of its own and meets every filter. Then each filter's own is picked."""
+
+    def regrouped(value: ir.Value, images: ir.Value, channels: Operand) -> ir.Value:
+        shape = op.emit("Concat", images, channels, op.emit("Shape", value, start=2), axis=0)
+        known = reads if value is data else None
+        return op.sized(
+            op.emit("Reshape", value, shape, allowzero=1), (None, known, *(op.shape(value) or ())[2:])
+        )
+
+    batch = op.emit("Shape", data, end=1)
+    groups = op.emit("Div", op.emit("Shape", data, start=1, end=2), [reads])
+    results = op.emit("Conv", regrouped(data, op.emit("Mul", batch, groups), [reads]), weight, **settings)
+    filters = op.emit("Range", *(np.array(bound, np.int64) for bound in (0, writes, 1)))
+    own_group = op.emit("Div", op.emit("Mul", filters, groups), [writes])
+    picked = op.emit("Add", op.emit("Mul", own_group, [writes]), filters)
+    result = op.emit("Gather", regrouped(results, batch, op.emit("Mul", groups, [writes])), picked, axis=1)
+    return op.sized(result, (*(op.shape(data) or ())[:1], writes, *(op.shape(results) or ())[2:]))
 
 
 def _pad_at_run_time(op: Op, data: ir.Value, window: list[int], strides: list[int]) -> ir.Value:

@@ -8,7 +8,7 @@ from matcher.load.tensorflow.ops.context import INT64, Op, converts
 from matcher.load.tensorflow.ops.elementwise import read_variable, where
 from matcher.load.tensorflow.sizes import as_integers
 
-_ZERO, _ONE = np.array(0, np.int64), np.array(1, np.int64)
+_MINUS_ONE, _ZERO, _ONE = (np.array(number, np.int64) for number in (-1, 0, 1))
 
 
 @converts("Gather", "GatherV2", "ResourceGather", arity=2)
@@ -34,19 +34,44 @@ def _gather(op: Op) -> ir.Value:
 @converts("GatherNd", "ResourceGatherNd", arity=2)
 def _gather_nd(op: Op) -> ir.Value:
     data = read_variable(op) if op.node.op == "ResourceGatherNd" else op[0]
-    return op.emit("GatherND", data, op.cast(op[1], INT64))
+    indices = op.cast(op[1], INT64)
+    if not _ignores_bad_indices(op):
+        return op.emit("GatherND", data, indices)
+    if not (depth := (op.shape(indices) or (None,))[-1]):
+        raise UnsupportedError("ignoring bad indices of unknown length")
+    inside = op.emit(
+        "And",
+        op.emit("Less", _MINUS_ONE, indices),
+        op.emit("Less", indices, op.emit("Shape", data, end=depth)),
+    )
+    found = op.emit("GatherND", data, op.emit("Where", inside, indices, _ZERO))
+    good = op.emit("ReduceMin", op.cast(inside, ir.DataType.INT32), [-1], keepdims=0)
+    if (rest := op.rank(data) - depth) > 0:
+        good = op.emit("Unsqueeze", good, list(range(-rest, 0)))
+    return where(op, op.cast(good, ir.DataType.BOOL), found, op.value(op.number(0, found)))
+
+
+def _ignores_bad_indices(op: Op) -> bool:
+    """Otherwise they are an error in TensorFlow, while ONNX counts a negative one from the end."""
+    return bool(op.node.get("bad_indices_policy", "s", "") == "IGNORE")
+
+
+def _scatter_indices(op: Op, position: int) -> ir.Value:
+    if _ignores_bad_indices(op):
+        raise UnsupportedError("ignoring bad indices")
+    return op.cast(op[position], INT64)
 
 
 @converts("ScatterNd", arity=3, typed=slice(1, 2))
 def _scatter_into_zeros(op: Op) -> ir.Value:
     zeros = op.sized(op.emit("Expand", op.number(0, op[1]), op.vector(2)), op.sizes(2))
-    return op.emit("ScatterND", zeros, op.cast(op[0], INT64), op[1], reduction="add")
+    return op.emit("ScatterND", zeros, _scatter_indices(op, 0), op[1], reduction="add")
 
 
 @converts("TensorScatterUpdate", "TensorScatterAdd", arity=3)
 def _scatter(op: Op) -> ir.Value:
     reduction = "add" if op.node.op == "TensorScatterAdd" else "none"
-    return op.emit("ScatterND", op[0], op.cast(op[1], INT64), op[2], reduction=reduction)
+    return op.emit("ScatterND", op[0], _scatter_indices(op, 1), op[2], reduction=reduction)
 
 
 @converts("Where")

@@ -138,10 +138,16 @@ def _fill_like(op: Op) -> ir.Value:
 
 @converts("Range", arity=3)
 def _range(op: Op) -> ir.Value:
-    result = op.emit("Range", *op.inputs[:3])
+    start, limit, step = op.inputs[:3]
+    if op.dtype(start).is_floating_point():
+        # TensorFlow counts in the operands' type and onnxruntime in float64, which can give one more.
+        count = op.emit("Ceil", op.emit("Abs", op.emit("Div", op.emit("Sub", limit, start), step)))
+        steps = op.emit("Range", np.array(0, np.int64), op.cast(count, INT64), np.array(1, np.int64))
+        return op.emit("Add", start, op.emit("Mul", op.cast(steps, op.dtype(start)), step))
+    result = op.emit("Range", start, limit, step)
     match [as_integers(op.sizes(position)) for position in range(3)]:
-        case [[start], [limit], [step]] if step:
-            return op.sized(result, (min(END, max(0, -((start - limit) // step))),))
+        case [[first], [end], [gap]] if gap:
+            return op.sized(result, (min(END, max(0, -((first - end) // gap))),))
     return result
 
 
