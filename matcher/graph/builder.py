@@ -6,7 +6,7 @@ from typing import Any
 import numpy as np
 import onnx_ir as ir
 
-from matcher.graph.facts import Array, set_shape, shape_of, small_constant
+from matcher.graph.facts import Array, measure_constant, shape_of, small_constant
 from matcher.graph.operands import input_names, schema_of
 
 
@@ -18,17 +18,16 @@ def add_initializer(graph: ir.Graph, tensor: ir.TensorProtocol, hint: str = "con
     name, serial = hint, len(graph.initializers)
     while name in graph.initializers:
         name, serial = f"{hint}_{serial}", serial + 1
-    shape = tuple(tensor.shape.numpy())
-    value = ir.Value(name=name, type=ir.TensorType(tensor.dtype), shape=ir.Shape(shape), const_value=tensor)
-    set_shape(value, shape)
+    value = ir.Value(name=name, shape=tensor.shape.copy(), const_value=tensor)
+    measure_constant(value)
     graph.register_initializer(value)
     return value
 
 
 def pooled_constant(graph: ir.Graph, array: Array) -> ir.Value:
     """A small initializer; equal ones are one value."""
-    pool: dict[object, ir.Value] = graph.meta.setdefault("constants", {})
-    key = (array.dtype.name, array.shape, array.tobytes())
+    pool: dict[object, ir.Value] = graph.meta.data.setdefault("constants", {})
+    key = (array.dtype, array.shape, array.tobytes())
     if key not in pool or not pool[key].is_initializer():
         pool[key] = add_initializer(graph, ir.Tensor(array))
         pool[key].meta["array"] = array

@@ -29,6 +29,7 @@ class Atom:
         self.operands = operands
         self.axis_of: tuple[ir.Value, int] | None = None
         self.declared: Dim | None = None  # what it equals if inputs keep to their dimension names
+        self.hinted = False  # whether `declared` also rests on a shape that nothing checks
         self.derived: dict[object, Dim] = {}  # functions of this atom, so that each exists once
 
 
@@ -42,9 +43,13 @@ class Symbolic:
     terms: frozenset[tuple[Monomial, int]]
 
     def __add__(self, other: Dim) -> Dim:
-        return _collect([*self.terms, *terms_of(other)])
+        return _collect([*self.terms, *terms_of(other)]) if other else self
 
     def __mul__(self, other: Dim) -> Dim:
+        if isinstance(other, int):
+            if other in (0, 1):
+                return self if other else 0
+            return Symbolic(frozenset([(monomial, factor * other) for monomial, factor in self.terms]))
         return _collect(
             (tuple(sorted(left + right, key=lambda atom: atom.serial)), a * b)
             for left, a in self.terms
@@ -107,7 +112,12 @@ def as_atom(dim: Dim) -> Atom | None:
 
 
 def is_unwieldy(dim: Dim) -> bool:
-    return isinstance(dim, Symbolic) and sum(len(monomial) + 1 for monomial, _ in dim.terms) > _MAX_TERMS
+    if isinstance(dim, int):
+        return False
+    length = 0
+    for monomial, _ in dim.terms:
+        length += len(monomial) + 1
+    return length > _MAX_TERMS
 
 
 def product(dims: Iterable[Dim]) -> Dim:
@@ -116,7 +126,7 @@ def product(dims: Iterable[Dim]) -> Dim:
 
 
 def never_negative(dim: Dim) -> bool:
-    return all(factor >= 0 for _, factor in terms_of(dim))
+    return dim >= 0 if isinstance(dim, int) else all(factor >= 0 for _, factor in dim.terms)
 
 
 def exact_quotient(dividend: Dim, divisor: Dim) -> Dim | None:
@@ -157,6 +167,7 @@ def _apply(function: str, operands: tuple[Dim, ...], ordered: bool) -> Dim:
         newest.derived[key] = of_atom(atom)
         if (declared := tuple(map(as_declared, operands))) != operands:
             atom.declared = reduce(_FUNCTIONS[function], declared)
+            atom.hinted = any(inner.hinted for operand in operands for inner in atoms_of(operand))
     return newest.derived[key]
 
 
@@ -168,14 +179,26 @@ def _members(function: str, dim: Dim) -> tuple[Dim, ...]:
 def _merge(function: str, left: Dim, right: Dim) -> Dim:
     """Apply a function that is associative, commutative and idempotent."""
     members = tuple(dict.fromkeys(_members(function, left) + _members(function, right)))
+    if function == "broadcast":
+        members = tuple(member for member in members if not _is_capped(member, members))
     if len(members) > _MAX_TERMS:
         members = (left, right)
     return members[0] if len(members) == 1 else _apply(function, members, ordered=False)
 
 
+def _is_capped(dim: Dim, others: tuple[Dim, ...]) -> bool:
+    """Whether `dim` is min(n, c), for a constant c >= 1 and an n that `others` broadcast to or beyond.
+
+    It then adds nothing to them: it is n, or else n > c >= 1 and the op succeeds only if c is 1.
+    """
+    operands = _members("min", dim)
+    lengths = [operand for operand in operands if not (isinstance(operand, int) and operand >= 1)]
+    return len(operands) > len(lengths) == 1 and set(_members("broadcast", lengths[0])) <= set(others)
+
+
 def broadcast(left: Dim, right: Dim) -> Dim:
     """The result's length, given that the op succeeds."""
-    if left == 1 or left == right:
+    if left is right or left == 1 or left == right:
         return right
     if right == 1 or isinstance(left, int):
         return left
@@ -205,14 +228,29 @@ def quotient(dividend: Dim, divisor: Dim) -> Dim:
 _FUNCTIONS = {"broadcast": broadcast, "min": smaller, "max": larger, "quotient": quotient}
 
 
-def as_declared(dim: Dim) -> Dim:
-    """`dim`, taking input axes of the same name to be equal.
+def quotient_of_products(dividends: Iterable[Dim], divisors: Iterable[Dim]) -> Dim:
+    """Most factors of two shapes cancel, which is far cheaper than multiplying them out."""
+    above, below = list(dividends), []
+    for divisor in divisors:
+        if isinstance(divisor, Symbolic) and divisor in above:
+            above.remove(divisor)
+        else:
+            below.append(divisor)
+    return quotient(product(above), product(below))
 
-    ONNX says that they are, so guards rely on it. onnxruntime does not enforce it, so rewrites do not.
+
+def as_declared(dim: Dim, hints: bool = True) -> Dim:
+    """`dim`, taking input axes of the same name to be equal, and with `hints`, declared shapes to be true.
+
+    ONNX says that they are, so guards rely on it. onnxruntime does not enforce it, so normalization does not.
     """
+    if isinstance(dim, int):
+        return dim
+
+    def declared(atom: Atom) -> Dim:
+        return of_atom(atom) if atom.declared is None or (atom.hinted and not hints) else atom.declared
+
     total: Dim = 0
-    for monomial, factor in terms_of(dim):
-        total += factor * product(
-            of_atom(atom) if atom.declared is None else atom.declared for atom in monomial
-        )
+    for monomial, factor in dim.terms:
+        total += factor * product(map(declared, monomial))
     return total

@@ -4,14 +4,14 @@ from collections.abc import Iterator
 
 import onnx_ir as ir
 
+_NESTING = frozenset({ir.AttributeType.GRAPH, ir.AttributeType.GRAPHS})
+
 
 def bodies_of(node: ir.Node) -> list[ir.Graph]:
     bodies: list[ir.Graph] = []
-    for attribute in node.attributes.values():
-        if attribute.type == ir.AttributeType.GRAPH:
-            bodies.append(attribute.value)
-        elif attribute.type == ir.AttributeType.GRAPHS:
-            bodies += attribute.value
+    for attribute in node.attributes.data.values():
+        if (kind := attribute.type) in _NESTING:
+            bodies += [attribute.value] if kind == ir.AttributeType.GRAPH else attribute.value
     return bodies
 
 
@@ -23,11 +23,15 @@ def graphs_in(graph: ir.Graph) -> Iterator[ir.Graph]:
             yield from graphs_in(body)
 
 
-def discard(node: ir.Node) -> None:
-    """Remove a node that nothing reads, and with it what its bodies read."""
-    for body in bodies_of(node):
-        for inner in body.all_nodes():
-            for position in range(len(inner.inputs)):
-                inner.replace_input_with(position, None)
-    assert node.graph is not None
-    node.graph.remove(node, safe=True)
+def discard(*nodes: ir.Node) -> None:
+    """Remove nodes of one graph that nothing else reads, and with them what their bodies read.
+
+    Each call takes time for each of the graph's outputs, so hand over many nodes at once.
+    """
+    for node in nodes:
+        for reader in (node, *(inner for body in bodies_of(node) for inner in body.all_nodes())):
+            for position in range(len(reader.inputs)):
+                reader.replace_input_with(position, None)
+    if nodes:
+        assert nodes[0].graph is not None
+        nodes[0].graph.remove(nodes)

@@ -12,6 +12,10 @@ TO_THE_END = 2**31 - 1  # a Slice whose end is this or more runs to the end of i
 _OPEN_ENDS = (2**31 - 1, 2**63 - 1)
 
 
+def opset_of(model: ir.Model) -> int:
+    return model.opset_imports.get("", 0)
+
+
 @cache
 def schema_of(op_type: str, opset: int) -> onnx.defs.OpSchema | None:
     try:
@@ -38,7 +42,7 @@ class NotConstantError(LookupError):
 
 def setting(node: ir.Node, name: str, opset: int, default: Any = None) -> Any:
     """An attribute, or the constant input that took its place (`axes`, `split`), as Python data."""
-    if (attribute := node.attributes.get(name)) is not None:
+    if (attribute := node.attributes.data.get(name)) is not None:
         return list(attribute.value) if isinstance(attribute.value, tuple) else attribute.value
     if (value := named_input(node, name, opset)) is None:
         return default

@@ -16,31 +16,32 @@ class Origin(NamedTuple):
 
 def origins_of(node: ir.Node) -> tuple[Origin, ...]:
     """The file's nodes that `node` stands for: its own first, then twins merged into it."""
-    origins: tuple[Origin, ...] = node.meta.get("origins", ())
+    origins: tuple[Origin, ...] = node.meta.data.get("origins", ())
     return origins
 
 
 def set_origins(node: ir.Node, *origins: Origin) -> None:
-    node.meta["origins"] = origins
+    node.meta.data["origins"] = origins
 
 
 def name_in_file(value: ir.Value) -> str:
-    name: str = value.meta.get("name_in_file") or value.name or ""
+    name: str = value.meta.data.get("name_in_file") or value.name or ""
     return name
 
 
 def stand_in_for(new: ir.Value, old: ir.Value) -> None:
-    new.meta.setdefault("name_in_file", name_in_file(old))
+    if "name_in_file" not in new.meta.data:
+        new.meta.data["name_in_file"] = name_in_file(old)
 
 
 def bypassed_at(value: ir.Value) -> list[Origin]:
     """The file's no-ops that lay between `value` and its readers."""
-    origins: list[Origin] = value.meta.get("bypassed", [])
+    origins: list[Origin] = value.meta.data.get("bypassed", [])
     return origins
 
 
 def note_bypassed(value: ir.Value, origins: tuple[Origin, ...]) -> None:
-    value.meta.setdefault("bypassed", []).extend(origins)
+    value.meta.data.setdefault("bypassed", []).extend(origins)
 
 
 @dataclass

@@ -1,54 +1,66 @@
 """Bring a graph into the form that rules are written for, without changing what it computes."""
 
+from collections.abc import Iterable
+
 import onnx_ir as ir
 
+from matcher.graph.facts import known_elements, shape_of
 from matcher.graph.nesting import bodies_of
-from matcher.normalize.branches import inline_taken_branch
-from matcher.normalize.cse import CommonSubexpressions
+from matcher.graph.operands import opset_of
 from matcher.normalize.dce import remove_dead_code
-from matcher.normalize.folding import fold, note_constant
+from matcher.normalize.folding import note_constant
 from matcher.normalize.functions import inline_functions
 from matcher.normalize.inference import declare_inputs, infer
-from matcher.normalize.no_ops import bypass
-from matcher.normalize.shape_arithmetic import rebuild_shape_arithmetic
+from matcher.normalize.sweep import Sweep
 
-__all__ = ["annotate", "normalize", "opset_of"]
-
-
-def opset_of(model: ir.Model) -> int:
-    return model.opset_imports.get("", 0)
+__all__ = ["annotate", "normalize", "opset_of", "renormalize"]
 
 
 def normalize(model: ir.Model) -> None:
     inline_functions(model)
-    _simplify(model.graph, opset_of(model))
-    remove_dead_code(model.graph)
-    rebuild_shape_arithmetic(model.graph, opset_of(model))
-    remove_dead_code(model.graph)
+    sweep = Sweep(model.graph, opset_of(model))
+    sweep.run()
+    _finish(sweep)
 
 
-def annotate(graph: ir.Graph, opset: int) -> None:
+def renormalize(graph: ir.Graph, added: Iterable[ir.Node], opset: int) -> None:
+    """Bring a normalized graph back into form, after nodes were added in order and given their readers.
+
+    Those nodes are normalized, and then each node that reads something changed. The others are only
+    compared with them, and removed if they are dead. That takes a walk over the graph, so call this once
+    for a round of replacements.
+    """
+    sweep, fresh = Sweep(graph, opset), set(added)
+    settled = set(graph) - fresh
+    stale: set[ir.Node] = set()
+    for node in graph:
+        is_stale = node in stale or any(not stale.isdisjoint(body.all_nodes()) for body in bodies_of(node))
+        if node in settled and not is_stale and not sweep.has_twin(node):
+            continue
+        before = _facts(node) if node in settled else None
+        readers = [use.node for output in node.outputs for use in output.uses()]
+        sweep.visit(node)
+        if _facts(node) != before:
+            stale.update(readers)
+    _finish(sweep)
+
+
+def _facts(node: ir.Node) -> list[object]:
+    return [(shape_of(value), known_elements(value), bool(value.uses())) for value in node.outputs]
+
+
+def _finish(sweep: Sweep) -> None:
+    sweep.finish()
+    remove_dead_code(sweep.graph)
+    sweep.note_skipped()
+
+
+def annotate(graph: ir.Graph, opset: int, is_body: bool = False) -> None:
     """Work out types, shapes and constants, and leave the nodes as they are."""
-    declare_inputs(graph)
+    declare_inputs(graph, is_body)
     for node in graph:
         for body in bodies_of(node):
-            annotate(body, opset)
-        note_constant(node)
+            annotate(body, opset, is_body=True)
+        if node.op_type == "Constant" and not node.domain:
+            note_constant(node)
         infer(node, opset)
-
-
-def _simplify(graph: ir.Graph, opset: int) -> None:
-    """One sweep is enough: each step looks only at a node's inputs, which are already final."""
-    declare_inputs(graph)
-    common = CommonSubexpressions()
-    for node in graph:
-        if inline_taken_branch(node):
-            continue
-        for body in bodies_of(node):
-            _simplify(body, opset)
-        note_constant(node)
-        if common.merge(node):
-            continue
-        infer(node, opset)
-        if not fold(node, opset):
-            bypass(node, opset)

@@ -4,7 +4,6 @@ import onnx_ir as ir
 
 from matcher.graph.builder import add_initializer
 from matcher.graph.facts import small_constant
-from matcher.graph.nesting import discard
 from matcher.graph.origin import origins_of, set_origins
 
 
@@ -32,5 +31,4 @@ def inline_taken_branch(node: ir.Node) -> bool:
     for output, copy in zip(node.outputs, copies, strict=True):
         set_origins(copy, *origins_of(node))
         output.replace_all_uses_with(copy.outputs[0])
-    discard(node)
     return True

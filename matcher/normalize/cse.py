@@ -5,46 +5,58 @@ from collections.abc import Hashable
 import onnx_ir as ir
 
 from matcher.graph.facts import identity_of
-from matcher.graph.origin import origins_of, set_origins
-from matcher.ops import op_of
+from matcher.graph.origin import Origin, origins_of, set_origins
+from matcher.ops import Op, Rounding
 
-_PLAIN_ATTRIBUTES = {"INT", "INTS", "FLOAT", "FLOATS", "STRING", "STRINGS"}
+_Kind = ir.AttributeType
+_HASHABLE = frozenset({_Kind.INT, _Kind.STRING})
+_LISTS = frozenset({_Kind.INTS, _Kind.STRINGS})
+_FLOATS = frozenset({_Kind.FLOAT, _Kind.FLOATS})  # compared as text, since 0.0 == -0.0
 
 
-class CommonSubexpressions:
+def key_of(node: ir.Node, op: Op) -> Hashable | None:
+    """Equal for twins. None for a node that may be random or have effects, which any unknown op may."""
+    if op.random or (node.domain and not op.name):
+        return None
+    inputs: Hashable = tuple(map(identity_of, node.inputs))
+    # Sums and products of two do not depend on the order, not even in their rounding.
+    if op.commutative and op.rounding is Rounding.NEAREST and len(node.inputs) == 2:
+        inputs = frozenset(inputs)  # type: ignore[call-overload]
+    settings: list[Hashable] = []
+    for name, attribute in node.attributes.data.items():
+        kind, data = attribute.type, attribute.value
+        if kind in _HASHABLE:
+            settings.append((name, data))
+        elif kind in _LISTS:
+            settings.append((name, tuple(data)))
+        elif kind in _FLOATS:
+            settings.append((name, repr(data)))
+        elif kind == _Kind.TENSOR and data.size == 1:
+            settings.append((name, data.dtype, data.numpy().tobytes()))
+        else:
+            return None
+    if len(node.outputs) != 1:
+        settings.append(tuple(output.name != "" for output in node.outputs))
+    return op.name or node.op_type, inputs, frozenset(settings) if settings else None
+
+
+class Twins:
+    """The first node of each key, and the origins of those that were merged into it."""
+
     def __init__(self) -> None:
-        self._seen: dict[Hashable, ir.Node] = {}
+        self.first: dict[Hashable, ir.Node] = {}
+        self._merged: dict[ir.Node, list[Origin]] = {}
 
-    def merge(self, node: ir.Node) -> bool:
-        """Remove `node` if an earlier one is its twin."""
-        if (key := _key(node)) is None:
-            return False
-        twin = self._seen.get(key)
-        if twin is None or twin.graph is None:  # it may have been folded since
-            self._seen[key] = node
-            return False
-        if any(output.is_graph_output() for output in node.outputs):
+    def merge(self, node: ir.Node, key: Hashable) -> bool:
+        """Have the readers of `node` read an earlier twin, if there is one."""
+        twin = self.first.get(key)
+        if twin is None or any(output.is_graph_output() for output in node.outputs):
             return False
         for output, kept in zip(node.outputs, twin.outputs, strict=True):
             output.replace_all_uses_with(kept)
-        set_origins(twin, *origins_of(twin), *origins_of(node))
-        twin.graph.remove(node, safe=True)
+        self._merged.setdefault(twin, []).extend(origins_of(node))
         return True
 
-
-def _key(node: ir.Node) -> Hashable | None:
-    """None for a node that may be random or have effects, which any unknown op may."""
-    if node.domain or op_of(node).random or node.op_type == "Constant":
-        return None
-    attributes = []
-    for name, attribute in node.attributes.items():
-        if attribute.type.name in _PLAIN_ATTRIBUTES:
-            attributes.append((name, repr(attribute.value)))
-        elif attribute.type == ir.AttributeType.TENSOR and attribute.value.size == 1:
-            attributes.append((name, repr(attribute.value.numpy().tobytes()) + attribute.value.dtype.name))
-        else:
-            return None
-    inputs = tuple(None if value is None else identity_of(value) for value in node.inputs)
-    # Sums and products of two do not depend on the order, not even in their rounding.
-    operands = frozenset(inputs) if node.op_type in ("Add", "Mul") else inputs
-    return node.op_type, operands, frozenset(attributes), tuple(bool(output.name) for output in node.outputs)
+    def hand_over_origins(self) -> None:
+        for twin, origins in self._merged.items():
+            set_origins(twin, *origins_of(twin), *origins)

@@ -1,4 +1,4 @@
-"""Turn nodes whose results are known into initializers."""
+"""Find the constant that a node's result is."""
 
 import math
 
@@ -7,16 +7,17 @@ import onnx_ir as ir
 
 from matcher.graph.builder import add_initializer, pooled_constant
 from matcher.graph.facts import (
+    MAX_ARRAY_RANK,
     MAX_READ_ELEMENTS,
     ORDINARY_TYPES,
     Array,
-    contents_of,
     is_constant,
+    known_elements,
     shape_of,
     small_constant,
 )
-from matcher.graph.origin import stand_in_for
-from matcher.ops import FAILURES, Rounding, attributes_of, evaluate, op_of
+from matcher.normalize.broadcasts import note_spread, spreads
+from matcher.ops import FAILURES, Op, Rounding, attributes_of, evaluate
 
 _LITERAL_TYPES = {
     "value_float": np.float32,
@@ -24,90 +25,109 @@ _LITERAL_TYPES = {
     "value_int": np.int64,
     "value_ints": np.int64,
 }
+_STORAGE_TYPES = {ir.DataType.FLOAT16, ir.DataType.INT8, ir.DataType.UINT8}
 _WEIGHT_VIEWS = {"Transpose", "Reshape", "Flatten", "Squeeze", "Unsqueeze", "Slice"}
 _MAX_VIEW_DEPTH = 16
 
 
 def note_constant(node: ir.Node) -> None:
     """Give the result of a Constant node its value."""
-    if node.op_type != "Constant" or node.domain:
-        return
-    for name, attribute in node.attributes.items():
-        if name == "value":
-            node.outputs[0].const_value = attribute.as_tensor()
+    for name, attribute in node.attributes.data.items():
+        if name == "value" and attribute.type == ir.AttributeType.TENSOR:
+            node.outputs[0].const_value = attribute.value
         elif name in _LITERAL_TYPES:
             node.outputs[0].const_value = ir.Tensor(np.array(attribute.value, _LITERAL_TYPES[name]))
 
 
-def fold(node: ir.Node, opset: int) -> bool:
-    graph = node.graph
-    if graph is None or node.domain or len(node.outputs) != 1 or node.outputs[0].is_graph_output():
-        return False
+def literal(graph: ir.Graph, result: ir.Value) -> ir.Value | None:
+    """The initializer for the result of a Constant node."""
+    if result.const_value is None:
+        return None
+    if (array := small_constant(result)) is not None and result.dtype in ORDINARY_TYPES:
+        return pooled_constant(graph, array)
+    return add_initializer(graph, result.const_value, result.name or "weight")
+
+
+def folded(graph: ir.Graph, node: ir.Node, opset: int, op: Op) -> ir.Value | None:
+    """The initializer for a node's one result, if it is known."""
     result = node.outputs[0]
-    if (array := _small_result(node, opset)) is not None:
-        folded = pooled_constant(graph, array)
-    elif (tensor := result.const_value or _view_of_weight(node, opset)) is not None:
-        folded = add_initializer(graph, tensor, result.name or "weight")
-        folded.meta["views"] = 1 + max(
-            (value.meta.get("views", 0) for value in filter(None, node.inputs)), default=0
+    if (elements := known_elements(result)) is not None and all(type(item) is int for item in elements):
+        assert result.dtype is not None
+        return pooled_constant(
+            graph, np.array(elements if shape_of(result) else elements[0], result.dtype.numpy())
         )
-    else:
-        return False
-    stand_in_for(folded, result)
-    result.replace_all_uses_with(folded)
-    graph.remove(node, safe=True)
-    return True
+    for value in node.inputs:
+        if value is not None and not is_constant(value):
+            return None
+    shape = _static_shape(result)
+    if shape is None or op.reference is None or op.quantizes or op.name == "Identity":
+        return None
+    if (array := _computed(node, opset, op, shape)) is None:
+        return _view_of_weight(graph, node, opset, shape) if op.name in _WEIGHT_VIEWS else None
+    if array.dtype.kind != "f" or not spreads(node):
+        return pooled_constant(graph, array)
+    spread = add_initializer(graph, ir.Tensor(array))  # not pooled: an equal constant may be a weight
+    note_spread(spread, node)
+    return spread
 
 
 def _static_shape(value: ir.Value) -> tuple[int, ...] | None:
     shape = shape_of(value)
     sizes = tuple(size for size in shape or () if isinstance(size, int))
-    return sizes if sizes == shape else None
+    return sizes if sizes == shape and len(sizes) <= MAX_ARRAY_RANK else None
 
 
-def _small_result(node: ir.Node, opset: int) -> Array | None:
-    result = node.outputs[0]
-    shape = _static_shape(result)
-    if shape is None or math.prod(shape) > MAX_READ_ELEMENTS or result.dtype not in ORDINARY_TYPES:
+def _is_reproducible(op: Op, dtype: ir.DataType) -> bool:
+    """Whether the reference gives onnxruntime's very bits, on which a Floor or a comparison may hang."""
+    if dtype == ir.DataType.FLOAT16 and not (op.moves or callable(op.dtype)):
+        return False  # onnxruntime computes chains of float16 in float32, so a fold would round once more
+    # Pow's reference works in float64, and so is rounded once.
+    return op.rounding in (Rounding.EXACT, Rounding.NEAREST) or op.name in ("Pow", "ReduceProd")
+
+
+def _widens_matrix(node: ir.Node, shape: tuple[int, ...]) -> bool:
+    """A matrix stays in the format that it is stored in, however small it is."""
+    source, target = node.inputs[0] and node.inputs[0].dtype, node.outputs[0].dtype
+    is_matrix = sum(size > 1 for size in shape) > 1
+    return is_matrix and source in _STORAGE_TYPES and target in (ir.DataType.FLOAT, ir.DataType.DOUBLE)
+
+
+def _computed(node: ir.Node, opset: int, op: Op, shape: tuple[int, ...]) -> Array | None:
+    dtype = node.outputs[0].dtype
+    if dtype is None or dtype not in ORDINARY_TYPES or math.prod(shape) > MAX_READ_ELEMENTS:
         return None
-    assert result.dtype is not None
-    if result.const_value is not None:
-        return small_constant(result)
-    if (contents := contents_of(result)) is not None and all(isinstance(item, int) for item in contents.flat):
-        return contents.astype(np.int64).astype(result.dtype.numpy())
-    operands = [value for value in node.inputs if value is not None]
-    op = op_of(node)
-    exact = op.rounding in (Rounding.EXACT, Rounding.NEAREST) or op.name in ("Pow", "ReduceProd")
-    if not exact or not op.reference or not all(map(is_constant, operands)) or node.op_type == "Identity":
+    if not _is_reproducible(op, dtype) or _widens_matrix(node, shape):
         return None
-    # onnxruntime computes chains of float16 arithmetic in float32, so a fold would round once more.
-    if result.dtype == ir.DataType.FLOAT16 and not op.moves and not callable(op.dtype):
-        return None
-    if any(small_constant(value) is None or value.dtype not in ORDINARY_TYPES for value in operands):
-        return None
+    arrays = [small_constant(value) for value in node.inputs]
+    for value, array in zip(node.inputs, arrays, strict=True):
+        if value is not None and (array is None or value.dtype not in ORDINARY_TYPES):
+            return None
     try:
-        [found] = evaluate(op.name, [*map(small_constant, node.inputs)], attributes_of(node), opset)
-        array = np.array(found, result.dtype.numpy(), order="C")
+        array = np.array(evaluate(op.name, arrays, attributes_of(node), opset)[0], dtype.numpy(), order="C")
     except FAILURES:
         return None
     return array if array.shape == shape else None
 
 
-def _view_of_weight(node: ir.Node, opset: int) -> ir.TensorProtocol | None:
+def _view_of_weight(graph: ir.Graph, node: ir.Node, opset: int, shape: tuple[int, ...]) -> ir.Value | None:
     """A transposed or reshaped weight is a weight. It is read only when the model is written."""
-    if node.op_type not in _WEIGHT_VIEWS or not all(map(is_constant, filter(None, node.inputs))):
+    weight = node.inputs[0]
+    if weight is None or (source := weight.const_value) is None or source.dtype not in ORDINARY_TYPES:
         return None
-    weight, shape = node.inputs[0], _static_shape(node.outputs[0])
-    if weight is None or shape is None or weight.meta.get("views", 0) >= _MAX_VIEW_DEPTH:
-        return None
-    source = weight.const_value
-    if source is None or source.dtype not in ORDINARY_TYPES:
-        return None
-    name, attributes = node.op_type, attributes_of(node)
+    name, attributes, depth = node.op_type, attributes_of(node), weight.meta.get("views", 0) + 1
     settings = [small_constant(value) for value in node.inputs[1:]]
 
-    def read() -> ir.TensorProtocol:
-        array = np.array(evaluate(name, [source.numpy(), *settings], attributes, opset)[0], order="C")
-        return ir.Tensor(array)
+    def view_of(array: Array) -> Array:
+        return evaluate(name, [array, *settings], attributes, opset)[0]
 
-    return ir.LazyTensor(read, source.dtype, ir.Shape(shape), cache=False)
+    try:  # on an array that takes no memory. A branch that is never taken may hold a view that cannot be.
+        if depth > _MAX_VIEW_DEPTH or view_of(np.broadcast_to(False, source.shape.numpy())).shape != shape:
+            return None
+    except FAILURES:
+        return None
+    tensor = ir.LazyTensor(
+        lambda: ir.Tensor(np.array(view_of(source.numpy()), order="C")), source.dtype, ir.Shape(shape)
+    )
+    view = add_initializer(graph, tensor, node.outputs[0].name or "weight")
+    view.meta["views"] = depth
+    return view

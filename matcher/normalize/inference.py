@@ -1,63 +1,123 @@
 """Give each value its element type and its proven shape.
 
-The shapes that a file declares for interior values go stale when people edit its inputs, so they
-count only for ops that nothing else is known about.
+Only the main graph's inputs, which onnxruntime checks, and the ops' rows prove a length. What a file
+declares for other values goes stale when people edit its inputs, and onnx's inference is not always what
+onnxruntime does. Where nothing else is known, these give the rank, and a hint for each length.
 """
 
-import onnx
 import onnx_ir as ir
-from onnx import helper, numpy_helper, shape_inference
 
 from matcher.graph import dims
 from matcher.graph.dims import Dim
-from matcher.graph.facts import is_constant, set_shape, shape_of, small_constant
+from matcher.graph.facts import TRACKED_TYPES, measure_constant, set_shape, shape_of
 from matcher.graph.nesting import bodies_of
-from matcher.graph.operands import schema_of
-from matcher.normalize.contents import track_contents
-from matcher.ops import FAILURES, op_of
-from matcher.ops.row import Sketch
-
-_MAX_SETTING_ELEMENTS = 64
+from matcher.normalize.contents import track_elements
+from matcher.normalize.onnx_inference import ask_onnx
+from matcher.ops import FAILURES, Op, op_of
+from matcher.ops.row import ShapeRule, Sketch, TypeRule
 
 
-def declare_inputs(graph: ir.Graph) -> None:
+def declare_inputs(graph: ir.Graph, is_body: bool = False) -> None:
     named: dict[str, Dim] = {}
     for value in graph.inputs:
-        sketch: list[Dim | None] = list(_declared(value) or ())
-        for axis, declared in enumerate(value.shape or ()):
-            if isinstance(declared, ir.SymbolicDim) and declared.value and declared.value != "?":
-                atom = dims.Atom(declared.value)
-                atom.axis_of = (value, axis)
-                sketch[axis] = dims.of_atom(atom)
-                atom.declared = named.setdefault(declared.value, dims.of_atom(atom))
-        _record(value, None if _declared(value) is None else sketch)
+        if is_body:  # what a loop carries may change its shape, and nothing checks that
+            _record_hints(value, _declared(value))
+        else:
+            _record(value, _declared(value))
+        for declared, size in zip(value.shape or (), shape_of(value) or (), strict=False):
+            name = declared.value if isinstance(declared, ir.SymbolicDim) else None
+            if name and name != "?" and (atom := dims.as_atom(size)):
+                atom.label, atom.declared = name, named.setdefault(name, size)
     for value in graph.initializers.values():
-        if is_constant(value):
-            _record_constant(value)
+        if value.const_value is not None and not value.is_graph_input():
+            measure_constant(value)
 
 
-def infer(node: ir.Node, opset: int) -> None:
-    if not node.outputs:
+def infer(node: ir.Node, opset: int, op: Op | None = None) -> None:
+    """`op` is the node's row, for a caller that has it at hand."""
+    op, outputs = op or op_of(node), node.outputs
+    if not outputs:
         return
-    result, standard = node.outputs[0], not node.domain
-    if result.const_value is not None:
-        _record_constant(result)
-    elif standard and node.op_type == "Identity" and (source := node.inputs[0]) is not None:
-        if isinstance(source.type, ir.TensorType):
-            _record(result, shape_of(source), source.dtype)
-            track_contents(node, opset)
-    elif (rule := op_of(node).shape) and len(node.outputs) == 1:
-        try:
-            sketch = rule(node, opset)
-        except FAILURES:
-            sketch = None
-        _record(result, sketch, _element_type(node))
-        track_contents(node, opset)
-    elif standard and (bodies := bodies_of(node)):
+    if outputs[0].const_value is not None:
+        measure_constant(outputs[0])
+    elif op.shape and len(outputs) <= 1 + len(op.more_results):
+        _apply(node, opset, op, outputs[0], op.shape, op.dtype)
+        if len(outputs) > 1:
+            for output, (shape, dtype) in zip(outputs[1:], op.more_results, strict=False):
+                _apply(node, opset, op, output, shape, dtype)
+        if outputs[0].dtype in TRACKED_TYPES:
+            track_elements(node, opset, op)
+    elif op.shapes:
+        _infer_parts(node, opset, op)
+    elif not node.domain and (bodies := bodies_of(node)):
         _infer_from_bodies(node, bodies)
-    elif not (standard and _ask_onnx(node, opset)):
-        for output in node.outputs:
-            _record(output, _declared(output))
+    else:
+        _infer_without_rule(node, opset, op)
+
+
+def _apply(node: ir.Node, opset: int, op: Op, result: ir.Value, shape: ShapeRule, dtype: TypeRule) -> None:
+    try:
+        _give_type(node, op, result, dtype)
+        sketch = shape(node, opset)
+    except FAILURES:
+        sketch = None
+    if sketch is None and node.domain:
+        _record_hints(result, _declared(result))
+    else:
+        _record(result, sketch)
+
+
+def _give_type(node: ir.Node, op: Op, result: ir.Value, rule: TypeRule) -> None:
+    if op.typed_alike:
+        alike = node.inputs[op.typed_alike]
+        for value in alike:
+            if value is not None and value.type is None:  # this is how the result of an unknown op gets one
+                value.type = next((other.type for other in alike if other and other.type), None)
+    if result.type is not None:
+        return
+    if type(rule) is int:
+        result.type = None if (source := node.inputs[rule]) is None else source.type
+    elif (dtype := rule(node) if callable(rule) else ir.DataType(rule)) is not None:
+        result.type = ir.TensorType(dtype)
+
+
+def _infer_parts(node: ir.Node, opset: int, op: Op) -> None:
+    assert op.shapes
+    try:
+        sketches = op.shapes(node, opset)
+    except FAILURES:
+        sketches = [None] * len(node.outputs)
+    for output, sketch in zip(node.outputs, sketches, strict=True):
+        _give_type(node, op, output, op.dtype)
+        _record(output, sketch)
+    if node.outputs[0].dtype in TRACKED_TYPES:
+        track_elements(node, opset, op)
+
+
+def _infer_without_rule(node: ir.Node, opset: int, op: Op) -> None:
+    found = None if node.domain else ask_onnx(node, opset)
+    for position, output in enumerate(node.outputs):
+        kind, sketch = found[position] if found else (None, _declared(output))
+        if output.type is None and output.name != "":
+            output.type = kind
+        (_record if found and op.trusts_onnx else _record_hints)(output, sketch)
+
+
+def _infer_from_bodies(node: ir.Node, bodies: list[ir.Graph]) -> None:
+    for position, output in enumerate(node.outputs):
+        # Results line up with the last results of a body; a Loop's first is its condition.
+        index = position - len(node.outputs)
+        results = [body.outputs[index] for body in bodies if len(body.outputs) >= len(node.outputs)]
+        if output.type is None and node.op_type != "SequenceMap":
+            output.type = next((r.type for r in results if isinstance(r.type, ir.TensorType)), None)
+        shapes = [shape for result in results if (shape := shape_of(result)) is not None]
+        if node.op_type == "If" and len(shapes) == 2:
+            pairs = zip(*shapes, strict=False)
+            same_rank = len(shapes[0]) == len(shapes[1])
+            _record(output, [a if a == b else None for a, b in pairs] if same_rank else None)
+        else:
+            declared = _declared(output)
+            _record(output, None if declared is None else [None] * len(declared))
 
 
 def _declared(value: ir.Value) -> Sketch:
@@ -66,97 +126,43 @@ def _declared(value: ir.Value) -> Sketch:
     return [size if isinstance(size, int) and size >= 0 else None for size in value.shape]
 
 
-def _record_constant(value: ir.Value) -> None:
-    assert value.const_value is not None
-    _record(value, value.const_value.shape.numpy(), value.const_value.dtype)
-
-
-def _record(value: ir.Value, sketch: Sketch, dtype: ir.DataType | None = None) -> None:
-    if dtype is not None and value.type is None:
-        value.type = ir.TensorType(dtype)
-    if sketch is None:
-        set_shape(value, None)
-        return
-    shape: list[Dim] = []
-    for axis, size in enumerate(sketch):
-        if size is None or dims.is_unwieldy(size):
-            atom = dims.Atom()
-            atom.axis_of = (value, axis)
-            size = dims.of_atom(atom)
-        shape.append(size)
-    set_shape(value, tuple(shape))
-
-
-def _element_type(node: ir.Node) -> ir.DataType | None:
-    op = op_of(node)
-    if isinstance(op.dtype, ir.DataType):
-        return op.dtype
-    if callable(op.dtype):
-        return op.dtype(node)
-    alike = [value for value in node.inputs[op.typed_alike or slice(op.dtype, op.dtype + 1)] if value]
-    dtype = next((value.dtype for value in alike if value.dtype is not None), None)
-    for value in alike:
-        # This is how the result of an unknown op gets a type.
-        if value.type is None and dtype is not None:
-            value.type = ir.TensorType(dtype)
-    return dtype
-
-
-def _infer_from_bodies(node: ir.Node, bodies: list[ir.Graph]) -> None:
-    for position, output in enumerate(node.outputs):
-        # Results line up with the last results of a body; a Loop's first is its condition.
-        index = position - len(node.outputs)
-        results = [body.outputs[index] for body in bodies if len(body.outputs) >= len(node.outputs)]
-        dtype = next((result.dtype for result in results if isinstance(result.type, ir.TensorType)), None)
-        shapes = [shape for result in results if (shape := shape_of(result)) is not None]
-        if node.op_type == "If" and len(shapes) == 2 and len(shapes[0]) == len(shapes[1]):
-            _record(output, [a if a == b else None for a, b in zip(*shapes, strict=True)], dtype)
-        else:
-            declared = _declared(output)
-            _record(output, None if declared is None else [None] * len(declared), dtype)
-
-
-def _ask_onnx(node: ir.Node, opset: int) -> bool:
-    """onnx's own inference for one node. Symbolic dimensions pass through it by name."""
-    if (schema := schema_of(node.op_type, opset)) is None:
-        return False
-    symbols: dict[Dim, str] = {}
-    types, data = {}, {}
-    for position, value in enumerate(node.inputs):
-        if value is None:
-            continue
-        if value.type is None:
-            return False
-        types[f"in{position}"] = _type_proto(value, symbols)
-        if (array := small_constant(value, _MAX_SETTING_ELEMENTS)) is not None:
-            data[f"in{position}"] = numpy_helper.from_array(array)
-    names = [f"out{position}" for position in range(len(node.outputs))]
-    proto = helper.make_node(
-        node.op_type, [f"in{i}" if value else "" for i, value in enumerate(node.inputs)], names
-    )
-    proto.attribute.extend(ir.serde.serialize_attribute(attribute) for attribute in node.attributes.values())
-    try:
-        found = shape_inference.infer_node_outputs(
-            schema, proto, types, data, opset_imports=[helper.make_opsetid("", opset)]
+def _record(value: ir.Value, sketch: Sketch) -> None:
+    """A tuple is a shape that some value has already, or a part of one."""
+    if sketch is not None and type(sketch) is not tuple:
+        sketch = tuple(
+            [
+                _length_of(value, axis) if size is None or dims.is_unwieldy(size) else size
+                for axis, size in enumerate(sketch)
+            ]
         )
-    except (onnx.checker.ValidationError, shape_inference.InferenceError, RuntimeError, *FAILURES):
-        return False
-    by_name = {name: dim for dim, name in symbols.items()}
-    for name, output in zip(names, node.outputs, strict=True):
-        kind = found.get(name, onnx.TypeProto())
-        if output.type is None and output.name != "":
-            output.type = ir.serde.deserialize_type_proto_for_type(kind)
-        shape = kind.tensor_type.shape.dim if kind.tensor_type.HasField("shape") else None
-        sketch = [d.dim_value if d.HasField("dim_value") else by_name.get(d.dim_param) for d in shape or ()]
-        _record(output, None if shape is None else sketch)
-    return True
+    set_shape(value, sketch)  # type: ignore[arg-type]
 
 
-def _type_proto(value: ir.Value, symbols: dict[Dim, str]) -> onnx.TypeProto:
-    assert value.type is not None
-    if not isinstance(value.type, ir.TensorType) or (shape := shape_of(value)) is None:
-        return ir.serde.serialize_type(value.type)
-    sizes = [
-        size if isinstance(size, int) else symbols.setdefault(size, f"s{len(symbols)}") for size in shape
-    ]
-    return helper.make_tensor_type_proto(int(value.type.dtype), sizes)
+def _length_of(value: ir.Value, axis: int) -> Dim:
+    """A value that is inferred again keeps its unknowns, so that what follows from them still holds."""
+    for size in (shape_of(value) or ())[axis : axis + 1]:
+        if (atom := dims.as_atom(size)) and atom.axis_of == (value, axis):
+            return size
+    atom = dims.Atom()
+    atom.axis_of = (value, axis)
+    return dims.of_atom(atom)
+
+
+def _record_hints(value: ir.Value, hints: Sketch) -> None:
+    _record(value, None if hints is None else [None] * len(hints))
+    for hint, size in zip(hints or (), shape_of(value) or (), strict=True):
+        if hint is not None and (atom := dims.as_atom(size)):
+            atom.declared, atom.hinted = dims.as_declared(hint), True
+
+
+def forget_unproven_lengths(value: ir.Value) -> None:
+    """onnxruntime folds on the lengths that a file declares, so a stale one must not reach the fused file."""
+    if value.shape is None or value.is_graph_output() or not isinstance(value.type, ir.TensorType):
+        return
+    declared, proven = value.shape.dims, shape_of(value)
+    if declared == proven:
+        return
+    if proven is None or len(proven) != len(declared):
+        value.shape = None
+    elif any(isinstance(size, int) and size != known for size, known in zip(declared, proven, strict=True)):
+        value.shape = ir.Shape([size if isinstance(size, int) else None for size in proven])

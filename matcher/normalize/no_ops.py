@@ -1,52 +1,69 @@
-"""Bypass nodes that are proven to change nothing."""
+"""Find the nodes that are proven to change nothing."""
+
+from collections.abc import Callable
 
 import onnx_ir as ir
 
 from matcher.graph.facts import shape_of, small_constant
 from matcher.graph.operands import named_input
-from matcher.graph.origin import note_bypassed, origins_of
 from matcher.normalize.dce import is_read
-
-# With the shape unchanged, these leave the elements where they were.
-_KEEP_ORDER = {"Reshape", "Flatten", "Squeeze", "Unsqueeze", "Expand", "Tile"}
+from matcher.ops import Op
 
 
-def bypass(node: ir.Node, opset: int) -> None:
-    if node.domain or not node.inputs or (source := node.inputs[0]) is None:
-        return
-    result = node.outputs[0]
-    if node.op_type == "CastLike" and result.dtype is not None:
-        node.op_type = "Cast"
-        node.attributes["to"] = ir.AttrInt64("to", int(result.dtype))
-        node.resize_inputs(1)
-    if result.is_graph_output() or not _changes_nothing(node, source, opset):
-        return
-    note_bypassed(source, origins_of(node))
-    result.replace_all_uses_with(source)
-    assert node.graph is not None
-    node.graph.remove(node, safe=True)
+def passed_through(node: ir.Node, opset: int, op: Op) -> ir.Value | None:
+    """The input that the node's first result equals."""
+    if op.name == "Where":
+        return _chosen_branch(node)
+    if op.name in _TESTS:
+        unchanged = len(node.inputs) > 0 and _TESTS[op.name](node, opset)
+    else:
+        unchanged = op.keeps_order and len(node.inputs) > 0 and _same_shape(node.inputs[0], node)
+    return node.inputs[0] if unchanged else None
 
 
-def _changes_nothing(node: ir.Node, source: ir.Value, opset: int) -> bool:
-    op, result = node.op_type, node.outputs[0]
-    same_shape = shape_of(source) is not None and shape_of(source) == shape_of(result)
-    if op == "Slice":
-        steps = named_input(node, "steps", opset)
-        known = small_constant(steps)
-        return same_shape and (steps is None or (known is not None and bool((known == 1).all())))
-    if op == "Cast":
-        return source.dtype is not None and source.dtype == result.dtype
-    if op == "Transpose":
-        order = node.attributes.get_ints("perm")
-        return order is not None and list(order) == sorted(order)
-    if op == "Dropout":
-        training = named_input(node, "training_mode", opset)
-        known = small_constant(training)
-        return not any(map(is_read, node.outputs[1:])) and (
-            training is None or (known is not None and not known.any())
-        )
-    return (
-        op == "Identity"
-        or (op in _KEEP_ORDER and same_shape)
-        or (op in ("Concat", "Sum") and len(node.inputs) == 1)
-    )
+def _same_shape(source: ir.Value | None, node: ir.Node) -> bool:
+    shape = shape_of(node.outputs[0])
+    return source is not None and shape is not None and shape_of(source) == shape
+
+
+def _chosen_branch(node: ir.Node) -> ir.Value | None:
+    condition = small_constant(node.inputs[0]) if len(node.inputs) == 3 else None
+    if condition is None or not condition.size or condition.any() != condition.all():
+        return None
+    chosen, other = node.inputs[1:] if condition.all() else node.inputs[:0:-1]
+    only_scalars_beside = condition.ndim == 0 and other is not None and shape_of(other) == ()
+    return chosen if only_scalars_beside or _same_shape(chosen, node) else None
+
+
+def _is_whole_slice(node: ir.Node, opset: int) -> bool:
+    steps = named_input(node, "steps", opset)
+    known = small_constant(steps)
+    forwards = steps is None or (known is not None and bool((known == 1).all()))
+    return forwards and _same_shape(node.inputs[0], node)
+
+
+def _keeps_type(node: ir.Node, opset: int) -> bool:
+    source = node.inputs[0]
+    return source is not None and source.dtype is not None and source.dtype == node.outputs[0].dtype
+
+
+def _keeps_axes(node: ir.Node, opset: int) -> bool:
+    order = node.attributes.get_ints("perm")
+    return order is not None and list(order) == sorted(order)
+
+
+def _drops_nothing(node: ir.Node, opset: int) -> bool:
+    training = named_input(node, "training_mode", opset)
+    known = small_constant(training)
+    in_inference = training is None or (known is not None and not known.any())
+    return in_inference and not any(map(is_read, node.outputs[1:]))
+
+
+_TESTS: dict[str, Callable[[ir.Node, int], bool]] = {
+    "Identity": lambda node, opset: True,
+    "Slice": _is_whole_slice,
+    "Cast": _keeps_type,
+    "Transpose": _keeps_axes,
+    "Dropout": _drops_nothing,
+    **dict.fromkeys(("Concat", "Sum"), lambda node, opset: len(node.inputs) == 1),
+}

@@ -13,32 +13,31 @@ import onnx_ir as ir
 from matcher.graph import dims
 from matcher.graph.builder import Builder
 from matcher.graph.dims import Dim
-from matcher.graph.facts import contents_of, set_shape, shape_of
-from matcher.graph.nesting import bodies_of
+from matcher.graph.facts import known_elements, set_elements, set_shape, shape_of
 from matcher.graph.origin import stand_in_for
+from matcher.normalize.inference import infer
 
 _WHERE_SINCE = 9
 _MAX_DEPTH = 32
 
 
-def rebuild_shape_arithmetic(graph: ir.Graph, opset: int) -> None:
+def rebuild_shape_arithmetic(graph: ir.Graph, readers: Sequence[ir.Node], opset: int) -> None:
+    """`readers` are the nodes, in order, that may read the result of shape arithmetic."""
     rebuilder = _Rebuilder(graph, opset)
-    for node in graph:
-        for body in bodies_of(node):
-            rebuild_shape_arithmetic(body, opset)
-        if opset >= _WHERE_SINCE and not _is_shape_arithmetic(node):
+    for node in readers if opset >= _WHERE_SINCE else ():
+        if not _is_shape_arithmetic(node):
             rebuilder.serve(node)
 
 
 def _symbolic_contents(value: ir.Value | None) -> list[Dim] | None:
-    if value is None or value.const_value is not None or (contents := contents_of(value)) is None:
+    if value is None or value.const_value is not None or (elements := known_elements(value)) is None:
         return None
-    known = [item for item in contents.flat if item is not None]
-    return known if len(known) == contents.size and value.dtype != ir.DataType.BOOL else None
+    known = [item for item in elements if item is not None]
+    return known if len(known) == len(elements) and value.dtype != ir.DataType.BOOL else None
 
 
 def _is_shape_arithmetic(node: ir.Node) -> bool:
-    return len(node.outputs) == 1 and _symbolic_contents(node.outputs[0]) is not None
+    return all(_symbolic_contents(output) is not None for output in node.outputs)
 
 
 def _simplest_target(reshape: ir.Node, target: list[Dim]) -> list[Dim]:
@@ -69,13 +68,14 @@ class _Rebuilder:
     def __init__(self, graph: ir.Graph, opset: int) -> None:
         self._builder = Builder(graph, opset)
         self._made: dict[Hashable, ir.Value] = {}
+        self._vectors: dict[tuple[Dim, ...], ir.Value] = {}
         self._depths: dict[dims.Atom, int] = {}
 
     def serve(self, node: ir.Node) -> None:
         for position, value in enumerate(node.inputs):
             if value is None or (elements := _symbolic_contents(value)) is None:
                 continue
-            if max(map(self._depth, elements), default=0) > _MAX_DEPTH:
+            if any(not isinstance(size, int) and self._depth(size) > _MAX_DEPTH for size in elements):
                 continue
             if node.op_type == "Reshape" and not node.domain and position == 1:
                 elements = _simplest_target(node, elements)
@@ -85,6 +85,7 @@ class _Rebuilder:
             if value.dtype is not None and value.dtype != ir.DataType.INT64:
                 rebuilt = self._op("Cast", [rebuilt], value.dtype, to=int(value.dtype))
             set_shape(rebuilt, shape_of(value))
+            set_elements(rebuilt, tuple(elements))
             stand_in_for(rebuilt, value)
             node.replace_input_with(position, rebuilt)
         if self._builder.nodes:
@@ -109,13 +110,16 @@ class _Rebuilder:
         if key not in self._made:
             self._made[key] = self._builder.op(op, inputs, settings)
             self._made[key].type = ir.TensorType(dtype)
+            infer(self._builder.nodes[-1], self._builder.opset)
         return self._made[key]
 
     def _vector(self, elements: Sequence[Dim]) -> ir.Value:
         if all(isinstance(element, int) for element in elements):
             return self._builder.constant(elements)
-        parts = [self._length(element) for element in elements]
-        return parts[0] if len(parts) == 1 else self._op("Concat", parts, axis=0)
+        if (key := tuple(elements)) not in self._vectors:
+            parts = [self._length(element) for element in elements]
+            self._vectors[key] = parts[0] if len(parts) == 1 else self._op("Concat", parts, axis=0)
+        return self._vectors[key]
 
     def _length(self, dim: Dim) -> ir.Value:
         """A vector of one element."""

@@ -208,11 +208,11 @@ ROWS = [
     row("Cast", _cast, NEAREST, dtype=_cast_type),
     Op("CastLike", shape=_FIRST, dtype=_like_type, reference=_cast_like, rounding=NEAREST),
 
-    _gated("com.microsoft.Gelu", _gelu_gate, "gelu_erf", classes=(), inputs=("X",)),
-    _gated("com.microsoft.QuickGelu", _swish_gate, "swish", classes=(), inputs=("X",),
-           parameters=("alpha",), defaults={"alpha": float(np.float32(1.702))}),
-    _unlisted("com.microsoft.BiasGelu", _gelu, Rounding.SUMMED, shape=_FIRST, inputs=("A", "B")),
+    _gated("com.microsoft.Gelu", _gelu_gate, "gelu_erf", classes=(), inputs="X"),
+    _gated("com.microsoft.QuickGelu", _swish_gate, "swish", classes=(), inputs="X",
+           parameters=("alpha",), defaults={"alpha": 1.702}),
+    _unlisted("com.microsoft.BiasGelu", _gelu, Rounding.SUMMED, shape=_FIRST, inputs="A B"),
     _unlisted("com.microsoft.FastGelu", partial(_gelu, approximate="tanh"), Rounding.SUMMED, shape=_FIRST,
-              inputs=("X", "bias")),
+              inputs="X bias?"),
 ]
 # fmt: on

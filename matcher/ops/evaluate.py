@@ -19,7 +19,7 @@ def attributes_of(node: ir.Node) -> dict[str, Any]:
     """Those that the node gives, as `evaluate` takes them."""
     return {
         name: attribute.value.numpy() if attribute.type == ir.AttributeType.TENSOR else attribute.value
-        for name, attribute in node.attributes.items()
+        for name, attribute in node.attributes.data.items()
     }
 
 

@@ -102,12 +102,14 @@ ROWS = [
     _row("Tile", _LAYOUT, shapes.tile, _tile, keeps_order=True),
     _row("Transpose", _LAYOUT, shapes.transpose, lambda x, perm=None: np.transpose(x, perm)),
     _row("Slice", _LAYOUT, shapes.slice_, _slice),
-    _row("Split", _LAYOUT, None, _split),
+    _row("Split", _LAYOUT, None, _split, shapes=shapes.split),
     _row("Gather", _LAYOUT, shapes.gather, np.take),
     _row("GatherElements", (), shapes.like_input(1), _gather_elements),
     _row("Concat", (), shapes.concat, lambda *xs, axis: np.concatenate(xs, axis), typed_alike=slice(None)),
-    Op("Pad", reference=_pad),
+    Op("Pad", trusts_onnx=True, reference=_pad),
     Op("Trilu", shape=shapes.like_input(0), reference=_trilu),
-    Op("OneHot", axes_of_result=True),
+    Op("OneHot", trusts_onnx=True, axes_of_result=True),
+    *(Op(name, shape=shapes.like_input(0)) for name in ("ScatterND", "ScatterElements", "ReverseSequence")),
+    *(Op(name, trusts_onnx=True) for name in ("GatherND", "DepthToSpace", "SpaceToDepth")),
 ]
 # fmt: on

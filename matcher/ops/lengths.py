@@ -23,6 +23,10 @@ def negate(truth: Dim | None) -> int | None:
     return 1 - truth if isinstance(truth, int) else None
 
 
+def is_not_zero(operand: Dim) -> int | None:
+    return negate(equal(operand, 0))
+
+
 def absolute(operand: Dim) -> Dim | None:
     return operand if dims.never_negative(operand) else None
 

@@ -4,10 +4,11 @@ from functools import partial
 from typing import Any
 
 import numpy as np
+import onnx_ir as ir
 
 from matcher.graph.facts import Array
 from matcher.ops import shapes
-from matcher.ops.row import Op, Rounding
+from matcher.ops.row import Op, Rounding, Sketch
 
 _row = partial(Op, shape=shapes.like_input(0), rounding=Rounding.SUMMED)
 
@@ -56,13 +57,63 @@ def _batch_norm(
     return (x - mean) / np.sqrt(variance + epsilon) * scale + bias
 
 
+def _skip_rms_norm(x: Array, skip: Array, gamma: Array, bias: Array | None = None, *, epsilon: float) -> Any:
+    return _rms_norm(x + skip + (0 if bias is None else bias), gamma, axis=-1, epsilon=epsilon)
+
+
+def _skip_layer_norm(
+    x: Array,
+    skip: Array,
+    gamma: Array,
+    beta: Array | None = None,
+    bias: Array | None = None,
+    *,
+    epsilon: float,
+) -> Any:
+    return _layer_norm(x + skip + (0 if bias is None else bias), gamma, beta, axis=-1, epsilon=epsilon)
+
+
+def _statistic(node: ir.Node, opset: int) -> Sketch:
+    shape = shapes.input_shape(node)
+    kept = shape[: range(len(shape))[node.attributes.get_int("axis", -1)]]
+    return kept + (1,) * (len(shape) - len(kept))
+
+
+def _stash_type(node: ir.Node) -> ir.DataType:
+    return ir.DataType(node.attributes.get_int("stash_type", 1))
+
+
+def _embedded(node: ir.Node, opset: int) -> Sketch:
+    return shapes.input_shape(node) + shapes.input_shape(node, 2)[1:]
+
+
+_STATISTIC = (_statistic, _stash_type)
+_SKIP_RESULTS = ((shapes.unknown, ir.DataType.FLOAT),) * 2 + ((shapes.like_input(0), 0),)
+# onnxruntime has these two in ONNX's own domain, LayerNormalization also before opset 17.
+_OVER_AXES = {"axis": -1, "epsilon": 1e-5, "stash_type": 1}
+
+# fmt: off
 ROWS = [
     _row("Softmax", reference=_softmax, flattens_before=13, opcode="softmax"),
     _row("LogSoftmax", reference=_log_softmax, flattens_before=13, opcode="log_softmax"),
     _row("Hardmax", flattens_before=13),
-    _row("LayerNormalization", reference=_layer_norm, typed_alike=slice(None), opcode="layer_norm"),
-    _row("RMSNormalization", reference=_rms_norm, dtype=1, opcode="rms_norm"),
+    _row("LayerNormalization", reference=_layer_norm, opcode="layer_norm", dtype=1, typed_alike=slice(None),
+         more_results=(_STATISTIC, _STATISTIC), inputs="X Scale B?", defaults=_OVER_AXES),
+    _row("SimplifiedLayerNormalization", reference=_rms_norm, opcode="rms_norm", dtype=1,
+         more_results=(_STATISTIC,), inputs="X scale", defaults=_OVER_AXES),
+    _row("RMSNormalization", reference=_rms_norm, opcode="rms_norm", dtype=1),
     _row("InstanceNormalization", reference=_instance_norm),
     _row("BatchNormalization", reference=_batch_norm),
-    _row("GroupNormalization"),
+    *map(_row, ("GroupNormalization", "LpNormalization", "MeanVarianceNormalization", "LRN")),
+
+    _row("com.microsoft.SkipLayerNormalization", reference=_skip_layer_norm, more_results=_SKIP_RESULTS,
+         inputs="input skip gamma beta? bias?", defaults={"epsilon": 1e-12}),
+    _row("com.microsoft.SkipSimplifiedLayerNormalization", reference=_skip_rms_norm,
+         more_results=_SKIP_RESULTS, inputs="input skip gamma bias?", defaults={"epsilon": 1e-12}),
+    _row("com.microsoft.EmbedLayerNormalization", shape=_embedded, dtype=2,
+         more_results=((lambda node, opset: shapes.input_shape(node)[:1], ir.DataType.INT32), (_embedded, 2)),
+         inputs="input_ids segment_ids? word_embedding position_embedding segment_embedding? gamma beta "
+                "mask? position_ids?",
+         defaults={"epsilon": 1e-12, "mask_index_type": 1}),
 ]
+# fmt: on

@@ -79,7 +79,8 @@ ROWS = [
     _row("ReduceLogSumExp", _log_sum_exp),
     _global_pool("GlobalAveragePool", _mean, SUMMED),
     _global_pool("GlobalMaxPool", np.max, EXACT),
-    Op("ArgMax", dtype=ir.DataType.INT64, reference=_place_of(np.argmax)),
-    Op("ArgMin", dtype=ir.DataType.INT64, reference=_place_of(np.argmin)),
+    Op("ArgMax", dtype=ir.DataType.INT64, trusts_onnx=True, reference=_place_of(np.argmax)),
+    Op("ArgMin", dtype=ir.DataType.INT64, trusts_onnx=True, reference=_place_of(np.argmin)),
+    Op("TopK", trusts_onnx=True),
     Op("CumSum", shape=shapes.like_input(0), reference=_cumulative_sum, rounding=SUMMED),
 ]

@@ -33,15 +33,17 @@ class Op:
     name: str = ""  # as rules write it: "Add", "com.microsoft.Gelu"
     classes: tuple[str, ...] = ()  # those that rules can name. They say nothing about shapes.
 
-    # Results. Without a shape rule, onnx's inference is asked.
+    # Results.
     shape: ShapeRule | None = None
     dtype: TypeRule = 0
     more_results: tuple[tuple[ShapeRule, TypeRule], ...] = ()
+    shapes: Callable[[ir.Node, int], list[Sketch]] | None = None  # for any number of results of one type
+    trusts_onnx: bool = False  # lacking a rule, onnx's inference proves lengths; otherwise it only hints
     typed_alike: slice | None = None  # the inputs that have one type
 
     # Settings. These two stand in for a schema where ONNX has none.
-    inputs: tuple[str, ...] = ()
-    defaults: Mapping[str, Any] = field(default_factory=dict)
+    inputs: str = ""  # their names, each optional one with a question mark
+    defaults: Mapping[str, Any] = field(default_factory=dict)  # of each attribute; None if it is required
     flattens_before: int = 0  # below this opset, `axis` means all axes from it on
     axes_of_result: bool = False  # `axis` or `axes` count the result's axes, not the first input's
 

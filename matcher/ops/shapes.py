@@ -5,14 +5,13 @@ rank. It may assume that the op succeeds.
 """
 
 from collections.abc import Sequence
-from functools import reduce
 from itertools import zip_longest
 
 import onnx_ir as ir
 
 from matcher.graph import dims
 from matcher.graph.dims import Dim
-from matcher.graph.facts import Shape, elements_of, shape_of
+from matcher.graph.facts import Elements, Shape, elements_of, shape_of
 from matcher.graph.operands import TO_THE_END, axes_of, index_range, named_input, setting
 from matcher.ops.row import ShapeRule, Sketch
 
@@ -24,43 +23,64 @@ def input_shape(node: ir.Node, position: int = 0) -> Shape:
     return shape
 
 
-def _elements(value: ir.Value | None) -> list[Dim | None]:
+def optional_input(node: ir.Node, position: int) -> ir.Value | None:
+    return node.inputs[position] if position < len(node.inputs) else None
+
+
+def _elements(value: ir.Value | None) -> Elements:
     if (elements := elements_of(value)) is None:
         raise LookupError("the number of elements is unknown")
     return elements
 
 
-def broadcast(left: Sequence[Dim | None], right: Sequence[Dim | None]) -> list[Dim | None]:
-    def one(a: Dim | None, b: Dim | None) -> Dim | None:
-        if a is None or b is None:
-            return next((size for size in (a, b) if isinstance(size, int) and size != 1), None)
-        return dims.broadcast(a, b)
+def broadcast(left: Sequence[Dim | None], right: Sequence[Dim | None]) -> Sequence[Dim | None]:
+    if len(left) < len(right):
+        if right[len(right) - len(left) :] == left:
+            return right
+    elif not right or left[len(left) - len(right) :] == right or (right[-1] == 1 and left[:-1] == right[:-1]):
+        return left
+    return [_broadcast_one(a, b) for a, b in zip_longest(reversed(left), reversed(right), fillvalue=1)][::-1]
 
-    return [one(a, b) for a, b in zip_longest(reversed(left), reversed(right), fillvalue=1)][::-1]
+
+def _broadcast_one(a: Dim | None, b: Dim | None) -> Dim | None:
+    if a is None or b is None:
+        return next((size for size in (a, b) if isinstance(size, int) and size != 1), None)
+    return dims.broadcast(a, b)
 
 
 def broadcast_inputs(node: ir.Node, opset: int) -> Sketch:
-    shapes: list[Sequence[Dim | None]] = [input_shape(node, position) for position in range(len(node.inputs))]
-    return reduce(broadcast, shapes)
+    shape: Sequence[Dim | None] = input_shape(node)
+    for position in range(1, len(node.inputs)):
+        shape = broadcast(shape, input_shape(node, position))
+    return shape
 
 
-def matmul(node: ir.Node, opset: int) -> Sketch:
-    left, right = input_shape(node), input_shape(node, 1)
+def product_of(left: Shape, right: Shape) -> Sketch:
+    if len(right) == 2:
+        return left[:-1] + right[1:]
     return [*broadcast(left[:-2], right[:-2]), *left[-2:-1], *(right[-1:] if len(right) > 1 else ())]
+
+
+def matmul(node: ir.Node, opset: int, right_at: int = 1) -> Sketch:
+    return product_of(input_shape(node), input_shape(node, right_at))
 
 
 def reshape(node: ir.Node, opset: int) -> Sketch:
     target = _elements(node.inputs[1])
     source = shape_of(node.inputs[0]) if node.inputs[0] else None
-    copies = not node.attributes.get_int("allowzero", 0)
+    copies = not setting(node, "allowzero", opset)
     shape: list[Dim | None] = []
+    rest = None
     for axis, size in enumerate(target):
-        if size == 0 and copies:
-            size = None if source is None else source[axis]
-        shape.append(size if size is not None and dims.never_negative(size) else None)
+        if isinstance(size, int) and size <= 0:
+            rest = axis if size == -1 else rest
+            size = None if size < 0 else 0 if not copies else None if source is None else source[axis]
+        elif size is not None and not dims.never_negative(size):
+            size = None
+        shape.append(size)
     known = [size for size in shape if size is not None]
-    if source is not None and len(known) == len(shape) - 1 and -1 in target:
-        shape[target.index(-1)] = dims.quotient(dims.product(source), dims.product(known))
+    if source is not None and rest is not None and len(known) == len(shape) - 1:
+        shape[rest] = dims.quotient_of_products(source, known)
     return shape
 
 
@@ -70,11 +90,11 @@ def flatten(node: ir.Node, opset: int) -> Sketch:
 
 
 def transpose(node: ir.Node, opset: int) -> Sketch:
-    order = node.attributes.get_ints("perm")
+    order = setting(node, "perm", opset)
     if order is not None and node.inputs[0] is not None and shape_of(node.inputs[0]) is None:
         return [None] * len(order)
     shape = input_shape(node)
-    return shape[::-1] if order is None else [shape[axis] for axis in order]
+    return shape[::-1] if order is None else tuple([shape[axis] for axis in order])
 
 
 def _positions(axes: Sequence[int], rank: int) -> set[int]:
@@ -112,7 +132,7 @@ def gather(node: ir.Node, opset: int) -> Sketch:
 
 
 def slice_(node: ir.Node, opset: int) -> Sketch:
-    def bounds(name: str) -> list[Dim | None]:
+    def bounds(name: str) -> Sequence[Dim | None]:
         if name in node.attributes:
             return list(node.attributes[name].as_ints())
         return _elements(named_input(node, name, opset))
@@ -142,12 +162,12 @@ def _slice_length(length: Dim | None, start: Dim | None, end: Dim | None, step: 
     return stop - start if dims.never_negative(stop - start) else None
 
 
-def _lengths(value: ir.Value | None) -> list[Dim | None]:
+def lengths_in(value: ir.Value | None) -> list[Dim | None]:
     return [size if size is not None and dims.never_negative(size) else None for size in _elements(value)]
 
 
 def tile(node: ir.Node, opset: int) -> Sketch:
-    pairs = zip(input_shape(node), _lengths(node.inputs[1]), strict=True)
+    pairs = zip(input_shape(node), lengths_in(node.inputs[1]), strict=True)
     return [None if times is None else size * times for size, times in pairs]
 
 
@@ -159,24 +179,55 @@ def range_(node: ir.Node, opset: int) -> Sketch:
     return [end - start if proven else None]  # type: ignore[operator]
 
 
-def reduction(node: ir.Node, opset: int) -> Sketch:
+def reduced_shape(node: ir.Node, opset: int, keepdims: bool) -> Shape:
     shape, axes = input_shape(node), axes_of(node, opset)
     if axes is None and node.attributes.get_int("noop_with_empty_axes"):
         return shape
     reduced = _positions(axes or range(len(shape)), len(shape))
-    if setting(node, "keepdims", opset, 1):
-        return [1 if axis in reduced else size for axis, size in enumerate(shape)]
-    return [size for axis, size in enumerate(shape) if axis not in reduced]
+    if keepdims:
+        return tuple([1 if axis in reduced else size for axis, size in enumerate(shape)])
+    return tuple([size for axis, size in enumerate(shape) if axis not in reduced])
+
+
+def reduction(node: ir.Node, opset: int) -> Sketch:
+    return reduced_shape(node, opset, setting(node, "keepdims", opset, 1))
+
+
+def split(node: ir.Node, opset: int) -> list[Sketch]:
+    shape, count = input_shape(node), len(node.outputs)
+    axis = range(len(shape))[setting(node, "axis", opset, 0)]
+    length, given = shape[axis], named_input(node, "split", opset)
+    sizes: Sequence[Dim | None]
+    if "split" in node.attributes:
+        sizes = node.attributes["split"].value
+    elif given is not None and shape_of(given) != (0,):
+        sizes = [None] * count if elements_of(given) is None else lengths_in(given)
+    elif isinstance(length, int):
+        part = -(-length // count)
+        sizes = [*[part] * (count - 1), max(length - part * (count - 1), 0)]
+    else:
+        sizes = [dims.exact_quotient(length, count)] * count
+    if len(sizes) != count:
+        raise ValueError("each result needs a size")
+    return [[*shape[:axis], size, *shape[axis + 1 :]] for size in sizes]
 
 
 def shape_vector(node: ir.Node, opset: int) -> Sketch:
     if node.inputs[0] is None or (shape := shape_of(node.inputs[0])) is None:
         return [None]
-    return [len(shape[node.attributes.get_int("start", 0) : node.attributes.get_int("end", len(shape))])]
+    return (len(shape[setting(node, "start", opset) : setting(node, "end", opset)]),)
 
 
 def like_input(position: int) -> ShapeRule:
     return lambda node, opset: input_shape(node, position)
+
+
+def unknown(node: ir.Node, opset: int) -> Sketch:
+    return None
+
+
+def unknown_type(node: ir.Node) -> None:
+    return None
 
 
 def scalar(node: ir.Node, opset: int) -> Sketch:
@@ -184,11 +235,11 @@ def scalar(node: ir.Node, opset: int) -> Sketch:
 
 
 def expand(node: ir.Node, opset: int) -> Sketch:
-    return broadcast(input_shape(node), _lengths(node.inputs[1]))
+    return [*broadcast(input_shape(node), lengths_in(node.inputs[1]))]
 
 
 def filled(node: ir.Node, opset: int) -> Sketch:
-    return _lengths(node.inputs[0])
+    return lengths_in(node.inputs[0])
 
 
 def global_pool(node: ir.Node, opset: int) -> Sketch:
@@ -196,8 +247,8 @@ def global_pool(node: ir.Node, opset: int) -> Sketch:
     return [*shape[:2], *[1] * (len(shape) - 2)]
 
 
-def gemm(node: ir.Node, opset: int) -> Sketch:
+def gemm(node: ir.Node, opset: int, right_at: int = 1) -> Sketch:
     """From opset 29 on, the left operand may have any rank."""
-    left, right = input_shape(node), input_shape(node, 1)
+    left, right = input_shape(node), input_shape(node, right_at)
     rows = (*left[:-2], left[-1]) if node.attributes.get_int("transA") and len(left) > 1 else left[:-1]
     return [*rows, right[0 if node.attributes.get_int("transB") else 1]]

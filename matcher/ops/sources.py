@@ -11,7 +11,8 @@ from matcher.ops.layout import integers
 from matcher.ops.row import Op
 
 INT64 = ir.DataType.INT64
-_RANDOM = "Bernoulli Dropout Multinomial RandomNormal RandomNormalLike RandomUniform RandomUniformLike"
+_FIRST = shapes.like_input(0)
+_RANDOM = "Bernoulli Multinomial RandomNormal RandomNormalLike RandomUniform RandomUniformLike"
 
 
 def _fill(shape: Array, value: Array | None = None) -> Array:
@@ -38,5 +39,9 @@ ROWS = [
     Op("Size", shape=shapes.scalar, dtype=INT64, reference=np.size),
     Op("ConstantOfShape", shape=shapes.filled, dtype=_fill_type, reference=_fill),
     Op("Range", shape=shapes.range_, reference=_range),
-    *(Op(name, random=True) for name in _RANDOM.split()),
+    Op("Constant"),
+    Op("NonZero", trusts_onnx=True),
+    Op("EyeLike", trusts_onnx=True),
+    Op("Dropout", shape=_FIRST, more_results=((_FIRST, shapes.unknown_type),), random=True),
+    *(Op(name, trusts_onnx=True, random=True) for name in _RANDOM.split()),
 ]

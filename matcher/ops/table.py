@@ -4,14 +4,25 @@ from collections.abc import Mapping
 from functools import cache
 from typing import Any
 
+import numpy as np
 import onnx
 import onnx_ir as ir
 
 from matcher.graph.operands import schema_of
-from matcher.ops import elementwise, layout, norms, products, reductions, sources
+from matcher.ops import (
+    attention,
+    elementwise,
+    layout,
+    norms,
+    products,
+    quantized,
+    reductions,
+    sources,
+    windows,
+)
 from matcher.ops.row import Op
 
-_FAMILIES = (elementwise, layout, norms, products, reductions, sources)
+_FAMILIES = (attention, elementwise, layout, norms, products, quantized, reductions, sources, windows)
 _NO_ROW = Op()
 
 OPS: dict[str, Op] = {op.name: op for family in _FAMILIES for op in family.ROWS}
@@ -31,14 +42,18 @@ def op_named(name: str) -> Op:
 
 
 def op_of(node: ir.Node) -> Op:
-    return OPS.get(name_of(node), _NO_ROW)
+    return OPS.get(name_of(node) if node.domain else node.op_type, _NO_ROW)
 
 
 @cache
 def defaults(name: str, opset: int) -> Mapping[str, Any]:
     """What the attributes that a node leaves out mean, at the model's ONNX opset."""
     schema = schema_of(name, opset)
-    found = dict(op_named(name).defaults)
+    found = {
+        key: float(np.float32(data)) if isinstance(data, float) else data  # as an attribute would hold it
+        for key, data in op_named(name).defaults.items()
+        if data is not None
+    }
     for key, attribute in schema.attributes.items() if schema else ():
         if attribute.default_value.type:
             data = onnx.helper.get_attribute_value(attribute.default_value)

@@ -1,0 +1,77 @@
+"""Ops that convert to or from stored formats, and products on those formats."""
+
+from functools import partial
+
+import onnx_ir as ir
+
+from matcher.ops import shapes, windows
+from matcher.ops.row import Op, Rounding, Sketch, TypeRule
+
+FLOAT, UINT8, INT32 = ir.DataType.FLOAT, ir.DataType.UINT8, ir.DataType.INT32
+_conversion = partial(Op, shape=shapes.like_input(0), quantizes=True)
+_product = partial(Op, shape=shapes.matmul, rounding=Rounding.SUMMED, quantizes=True)
+
+
+def _typed_by(position: int, otherwise: ir.DataType | None = None) -> TypeRule:
+    """The type that `output_dtype` asks for, or else that of an input which may be absent."""
+
+    def rule(node: ir.Node) -> ir.DataType | None:
+        if code := node.attributes.get_int("output_dtype", 0):
+            return ir.DataType(code)
+        given = shapes.optional_input(node, position)
+        return otherwise if given is None else given.dtype
+
+    return rule
+
+
+def _block_product(node: ir.Node, opset: int) -> Sketch:
+    return [*shapes.input_shape(node)[:-1], node.attributes.get_int("N")]
+
+
+def _block_gather(node: ir.Node, opset: int) -> Sketch:
+    table, data = list(shapes.input_shape(node)), node.inputs[0]
+    if data is not None and data.dtype == UINT8:  # each byte holds several elements
+        table[-1] *= 8 // node.attributes.get_int("bits", 4)
+    axis = range(len(table))[node.attributes.get_int("gather_axis", 0)]
+    return [*table[:axis], *shapes.input_shape(node, 1), *table[axis + 1 :]]
+
+
+def _quantized_pair(node: ir.Node, opset: int) -> Sketch:
+    return shapes.broadcast(shapes.input_shape(node), shapes.input_shape(node, 3))
+
+
+# fmt: off
+ROWS = [
+    _conversion("QuantizeLinear", dtype=_typed_by(2, UINT8)),
+    _conversion("DequantizeLinear", dtype=_typed_by(1)),
+    _conversion("DynamicQuantizeLinear", dtype=UINT8,
+                more_results=((shapes.scalar, FLOAT), (shapes.scalar, UINT8))),
+    _product("MatMulInteger", dtype=INT32),
+    _product("QLinearMatMul", shape=partial(shapes.matmul, right_at=3), dtype=7),
+    _product("ConvInteger", shape=windows.convolution, dtype=INT32),
+    _product("QLinearConv", shape=partial(windows.convolution, weights_at=3), dtype=7),
+
+    _conversion("com.microsoft.QuantizeLinear", dtype=_typed_by(2, UINT8),
+                inputs="x y_scale y_zero_point?", defaults={"axis": 1}),
+    _conversion("com.microsoft.DequantizeLinear", dtype=1,
+                inputs="x x_scale x_zero_point?", defaults={"axis": 1}),
+    _conversion("com.microsoft.GatherBlockQuantized", shape=_block_gather, dtype=2,
+                inputs="data indices scales zero_points?",
+                defaults={"bits": 4, "block_size": 128, "gather_axis": 0, "quantize_axis": 1}),
+    *(_conversion(f"com.microsoft.{name}", shape=_quantized_pair,
+                  inputs="A A_scale A_zero_point? B B_scale B_zero_point? C_scale C_zero_point?")
+      for name in ("QLinearAdd", "QLinearMul")),
+    _conversion("com.microsoft.QLinearSigmoid", inputs="X X_scale X_zero_point? Y_scale Y_zero_point?"),
+    _conversion("com.microsoft.QLinearSoftmax", inputs="X X_scale x_zero_point? y_scale y_zero_point",
+                defaults={"axis": -1, "opset": None}),
+    _product("com.microsoft.MatMulNBits", shape=_block_product, inputs="A B scales zero_points? g_idx? bias?",
+             defaults={"K": None, "N": None, "block_size": None, "bits": 4, "accuracy_level": 0,
+                       "weight_prepacked": 0}),
+    _product("com.microsoft.DynamicQuantizeMatMul", inputs="A B b_scale b_zero_point? bias?"),
+    _product("com.microsoft.MatMulIntegerToFloat", dtype=2,
+             inputs="A B a_scale b_scale a_zero_point? b_zero_point? bias?"),
+    _product("com.microsoft.QGemm", shape=partial(shapes.gemm, right_at=3), dtype=_typed_by(8, FLOAT),
+             inputs="A a_scale a_zero_point B b_scale b_zero_point C? y_scale? y_zero_point?",
+             defaults={"alpha": 1.0, "transA": 0, "transB": 0}),
+]
+# fmt: on

@@ -1,0 +1,95 @@
+"""Convolution, pooling and resizing.
+
+onnx's inference and onnxruntime differ on some of their lengths. These rules leave such a length unknown.
+"""
+
+import math
+from functools import partial
+
+import numpy as np
+import onnx_ir as ir
+
+from matcher.graph import dims
+from matcher.graph.dims import Dim
+from matcher.graph.facts import shape_of
+from matcher.graph.operands import named_input, setting
+from matcher.ops import shapes
+from matcher.ops.row import Op, Rounding, Sketch
+
+
+def _window_counts(node: ir.Node, lengths: Sketch, kernel: Sketch, pools: bool) -> list[Dim | None]:
+    assert lengths is not None and kernel is not None
+    rank, given = len(kernel), node.attributes
+    strides, dilations = (given.get_ints(name) or [1] * rank for name in ("strides", "dilations"))
+    padding = given.get_string("auto_pad", "NOTSET")
+    pads = (given.get_ints("pads") if padding == "NOTSET" else None) or [0] * 2 * rank
+    rounds_up = given.get_int("ceil_mode", 0)
+
+    def count(axis: int, length: Dim | None, size: Dim | None) -> Dim | None:
+        stride = strides[axis]
+        if length is None or not isinstance(size, int):
+            return None
+        if padding.startswith("SAME"):
+            unsure = dilations[axis] != 1 or (pools and (rounds_up or size < stride))
+            room = length - 1
+        else:
+            room = length + (pads[axis] + pads[axis + rank] - dilations[axis] * (size - 1) - 1)
+            unsure = False
+        if unsure or not isinstance(room, int):
+            return room + 1 if not unsure and stride == 1 and dims.never_negative(room + 1) else None
+        steps = -(-room // stride) if rounds_up else room // stride
+        starts_in_padding = rounds_up and not dims.never_negative(length + pads[axis] - steps * stride - 1)
+        return None if room < 0 or starts_in_padding else steps + 1
+
+    return [count(axis, *pair) for axis, pair in enumerate(zip(lengths, kernel, strict=True))]
+
+
+def convolution(node: ir.Node, opset: int, weights_at: int = 1) -> Sketch:
+    weights, image = shapes.input_shape(node, weights_at), node.inputs[0]
+    shape: Sketch = (image and shape_of(image)) or [None] * len(weights)
+    assert shape is not None
+    return [shape[0], weights[0], *_window_counts(node, shape[2:], weights[2:], pools=False)]
+
+
+def _pool(node: ir.Node, opset: int) -> Sketch:
+    shape = shapes.input_shape(node)
+    return [*shape[:2], *_window_counts(node, shape[2:], node.attributes["kernel_shape"].value, pools=True)]
+
+
+def _scaled(length: Dim, scale: float) -> Dim | None:
+    if not isinstance(length, int):
+        return length * int(scale) if scale.is_integer() else None
+    in_float32 = math.floor(np.float32(length) * np.float32(scale))
+    return in_float32 if in_float32 == math.floor(length * scale) else None
+
+
+def _resize(node: ir.Node, opset: int) -> Sketch:
+    shape = shapes.input_shape(node)
+    axes = setting(node, "axes", opset) or range(len(shape))
+    sizes = named_input(node, "sizes", opset)
+    lengths: list[Dim | None] = [None] * len(axes)
+    try:
+        if sizes is not None and shape_of(sizes) != (0,):
+            if setting(node, "keep_aspect_ratio_policy", opset, "stretch") == "stretch":
+                lengths = shapes.lengths_in(sizes)
+        elif setting(node, "coordinate_transformation_mode", opset) != "tf_crop_and_resize":
+            scales = setting(node, "scales", opset)
+            lengths = [_scaled(shape[axis], scale) for axis, scale in zip(axes, scales, strict=True)]
+    except LookupError:
+        pass  # computed at run time, which leaves the rank
+    result: list[Dim | None] = list(shape)
+    for axis, length in zip(axes, lengths, strict=True):
+        result[axis] = length
+    return result
+
+
+_summing = partial(Op, rounding=Rounding.SUMMED)
+
+ROWS = [
+    _summing("Conv", shape=convolution, typed_alike=slice(None)),
+    _summing("AveragePool", shape=_pool),
+    _summing("LpPool", shape=_pool),
+    Op("MaxPool", shape=_pool, more_results=((_pool, ir.DataType.INT64),)),
+    _summing("Resize", shape=_resize),
+    _summing("Upsample", shape=_resize),
+]
