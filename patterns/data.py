@@ -25,8 +25,8 @@ class Axis(int):
         return self
 
 
-def as_axes(data: Any, rank: int) -> Any:
-    return tuple(sorted(Axis(axis, rank) for axis in data)) if isinstance(data, tuple) else Axis(data, rank)
+def as_axes(data: tuple[int, ...], rank: int) -> tuple[Axis, ...]:
+    return tuple(sorted(Axis(axis, rank) for axis in data))
 
 
 def is_many(data: Any) -> bool:
@@ -149,16 +149,16 @@ def equal(left: Any, right: Any) -> Any:
     if not (is_many(left) and is_many(right)):
         return elementwise(_same, np.equal)(left, right)
     left, right = plain(left), plain(right)
-    for axes in (left, right):
-        if axes and all(isinstance(axis, Axis) for axis in axes) and (rank := axes[0].rank):
-            left, right = (_in_order(side, rank) for side in (left, right))
-            break
+    left, right = _as_axes_of(right, left), _as_axes_of(left, right)
     differences = (lambda a=a, b=b: not truth(equal(a, b)) for a, b in zip(left, right, strict=False))
     return len(left) == len(right) and not any_of(differences)
 
 
-def _in_order(axes: tuple[Any, ...], rank: int) -> Any:
-    return as_axes(axes, rank) if all(isinstance(axis, int) for axis in axes) else axes
+def _as_axes_of(axes: tuple[Any, ...], other: tuple[Any, ...]) -> Any:
+    """Beside a sorted set of axes, plain numbers are one too."""
+    if not axes or not all(isinstance(axis, Axis) for axis in axes) or list(axes) != sorted(axes):
+        return other
+    return as_axes(other, axes[0].rank) if all(type(axis) is int for axis in other) else other
 
 
 def unequal(left: Any, right: Any) -> Any:

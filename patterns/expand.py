@@ -262,7 +262,10 @@ class _Expander:
         domain, _, name = call.callee.text.rpartition(".")
         domain = "" if domain == "ai.onnx" else domain
         signature = None if domain else ops.signature(name)
-        settings = {keyword.text: self.formula(value, frame) for keyword, value in call.keywords}
+        settings = {
+            ops.RENAMED.get((name, keyword.text), keyword.text): self.formula(value, frame)
+            for keyword, value in call.keywords
+        }
         inputs: list[p.Pattern | None] = []
         for position, argument in enumerate(call.arguments):
             operand = self.formula(argument, frame)

@@ -20,7 +20,8 @@ Branch: TypeAlias = ParseTree | Token
 
 _NO_SPACE_BEFORE = {",", ")", "]", ":", ";"}
 _NO_SPACE_AFTER = {"(", "["}
-_PRECEDENCE = {"+": 0, "-": 0, "*": 1, "/": 1, "@": 1, "**": 2}
+_CONNECTIVES = ("and", "or", "if", "else", "is", "==", "!=", "<", "<=", ">", ">=", "in", "not in")
+_PRECEDENCE = {"+": 0, "-": 0, "*": 1, "/": 1, "//": 1, "%": 1, "@": 1, "**": 2}
 
 
 def format_text(text: str, name: str) -> str:
@@ -159,6 +160,12 @@ class _Builder:
         match tree.data:
             case "choice" | "same":
                 return Block(_runs(parts, lambda _, part: _is(part, "|", "~")), "all")
+            case "logic" | "conditional" | "comparison" | "where":
+                return Block(_runs(parts, lambda _, part: _is(part, *_CONNECTIVES)), "needed")
+            case "result" | "replacement":
+                return Block(_runs(parts, lambda before, _: _is(before, ",")), "needed")
+            case "index" | "slice":
+                _join(*parts[1:])
             case "binary":
                 return Block(_runs(parts, lambda _, part: _is(part, *_PRECEDENCE)), "needed")
             case "then" | "example":
@@ -172,7 +179,7 @@ class _Builder:
                     _join(parts[1])
                 indent = 2 * INDENT if tree.data == "parameters" else INDENT
                 return Block(_runs(parts, lambda before, _: _is(before, ",")), "needed", indent)
-            case "keyword" | "negation":
+            case "keyword" | "negation" | "spread" | "rest":
                 _join(*parts[1:])
             case "priority":
                 _join(*parts[2:])

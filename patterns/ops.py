@@ -13,6 +13,10 @@ COMMUTATIVE = frozenset(_TABLE["commutative"])
 RANDOM = frozenset(_TABLE["random"])
 AXES_OF_RESULT = frozenset(_TABLE["axes_of_result"])
 
+RENAMED = {("Pad", "value"): "constant_value"}  # attributes that became inputs under another name
+# Inputs that are settings like their neighbours, though no opset has them as attributes.
+_LATE_SETTINGS = {"Slice": {"steps": "INTS"}, "Pad": {"constant_value": "FLOAT", "axes": "INTS"}}
+
 OLDEST_OPSET = 7  # before it, broadcasting meant something else
 
 
@@ -63,6 +67,7 @@ def signature(op: str) -> Signature | None:
             name: attribute.type.name  # type: ignore[attr-defined]  # onnx's stubs lack it
             for version in versions
             for name, attribute in version.attributes.items()
-        },
+        }
+        | _LATE_SETTINGS.get(op, {}),
         required=frozenset(name for name, attribute in newest.attributes.items() if attribute.required),
     )

@@ -210,6 +210,16 @@ def children(pattern: Pattern) -> tuple[Pattern, ...]:
     return ()
 
 
+def slots_of(part: Pattern) -> Iterator[Slot]:
+    """Those that this part binds itself."""
+    if isinstance(part, Named | Optional | Result):
+        yield part.slot
+    if isinstance(part, Op) and part.rest:
+        yield part.rest
+    for guard in part.guards if isinstance(part, Named) else ():
+        yield from (axis for axis in guard.shape or () if isinstance(axis, Slot))
+
+
 def operands(pattern: Pattern) -> tuple[Pattern, ...]:
     return pattern.arguments if isinstance(pattern, Computed) else children(pattern)
 

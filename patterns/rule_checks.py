@@ -11,7 +11,7 @@ from patterns.functions import ARITHMETIC, FUNCTIONS, MATH
 def rule_faults(rule: p.Rule) -> Iterator[Diagnostic]:
     subjects = [condition.subject for condition in rule.conditions if condition.subject and not condition.negated]
     matched = {part for root in (*rule.roots, *subjects) for part in p.walk(root)}
-    checker = _Checker({slot for part in matched for slot in slots_of(part)})
+    checker = _Checker({slot for part in matched for slot in p.slots_of(part)})
     inputs = (given for part in matched if isinstance(part, p.Op) for given in part.inputs if given)
     mistaken = {given: hint for given in inputs if (hint := math_hint(given))}
     yield from (Diagnostic(given.span, hint) for given, hint in mistaken.items())
@@ -31,16 +31,6 @@ def rule_faults(rule: p.Rule) -> Iterator[Diagnostic]:
             yield Diagnostic(replacement.span, "a root cannot be replaced by nothing")
         yield from checker.value(replacement, "emit" if rule.emit else "rewrite")
     yield from _root_faults(rule)
-
-
-def slots_of(part: p.Pattern) -> Iterator[p.Slot]:
-    """Those that this part binds itself."""
-    if isinstance(part, p.Named | p.Optional | p.Result):
-        yield part.slot
-    if isinstance(part, p.Op) and part.rest:
-        yield part.rest
-    for guard in part.guards if isinstance(part, p.Named) else ():
-        yield from (axis for axis in guard.shape or () if isinstance(axis, p.Slot))
 
 
 def _item_faults(items: p.Items) -> Iterator[Diagnostic]:

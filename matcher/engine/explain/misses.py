@@ -98,7 +98,7 @@ def _misses_at(root: ir.Node, rule: Rule, search: Search) -> Iterator[NearMiss]:
     for state, last in [*((state, None) for state in complete), *((miss.state, miss) for miss in dead_ends)]:
         steps = list(state.steps())
         wrong = [step for step in steps if isinstance(step, Miss)]
-        wrong = [last, *wrong] if last else [*wrong, *unmet_constants(state)]
+        wrong = [last, *wrong] if last else [*wrong, *unmet_constants(state, search.opset)]
         if wrong:
             nodes = frozenset(step for step in steps if isinstance(step, ir.Node))
             yield NearMiss(root, nodes, wrong[0], len(wrong) - 1, complete=last is None)

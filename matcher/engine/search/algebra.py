@@ -12,7 +12,7 @@ from itertools import chain
 import onnx_ir as ir
 
 from matcher.engine.search.matchers import Matcher
-from matcher.engine.search.operands import FLOAT_TYPES, Known, Operand, close, describe, scalar_of, show
+from matcher.engine.search.operands import FLOAT_TYPES, Known, Operand, close, describe, scalar_of, show, uniform_of
 from matcher.engine.search.state import Miss, Search, State
 from patterns.diagnostics import Span
 
@@ -69,7 +69,7 @@ def _within_reach(whole: Operand, is_sum: bool, size: int, search: Search) -> tu
         for operand, sign, room, nodes_left in reached:
             before = len(reached)
             for _, opened in _openings(operand, is_sum, search) if nodes_left and before < 64 * size else ():
-                tensors = [scalar_of(inner) is None for inner, _ in opened]
+                tensors = [uniform_of(inner) is None for inner, _ in opened]
                 if (room_left := room - max(sum(tensors) - 1, 0)) >= 0:
                     reached += [(inner, sign * flip, room_left, nodes_left - 1) for inner, flip in opened]
             leaves += len(reached) == before
@@ -193,7 +193,7 @@ class AlgebraMatcher(Matcher):
             yield from self._place(whole, rest, placed, (*constants, items[0]), nodes_left, state, search)
 
     def _absorbs(self, operand: Operand) -> bool:
-        return operand is _MINUS_ONE or (self._literal is not None and scalar_of(operand) is not None)
+        return operand is _MINUS_ONE or (self._literal is not None and uniform_of(operand) is not None)
 
     def _can_complete(self, placed: tuple[int, ...], rest: tuple[Item, ...], search: Search) -> bool:
         """Checked before a part is matched, which may take long."""
@@ -230,7 +230,7 @@ class AlgebraMatcher(Matcher):
                 state, wanted = left_out[0], self._combine(wanted, left_out[1], part.sign)
         found: float = self._neutral
         for operand, sign in constants:
-            found = self._combine(found, scalar_of(operand) or 0, sign)
+            found = self._combine(found, uniform_of(operand) or 0, sign)
         if close(found, wanted, whole.dtype):
             yield state
         elif search.on_miss and constants:
@@ -247,7 +247,7 @@ class AlgebraMatcher(Matcher):
         """Says what the last constant would have to be."""
         *others, (operand, sign) = sorted(constants, key=lambda item: item[0] is not _MINUS_ONE)
         for other, other_sign in others:
-            wanted = self._combine(wanted, scalar_of(other) or 0, -other_sign)
+            wanted = self._combine(wanted, uniform_of(other) or 0, -other_sign)
         expected = f"the constant {show(float(self._combine(self._neutral, wanted, sign)))}"
         return Miss(state, self.span, whole, expected, describe(operand), telling=True)
 

@@ -1,7 +1,7 @@
 """Patterns to matchers."""
 
 import math
-from collections.abc import Hashable, Iterator
+from collections.abc import Hashable, Iterator, Mapping
 from dataclasses import dataclass, replace
 from functools import lru_cache
 from itertools import product
@@ -11,10 +11,12 @@ from matcher.engine.search.matchers import (
     AnyMatcher,
     ChoiceMatcher,
     ConstantMatcher,
+    ItemsMatcher,
     Matcher,
     NamedMatcher,
     OpMatcher,
     OptionalMatcher,
+    ResultMatcher,
 )
 from matcher.engine.search.memo import RecallingMatcher, slots_in
 from matcher.engine.search.repetition import RepetitionMatcher
@@ -30,12 +32,17 @@ class Entry:
     rule: p.Rule
     seed: Matcher
     growth: tuple[p.Then, ...]
+    later: Mapping[p.Pattern, Matcher]  # of the other roots, and of the patterns of `is`
 
 
 @lru_cache(maxsize=4096)
 def compile_rule(rule: p.Rule) -> tuple[Entry, ...]:
     compiler = _Compiler()
-    return tuple(Entry(rule, compiler.matcher(seed), growth) for seed, growth in _spine(rule.pattern, ()))
+    subjects = (condition.subject for condition in rule.conditions if condition.subject)
+    later = {pattern: compiler.matcher(pattern) for pattern in (*rule.other_roots, *subjects)}
+    # What is replaced, or has several roots, ends at its roots.
+    seeds = [(rule.pattern, ())] if rule.other_roots or rule.rewrites else _spine(rule.pattern, ())
+    return tuple(Entry(rule, compiler.matcher(seed), growth, later) for seed, growth in seeds)
 
 
 def _spine(pattern: p.Pattern, growth: tuple[p.Then, ...]) -> Iterator[tuple[p.Pattern, tuple[p.Then, ...]]]:
@@ -70,7 +77,9 @@ class _Flat:
 
 
 def _is_arithmetic(pattern: p.Pattern, is_sum: bool) -> bool:
-    if not isinstance(pattern, p.Op) or pattern.domain or pattern.open_ended:
+    if not isinstance(pattern, p.Op) or pattern.domain or pattern.open_ended or pattern.rest:
+        return False
+    if any(isinstance(given, p.Spread) for given in pattern.inputs):
         return False
     if pattern.op == "Pow":
         power = pattern.inputs[1].value if isinstance(pattern.inputs[1], p.Literal) else None
@@ -151,7 +160,7 @@ def _kind(pattern: p.Pattern) -> Hashable:
         case p.Op():
             operands = tuple(operand and _kind(operand) for operand in pattern.inputs)
             settings = frozenset((name, _kind(value)) for name, value in pattern.settings.items())
-            return (pattern.domain, pattern.op, pattern.open_ended, operands, settings)
+            return (pattern.domain, pattern.op, pattern.open_ended, pattern.rest, operands, settings)
     return pattern
 
 
@@ -185,6 +194,12 @@ class _Compiler:
                 return RepetitionMatcher(pattern, self.matcher(pattern.seed), _is_free(pattern.seed))
             case p.Op():
                 return self._op(pattern)
+            case p.Items():
+                return ItemsMatcher(pattern, [self.matcher(item) for item in pattern.items])
+            case p.Spread():
+                return self.matcher(pattern.inner)
+            case p.Result():
+                return ResultMatcher(pattern, self.matcher(pattern.op))
         return AnyMatcher(pattern.span)
 
     def _op(self, op: p.Op) -> Matcher:

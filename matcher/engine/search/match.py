@@ -22,6 +22,11 @@ class Match:
     bindings: Mapping[p.Slot, Any]
     respellings: tuple[Respelling, ...]
     exact: bool  # whether the bindings mean just what the formula says
+    other_roots: tuple[ir.Value, ...] = ()
+
+    @property
+    def roots(self) -> tuple[ir.Value, ...]:
+        return (self.root, *self.other_roots)
 
     @property
     def root_node(self) -> ir.Node:

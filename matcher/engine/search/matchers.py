@@ -5,8 +5,10 @@ from itertools import permutations
 
 import onnx_ir as ir
 
+from matcher.engine.search.forms import alignments, items_of, node_of
 from matcher.engine.search.guards import satisfy, words_hold
-from matcher.engine.search.operands import Operand, describe, equals_literal, is_fixed, same_operand, show
+from matcher.engine.search.operands import Operand, describe, equals_literal, is_fixed, same_operand, show, uniform_of
+from matcher.engine.search.settings import rest_of
 from matcher.engine.search.state import Inexact, Miss, Pending, Respelling, Search, State
 from matcher.engine.search.terms import Term, is_interior
 from patterns import ops
@@ -69,7 +71,7 @@ class ConstantMatcher(Matcher):
         self.span, self._pattern = pattern.span, pattern
 
     def _possible(self, operand: Operand, search: Search) -> bool:
-        return is_fixed(operand)
+        return is_fixed(operand) or isinstance(self._pattern, p.Computed) or uniform_of(operand) is not None
 
     def match(self, operand: Operand, state: State, search: Search) -> Iterator[State]:
         if isinstance(self._pattern, p.Computed):
@@ -161,6 +163,38 @@ class ChoiceMatcher(Matcher):
             yield from option.absent(state)
 
 
+class ItemsMatcher(Matcher):
+    def __init__(self, pattern: p.Items, items: Sequence[Matcher]) -> None:
+        self.span, self._patterns, self._items = pattern.span, pattern.items, items
+
+    def match(self, operand: Operand, state: State, search: Search) -> Iterator[State]:
+        given = items_of(operand)
+        for operands in alignments(self._patterns, given) if given is not None else ():
+            search.spend()
+            states = [state]
+            for matcher, item in zip(self._items, filter(None, operands), strict=True):
+                states = [after for before in states for after in matcher.match(item, before, search)]
+            yield from states
+
+
+class ResultMatcher(Matcher):
+    """It has no heads, since only a node's first result has terms."""
+
+    def __init__(self, pattern: p.Result, op: Matcher) -> None:
+        self.span, self._pattern, self._op = pattern.span, pattern, op
+
+    def _possible(self, operand: Operand, search: Search) -> bool:
+        node = node_of(self._pattern, operand, search.opset)
+        return node is not None and self._op.possible(node.outputs[0], search)
+
+    def match(self, operand: Operand, state: State, search: Search) -> Iterator[State]:
+        node, slot = node_of(self._pattern, operand, search.opset), self._pattern.slot
+        if node is not None and slot not in state.bindings:
+            yield from self._op.match(node.outputs[0], state.bind(slot, node), search)
+        elif node is not None and state.bindings[slot] is node:
+            yield state
+
+
 class OpMatcher(Matcher):
     def __init__(
         self, pattern: p.Op, inputs: Sequence[Matcher | None], settings: Mapping[str, Matcher]
@@ -168,14 +202,18 @@ class OpMatcher(Matcher):
         self._op = f"{pattern.domain}.{pattern.op}" if pattern.domain else pattern.op
         self.span, self.heads = pattern.span, frozenset([self._op])
         self._inputs, self._settings, self._open_ended = inputs, settings, pattern.open_ended
+        self._rest = pattern.rest
+        self._runs = pattern.inputs if any(isinstance(given, p.Spread) for given in pattern.inputs) else None
 
     def _orders(self, term: Term) -> Iterator[Sequence[Operand | None]]:
+        if self._runs:
+            return alignments(self._runs, term.inputs)
         if self._op not in ops.COMMUTATIVE or len(term.inputs) < len(self._inputs):
             return iter([term.inputs])
         return permutations(term.inputs, len(self._inputs))
 
     def _fits(self, term: Term) -> bool:
-        return term.op == self._op and (self._open_ended or len(term.inputs) <= len(self._inputs))
+        return term.op == self._op and (self._open_ended or bool(self._runs) or len(term.inputs) <= len(self._inputs))
 
     def _possible(self, operand: Operand, search: Search) -> bool:
         for term in filter(self._fits, search.terms(operand)):
@@ -234,6 +272,9 @@ class OpMatcher(Matcher):
             if not states:
                 found = f"{name}={describe(settings[name])}" if name in settings else f"no {name}"
                 return self._setting_miss(search, state, at, f"{name}={matcher.span.text}", found)
+        if slot := self._rest:
+            rest = rest_of(settings, changed, self._settings)
+            return [before.bind(slot, rest) for before in states if before.bindings.get(slot, rest) == rest]
         if not self._open_ended and (extra := min(changed - self._settings.keys(), default=None)):
             expected = f"the default {extra}, as the rule does not mention it"
             return self._setting_miss(search, states[0], at, expected, f"{extra}={describe(settings[extra])}")

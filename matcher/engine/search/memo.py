@@ -14,13 +14,7 @@ Way = tuple[dict[p.Slot, Any], list[Step]]
 
 
 def slots_in(pattern: p.Pattern) -> frozenset[p.Slot]:
-    slots = set[p.Slot]()
-    for part in p.walk(pattern):
-        if isinstance(part, p.Named | p.Optional):
-            slots.add(part.slot)
-        for guard in part.guards if isinstance(part, p.Named) else ():
-            slots.update(axis for axis in guard.shape or () if isinstance(axis, p.Slot))
-    return frozenset(slots)
+    return frozenset(slot for part in p.walk(pattern) for slot in p.slots_of(part))
 
 
 class RecallingMatcher(Matcher):

@@ -1,7 +1,8 @@
 """What a name in a rule can stand for, and how it compares with a literal."""
 
 import math
-from dataclasses import dataclass
+from collections.abc import Hashable, Mapping
+from dataclasses import dataclass, field
 from typing import Any, TypeAlias
 
 import numpy as np
@@ -9,11 +10,13 @@ import onnx_ir as ir
 
 from matcher.graph.facts import Shape, identity_of, is_constant, shape_of, small_constant
 from matcher.graph.origin import origins_of
+from patterns.data import plain
 
 # Relative error within which a constant equals a literal: a few units in the last place. Doubles get
 # float32's, since exporters round their constants to float32 first.
 _TOLERANCES: dict[ir.DataType | None, float] = {ir.DataType.FLOAT16: 2.0**-9, ir.DataType.BFLOAT16: 2.0**-7}
 _FLOAT32_TOLERANCE = 2.0**-19
+_GLANCE = 8  # elements that are compared before a whole tensor is
 FLOAT_TYPES = frozenset([ir.DataType.FLOAT, ir.DataType.DOUBLE, ir.DataType.FLOAT16, ir.DataType.BFLOAT16])
 
 
@@ -21,15 +24,30 @@ FLOAT_TYPES = frozenset([ir.DataType.FLOAT, ir.DataType.DOUBLE, ir.DataType.FLOA
 class Known:
     """A constant that is no value of the graph: an attribute, or a number derived from a constant.
 
-    `rank` is set for axes, which are then sorted and counted from the end if the rank is known.
+    `rank` is set for axes, which are then counted from the end if the rank is known, and sorted unless
+    they are `ordered`. A run of inputs is a tuple of values.
     """
 
     data: Any
     dtype: ir.DataType | None = None
     rank: int | None = None
+    ordered: bool = False
 
 
 Operand: TypeAlias = ir.Value | Known
+
+
+@dataclass(frozen=True)
+class Rest:
+    """The settings that `...rest` holds."""
+
+    settings: Mapping[str, Operand] = field(compare=False)
+    contents: Hashable
+
+    @classmethod
+    def of(cls, settings: Mapping[str, Operand]) -> "Rest":
+        contents = ((name, given if data_of(given) is None else data_of(given)) for name, given in settings.items())
+        return cls(settings, frozenset(contents))
 
 
 def data_of(operand: Operand) -> Any:
@@ -37,10 +55,6 @@ def data_of(operand: Operand) -> Any:
     if isinstance(operand, Known):
         return operand.data
     return None if (array := small_constant(operand)) is None else plain(array.tolist())
-
-
-def plain(data: Any) -> Any:
-    return tuple(map(plain, data)) if isinstance(data, list | tuple) else data
 
 
 def scalar_of(operand: Operand) -> float | None:
@@ -55,12 +69,51 @@ def scalar_of(operand: Operand) -> float | None:
     return data if isinstance(data, int | float) else None
 
 
+def uniform_of(operand: Operand) -> float | None:
+    """The number that every element is. An ordinary weight gives itself away in its first few."""
+    if isinstance(operand, Known):
+        items = set(operand.data) if isinstance(operand.data, tuple) else {operand.data}
+        return scalar_of(Known(items.pop())) if len(items) == 1 else None
+    if operand.const_value is None:
+        return _filling(operand.producer())
+    if "uniform" not in operand.meta:
+        operand.meta["uniform"] = _only_element(operand)
+    number: float | None = operand.meta["uniform"]
+    return number
+
+
+def _only_element(constant: ir.Value) -> float | None:
+    assert constant.const_value is not None
+    if not is_constant(constant) or constant.dtype == ir.DataType.STRING or not constant.const_value.size:
+        return None
+    try:
+        flat = constant.const_value.numpy().reshape(-1)
+    except (OSError, ValueError):  # a weight whose file is missing can still be matched
+        return None
+    if len(flat) > 1 and not ((flat[:_GLANCE] == flat[0]).all() and (flat == flat[0]).all()):
+        return None
+    return scalar_of(Known(flat[0].item()))
+
+
+def _filling(node: ir.Node | None) -> float | None:
+    """These are not folded if their result is large or its shape varies."""
+    if node is None or node.domain or node.op_type not in ("ConstantOfShape", "Expand"):
+        return None
+    if node.op_type == "Expand":
+        return None if node.inputs[0] is None else scalar_of(node.inputs[0])
+    tensor = node.attributes.get_tensor("value")
+    return 0.0 if tensor is None else scalar_of(Known(plain(tensor.numpy())))
+
+
 def operand_shape(operand: Operand) -> Shape | None:
     return np.shape(operand.data) if isinstance(operand, Known) else shape_of(operand)
 
 
 def is_fixed(operand: Operand) -> bool:
-    return isinstance(operand, Known) or is_constant(operand) or "view_of_constant" in operand.meta
+    if isinstance(operand, ir.Value):
+        return is_constant(operand) or "view_of_constant" in operand.meta
+    run = operand.data if isinstance(operand.data, tuple) else ()
+    return all(is_constant(item) for item in run if isinstance(item, ir.Value))
 
 
 def same_operand(left: Operand, right: Operand) -> bool:
@@ -68,7 +121,10 @@ def same_operand(left: Operand, right: Operand) -> bool:
         return True
     if isinstance(left, ir.Value) and isinstance(right, ir.Value):
         return left.const_value is not None and identity_of(left) == identity_of(right)
-    return equals_literal(left, data_of(right)) if data_of(right) is not None else False
+    if isinstance(right, Known) and right.rank and not (isinstance(left, Known) and left.rank):
+        left, right = right, left  # only an axis knows that it has two spellings
+    literal = data_of(right)
+    return _equals(left, literal, scalar_of(left))
 
 
 def close(found: float, wanted: float, dtype: ir.DataType | None) -> bool:
@@ -80,19 +136,27 @@ def close(found: float, wanted: float, dtype: ir.DataType | None) -> bool:
     return dtype == ir.DataType.FLOAT16 and 0 < abs(wanted) < 1e-4 and found == float(np.float16(wanted))
 
 
-def from_the_end(axes: Any, rank: int) -> Any:
+def from_the_end(axes: Any, rank: int, ordered: bool = False) -> Any:
     if isinstance(axes, tuple):
-        return tuple(sorted(from_the_end(axis, rank) for axis in axes))
+        counted = [from_the_end(axis, rank) for axis in axes]
+        return tuple(counted if ordered else sorted(counted))
     return axes - rank if isinstance(axes, int) and axes >= 0 and rank else axes
 
 
 def equals_literal(operand: Operand, literal: Any) -> bool:
+    """A number also equals a tensor that is that number throughout."""
+    return _equals(operand, literal, uniform_of(operand) if isinstance(literal, int | float) else None)
+
+
+def _equals(operand: Operand, literal: Any, number: float | None) -> bool:
+    if literal is None:
+        return False
     if isinstance(operand, Known) and operand.rank is not None:
         numeric = all(
             isinstance(axis, int) for axis in (literal if isinstance(literal, tuple) else [literal])
         )
-        literal = from_the_end(literal, operand.rank) if numeric else literal
-    found = scalar_of(operand) if isinstance(literal, int | float) else data_of(operand)
+        literal = from_the_end(literal, operand.rank, operand.ordered) if numeric else literal
+    found = number if isinstance(literal, int | float) else data_of(operand)
     return _equal_data(found, literal, operand.dtype)
 
 

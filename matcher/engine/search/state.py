@@ -111,6 +111,7 @@ class Search:
     def __init__(self, terms: Terms, on_miss: Callable[[Miss], None] | None = None) -> None:
         self.terms = terms.of
         self.graph = terms.graph
+        self.opset = terms.opset
         self.on_miss = on_miss
         self.steps = 0
         self.facts = _Facts(terms)

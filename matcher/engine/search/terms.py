@@ -12,7 +12,7 @@ from itertools import combinations
 import onnx_ir as ir
 
 from matcher.engine.search.operands import FLOAT_TYPES, Known, Operand, is_fixed, scalar_of
-from matcher.engine.search.settings import settings_of
+from matcher.engine.search.settings import over_all_axes, settings_of
 from matcher.graph.facts import Shape, set_shape, shape_of
 from matcher.graph.operands import input_names
 from patterns import ops
@@ -27,13 +27,14 @@ class Term:
     node: ir.Node
     opset: int = 0  # 0 for a derived term, whose settings are `given`
     given: dict[str, Operand] = field(default_factory=dict)
+    changed: set[str] | None = None  # those of `given` that a rule must mention; all, if None
     exact: bool = True  # false if the axes are laid out otherwise than the op says
 
     @cached_property
     def settings(self) -> tuple[dict[str, Operand], set[str]]:
         if self.opset:
             return settings_of(self.node, self.opset)
-        return self.given, self.given.keys() - {"keepdims"}
+        return self.given, self.given.keys() - {"keepdims"} if self.changed is None else self.changed
 
 
 def virtual_term(operand: Operand) -> Term | None:
@@ -75,6 +76,9 @@ class Terms:
             settings = [signature is not None and name in signature.attributes for name in names]
             inputs = [None if settings[i : i + 1] == [True] else given for i, given in enumerate(node.inputs)]
             yield Term(node.op_type, _trimmed(inputs), node, self.opset)
+            if node.op_type == "Pad" and len(node.inputs) > 3 and (given := over_all_axes(node, self.opset)):
+                changed = settings_of(node, self.opset)[1] - {"axes"}
+                yield Term("Pad", inputs[:1], node, given=given, changed=changed)
             if not self._as_written and node.op_type in _DERIVED and value.dtype in FLOAT_TYPES:
                 yield from _DERIVED[node.op_type](node, [given for given in node.inputs if given is not None])
 
