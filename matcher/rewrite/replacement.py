@@ -1,20 +1,22 @@
-"""The two ways in which a rule changes the ops of its group: `~` and `emit`."""
+"""Put new nodes in the place of a match: for `~`, `emit` and `rewrite`."""
 
-from collections.abc import Collection, Iterable
+from collections.abc import Collection, Sequence
+from contextlib import suppress
 
-import onnx
 import onnx_ir as ir
 
 from matcher.engine.search.match import Match
-from matcher.engine.search.operands import scalar_of
+from matcher.graph import dims
 from matcher.graph.builder import Builder, BuildError
-from matcher.graph.facts import shape_of
+from matcher.graph.facts import set_shape, shape_of
 from matcher.graph.nesting import discard
-from matcher.graph.operands import schema_of
+from matcher.graph.origin import stand_in_for
 from matcher.normalize import opset_of
 from matcher.normalize.dce import is_read
+from matcher.rewrite import safety
+from matcher.rewrite.constants import fold_weights, release_inputs
 from matcher.rewrite.instantiate import Instantiator
-from patterns import ops
+from matcher.rewrite.spelling import drop_unread_results
 from patterns import pattern as p
 
 
@@ -24,26 +26,34 @@ def why_not_emitted(match: Match, nodes: Collection[ir.Node], opset: int) -> str
     assert emit is not None
     if len(nodes) == 1 and (match.root_node.domain, match.root_node.op_type) == (emit.domain, emit.op):
         return f"it is one {emit.op} already"
-    builder = Builder(ir.Graph([], [], nodes=[]), opset)
+    builder, old = Builder(ir.Graph([], [], nodes=[]), opset), _results_of(match, nodes)
     try:
-        _build(match, emit, _result_of(match, nodes), builder)
+        new = build(match, match.rule.replacements, old, builder)
+        safety.check_no_cycle(old, [*new, *safety.inputs_of(builder.nodes)], nodes.__contains__)
     except BuildError as error:
         return str(error)
     finally:
-        _detach(builder.nodes)
+        abandon(builder)
     return None
 
 
 def emit_op(match: Match, nodes: list[ir.Node], model: ir.Model) -> None:
     """Nodes of the group that something else still reads stay."""
-    emit = match.rule.emit
-    assert emit is not None and nodes[0].graph is not None
-    builder, old = Builder(nodes[0].graph, opset_of(model)), _result_of(match, nodes)
-    new = _build(match, emit, old, builder)
-    if emit.domain:
-        model.opset_imports.setdefault(emit.domain, 1)
-    _swap(old, new, builder)
+    assert (graph := nodes[0].graph) is not None
+    builder, old = Builder(graph, opset_of(model)), _results_of(match, nodes)
+    new = build(match, match.rule.replacements, old, builder)
+    with suppress(BuildError):  # what cannot be folded is computed at run time
+        new = fold_weights(builder, new)
+    last = next(node for node in reversed(nodes) if any(value.producer() is node for value in old))
+    in_order = not any(
+        reader not in nodes for value in old if value.producer() is not last for reader in value.consumers()
+    )
+    swap(old, new, builder, last)
+    import_domains(builder.nodes, model)
     _prune(nodes)
+    drop_unread_results(builder.nodes, builder.opset)
+    if not in_order:
+        graph.sort()
 
 
 def respell(match: Match, nodes: list[ir.Node], opset: int) -> list[ir.Node]:
@@ -54,79 +64,64 @@ def respell(match: Match, nodes: list[ir.Node], opset: int) -> list[ir.Node]:
     # Outermost first: it reads the inner values by their bindings, which are then replaced in turn.
     for old, first in reversed(match.respellings):
         # In half precision two spellings round too differently, and onnxruntime lacks many ops in float64.
-        if old.producer() not in nodes or old.dtype != ir.DataType.FLOAT:
+        if (producer := old.producer()) not in nodes or producer is None or old.dtype != ir.DataType.FLOAT:
             continue
         builder = Builder(graph, opset)
         try:
-            new = _build(match, first, old, builder)
+            new = build_replacement(match, first, old, builder)
         except BuildError:
-            _detach(builder.nodes)
+            abandon(builder)
             continue
-        at = nodes.index(old.producer()) + 1  # type: ignore[arg-type]
+        at = nodes.index(producer) + 1
         nodes[at:at] = builder.nodes
-        _swap(old, new, builder)
+        swap([old], [new], builder, producer)
     return _prune(nodes)
 
 
-def _result_of(match: Match, nodes: Collection[ir.Node]) -> ir.Value:
-    """The root, or the end of the chain that grew from it."""
+def _results_of(match: Match, nodes: Collection[ir.Node]) -> Sequence[ir.Value]:
+    """The roots, or the end of the chain that grew from the only one."""
+    if match.other_roots:
+        return match.roots
     value = match.root
     while later := [node for node in value.consumers() if node in nodes]:
         value = later[-1].outputs[0]
-    return value
+    return [value]
 
 
-def _build(match: Match, pattern: p.Pattern, old: ir.Value, builder: Builder) -> ir.Value:
+def build_replacement(match: Match, pattern: p.Pattern, old: ir.Value, builder: Builder) -> ir.Value:
+    """One value, which is the result of a new node."""
+    [new] = build(match, [pattern], [old], builder)
+    return new if new.producer() in builder.nodes else builder.op("Identity", [new])
+
+
+def build(match: Match, patterns: Sequence[p.Pattern], old: Sequence[ir.Value], builder: Builder) -> list[ir.Value]:
+    """Add to `builder` what stands for `old`, and leave the graph's nodes alone. Raises BuildError."""
     if not match.exact:
         raise BuildError("an Einsum stands for '@' here, in another layout")
-    bindings = {slot: _current(bound) for slot, bound in match.bindings.items() if bound is not old}
-    new = Instantiator(builder, bindings, old.dtype).value(pattern)
-    if not builder.nodes or new.producer() is not builder.nodes[-1]:
-        new = builder.op("Identity", [new])
-    elif builder.nodes[-1].domain:
-        _check_no_axes_lost(match, builder.nodes)
-    else:
-        for node in builder.nodes:
-            _check_types(node, builder.opset)
-        before, after = shape_of(old), shape_of(new)
-        if new.dtype not in (None, old.dtype) or (
-            before is not None and after is not None and _differ(before, after)
-        ):
-            raise BuildError(
-                f"{builder.nodes[-1].op_type} would give another type or shape than the matched nodes"
-            )
+    bindings = {slot: _current(bound) for slot, bound in match.bindings.items()}
+    is_replacement = patterns[0] in (*match.rule.replacements, match.rule.emit)
+    instantiator = Instantiator(builder, bindings, old[0].dtype, old, is_replacement)
+    new = [instantiator.value(pattern, value.dtype) for pattern, value in zip(patterns, old, strict=True)]
+    for node in builder.nodes[::-1]:  # those of an alternative that was given up
+        if not any(value in new or value.uses() for value in node.outputs):
+            builder.nodes.remove(node)
+            release_inputs(node)
+    for node in builder.nodes:
+        safety.check_types(node, builder.opset)
+    for before, after in zip(old, new, strict=True):
+        safety.check_same_form(match, before, after, builder.nodes, strict=match.rule.rewrites)
     return new
 
 
-def _check_no_axes_lost(match: Match, new: list[ir.Node]) -> None:
-    """Another domain's op has no shape to compare. But a literal of shape [1, 1, 1] can add axes."""
-    kept = {value for node in new for value in node.inputs}
-    for node in match.core:
-        if node.op_type not in ops.CLASSES["Elementwise"]:
-            continue
-        ranks = {value: len(shape_of(value) or ()) for value in node.inputs if value is not None}
-        literals = [value for value in ranks if value not in kept and scalar_of(value) is not None]
-        others = max((rank for value, rank in ranks.items() if value not in literals), default=0)
-        if any(ranks[value] > others for value in literals):
-            raise BuildError(f"a constant of {node.op_type} adds axes, which {new[-1].op_type} would not")
+def abandon(builder: Builder) -> None:
+    for node in builder.nodes:
+        release_inputs(node)
 
 
-def _differ(before: tuple[object, ...], after: tuple[object, ...]) -> bool:
-    pairs = zip(before, after, strict=False)
-    return len(before) != len(after) or any(
-        a != b and isinstance(a, int) and isinstance(b, int) for a, b in pairs
-    )
-
-
-def _check_types(node: ir.Node, opset: int) -> None:
-    if node.domain or (schema := schema_of(node.op_type, opset)) is None:
-        return
-    chosen: dict[str, ir.DataType] = {}
-    for formal, value in zip(schema.inputs, node.inputs, strict=False):
-        if value is not None and value.dtype is not None:
-            name = f"tensor({onnx.TensorProto.DataType.Name(value.dtype).lower()})"
-            if name not in formal.types or chosen.setdefault(formal.type_str, value.dtype) != value.dtype:
-                raise BuildError(f"{node.op_type} cannot take a {name} as its {formal.name} here")
+def import_domains(nodes: Sequence[ir.Node], model: ir.Model) -> None:
+    for node in nodes:
+        if node.domain:
+            model.opset_imports.setdefault(node.domain, 1)
 
 
 def _current(bound: object) -> object:
@@ -136,26 +131,44 @@ def _current(bound: object) -> object:
     return bound
 
 
-def _swap(old: ir.Value, new: ir.Value, builder: Builder) -> None:
-    producer = old.producer()
-    assert producer is not None
+def swap(old: Sequence[ir.Value], new: Sequence[ir.Value], builder: Builder, after: ir.Node) -> None:
+    """Insert the builder's nodes. Only a replaced value passes its name on, as only its numbers are kept."""
+    named: set[ir.Value] = set()
+    for before, value in zip(old, new, strict=True):
+        is_fresh = value.producer() in builder.nodes and value not in named
+        if before.is_graph_output() and not is_fresh and not _can_be_renamed(value, builder.graph):
+            value, is_fresh = builder.op("Identity", [value]), True
+        if is_fresh or before.is_graph_output():
+            _pass_on(before, value, is_fresh)
+            named.add(value)
+        before.meta["replaced_by"] = value
+    if builder.nodes:
+        builder.graph.insert_after(after, builder.nodes)
+    for before in old:
+        before.replace_all_uses_with(before.meta["replaced_by"], replace_graph_outputs=True)
+
+
+def _can_be_renamed(value: ir.Value, graph: ir.Graph) -> bool:
+    producer = value.producer()
+    is_taken = value.is_graph_output() or value.meta.get("is_output")
+    return producer is not None and producer.graph is graph and not is_taken
+
+
+def _pass_on(old: ir.Value, new: ir.Value, is_fresh: bool) -> None:
+    stand_in_for(new, old)
     name, old.name = old.name, f"{old.name}_replaced"
-    new.name, new.type, new.shape, new.doc_string = name, old.type, old.shape, old.doc_string
+    new.name, new.type, new.shape, new.doc_string = name, old.type or new.type, old.shape, old.doc_string
     new.metadata_props.update(old.metadata_props)
-    new.meta["shape"] = shape_of(old)
-    builder.graph.insert_after(producer, builder.nodes)
-    old.replace_all_uses_with(new, replace_graph_outputs=True)
-    old.meta["replaced_by"] = new
+    new.meta["is_output"] = old.is_graph_output()
+    if is_fresh and (shape := shape_of(old)) is not None:
+        set_shape(new, shape)
+        for axis, size in enumerate(shape):
+            if (atom := dims.as_atom(size)) and atom.axis_of and atom.axis_of[0] is old:
+                atom.axis_of = (new, axis)
 
 
 def _prune(nodes: list[ir.Node]) -> list[ir.Node]:
     for node in reversed(nodes):
-        if not any(map(is_read, node.outputs)):
+        if node.graph is not None and not any(map(is_read, node.outputs)):
             discard(node)
     return [node for node in nodes if node.graph is not None]
-
-
-def _detach(nodes: Iterable[ir.Node]) -> None:
-    for node in nodes:
-        for position in range(len(node.inputs)):
-            node.replace_input_with(position, None)
