@@ -2,6 +2,7 @@
 
 from abc import ABC, abstractmethod
 from collections.abc import Mapping
+from contextlib import suppress
 from typing import Any
 
 import numpy as np
@@ -138,6 +139,10 @@ class _Evaluator:
     def _about(self, function: str, arguments: tuple[p.Pattern, ...]) -> Any:
         if function == "opset":
             return _proven(self._bindings.get(p.OPSET), "the opset is unknown")
+        if function == "proven":
+            with suppress(UnprovenError):
+                return self._truth(arguments[0])
+            return False
         if function == "present":
             return self._is_present(arguments[0])
         name = f"'{arguments[0].span.text}'"
@@ -148,7 +153,9 @@ class _Evaluator:
             axes = tuple(map(self._whole, data.items(self.contents(arguments[1]))))
             return data.as_axes(axes, len(facts.shape() or ()))
         shape = _proven(facts.shape(), f"the rank of {name} is unknown")
-        return shape if function == "shape" else self._apply("len" if function == "rank" else "product", [shape])
+        return (
+            shape if function == "shape" else self._apply("len" if function == "rank" else "product", [shape])
+        )
 
     def _whole(self, number: Any) -> int:
         return int(self._apply("floor", [number])) if not isinstance(number, int) else number

@@ -46,6 +46,7 @@ def expand(definition: syntax.Definition, scope: Scope, with_exceptions: bool = 
         conditions,
         replacements,
         definition.counts_as.text if definition.counts_as else None,
+        {**expander.calls, roots[0]: frame.parameters},
     )
 
 
@@ -57,7 +58,9 @@ def _replacements(
     if len(formulas) == roots:
         return formulas
     if len(formulas) > 1 or not isinstance(op := formulas[0], p.Op):
-        message = f"the yield has {roots} root{'s' * (roots > 1)}, but the {statement.keyword} {len(formulas)}"
+        message = (
+            f"the yield has {roots} root{'s' * (roots > 1)}, but the {statement.keyword} {len(formulas)}"
+        )
         raise _fault(statement.span, message)
     node = p.Slot(op.op)
     return tuple(p.Result(op.span, op, index, roots, node) for index in range(roots))
@@ -89,7 +92,9 @@ def _example(example: syntax.Example, rule: syntax.Definition, scope: Scope) -> 
     lets = tuple(let for let in rule.lets if let.name.text not in own)
     yields = (syntax.Statement(example.span, "yield", example.formulas),)
     parameters = (*kept, *example.parameters)
-    definition = replace(rule, parameters=parameters, lets=lets, yields=yields, conditions=(), replacements=())
+    definition = replace(
+        rule, parameters=parameters, lets=lets, yields=yields, conditions=(), replacements=()
+    )
     expander = _Expander(example.span)
     frame = expander.enter(definition, scope, {})
     first, *others = (expander.formula(formula, frame) for formula in example.formulas)
@@ -135,12 +140,17 @@ def _uses(definition: syntax.Definition) -> Counter[str]:
 
 def _computed_with(definition: syntax.Definition) -> list[str]:
     """The names that a function or an operator may read."""
-    formulas = [*definition.matched, *definition.reading, *(let.value for let in definition.lets if let.value)]
+    formulas = [
+        *definition.matched,
+        *definition.reading,
+        *(let.value for let in definition.lets if let.value),
+    ]
     return [
         operand.text
         for formula in formulas
         for part in syntax.walk(formula)
-        if isinstance(part, syntax.Operation) or (isinstance(part, syntax.Call) and part.callee.text in FUNCTIONS)
+        if isinstance(part, syntax.Operation)
+        or (isinstance(part, syntax.Call) and part.callee.text in FUNCTIONS)
         for operand in syntax.children(part)
         if isinstance(operand, syntax.Name)
     ]
@@ -150,6 +160,7 @@ def _computed_with(definition: syntax.Definition) -> list[str]:
 class _Frame:
     scope: Scope
     dimensions: dict[str, p.Slot]
+    parameters: tuple[p.Pattern, ...] = ()
     values: dict[str, p.Pattern] = field(default_factory=dict)
     nodes: dict[syntax.Expression, tuple[p.Op, p.Slot]] = field(default_factory=dict)  # with several results
 
@@ -159,6 +170,7 @@ class _Expander:
         self._span = span
         self._extents: dict[p.Pattern, tuple[int, int]] = {}
         self.conditions: list[p.Condition] = []  # of the calls so far
+        self.calls: dict[p.Pattern, tuple[p.Pattern, ...]] = {}
         self._open_formulas = 0
         self._size = 0
 
@@ -172,6 +184,7 @@ class _Expander:
             if argument is None or isinstance(argument, p.Anything):
                 argument = self._open_argument(parameter, frame)
             frame.values[name] = self._named(parameter, argument, frame, uses[name] > 1)
+            frame.parameters += (frame.values[name],)
         for let in definition.lets:
             assert let.value is not None
             value = self.formula(let.value, frame)
@@ -245,7 +258,9 @@ class _Expander:
             return _items(span, parts)
         if isinstance(formula, syntax.Operation):
             return _compute(span, formula.function, parts)
-        if formula.op in ARITHMETIC and all(isinstance(part, p.Literal | p.Computed | p.Items) for part in parts):
+        if formula.op in ARITHMETIC and all(
+            isinstance(part, p.Literal | p.Computed | p.Items) for part in parts
+        ):
             if not any(map(_chooses_values, parts)):
                 return _compute(span, formula.op, parts)
         return _op(span, formula.op, parts)
@@ -283,7 +298,9 @@ class _Expander:
             is_input = signature and key in signature.inputs
             settings[key] = _or_absent(value) if p.is_none(value) else value if is_input else _as_data(value)
         rest = call.rest and _slot_of(call.rest, self.formula(call.rest, frame))
-        return p.Op(call.span, name, _op(call.span, name, inputs).inputs, settings, domain, call.open_ended, rest)
+        return p.Op(
+            call.span, name, _op(call.span, name, inputs).inputs, settings, domain, call.open_ended, rest
+        )
 
     def _call(self, call: syntax.Call, frame: _Frame) -> p.Pattern:
         arguments = [self.formula(argument, frame) for argument in call.arguments]
@@ -296,11 +313,12 @@ class _Expander:
             given |= {keyword.text: self.formula(value, frame) for keyword, value in call.keywords}
             inner = self.enter(callee, frame.scope.home_of(callee), given)
             result = self.formula(callee.yields[0].formulas[0], inner)
-            if not callee.conditions:
-                return result
-            within = p.Slot(name)
-            self.conditions += [self.condition(where, inner, within) for where in callee.conditions]
-            return _marked(result, within)
+            if callee.conditions:
+                within = p.Slot(name)
+                self.conditions += [self.condition(where, inner, within) for where in callee.conditions]
+                result = _marked(result, within)
+            self.calls[result] = inner.parameters
+            return result
         return _compute(call.span, name, arguments)
 
 

@@ -27,7 +27,9 @@ def _polynomial(function: Function) -> Function:
 
     def scalar(*operands: Any) -> Any:
         symbolic = any(map(data.is_symbol, operands))
-        result = function(*(x if data.is_symbol(x) else whole(x) if symbolic else number(x) for x in operands))
+        result = function(
+            *(x if data.is_symbol(x) else whole(x) if symbolic else number(x) for x in operands)
+        )
         return float(result) if isinstance(result, int) and not -(2**63) <= result < 2**63 else result
 
     return elementwise(scalar, function)
@@ -198,7 +200,7 @@ OF_DATA: dict[str, Function] = {
 
 # These ask about a value or a model, and need no contents. Each has its number of arguments.
 OF_VALUES = {
-    **dict.fromkeys(["rank", "shape", "size", "dtype", "readers", "constant", "present"], 1),
+    **dict.fromkeys(["rank", "shape", "size", "dtype", "readers", "constant", "present", "proven"], 1),
     "axes_of": 2,
     "opset": 0,
 }

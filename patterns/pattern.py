@@ -180,6 +180,8 @@ class Rule:
     conditions: tuple[Condition, ...] = ()
     replacements: tuple[Pattern, ...] = ()  # of `emit` or `rewrite`, one for each root
     counts_as: str | None = None
+    # The result of each call, and the rule's first root, with what the parameters stand for there.
+    calls: Mapping[Pattern, tuple[Pattern, ...]] = field(default_factory=dict)
 
     @property
     def roots(self) -> tuple[Pattern, ...]:

@@ -9,7 +9,9 @@ from patterns.functions import ARITHMETIC, FUNCTIONS, MATH
 
 
 def rule_faults(rule: p.Rule) -> Iterator[Diagnostic]:
-    subjects = [condition.subject for condition in rule.conditions if condition.subject and not condition.negated]
+    subjects = [
+        condition.subject for condition in rule.conditions if condition.subject and not condition.negated
+    ]
     matched = {part for root in (*rule.roots, *subjects) for part in p.walk(root)}
     checker = _Checker({slot for part in matched for slot in p.slots_of(part)})
     inputs = (given for part in matched if isinstance(part, p.Op) for given in part.inputs if given)
@@ -75,7 +77,11 @@ class _Checker:
             yield unbound
         elif isinstance(pattern, p.Op) and (pattern.domain or pattern.op not in ARITHMETIC):
             name = pattern.op.lower().removeprefix("reduce")
-            hint = f"did you mean '{name}'?" if name in FUNCTIONS else "give it a name, and use that in the yield"
+            hint = (
+                f"did you mean '{name}'?"
+                if name in FUNCTIONS
+                else "give it a name, and use that in the yield"
+            )
             yield Diagnostic(pattern.span, f"the op {pattern.op} cannot be computed here; {hint}")
         elif isinstance(pattern, p.Choice):
             yield Diagnostic(pattern.span, "alternatives cannot be computed; write 'or', or 'x in [a, b]'")

@@ -101,7 +101,9 @@ def _misspelt_statement(span: Span, accepted: set[str]) -> str:
 
 def _unclosed(whole: Span, span: Span, accepted: set[str]) -> str:
     opened = []
-    for found in re.compile(r"""[][(){}]|#.*|"[^"\n]*"|'[^'\n]*'""").finditer(span.source, whole.start, span.start):
+    for found in re.compile(r"""[][(){}]|#.*|"[^"\n]*"|'[^'\n]*'""").finditer(
+        span.source, whole.start, span.start
+    ):
         if found[0] in "([{":
             opened.append(replace(span, start=found.start(), end=found.end()))
         elif found[0] in ")]}" and opened:

@@ -24,6 +24,16 @@ def set_origins(node: ir.Node, *origins: Origin) -> None:
     node.meta.data["origins"] = origins
 
 
+def absorbed_by(node: ir.Node) -> tuple[Origin, ...]:
+    """The file's nodes that the rewrite which made `node` replaced."""
+    origins: tuple[Origin, ...] = node.meta.get("absorbed", ())
+    return origins
+
+
+def set_absorbed(node: ir.Node, origins: tuple[Origin, ...]) -> None:
+    node.meta["absorbed"] = origins
+
+
 def name_in_file(value: ir.Value) -> str:
     name: str = value.meta.data.get("name_in_file") or value.name or ""
     return name

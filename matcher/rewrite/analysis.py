@@ -16,6 +16,7 @@ from matcher.engine.select.selection import Candidate, Cause, Loss, select
 from matcher.graph.nesting import graphs_in
 from matcher.graph.origin import Origin, Source, origins_of
 from matcher.normalize import annotate, normalize, opset_of
+from matcher.rewrite.fixpoint import Rewrite, rewrite_graph
 from matcher.rewrite.replacement import why_not_emitted
 from matcher.support.progress import announce
 from patterns import Rule
@@ -37,10 +38,11 @@ class Analysis:
     counts: Counter[str] = field(default_factory=Counter)
     groups: list[Chosen] = field(default_factory=list)
     losses: list[Loss] = field(default_factory=list)
+    rewrites: list[Rewrite] = field(default_factory=list)  # in the order of their application
 
 
 def analyse(source: Source, rules: Sequence[Rule]) -> Analysis:
-    """Normalizes `source.model` in place."""
+    """Normalizes and rewrites `source.model` in place."""
     analysis = Analysis(source, rules, Counter(dict.fromkeys((rule.name for rule in rules), 0)))
     model, opset = source.model, opset_of(source.model)
     written: list[tuple[Match, tuple[Origin, ...]]] = []
@@ -50,23 +52,41 @@ def analyse(source: Source, rules: Sequence[Rule]) -> Analysis:
             written += _take_in_order(Terms(graph, opset, as_written=True), verbatim, analysis)
     announce("Normalizing")
     normalize(model)
+    _rewrite(model, [rule for rule in rules if rule.rewrites], analysis)
     announce("Matching")
+    grouping = [rule for rule in rules if not rule.as_written and not rule.rewrites]
     carried = _carry_over(written, model)
     for graph in graphs_in(model.graph):
         topology = Topology(graph)
-        found = _candidates(
-            Terms(graph, opset), [rule for rule in rules if not rule.as_written], topology, analysis
-        )
+        found = _candidates(Terms(graph, opset), grouping, topology, analysis) if grouping else []
         chosen, losses = select([*found, *carried.get(graph, ())], topology)
         analysis.groups += [Chosen(c.match, topology.in_order(c.nodes), c.written) for c in chosen]
         analysis.losses += losses
     return analysis
 
 
+def _rewrite(model: ir.Model, rules: Sequence[Rule], analysis: Analysis) -> None:
+    if not rules:
+        return
+    announce("Rewriting")
+    for graph in graphs_in(model.graph):
+        applied, losses = rewrite_graph(graph, rules, model)
+        analysis.rewrites += applied
+        analysis.losses += losses
+    for rewrite in analysis.rewrites:
+        for name in _counted_as(rewrite.rule, analysis):
+            analysis.counts[name] += rewrite.instances
+
+
+def _counted_as(rule: Rule, analysis: Analysis) -> set[str]:
+    return {name for name in (rule.name, rule.counts_as) if name and name in analysis.counts}
+
+
 def _candidates(
     terms: Terms, rules: Sequence[Rule], topology: Topology, analysis: Analysis
 ) -> Iterator[Candidate]:
     found = find_matches(terms, [*rules, *(other for rule in rules for other in rule.except_in)])
+    instances: dict[str, dict[Match, set[ir.Node]]] = {}
     for rule in rules:
         ruled_out = excepted(rule, found)
         for match, outer in ruled_out.items():
@@ -81,12 +101,15 @@ def _candidates(
                 analysis.losses.append(Loss(match, Cause.CYCLE, detour))
             else:
                 extents[match] = nodes
-        analysis.counts[rule.name] += count_instances(extents)
+        for name in _counted_as(rule, analysis):
+            instances.setdefault(name, {}).update(extents)
         for match, nodes in extents.items():
             if rule.emit and (reason := why_not_emitted(match, nodes, terms.opset)):
                 analysis.losses.append(Loss(match, Cause.NOT_EMITTED, detail=reason))
             else:
                 yield Candidate(match, frozenset(nodes))
+    for name, extents in instances.items():
+        analysis.counts[name] += count_instances(extents)
 
 
 def _take_in_order(

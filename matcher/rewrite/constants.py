@@ -62,7 +62,9 @@ def _computation(node: ir.Node, opset: int) -> Callable[[], list[Array]]:
         found = evaluate(name, arrays, attributes, opset, len(types))
         # A result of a move may be a view of a mapped file, which is about to be closed.
         copy = True if moves else None
-        results = [np.array(array, dtype, order="C", copy=copy) for array, dtype in zip(found, types, strict=True)]
+        results = [
+            np.array(array, dtype, order="C", copy=copy) for array, dtype in zip(found, types, strict=True)
+        ]
         if not moves and not all(map(_is_finite, results)) and all(map(_is_finite, arrays)):
             raise OverflowError("the result is not finite")
         return results
@@ -76,7 +78,10 @@ def _is_finite(array: Array | None) -> bool:
 
 def _view(graph: ir.Graph, result: ir.Value, compute: Callable[[], list[Array]], depth: int) -> ir.Value:
     """Moved elements are read only when the model is written."""
-    index, shape = result.index() or 0, ir.Shape([size for size in shape_of(result) or () if isinstance(size, int)])
+    index, shape = (
+        result.index() or 0,
+        ir.Shape([size for size in shape_of(result) or () if isinstance(size, int)]),
+    )
     assert result.dtype is not None
     tensor = ir.LazyTensor(lambda: ir.Tensor(compute()[index]), result.dtype, shape, cache=False)
     view = add_initializer(graph, tensor, "folded")

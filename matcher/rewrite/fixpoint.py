@@ -15,7 +15,10 @@ from matcher.graph.builder import Builder, BuildError
 from matcher.graph.facts import is_constant
 from matcher.graph.nesting import discard
 from matcher.graph.origin import Origin, absorbed_by, note_bypassed, origins_of, set_absorbed, set_origins
-from matcher.normalize import opset_of, renormalize
+from matcher.normalize import opset_of
+from matcher.normalize.cse import CommonSubexpressions
+from matcher.normalize.folding import fold
+from matcher.normalize.no_ops import bypass
 from matcher.normalize.dce import is_read, remove_dead_code
 from matcher.rewrite import progress, safety
 from matcher.rewrite.constants import drop_if_unread, fold_weights
@@ -35,15 +38,24 @@ class Rewrite:
     instances: int  # more than one if normalization merged twins
 
 
-def rewrite_graph(graph: ir.Graph, rules: Sequence[Rule], model: ir.Model) -> tuple[list[Rewrite], list[Loss]]:
+def rewrite_graph(
+    graph: ir.Graph, rules: Sequence[Rule], model: ir.Model
+) -> tuple[list[Rewrite], list[Loss]]:
     """What was applied, and the matches that are left. Raises RuleError if the rules find no end."""
     rewriter = _Rewriter(graph, rules, model)
     # Later rounds look only near what has changed. The last looks everywhere, and so proves the fixpoint.
-    while changed := rewriter.round(None):
-        while changed:
+    while (changed := rewriter.round(None)) is not None:
+        while changed is not None:
             changed = rewriter.round(rewriter.near(changed))
     remove_dead_code(graph)
     return rewriter.applied, rewriter.losses
+
+
+def renormalize(graph: ir.Graph, nodes: list[ir.Node], opset: int) -> None:
+    common, changed = CommonSubexpressions(), set(nodes)
+    for node in graph if nodes else ():
+        if not common.merge(node) and node in changed and not fold(node, opset):
+            bypass(node, opset)
 
 
 def _rank(match: Match) -> Rank:
@@ -60,8 +72,8 @@ class _Rewriter:
         self._position: dict[ir.Node, int] = {}  # only for rules with several roots
         self._in_order = True
 
-    def round(self, at: list[ir.Node] | None) -> list[ir.Node]:
-        """Returns the nodes that are new, or whose neighbours are. A match on those waits for the next."""
+    def round(self, at: list[ir.Node] | None) -> list[ir.Node] | None:
+        """The nodes that are new or have new neighbours, or None. A match on those waits for the next round."""
         disturbed: dict[ir.Node, None] = {}
         waiting: dict[ir.Node, Rank] = {}
         self.losses, self._position = [], {}
@@ -80,20 +92,18 @@ class _Rewriter:
             self._graph.sort()
             self._in_order = True
         changed = [node for node in (*disturbed, *waiting) if node.graph is self._graph]
-        return self._renormalized(changed) if disturbed else []
-
-    def _renormalized(self, changed: list[ir.Node]) -> list[ir.Node]:
-        neighbours = [other for node in changed for other in node.successors()]
+        readers = [reader for node in changed for reader in node.successors()]
         renormalize(self._graph, changed, self._opset)
-        # Even if none of them is left, something has changed, and so there is to be another round.
-        return [*changed, *neighbours] or [ir.Node("", "Identity", [])]
+        return [*changed, *readers] if disturbed else None
 
     def near(self, changed: Iterable[ir.Node]) -> list[ir.Node]:
         """The roots of all matches that may hold one of `changed`."""
         level = reached = dict.fromkeys(node for node in changed if node.graph is self._graph)
         for _ in range(self._reach):
             readers = (reader for node in level for reader in node.successors())
-            level = dict.fromkeys(node for node in readers if node not in reached and node.graph is self._graph)
+            level = dict.fromkeys(
+                node for node in readers if node not in reached and node.graph is self._graph
+            )
             reached |= level
         return list(reached)
 
@@ -104,7 +114,9 @@ class _Rewriter:
         for rule in self._rules:
             outer = find_matches(terms, rule.except_in) if rule.except_in and found[rule] else {}
             ruled_out = excepted(rule, found | outer) if outer else {}
-            self.losses += [Loss(match, Cause.EXCEPTED, detail=by.rule.name) for match, by in ruled_out.items()]
+            self.losses += [
+                Loss(match, Cause.EXCEPTED, detail=by.rule.name) for match, by in ruled_out.items()
+            ]
             matches += [match for match in found[rule] if match not in ruled_out]
         return matches
 
@@ -145,7 +157,9 @@ class _Rewriter:
     def _record(self, match: Match, result: ir.Value, nodes: list[ir.Node], removed: list[ir.Node]) -> None:
         own = origins_of(match.root_node)
         gone = [node for node in match.core if node.graph is None] or [match.root_node]
-        origins = tuple(sorted({origin for node in gone for origin in (*origins_of(node), *absorbed_by(node))}))
+        origins = tuple(
+            sorted({origin for node in gone for origin in (*origins_of(node), *absorbed_by(node))})
+        )
         self.applied.append(Rewrite(match.rule, origins, max(1, len(set(own)))))
         lineage = progress.lineage_after(match.rule, removed or gone)
         progress.check_growth(lineage, self._size, len(self._graph))

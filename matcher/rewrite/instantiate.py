@@ -63,7 +63,11 @@ class Instantiator:
             case p.Literal() | p.Computed() | p.Items():
                 return self._computed(pattern)
             case p.Optional() if self._replacement or not isinstance(pattern.present, p.Anything):
-                return self._operand(pattern.present) if self._left_out(pattern) is None else self._default(pattern)
+                return (
+                    self._operand(pattern.present)
+                    if self._left_out(pattern) is None
+                    else self._default(pattern)
+                )
             case p.Named() if pattern.slot in self._bindings or not isinstance(pattern.inner, p.Anything):
                 if pattern.slot not in self._bindings:
                     self._bindings[pattern.slot] = self._operand(pattern.inner)
@@ -107,11 +111,17 @@ class Instantiator:
         """The default of an optional operand that is absent. A multiple of an absent 0 is absent too."""
         match pattern:
             case p.Optional() if not self._bindings.get(pattern.slot):
-                return pattern.default if self._replacement or not isinstance(pattern.present, p.Anything) else None
+                return (
+                    pattern.default
+                    if self._replacement or not isinstance(pattern.present, p.Anything)
+                    else None
+                )
             case p.Named() if pattern.slot not in self._bindings:
                 return self._left_out(pattern.inner)
             case p.Op(op="Mul" | "Div" | "Neg", domain=""):
-                factors = (self._left_out(given) for given in pattern.inputs[: 2 if pattern.op == "Mul" else 1])
+                factors = (
+                    self._left_out(given) for given in pattern.inputs[: 2 if pattern.op == "Mul" else 1]
+                )
                 return next((factor for factor in factors if factor and factor.value == 0), None)
         return None
 
@@ -121,7 +131,9 @@ class Instantiator:
             return None
         named = (part for part in p.walk(optional.present) if isinstance(part, p.Named))
         for shape in (guard.shape for part in named for guard in part.guards if guard.shape):
-            sizes: list[Any] = [self._bindings.get(axis) if isinstance(axis, p.Slot) else axis for axis in shape]
+            sizes: list[Any] = [
+                self._bindings.get(axis) if isinstance(axis, p.Slot) else axis for axis in shape
+            ]
             if all(isinstance(size, int) for size in sizes):
                 return Known(np.full(sizes, default))
         return Known(default)
@@ -149,7 +161,9 @@ class Instantiator:
             return None
         if all(isinstance(operand, Known) for operand in operands):
             facts = [OperandFacts(operand).contents() for operand in operands if operand]
-            return self._computed(p.Computed(op.span, op.op, tuple(p.Literal(op.span, data) for data in facts)))
+            return self._computed(
+                p.Computed(op.span, op.op, tuple(p.Literal(op.span, data) for data in facts))
+            )
         return self._node(op.op, operands, {})[0]
 
     def _is_none(self, pattern: p.Pattern | None) -> bool:
@@ -166,7 +180,9 @@ class Instantiator:
             if isinstance(given, p.Spread):
                 inputs += self._run(given)
             else:
-                inputs.append(self._operand(given) if given and (required or not self._left_out(given)) else None)
+                inputs.append(
+                    self._operand(given) if given and (required or not self._left_out(given)) else None
+                )
         if schema is not None and schema.max_input > len(schema.inputs):  # variadic, so there are no gaps
             inputs = [given for given in inputs if given is not None]
         rest = self._bindings.get(op.rest) if op.rest else Rest.of({})
@@ -219,7 +235,9 @@ class Instantiator:
     def _type_at(self, op: str, domain: str, inputs: Sequence[Operand | None], position: int) -> ir.DataType:
         """The type of a literal: that of its siblings, or the one that the op asks for."""
         given = inputs[position]
-        known = {at: value.dtype for at, value in enumerate(inputs) if isinstance(value, ir.Value) and value.dtype}
+        known = {
+            at: value.dtype for at, value in enumerate(inputs) if isinstance(value, ir.Value) and value.dtype
+        }
         beside = next(iter(known.values()), self._dtype)
         if not isinstance(given, Known) or domain or not (schema := schema_of(op, self._builder.opset)):
             return beside
@@ -245,6 +263,10 @@ class Instantiator:
         if isinstance(operand, ir.Value):
             return operand
         if isinstance(lengths := self._lengths(operand), ir.Value):
-            return lengths if dtype == lengths.dtype else self._node("Cast", [lengths], {"to": Known(int(dtype))})[0]
+            return (
+                lengths
+                if dtype == lengths.dtype
+                else self._node("Cast", [lengths], {"to": Known(int(dtype))})[0]
+            )
         data = np.mod(np.array(operand.data, np.int64), operand.rank) if operand.rank else operand.data
         return constant_of(self._builder.graph, typed(data, dtype))

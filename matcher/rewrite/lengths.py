@@ -29,6 +29,8 @@ def lengths_as_value(builder: Builder, lengths: Any) -> ir.Value:
 def _is_at_hand(size: dims.Dim) -> bool:
     """The value that a size was read from may have been rewritten away."""
     return all(
-        atom.axis_of[0].graph is not None if atom.axis_of else atom.operands and all(map(_is_at_hand, atom.operands))
+        atom.axis_of[0].graph is not None
+        if atom.axis_of
+        else atom.operands and all(map(_is_at_hand, atom.operands))
         for atom in dims.atoms_of(size)
     )

@@ -24,11 +24,19 @@ _MAX_PERMUTED = 4
 Lineage = tuple[Rule, ...]
 
 
-def check_changes_something(match: Match, new: Sequence[ir.Value], nodes: Collection[ir.Node], opset: int) -> None:
+def check_changes_something(
+    match: Match, new: Sequence[ir.Value], nodes: Collection[ir.Node], opset: int
+) -> None:
     root, result = match.root_node, new[0].producer()
     # The engine reads a Gemm as `x @ w + b`. To write that as a Gemm is no step forward.
     is_named = any(isinstance(part, p.Op) and part.op == root.op_type for part in p.walk(match.rule.pattern))
-    if len(match.core) == 1 and not is_named and result in nodes and result and result.op_type == root.op_type:
+    if (
+        len(match.core) == 1
+        and not is_named
+        and result in nodes
+        and result
+        and result.op_type == root.op_type
+    ):
         raise BuildError(f"it is one {root.op_type} already")
 
     @cache
@@ -43,7 +51,9 @@ def check_changes_something(match: Match, new: Sequence[ir.Value], nodes: Collec
         (ours, operands), (theirs, others) = _parts(node, opset), _parts(twin, opset)
         if len(operands) != len(others) or ours.keys() != theirs.keys():
             return False
-        orders = permutations(others) if op_of(node).commutative and len(others) <= _MAX_PERMUTED else [others]
+        orders = (
+            permutations(others) if op_of(node).commutative and len(others) <= _MAX_PERMUTED else [others]
+        )
         return all(_same_operand(ours[name], theirs[name]) for name in ours) and any(
             all(map(same, operands, order)) for order in orders
         )
@@ -56,7 +66,11 @@ def _parts(node: ir.Node, opset: int) -> tuple[dict[str, Operand], list[ir.Value
     settings, changed = settings_of(node, opset)
     names = input_names(node.op_type, opset) if not node.domain else ()
     signature = ops.signature(node.op_type)
-    inputs = [v for at, v in enumerate(node.inputs) if not (signature and signature.attributes.keys() & names[at : at + 1])]
+    inputs = [
+        v
+        for at, v in enumerate(node.inputs)
+        if not (signature and signature.attributes.keys() & names[at : at + 1])
+    ]
     while inputs and inputs[-1] is None:
         inputs.pop()
     return {name: settings[name] for name in changed}, inputs
@@ -75,7 +89,9 @@ def lineage_after(rule: Rule, removed: Iterable[ir.Node]) -> Lineage:
     lineages: list[Lineage] = [node.meta.get("lineage", ()) for node in removed]
     lineage = (*min(lineages, key=len, default=()), rule)
     if len(lineage) > MAX_GENERATIONS:
-        raise endless(lineage[MAX_GENERATIONS // 2 :], f"there is no end after {MAX_GENERATIONS} rewrites of one node")
+        raise endless(
+            lineage[MAX_GENERATIONS // 2 :], f"there is no end after {MAX_GENERATIONS} rewrites of one node"
+        )
     return lineage
 
 
@@ -87,5 +103,11 @@ def check_growth(lineage: Lineage, before: int, now: int) -> None:
 def endless(circle: Lineage, evidence: str) -> RuleError:
     rules = sorted(set(circle), key=lambda rule: rule.name)
     *others, last = (f"'{rule.name}'" for rule in rules)
-    cause = f"rules {', '.join(others)} and {last} undo each other" if others else f"rule {last} matches its own result"
-    return RuleError(Diagnostic(rule.head, f"{cause}: {evidence}; add a 'where' that stops it") for rule in rules)
+    cause = (
+        f"rules {', '.join(others)} and {last} undo each other"
+        if others
+        else f"rule {last} matches its own result"
+    )
+    return RuleError(
+        Diagnostic(rule.head, f"{cause}: {evidence}; add a 'where' that stops it") for rule in rules
+    )

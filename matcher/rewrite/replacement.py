@@ -39,7 +39,8 @@ def why_not_emitted(match: Match, nodes: Collection[ir.Node], opset: int) -> str
 
 def emit_op(match: Match, nodes: list[ir.Node], model: ir.Model) -> None:
     """Nodes of the group that something else still reads stay."""
-    assert (graph := nodes[0].graph) is not None
+    graph = nodes[0].graph
+    assert graph is not None
     builder, old = Builder(graph, opset_of(model)), _results_of(match, nodes)
     new = build(match, match.rule.replacements, old, builder)
     with suppress(BuildError):  # what cannot be folded is computed at run time
@@ -94,7 +95,9 @@ def build_replacement(match: Match, pattern: p.Pattern, old: ir.Value, builder: 
     return new if new.producer() in builder.nodes else builder.op("Identity", [new])
 
 
-def build(match: Match, patterns: Sequence[p.Pattern], old: Sequence[ir.Value], builder: Builder) -> list[ir.Value]:
+def build(
+    match: Match, patterns: Sequence[p.Pattern], old: Sequence[ir.Value], builder: Builder
+) -> list[ir.Value]:
     """Add to `builder` what stands for `old`, and leave the graph's nodes alone. Raises BuildError."""
     if not match.exact:
         raise BuildError("an Einsum stands for '@' here, in another layout")

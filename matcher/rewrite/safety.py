@@ -30,7 +30,9 @@ def check_types(node: ir.Node, opset: int) -> None:
                 raise BuildError(f"{node.op_type} cannot take a {name} as its {formal.name} here")
 
 
-def check_same_form(match: Match, old: ir.Value, new: ir.Value, nodes: Sequence[ir.Node], strict: bool) -> None:
+def check_same_form(
+    match: Match, old: ir.Value, new: ir.Value, nodes: Sequence[ir.Node], strict: bool
+) -> None:
     """A `strict` check also refuses sizes that are known as formulas, but not known to be equal."""
     before, after = shape_of(old), shape_of(new)
     what = node.op_type if (node := new.producer()) in nodes and node else "the replacement"
@@ -97,7 +99,9 @@ def upstream(values: Collection[ir.Value], follows: Callable[[ir.Node], bool]) -
     return reached
 
 
-def check_no_cycle(old: Sequence[ir.Value], read: Collection[ir.Value], may_follow_a_root: Callable[[ir.Node], bool]) -> None:
+def check_no_cycle(
+    old: Sequence[ir.Value], read: Collection[ir.Value], may_follow_a_root: Callable[[ir.Node], bool]
+) -> None:
     if not upstream(read, may_follow_a_root).isdisjoint(old):
         raise BuildError("the replacement would depend on a value that it replaces")
 
@@ -118,6 +122,8 @@ def check_no_work_repeated(match: Match, read: Collection[ir.Value], computed: C
         found = upstream(values, lambda node: node in inside)
         return {value.producer() for value in found if value not in match.roots}
 
-    staying = needed_for([value for value in inner if escapes(value, inside | set(computed))]) - needed_for(read)
+    staying = needed_for([value for value in inner if escapes(value, inside | set(computed))]) - needed_for(
+        read
+    )
     if costly := sorted(node.op_type for node in inside if node in staying and _is_costly(node)):
         raise BuildError(f"other nodes read its {costly[0]}, which would then be computed twice")

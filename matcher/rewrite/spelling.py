@@ -45,7 +45,11 @@ def write_op(
 
 
 def _spelt(
-    builder: Builder, schema: onnx.defs.OpSchema, first: ir.Value | None, given: dict[str, Operand], results: int
+    builder: Builder,
+    schema: onnx.defs.OpSchema,
+    first: ir.Value | None,
+    given: dict[str, Operand],
+    results: int,
 ) -> dict[str, Operand]:
     op, opset = schema.name, builder.opset
     shape = (first and shape_of(first)) or ()
@@ -66,7 +70,9 @@ def _spelt(
             spelt[name] = _as_input(builder, name, setting, first)
         elif name in schema.attributes or old_name in schema.attributes:
             spelt[old_name] = setting
-        elif not (equals_literal(setting, 1) if name == "steps" else equals_literal(setting, newest.get(name))):
+        elif not (
+            equals_literal(setting, 1) if name == "steps" else equals_literal(setting, newest.get(name))
+        ):
             raise BuildError(f"{op} has no '{name}' at opset {opset}")
     return spelt
 
@@ -150,7 +156,9 @@ def _plain(setting: Operand) -> Any:
 
 def _check_complete(node: ir.Node, schema: onnx.defs.OpSchema) -> None:
     given = [*node.inputs, *[None] * schema.min_input]
-    lacking = [formal.name for formal, value in zip(schema.inputs[: schema.min_input], given) if value is None]  # noqa: B905
+    lacking = [
+        formal.name for formal, value in zip(schema.inputs[: schema.min_input], given) if value is None
+    ]  # noqa: B905
     lacking += [name for name, a in schema.attributes.items() if a.required and name not in node.attributes]
     if lacking:
         raise BuildError(f"{node.op_type} needs its '{lacking[0]}'")

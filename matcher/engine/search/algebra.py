@@ -12,7 +12,16 @@ from itertools import chain
 import onnx_ir as ir
 
 from matcher.engine.search.matchers import Matcher
-from matcher.engine.search.operands import FLOAT_TYPES, Known, Operand, close, describe, scalar_of, show, uniform_of
+from matcher.engine.search.operands import (
+    FLOAT_TYPES,
+    Known,
+    Operand,
+    close,
+    describe,
+    scalar_of,
+    show,
+    uniform_of,
+)
 from matcher.engine.search.state import Miss, Search, State
 from patterns.diagnostics import Span
 

@@ -86,7 +86,9 @@ def as_known(found: Any) -> Known:
         return Known(found)
     rank = items[0].rank
     axes = tuple(int(axis) - rank for axis in items)
-    return Known(axes if isinstance(found, tuple) else axes[0], rank=rank, ordered=axes != tuple(sorted(axes)))
+    return Known(
+        axes if isinstance(found, tuple) else axes[0], rank=rank, ordered=axes != tuple(sorted(axes))
+    )
 
 
 def computed_value(pattern: p.Pattern, bindings: Bindings, opset: int) -> Any:

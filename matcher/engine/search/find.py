@@ -107,7 +107,9 @@ def _joined(
                 yield from _joined(entry, matched, (*roots, value), search)
 
 
-def _settled(entry: Entry, state: State, conditions: Sequence[p.Condition], search: Search) -> Iterator[State]:
+def _settled(
+    entry: Entry, state: State, conditions: Sequence[p.Condition], search: Search
+) -> Iterator[State]:
     """The ways in which each `is` and `is not` holds."""
     for position, condition in enumerate(conditions):
         if condition.subject is None or not applies(condition, state.bindings):

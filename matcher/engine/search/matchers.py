@@ -7,7 +7,15 @@ import onnx_ir as ir
 
 from matcher.engine.search.forms import alignments, items_of, node_of
 from matcher.engine.search.guards import satisfy, words_hold
-from matcher.engine.search.operands import Operand, describe, equals_literal, is_fixed, same_operand, show, uniform_of
+from matcher.engine.search.operands import (
+    Operand,
+    describe,
+    equals_literal,
+    is_fixed,
+    same_operand,
+    show,
+    uniform_of,
+)
 from matcher.engine.search.settings import rest_of
 from matcher.engine.search.state import Inexact, Miss, Pending, Respelling, Search, State
 from matcher.engine.search.terms import Term, is_interior
@@ -213,7 +221,9 @@ class OpMatcher(Matcher):
         return permutations(term.inputs, len(self._inputs))
 
     def _fits(self, term: Term) -> bool:
-        return term.op == self._op and (self._open_ended or bool(self._runs) or len(term.inputs) <= len(self._inputs))
+        return term.op == self._op and (
+            self._open_ended or bool(self._runs) or len(term.inputs) <= len(self._inputs)
+        )
 
     def _possible(self, operand: Operand, search: Search) -> bool:
         for term in filter(self._fits, search.terms(operand)):

@@ -46,7 +46,9 @@ class Rest:
 
     @classmethod
     def of(cls, settings: Mapping[str, Operand]) -> "Rest":
-        contents = ((name, given if data_of(given) is None else data_of(given)) for name, given in settings.items())
+        contents = (
+            (name, given if data_of(given) is None else data_of(given)) for name, given in settings.items()
+        )
         return cls(settings, frozenset(contents))
 
 

@@ -44,7 +44,9 @@ def _attribute(attribute: ir.Attr) -> Known:
 def settings_of(node: ir.Node, opset: int) -> tuple[Settings, set[str]]:
     """All settings, defaults too, and the names of those that differ from the newest opset's default."""
     op = node.op_type
-    found: Settings = {ops.RENAMED.get((op, name), name): _attribute(a) for name, a in node.attributes.items()}
+    found: Settings = {
+        ops.RENAMED.get((op, name), name): _attribute(a) for name, a in node.attributes.items()
+    }
     signature = None if node.domain else ops.signature(op)
     if signature is None or not signature.attributes:
         return found, set(found)
