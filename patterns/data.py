@@ -120,9 +120,9 @@ def _same(left: Any, right: Any) -> bool:
                 raise UnprovenError("the rank is unknown")
             return one == other + one.rank
         # Attributes and most constants are float32, in which 0.1 is not the literal 0.1.
-        if isinstance(one, float) and isinstance(other, float) and 1e-37 < abs(other) < 1e38:
-            if one == float(np.float32(other)):
-                return True
+        fits = isinstance(one, float) and isinstance(other, float) and 1e-37 < abs(other) < 1e38
+        if fits and one == float(np.float32(other)):
+            return True
     return False
 
 

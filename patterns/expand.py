@@ -45,6 +45,7 @@ def expand(definition: syntax.Definition, scope: Scope, with_exceptions: bool = 
         tuple(roots[1:]),
         conditions,
         replacements,
+        statement is not None and statement.keyword == "rewrite",
         definition.counts_as.text if definition.counts_as else None,
         {**expander.calls, roots[0]: frame.parameters},
     )
@@ -258,11 +259,8 @@ class _Expander:
             return _items(span, parts)
         if isinstance(formula, syntax.Operation):
             return _compute(span, formula.function, parts)
-        if formula.op in ARITHMETIC and all(
-            isinstance(part, p.Literal | p.Computed | p.Items) for part in parts
-        ):
-            if not any(map(_chooses_values, parts)):
-                return _compute(span, formula.op, parts)
+        if formula.op in ARITHMETIC and all(map(_is_data, parts)):
+            return _compute(span, formula.op, parts)
         return _op(span, formula.op, parts)
 
     def _result(self, result: syntax.Result, frame: _Frame) -> p.Result:
@@ -286,10 +284,8 @@ class _Expander:
             operand = self.formula(argument, frame)
             if setting := signature and signature.setting_at(position):
                 settings[setting] = operand
-            elif isinstance(operand, p.Anything) and position < len(call.arguments) - 1:
-                # It only holds the place before a later input.
-                if not signature or (position >= signature.min_inputs and signature.max_inputs < 100):
-                    operand = _or_absent(operand)
+            elif isinstance(operand, p.Anything) and _only_holds_a_place(call, position, signature):
+                operand = _or_absent(operand)
             inputs.append(None if setting or p.is_none(operand) else operand)
         while inputs and inputs[-1] is None:
             inputs.pop()
@@ -353,12 +349,17 @@ def _as_data(pattern: p.Pattern) -> p.Pattern:
     return pattern
 
 
-def _chooses_values(pattern: p.Pattern) -> bool:
-    """Whether this is an `if` that may give a value of the graph."""
-    if not isinstance(pattern, p.Computed) or pattern.function != "If":
-        return False
-    options = pattern.arguments[1:]
-    return any(_chooses_values(part) or not isinstance(part, p.Literal | p.Computed) for part in options)
+def _is_data(pattern: p.Pattern) -> bool:
+    """An `if` may choose between values of the graph."""
+    if isinstance(pattern, p.Computed) and pattern.function == "If":
+        return all(map(_is_data, pattern.arguments[1:]))
+    return isinstance(pattern, p.Literal | p.Computed | p.Items)
+
+
+def _only_holds_a_place(call: syntax.Call, position: int, signature: ops.Signature | None) -> bool:
+    """Whether an input is optional, and written only because a later one is."""
+    is_optional = not signature or (position >= signature.min_inputs and not signature.is_variadic)
+    return is_optional and position < len(call.arguments) - 1
 
 
 def _items(span: Span, parts: Sequence[p.Pattern]) -> p.Pattern:

@@ -44,7 +44,7 @@ def _arity_faults(call: syntax.Call, signature: ops.Signature) -> Iterator[Diagn
     least, most = signature.min_inputs, signature.max_inputs
     lacking = any(signature.setting_at(position) not in named for position in range(given, least))
     spreads = [part for part in call.arguments if isinstance(part, syntax.Spread)]
-    if spreads and most <= 99:
+    if spreads and not signature.is_variadic:
         yield Diagnostic(spreads[0].span, f"{op} has a fixed number of inputs, so it takes no '*'")
     if call.rest:  # it may hold the inputs that are settings
         lacking = any(signature.setting_at(position) is None for position in range(given, least))

@@ -34,6 +34,10 @@ class Signature:
     def has_body(self) -> bool:
         return "GRAPH" in self.attributes.values()
 
+    @property
+    def is_variadic(self) -> bool:
+        return self.max_inputs > len(self.inputs)
+
     def setting_at(self, position: int) -> str | None:
         """The name of an input that is an attribute in other opsets, such as `axes`."""
         name = self.inputs[position] if position < len(self.inputs) else None

@@ -179,6 +179,7 @@ class Rule:
     other_roots: tuple[Pattern, ...] = ()
     conditions: tuple[Condition, ...] = ()
     replacements: tuple[Pattern, ...] = ()  # of `emit` or `rewrite`, one for each root
+    rewrites: bool = False
     counts_as: str | None = None
     # The result of each call, and the rule's first root, with what the parameters stand for there.
     calls: Mapping[Pattern, tuple[Pattern, ...]] = field(default_factory=dict)
@@ -186,10 +187,6 @@ class Rule:
     @property
     def roots(self) -> tuple[Pattern, ...]:
         return (self.pattern, *self.other_roots)
-
-    @property
-    def rewrites(self) -> bool:
-        return bool(self.replacements) and self.emit is None
 
 
 def is_none(pattern: Pattern | None) -> bool:

@@ -25,9 +25,9 @@ def rule_faults(rule: p.Rule) -> Iterator[Diagnostic]:
     for condition in rule.conditions:
         if condition.within is None or condition.within in checker.bound:
             yield from checker.data(condition.test, "is tested")
-        if isinstance(condition.test, p.Literal) and not (condition.test.value or condition.subject):
-            if condition.within is None:
-                yield Diagnostic(condition.span, "this never holds, so the rule never matches", fatal=False)
+        is_own_test = condition.within is None and condition.subject is None
+        if is_own_test and isinstance(condition.test, p.Literal) and not condition.test.value:
+            yield Diagnostic(condition.span, "this never holds, so the rule never matches", fatal=False)
     for replacement in rule.replacements:
         if p.is_none(replacement) or isinstance(replacement, p.Anything):
             yield Diagnostic(replacement.span, "a root cannot be replaced by nothing")

@@ -17,9 +17,9 @@ from matcher.graph.nesting import discard
 from matcher.graph.origin import Origin, absorbed_by, note_bypassed, origins_of, set_absorbed, set_origins
 from matcher.normalize import opset_of
 from matcher.normalize.cse import CommonSubexpressions
+from matcher.normalize.dce import is_read, remove_dead_code
 from matcher.normalize.folding import fold
 from matcher.normalize.no_ops import bypass
-from matcher.normalize.dce import is_read, remove_dead_code
 from matcher.rewrite import progress, safety
 from matcher.rewrite.constants import drop_if_unread, fold_weights
 from matcher.rewrite.replacement import abandon, build, import_domains, swap
@@ -73,7 +73,7 @@ class _Rewriter:
         self._in_order = True
 
     def round(self, at: list[ir.Node] | None) -> list[ir.Node] | None:
-        """The nodes that are new or have new neighbours, or None. A match on those waits for the next round."""
+        """The nodes that are new or have new neighbours, or None. A match on those waits a round."""
         disturbed: dict[ir.Node, None] = {}
         waiting: dict[ir.Node, Rank] = {}
         self.losses, self._position = [], {}

@@ -1,4 +1,4 @@
-"""Whether a rewrite gets anywhere: one that gives back what it matched is skipped, and a circle is an error."""
+"""A rewrite that gives back what it matched is skipped, and rewrites that go in a circle are an error."""
 
 from collections.abc import Collection, Iterable, Sequence
 from functools import cache

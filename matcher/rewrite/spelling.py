@@ -1,6 +1,7 @@
 """Write an op that a rule gives in the newest opset's terms as the model's opset spells it."""
 
 from collections.abc import Mapping, Sequence
+from itertools import zip_longest
 from typing import Any
 
 import numpy as np
@@ -155,10 +156,8 @@ def _plain(setting: Operand) -> Any:
 
 
 def _check_complete(node: ir.Node, schema: onnx.defs.OpSchema) -> None:
-    given = [*node.inputs, *[None] * schema.min_input]
-    lacking = [
-        formal.name for formal, value in zip(schema.inputs[: schema.min_input], given) if value is None
-    ]  # noqa: B905
+    required = zip_longest(schema.inputs[: schema.min_input], node.inputs[: schema.min_input])
+    lacking = [formal.name for formal, value in required if formal and value is None]
     lacking += [name for name, a in schema.attributes.items() if a.required and name not in node.attributes]
     if lacking:
         raise BuildError(f"{node.op_type} needs its '{lacking[0]}'")

@@ -5,7 +5,8 @@ from tests.graphs import analysed
 from tests.language.rewriting import count, graph, normal
 
 SUBJECT = graph(
-    "t = Transpose<perm=[0,2,1]>(x) m = Mul(t, w) s = Softmax<axis=1>(m) y = LeakyRelu<alpha=0.1>(s) z = Relu(t)",
+    "t = Transpose<perm=[0,2,1]>(x) m = Mul(t, w) s = Softmax<axis=1>(m)"
+    " y = LeakyRelu<alpha=0.1>(s) z = Relu(t)",
     "float[B,80,64] x",
     "float[?,?,?] y, float[?,?,?] z",
     w=np.abs(normal(64, 80)) + 1,

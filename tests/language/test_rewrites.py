@@ -303,7 +303,10 @@ def test_a_default_axis_is_the_last_also_at_an_opset_with_another_default(replac
 
 
 def test_an_op_that_the_opset_cannot_spell_gives_way_to_the_next_alternative():
-    text = "rule r(x) { yield x * HardSigmoid(x, alpha=1 / 6)  rewrite HardSwish(x) | x * Clip(x / 6 + 0.5, 0, 1) }"
+    text = """rule r(x) {
+      yield x * HardSigmoid(x, alpha=1 / 6)
+      rewrite HardSwish(x) | x * Clip(x / 6 + 0.5, 0, 1)
+    }"""
     body = "h = HardSigmoid<alpha=0.16666667>(x) y = Mul(x, h)"
     assert ops_after(graph(body), text) == "HardSwish"
     assert ops_after(graph(body, opset=10), text) == "Div Add Clip Mul"
