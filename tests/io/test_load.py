@@ -2,6 +2,7 @@ import io
 import os
 import random
 import zipfile
+from contextlib import suppress
 
 import numpy as np
 import onnx
@@ -13,8 +14,9 @@ from matcher.export.save import temporary_model
 from matcher.graph.facts import is_constant
 from matcher.graph.origin import origins_of
 from matcher.load import limits, load
+from matcher.load.skeleton import skeleton_of
 from matcher.support.errors import InputError
-from tests.io.models import cached, linear, normal, parse, saved
+from tests.io.models import cached, linear, normal, parse, saved, weights_everywhere
 from tests.support import TRAPS, ZOO, assert_same, run_plain
 
 XY = "g (float[2] x) => (float[2] y)"
@@ -54,6 +56,64 @@ def test_the_format_is_told_from_the_content(tmp_path):
     (tmp_path / "b.onnx").write_bytes((ZOO / "tf1_bert.pb").read_bytes())
     assert [node.op for node in load(tmp_path / "a.pbtxt").nodes] == ["MatMul", "Add"]
     assert "Placeholder" in {node.op for node in load(tmp_path / "b.onnx").nodes}
+
+
+@pytest.mark.parametrize("encoding", ["utf-8", "utf-8-sig", "utf-16"])
+@pytest.mark.parametrize("format", ["onnxtxt", "textproto", "json"])
+def test_a_model_as_text_is_read_whatever_its_name(format, encoding, tmp_path):
+    text = onnx.serialization.registry.get(format).serialize_proto(linear()).decode()
+    comment = "" if format == "json" else "# A product and a sum.\n"
+    (tmp_path / "model").write_text(comment + text, encoding, newline="\r\n")
+    feeds = {"x": normal(2, 32)}
+    with temporary_model(load(tmp_path / "model").model) as written:
+        assert_same(run_plain(written, feeds), run_plain(linear(), feeds))
+
+
+def test_a_fault_in_a_text_model_is_given_with_its_line(tmp_path):
+    (tmp_path / "m.onnxtxt").write_text(f'<ir_version: 8, opset_import: ["": 17]>\n{XY} {{\n y = Neg(x \n}}')
+    assert "line 4, column 1: Expected character )" in refusal(tmp_path / "m.onnxtxt")
+
+
+def test_embedded_weights_stay_in_the_file_and_onnxruntime_can_read_them_there(tmp_path):
+    path = saved(weights_everywhere(), tmp_path / "m.onnx")
+    skeleton, folder = skeleton_of(path)
+    assert len(skeleton) < 2000 and folder == tmp_path
+    (tmp_path / "skeleton.onnx").write_bytes(skeleton)
+    feeds = {"x": normal(2, 64), "c": np.array(True)}
+    assert_same(run_plain(tmp_path / "skeleton.onnx", feeds), run_plain(path, feeds))
+
+
+def test_a_weight_that_is_stored_as_a_list_is_mapped_too(tmp_path):
+    proto = parse("g (float[64, 64] x) => (float[64, 64] y) { y = Add(x, w) }")
+    proto.graph.initializer.append(helper.make_tensor("w", 1, [64, 64], normal(64, 64).ravel().tolist()))
+    path = saved(proto, tmp_path / "m.onnx")
+    assert len(skeleton_of(path)[0]) < 1000
+    np.testing.assert_array_equal(
+        load(path).model.graph.initializers["w"].const_value.numpy(), normal(64, 64)
+    )
+
+
+def test_damage_around_embedded_weights_is_read_as_protobuf_reads_it(tmp_path):
+    whole, generator, path = weights_everywhere().SerializeToString(), random.Random(0), tmp_path / "m.onnx"
+    skeleton = skeleton_of(saved(weights_everywhere(), path))[0]
+    places = [
+        at
+        for at in range(len(whole) - 3)
+        if whole[at : at + 3] in skeleton or whole[max(at - 6, 0) : at] in skeleton
+    ]
+    loaded = 0
+    for _ in range(300):
+        content = bytearray(whole)
+        content[generator.choice(places)] = generator.randrange(256)
+        path.write_bytes(content)
+        with suppress(InputError):
+            with (
+                temporary_model(load(path).model) as mapped,
+                temporary_model(load(onnx.load(path)).model) as parsed,
+            ):
+                assert mapped.read_bytes() == parsed.read_bytes()
+            loaded += 1
+    assert 10 < loaded < 290
 
 
 def test_the_long_name_of_the_default_domain_is_the_default_domain():

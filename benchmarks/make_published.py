@@ -1,0 +1,95 @@
+"""Make one of the published models: python make_published.py NAME FOLDER. It needs the exporters."""
+
+import shutil
+import subprocess
+import sys
+import tempfile
+from collections.abc import Callable
+from pathlib import Path
+
+SMOLLM2 = "HuggingFaceTB/SmolLM2-135M-Instruct"
+CALIBRATION = (
+    "The quick brown fox jumps over the lazy dog.",
+    "Graph fusion joins several operators into one kernel, so that values stay in cache.",
+    "Where is the nearest railway station?",
+)
+
+Recipe = Callable[[Path], None]
+
+
+def _python(*arguments: str | Path) -> None:
+    subprocess.run([sys.executable, *arguments], check=True)
+
+
+def _minilm(file: str) -> Recipe:
+    def download(path: Path) -> None:
+        from huggingface_hub import hf_hub_download
+
+        shutil.copyfile(hf_hub_download("Xenova/all-MiniLM-L6-v2", file), path)
+
+    return download
+
+
+def _exported(repository: str, task: str) -> Recipe:
+    command = ("-m", "optimum.commands.optimum_cli", "export", "onnx")
+    return lambda folder: _python(*command, "-m", repository, "--task", task, folder)
+
+
+def _minilm_qdq(path: Path) -> None:
+    from onnxruntime.quantization import CalibrationDataReader, quantize_static
+    from transformers import AutoTokenizer
+
+    tokenizer = AutoTokenizer.from_pretrained("sentence-transformers/all-MiniLM-L6-v2")
+    batches = (dict(tokenizer([sentence], return_tensors="np")) for sentence in CALIBRATION)
+
+    class Sentences(CalibrationDataReader):
+        def get_next(self) -> object:
+            return next(batches, None)
+
+    original = path.with_name("float32.onnx")
+    RECIPES["minilm.onnx"](original)
+    quantize_static(original, path, Sentences(), op_types_to_quantize=["MatMul"])
+
+
+def _smollm2_q4(path: Path) -> None:
+    import onnx
+    from onnxruntime.quantization.matmul_nbits_quantizer import MatMulNBitsQuantizer
+
+    RECIPES["smollm2"](folder := path.with_name("float32"))
+    model = onnx.load(folder / "model.onnx")
+    quantizer = MatMulNBitsQuantizer(model, block_size=32, is_symmetric=True, accuracy_level=4)
+    quantizer.process()
+    quantizer.model.save_model_to_file(str(path))
+
+
+def _smollm2_genai(folder: Path) -> None:
+    options = (
+        "-p",
+        "int4",
+        "-e",
+        "cpu",
+        "-c",
+        folder.with_name("cache"),
+        "--extra_options",
+        "hf_token=false",
+    )
+    _python("-m", "onnxruntime_genai.models.builder", "-m", SMOLLM2, "-o", folder, *options)
+
+
+RECIPES: dict[str, Recipe] = {
+    "minilm.onnx": _minilm("onnx/model.onnx"),
+    "minilm_int8.onnx": _minilm("onnx/model_quantized.onnx"),
+    "minilm_qdq.onnx": _minilm_qdq,
+    "smollm2": _exported(SMOLLM2, "text-generation-with-past"),
+    "smollm2_q4.onnx": _smollm2_q4,
+    "smollm2_genai": _smollm2_genai,
+    "distilgpt2": _exported("distilbert/distilgpt2", "text-generation-with-past"),
+    "t5-small": _exported("google-t5/t5-small", "text2text-generation-with-past"),
+    "whisper-tiny": _exported("openai/whisper-tiny", "automatic-speech-recognition-with-past"),
+}
+
+if __name__ == "__main__":
+    name, destination = sys.argv[1:]
+    with tempfile.TemporaryDirectory(dir=destination) as scratch:
+        RECIPES[name](Path(scratch, name))
+        Path(scratch, name).replace(Path(destination, name))
