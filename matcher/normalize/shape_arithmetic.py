@@ -23,10 +23,15 @@ _MAX_DEPTH = 32
 
 def rebuild_shape_arithmetic(graph: ir.Graph, readers: Sequence[ir.Node], opset: int) -> None:
     """`readers` are the nodes, in order, that may read the result of shape arithmetic."""
-    rebuilder = _Rebuilder(graph, opset)
+    rebuilder = _Rebuilder(Builder(graph, opset))
     for node in readers if opset >= _WHERE_SINCE else ():
         if not _is_shape_arithmetic(node):
             rebuilder.serve(node)
+
+
+def vector_of(builder: Builder, lengths: Sequence[Dim]) -> ir.Value:
+    """An int64 vector that holds `lengths` at run time."""
+    return _Rebuilder(builder).vector(lengths)
 
 
 def _symbolic_contents(value: ir.Value | None) -> list[Dim] | None:
@@ -65,8 +70,8 @@ def _simplest_target(reshape: ir.Node, target: list[Dim]) -> list[Dim]:
 
 
 class _Rebuilder:
-    def __init__(self, graph: ir.Graph, opset: int) -> None:
-        self._builder = Builder(graph, opset)
+    def __init__(self, builder: Builder) -> None:
+        self._builder = builder
         self._made: dict[Hashable, ir.Value] = {}
         self._vectors: dict[tuple[Dim, ...], ir.Value] = {}
         self._depths: dict[dims.Atom, int] = {}
@@ -79,7 +84,7 @@ class _Rebuilder:
                 continue
             if node.op_type == "Reshape" and not node.domain and position == 1:
                 elements = _simplest_target(node, elements)
-            rebuilt = self._vector(elements)
+            rebuilt = self.vector(elements)
             if shape_of(value) == ():
                 rebuilt = self._op("Squeeze", [rebuilt], axes=(0,))
             if value.dtype is not None and value.dtype != ir.DataType.INT64:
@@ -113,7 +118,7 @@ class _Rebuilder:
             infer(self._builder.nodes[-1], self._builder.opset)
         return self._made[key]
 
-    def _vector(self, elements: Sequence[Dim]) -> ir.Value:
+    def vector(self, elements: Sequence[Dim]) -> ir.Value:
         if all(isinstance(element, int) for element in elements):
             return self._builder.constant(elements)
         if (key := tuple(elements)) not in self._vectors:

@@ -15,11 +15,8 @@ from matcher.graph.builder import Builder, BuildError
 from matcher.graph.facts import is_constant
 from matcher.graph.nesting import discard
 from matcher.graph.origin import Origin, absorbed_by, note_bypassed, origins_of, set_absorbed, set_origins
-from matcher.normalize import opset_of
-from matcher.normalize.cse import CommonSubexpressions
+from matcher.normalize import opset_of, renormalize
 from matcher.normalize.dce import is_read, remove_dead_code
-from matcher.normalize.folding import fold
-from matcher.normalize.no_ops import bypass
 from matcher.rewrite import progress, safety
 from matcher.rewrite.constants import drop_if_unread, fold_weights
 from matcher.rewrite.replacement import abandon, build, import_domains, swap
@@ -49,13 +46,6 @@ def rewrite_graph(
             changed = rewriter.round(rewriter.near(changed))
     remove_dead_code(graph)
     return rewriter.applied, rewriter.losses
-
-
-def renormalize(graph: ir.Graph, nodes: list[ir.Node], opset: int) -> None:
-    common, changed = CommonSubexpressions(), set(nodes)
-    for node in graph if nodes else ():
-        if not common.merge(node) and node in changed and not fold(node, opset):
-            bypass(node, opset)
 
 
 def _rank(match: Match) -> Rank:
@@ -93,7 +83,8 @@ class _Rewriter:
             self._in_order = True
         changed = [node for node in (*disturbed, *waiting) if node.graph is self._graph]
         readers = [reader for node in changed for reader in node.successors()]
-        renormalize(self._graph, changed, self._opset)
+        if changed:
+            renormalize(self._graph, changed, self._opset)
         return [*changed, *readers] if disturbed else None
 
     def near(self, changed: Iterable[ir.Node]) -> list[ir.Node]:

@@ -7,7 +7,7 @@ import onnx_ir as ir
 from matcher.graph import dims
 from matcher.graph.builder import Builder, BuildError
 from matcher.normalize.inference import infer
-from matcher.normalize.shape_arithmetic import _Rebuilder
+from matcher.normalize.shape_arithmetic import vector_of
 
 
 def lengths_as_value(builder: Builder, lengths: Any) -> ir.Value:
@@ -16,9 +16,7 @@ def lengths_as_value(builder: Builder, lengths: Any) -> ir.Value:
     if not all(isinstance(size, int | dims.Symbolic) and _is_at_hand(size) for size in sizes):
         raise BuildError(f"the sizes {list(sizes)} cannot be computed here")
     first = len(builder.nodes)
-    rebuilder = _Rebuilder(builder.graph, builder.opset)
-    rebuilder._builder = builder
-    value = rebuilder._vector(sizes)
+    value = vector_of(builder, sizes)
     if not isinstance(lengths, tuple):
         value = builder.op("Squeeze", [value], {"axes": (0,)})
     for node in builder.nodes[first:]:
