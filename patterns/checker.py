@@ -59,6 +59,7 @@ class _Checker:
 
     def __init__(self, scope: Scope) -> None:
         self.scope = scope
+        self.classes = scope.vocabulary.classes
         self.needs: set[Item] = set()
         self.needs_unparsed = False
 
@@ -69,7 +70,7 @@ class _Checker:
                 yield Diagnostic(name.span, "capitalised names are ops and classes; use lower case")
             yield from self._definition(item)
             return
-        if not name.text[0].isupper() or name.text in ops.CLASSES or ops.signature(name.text):
+        if not name.text[0].isupper() or name.text in self.classes or ops.signature(name.text):
             yield Diagnostic(name.span, "a class needs a capitalised name that no op or built-in class has")
         for member in item.members:
             yield from self._step(member)
@@ -138,7 +139,8 @@ class _Checker:
                     yield Diagnostic(part.span, f"unbound name '{part.text}'{hint}")
             elif isinstance(part, syntax.Call):
                 yield from _repeated((name for name, _ in part.keywords), "given")
-                yield from op_faults(part) if part.is_op else self._call(part)
+                if part.callee.text not in self.scope.vocabulary.unlisted:
+                    yield from op_faults(part) if part.is_op else self._call(part)
             elif isinstance(part, syntax.Then):
                 for step in part.steps:
                     yield from self._step(step)
@@ -157,10 +159,10 @@ class _Checker:
             if signature.has_body:
                 yield Diagnostic(name.span, f"{name.text} cannot be in a group; rules apply inside its body")
         elif not (found and isinstance(found[0], syntax.OpClass)) and name.text not in (
-            ops.CLASSES.keys() | self.scope.unparsed
+            self.classes.keys() | self.scope.unparsed
         ):
             classes = [known for known in self.scope.names() if known[0].isupper()]
-            hint = suggestion(name.text, [*ops.CLASSES, *classes, *ops.op_names()])
+            hint = suggestion(name.text, [*self.classes, *classes, *ops.op_names()])
             yield Diagnostic(name.span, f"unknown op or class '{name.text}'{hint}")
 
     def _call(self, call: syntax.Call) -> Iterator[Diagnostic]:

@@ -3,12 +3,14 @@
 from collections import Counter
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field, replace
+from functools import lru_cache, partial
 
 from patterns import ops, syntax
 from patterns import pattern as p
 from patterns.builtins import CONSTANTS
 from patterns.diagnostics import Diagnostic, RuleError, Span
 from patterns.evaluation import UnprovenError, evaluate
+from patterns.examples import Examples
 from patterns.functions import ARITHMETIC, FUNCTIONS, OF_VALUES
 from patterns.limits import MAX_DEPTH, MAX_PATTERN_SIZE
 from patterns.rule_checks import math_hint
@@ -41,7 +43,7 @@ def expand(definition: syntax.Definition, scope: Scope, with_exceptions: bool = 
         definition.as_written,
         tuple(exceptions),
         _emitted(replacements[0]) if statement and statement.keyword == "emit" else None,
-        tuple(_example(example, definition, scope) for example in definition.examples),
+        Examples([partial(_example, example, definition, scope) for example in definition.examples]),
         tuple(roots[1:]),
         conditions,
         replacements,
@@ -116,6 +118,7 @@ def _bare_result(pattern: p.Pattern) -> p.Pattern | None:
     return None
 
 
+@lru_cache(maxsize=1024)
 def _uses(definition: syntax.Definition) -> Counter[str]:
     """At most how often one match can meet each name."""
 
@@ -136,7 +139,8 @@ def _uses(definition: syntax.Definition) -> Counter[str]:
         assert let.value is not None
         inside[let.name.text] = count(let.value, inside)
         once += count(let.value, {})
-    return once & sum((count(result, inside) for result in results), Counter[str]())
+    each_use = sum((count(result, inside) for result in results), Counter[str]())
+    return (once & each_use) + Counter(_computed_with(definition) * 2)
 
 
 def _computed_with(definition: syntax.Definition) -> list[str]:
@@ -178,7 +182,6 @@ class _Expander:
     def enter(self, definition: syntax.Definition, scope: Scope, given: Mapping[str, p.Pattern]) -> _Frame:
         frame = _Frame(scope, {name: p.Slot(name) for name in definition.dimensions})
         uses = _uses(definition)
-        uses.update(_computed_with(definition) * 2)
         for parameter in definition.parameters:
             name = parameter.name.text
             argument = given.get(name)
@@ -401,9 +404,10 @@ def _guard(guard: syntax.Guard, frame: _Frame) -> p.Guard:
 
 def _then(then: syntax.Then, seed: p.Pattern, scope: Scope) -> p.Then:
     names = frozenset(op for step in then.steps for op in scope.ops_of(step))
+    layout = scope.vocabulary.classes.get("Layout", frozenset())
     least = int(then.quantifier in ("", "+"))
     most = 1 if then.quantifier in ("", "?") else None
-    return p.Then(then.span, seed, names, least, most, then.every, views_only=names >= ops.CLASSES["Layout"])
+    return p.Then(then.span, seed, names, least, most, then.every, views_only=bool(layout) and names >= layout)
 
 
 def _compute(span: Span, function: str, parts: Sequence[p.Pattern]) -> p.Pattern:

@@ -3,21 +3,24 @@
 import os
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
-from functools import lru_cache
+from functools import cached_property, lru_cache
 from pathlib import Path
 
 from patterns.checker import check
 from patterns.diagnostics import Diagnostic, RuleError
+from patterns.examples import Examples
 from patterns.expand import expand
 from patterns.limits import MAX_FILE_BYTES
+from patterns.ops import Vocabulary
 from patterns.parser import parse
 from patterns.pattern import Rule
 from patterns.rule_checks import rule_faults
 from patterns.scope import Scope
-from patterns.text import decode
+from patterns.text import decode, with_plain_line_ends
 
 PathLike = str | os.PathLike[str]
 Texts = tuple[tuple[str, str], ...]  # file name and contents
+_ONLY_ONNX = Vocabulary()
 
 
 @dataclass(frozen=True)
@@ -25,10 +28,15 @@ class Loaded:
     """The rules that are sound, by name, and the faults of all of them, by place."""
 
     rules: tuple[Rule, ...]
-    faults: tuple[Diagnostic, ...]
+    rule_faults: tuple[Diagnostic, ...]  # without those that show only when an example is written out
+
+    @cached_property
+    def faults(self) -> tuple[Diagnostic, ...]:
+        examples = (rule.examples for rule in self.rules if isinstance(rule.examples, Examples))
+        return tuple(sorted({*self.rule_faults, *(fault for each in examples for fault in each.faults)}))
 
     def usable(self) -> tuple[Rule, ...]:
-        if fatal := [fault for fault in self.faults if fault.fatal]:
+        if fatal := [fault for fault in self.rule_faults if fault.fatal]:
             raise RuleError(fatal)
         return self.rules
 
@@ -61,27 +69,27 @@ def read_text(path: Path) -> str:
         text = decode(data)
     except UnicodeError:
         # Windows editors' "ANSI". At worst a comment is misread, since a misread name fails the check.
-        text = decode(data.decode("cp1252", errors="replace").encode())
+        text = with_plain_line_ends(data.decode("cp1252", errors="replace"))
     if "\0" in text:
         raise RuleError(f"{path}: not a rule file: it holds binary data")
     return text
 
 
-def load_files(paths: Sequence[PathLike], library: Sequence[PathLike] = ()) -> Loaded:
+def load_files(paths: Sequence[PathLike], library: Sequence[PathLike] = (), vocabulary: Vocabulary = _ONLY_ONNX) -> Loaded:
     """What `library` defines can be called, but its rules are not among the result."""
     texts, shipped = (
         tuple((str(file), read_text(file)) for file in rule_files(given)) for given in (paths, library)
     )
-    loaded = load_texts(texts, shipped)
-    if not loaded.rules and not any(fault.fatal for fault in loaded.faults):
+    loaded = load_texts(texts, shipped, vocabulary)
+    if not loaded.rules and not any(fault.fatal for fault in loaded.rule_faults):
         raise RuleError(f"{', '.join(map(str, paths)) or 'the list of rule files'}: there are no rules in it")
     return loaded
 
 
 @lru_cache(maxsize=32)
-def load_texts(texts: Texts, library: Texts = ()) -> Loaded:
+def load_texts(texts: Texts, library: Texts = (), vocabulary: Vocabulary = _ONLY_ONNX) -> Loaded:
     parsed = [parse(text, name) for name, text in texts]
-    scope = Scope([file for file, _ in parsed], _library_scope(library))
+    scope = Scope([file for file, _ in parsed], vocabulary, lambda: [parse(text, name)[0] for name, text in library])
     faults, sound = check(scope)
     faults += [fault for _, found in parsed for fault in found]
     unsound = set(scope.definitions()) - set(sound)
@@ -97,8 +105,3 @@ def load_texts(texts: Texts, library: Texts = ()) -> Loaded:
             faults += (found := list(rule_faults(rule)))
             rules += [] if any(fault.fatal for fault in found) else [rule]
     return Loaded(tuple(sorted(rules, key=lambda rule: rule.name)), tuple(sorted(set(faults))))
-
-
-@lru_cache(maxsize=2)
-def _library_scope(library: Texts) -> Scope:
-    return Scope([parse(text, name)[0] for name, text in library])

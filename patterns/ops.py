@@ -1,6 +1,7 @@
-"""The op table: ONNX schemas merged over opsets, and the facts of ops.yaml."""
+"""What the language knows of ops: ONNX's schemas merged over opsets, and what its caller adds."""
 
-from dataclasses import dataclass
+from collections.abc import Mapping
+from dataclasses import dataclass, field
 from functools import cache
 from pathlib import Path
 
@@ -18,6 +19,12 @@ RENAMED = {("Pad", "value"): "constant_value"}  # attributes that became inputs 
 _LATE_SETTINGS = {"Slice": {"steps": "INTS"}, "Pad": {"constant_value": "FLOAT", "axes": "INTS"}}
 
 OLDEST_OPSET = 7  # before it, broadcasting meant something else
+
+
+@dataclass(frozen=True, eq=False)
+class Vocabulary:
+    classes: Mapping[str, frozenset[str]] = field(default_factory=dict)  # for `then`
+    unlisted: frozenset[str] = frozenset()  # ops of the default domain that ONNX has no schema for
 
 
 @dataclass(frozen=True)

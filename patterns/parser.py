@@ -1,14 +1,17 @@
 """Text to syntax tree."""
 
-import importlib.util
 import re
+import sys
+import zlib
 from collections.abc import Iterator
-from functools import cache
+from contextlib import suppress
+from functools import cache, lru_cache
 from itertools import pairwise
 from pathlib import Path
 from typing import Any
 
 import lark
+import platformdirs
 from lark import Token
 from lark.tree import Meta
 from lark.visitors import Transformer_NonRecursive, v_args
@@ -39,16 +42,21 @@ _TOO_DEEP = f"this formula is nested more than {MAX_DEPTH} deep"
 def grammar(verbatim: bool = False) -> lark.Lark:
     """With `verbatim`, trees keep their keywords and punctuation."""
     text = Path(__file__).with_name("grammar.lark").read_text(encoding="utf-8")
-    # The tables are a pickle, so they lie with the bytecode and not in a folder that others can write.
-    tables = f"{importlib.util.cache_from_source(__file__)}.{'verbatim' if verbatim else 'plain'}.lark"
+    # The tables are a pickle, so they lie in the user's own folder and not in Lark's, which all can write.
+    folder = platformdirs.user_cache_path("fusematch")
+    with suppress(OSError):
+        folder.mkdir(parents=True, exist_ok=True)
+    version = zlib.crc32(f"{text} {verbatim} {lark.__version__} {sys.version}".encode())
+    tables = str(folder / f"grammar-{version:08x}.lark")
     return lark.Lark(text, parser="lalr", propagate_positions=True, keep_all_tokens=verbatim, cache=tables)
 
 
-def parse(text: str, name: str) -> tuple[syntax.File, list[Diagnostic]]:
+@lru_cache(maxsize=64)
+def parse(text: str, name: str) -> tuple[syntax.File, tuple[Diagnostic, ...]]:
     """After a syntax error each item is parsed alone, so that one fault does not hide the others."""
     items, faults = _parse_range(text, name, 0, len(text))
     if not faults:
-        return syntax.File(name, tuple(items)), []
+        return syntax.File(name, tuple(items)), ()
     items, faults = [], []
     names = {found.start(): found[1] for found in _ITEM_START.finditer(text)}
     unparsed = set()
@@ -58,7 +66,7 @@ def parse(text: str, name: str) -> tuple[syntax.File, list[Diagnostic]]:
         faults += found_faults
         if found_faults and start in names:
             unparsed.add(names[start])
-    return syntax.File(name, tuple(items), frozenset(unparsed)), faults
+    return syntax.File(name, tuple(items), frozenset(unparsed)), tuple(faults)
 
 
 def _parse_range(text: str, name: str, start: int, end: int) -> tuple[list[Any], list[Diagnostic]]:

@@ -6,7 +6,7 @@ Parts are shared by reference, so a pattern is a DAG.
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 from functools import cached_property
 from typing import Any, TypeAlias
@@ -175,7 +175,7 @@ class Rule:
     as_written: bool = False
     except_in: tuple[Rule, ...] = ()
     emit: Op | None = None  # the op that names an emitted group
-    examples: tuple[Example, ...] = ()
+    examples: Sequence[Example] = ()
     other_roots: tuple[Pattern, ...] = ()
     conditions: tuple[Condition, ...] = ()
     replacements: tuple[Pattern, ...] = ()  # of `emit` or `rewrite`, one for each root

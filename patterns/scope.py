@@ -1,9 +1,11 @@
 """Which definition a name refers to."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
+from functools import cached_property
 
 from patterns import ops, syntax
 from patterns.diagnostics import Diagnostic
+from patterns.functions import FUNCTIONS
 
 Item = syntax.Definition | syntax.OpClass
 
@@ -11,15 +13,26 @@ Item = syntax.Definition | syntax.OpClass
 class Scope:
     """A name is sought in its own file, then in the other files, then in the library."""
 
-    def __init__(self, files: Sequence[syntax.File], library: "Scope | None" = None) -> None:
+    def __init__(
+        self,
+        files: Sequence[syntax.File],
+        vocabulary: ops.Vocabulary,
+        read_library: Callable[[], Sequence[syntax.File]] | None = None,
+    ) -> None:
         self.files = files
-        self.library = library
+        self.vocabulary = vocabulary
+        self._read_library = read_library
         self.unparsed = frozenset(name for file in files for name in file.unparsed)
         self._items: dict[str, list[Item]] = {}
         self._own = {item for file in files for item in file.items}
         for file in files:
             for item in file.items:
                 self._items.setdefault(item.name.text, []).append(item)
+
+    @cached_property
+    def library(self) -> "Scope | None":
+        """It is read only if a name is not found here."""
+        return self._read_library and Scope(self._read_library(), self.vocabulary)
 
     def definitions(self) -> list[syntax.Definition]:
         return [item for file in self.files for item in file.items if isinstance(item, syntax.Definition)]
@@ -29,9 +42,12 @@ class Scope:
 
     def candidates(self, name: syntax.Name) -> list[Item]:
         found = self._items.get(name.text, [])
-        if found or not self.library:
+        if found or self._is_built_in(name.text) or not self.library:
             return [item for item in found if item.span.file == name.span.file][:1] or found
         return self.library.candidates(name)
+
+    def _is_built_in(self, name: str) -> bool:
+        return name in FUNCTIONS or name in self.vocabulary.classes or ops.signature(name) is not None
 
     def home_of(self, item: Item) -> "Scope":
         """The scope in which the names inside `item` are sought."""
@@ -44,7 +60,7 @@ class Scope:
             scope, current = pending.pop()
             item = next(iter(scope.candidates(current)), None)
             if not isinstance(item, syntax.OpClass):
-                found |= ops.CLASSES.get(current.text, {current.text})
+                found |= self.vocabulary.classes.get(current.text, {current.text})
             elif item not in seen:
                 seen.add(item)
                 pending += [(scope.home_of(item), member) for member in item.members]

@@ -61,12 +61,13 @@ class _Rewriter:
         self._reach = max(reach_of(root) for rule in rules for root in rule.roots)
         self._position: dict[ir.Node, int] = {}  # only for rules with several roots
         self._in_order = True
+        self._fresh: list[ir.Node] = []  # of this round: new, or with a new input
 
     def round(self, at: list[ir.Node] | None) -> list[ir.Node] | None:
         """The nodes that are new or have new neighbours, or None. A match on those waits a round."""
         disturbed: dict[ir.Node, None] = {}
         waiting: dict[ir.Node, Rank] = {}
-        self.losses, self._position = [], {}
+        self.losses, self._position, self._fresh = [], {}, []
         for match in sorted(self._matches(at), key=_rank):
             rank = _rank(match)
             if any(node.graph is None for node in match.core):
@@ -83,8 +84,8 @@ class _Rewriter:
             self._in_order = True
         changed = [node for node in (*disturbed, *waiting) if node.graph is self._graph]
         readers = [reader for node in changed for reader in node.successors()]
-        if changed:
-            renormalize(self._graph, changed, self._opset)
+        if disturbed:
+            renormalize(self._graph, self._fresh, self._opset)
         return [*changed, *readers] if disturbed else None
 
     def near(self, changed: Iterable[ir.Node]) -> list[ir.Node]:
@@ -126,6 +127,7 @@ class _Rewriter:
         removed = _remove_unread([root.producer() for root in match.roots], self._graph)
         drop_unread_results(builder.nodes, self._opset)
         self._record(match, new[0], builder.nodes, removed)
+        self._fresh += [*builder.nodes, *readers]
         return [*builder.nodes, *readers, *match.core, *filter(None, sources)]
 
     def _checked(self, match: Match, builder: Builder) -> list[ir.Value]:

@@ -7,8 +7,7 @@ import onnx_ir as ir
 
 from matcher.engine.search.operands import Known, Operand, Rest, is_fixed, operand_shape
 from matcher.graph.dims import as_declared
-from matcher.graph.facts import is_constant, small_constant
-from matcher.normalize.contents import contents_of
+from matcher.graph.facts import contents_of, is_constant, small_constant
 from patterns import data, evaluation
 from patterns import pattern as p
 from patterns.data import UnprovenError

@@ -5,9 +5,8 @@ from collections.abc import Iterator, Sequence
 import onnx_ir as ir
 
 from matcher.engine.search.operands import Known, Operand, data_of
-from matcher.graph.facts import shape_of
+from matcher.graph.facts import contents_of, shape_of
 from matcher.graph.operands import schema_of
-from matcher.normalize.contents import contents_of
 from patterns import pattern as p
 
 

@@ -10,11 +10,11 @@ import onnx_ir as ir
 from matcher.engine.search.equations import Equation
 from matcher.engine.search.operands import Known, Operand, Rest, data_of, equals_literal, from_the_end
 from matcher.graph.facts import Shape, shape_of
-from matcher.graph.operands import input_names, schema_of
+from matcher.graph.operands import input_names
+from matcher.ops import defaults, name_of, op_of
 from patterns import ops
 from patterns.data import plain
 
-FLATTENING = {"Softmax", "LogSoftmax", "Hardmax"}  # before opset 13 they span all axes from `axis` on
 NEWEST_OPSET = onnx.defs.onnx_opset_version()
 _WINDOWED = {"Conv", "ConvInteger", "ConvTranspose", "AveragePool", "LpPool", "MaxPool"}
 
@@ -24,15 +24,9 @@ Settings = dict[str, Operand]
 @cache
 def fixed_defaults(op: str, opset: int) -> dict[str, Any]:
     """Those that do not depend on the node. An old Clip's default bounds are no bounds."""
-    schema = schema_of(op, opset)
-    attributes = schema.attributes.items() if schema and op != "Clip" else ()
-    given = {
-        ops.RENAMED.get((op, name), name): onnx.helper.get_attribute_value(attribute.default_value)
-        for name, attribute in attributes
-        if attribute.default_value.type
-    }
-    given |= {"constant_value": 0} if op == "Pad" else {}
-    return {name: data.decode() if isinstance(data, bytes) else plain(data) for name, data in given.items()}
+    given = {} if op == "Clip" else defaults(op, opset)
+    renamed = {ops.RENAMED.get((op, name), name): plain(data) for name, data in given.items()}
+    return renamed | ({"constant_value": 0} if op == "Pad" else {})
 
 
 def _attribute(attribute: ir.Attr) -> Known:
@@ -43,22 +37,22 @@ def _attribute(attribute: ir.Attr) -> Known:
 
 def settings_of(node: ir.Node, opset: int) -> tuple[Settings, set[str]]:
     """All settings, defaults too, and the names of those that differ from the newest opset's default."""
-    op = node.op_type
+    op, row = name_of(node), op_of(node)
     found: Settings = {
         ops.RENAMED.get((op, name), name): _attribute(a) for name, a in node.attributes.items()
     }
-    signature = None if node.domain else ops.signature(op)
-    if signature is None or not signature.attributes:
+    signature = ops.signature(op)
+    if not (signature.attributes if signature else row.defaults):
         return found, set(found)
     for name, value in zip(input_names(op, opset), node.inputs, strict=False):
-        if value is not None and name in signature.attributes:
+        if value is not None and signature and name in signature.attributes:
             found[name] = value
-    if op in ops.CLASSES["Reduction"] or op == "Squeeze":
+    if row.reduces or op == "Squeeze":
         _drop_moot_axes(found)
-    counted = node.outputs[0] if op in ops.AXES_OF_RESULT else node.inputs[0] if node.inputs else None
+    counted = node.outputs[0] if row.axes_of_result else node.inputs[0] if node.inputs else None
     shape = (counted and shape_of(counted)) or ()
-    defaults = fixed_defaults(op, NEWEST_OPSET) | _implied(node, found, shape)
-    settings = {name: Known(data) for name, data in (defaults | fixed_defaults(op, opset)).items()} | found
+    usual = fixed_defaults(op, NEWEST_OPSET) | _implied(node, found, shape)
+    settings = {name: Known(data) for name, data in (usual | fixed_defaults(op, opset)).items()} | found
     for name in settings.keys() & {"axis", "axes"}:
         if (axes := data_of(settings[name])) is not None:
             axes = (axes,) if name == "axes" and not isinstance(axes, tuple) else axes
@@ -68,9 +62,9 @@ def settings_of(node: ir.Node, opset: int) -> tuple[Settings, set[str]]:
     changed = {
         name
         for name in settings
-        if name not in defaults or not equals_literal(settings[name], defaults[name])
+        if name not in usual or not equals_literal(settings[name], usual[name])
     }
-    if op in FLATTENING and opset < 13 and (axis := data_of(settings["axis"])) != -1:
+    if opset < row.flattens_before and (axis := data_of(settings["axis"])) != -1:
         settings["axis"] = Known(f"all from {axis} on")
     return settings, changed
 
@@ -86,7 +80,7 @@ def _drop_moot_axes(found: Settings) -> None:
 
 def _implied(node: ir.Node, found: Settings, shape: Shape) -> dict[str, Any]:
     """The defaults that follow from the node's shapes and its other settings."""
-    op, rank = node.op_type, len(shape)
+    op, rank = name_of(node), len(shape)
     given = {name: data_of(value) for name, value in found.items()}
     if op == "Slice" and isinstance(starts := given.get("starts"), tuple):
         return {"axes": tuple(range(len(starts))), "steps": (1,) * len(starts)}
@@ -100,7 +94,7 @@ def _implied(node: ir.Node, found: Settings, shape: Shape) -> dict[str, Any]:
         return {"perm": tuple(reversed(range(rank)))}
     if op == "Squeeze" and all(isinstance(size, int) for size in shape) and 1 in shape:
         return {"axes": tuple(axis for axis, size in enumerate(shape) if size == 1)}
-    if op == "Pad" or (op in ops.CLASSES["Reduction"] and not given.get("noop_with_empty_axes")):
+    if op == "Pad" or (op_of(node).reduces and not given.get("noop_with_empty_axes")):
         return {"axes": tuple(range(rank))}
     return {}
 
@@ -110,24 +104,24 @@ def _window_defaults(node: ir.Node, given: Mapping[str, Any]) -> dict[str, Any]:
     window = ((weight and shape_of(weight)) or ())[2:]
     if not (count := len(window or given.get("kernel_shape") or ())):
         return {}
-    defaults: dict[str, Any] = {"strides": (1,) * count, "dilations": (1,) * count}
+    usual: dict[str, Any] = {"strides": (1,) * count, "dilations": (1,) * count}
     if window and all(isinstance(size, int) for size in window):
-        defaults["kernel_shape"] = window
+        usual["kernel_shape"] = window
     if given.get("auto_pad", "NOTSET") == "NOTSET" and "output_shape" not in given:
-        defaults["pads"] = (0,) * 2 * count
+        usual["pads"] = (0,) * 2 * count
     if node.op_type == "ConvTranspose":
-        defaults["output_padding"] = (0,) * count
-    return defaults
+        usual["output_padding"] = (0,) * count
+    return usual
 
 
 def _equal_parts(node: ir.Node, given: Mapping[str, Any], shape: Shape) -> dict[str, Any]:
     count, axis = len(node.outputs), given.get("axis", 0)
     length = shape[axis] if -len(shape) <= axis < len(shape) else None
-    defaults: dict[str, Any] = {"num_outputs": count}
+    usual: dict[str, Any] = {"num_outputs": count}
     if isinstance(length, int):
         part = -(-length // count)
-        defaults["split"] = (*(part,) * (count - 1), length - part * (count - 1))
-    return defaults if "split" not in given or given["split"] == defaults.get("split", ()) else {}
+        usual["split"] = (*(part,) * (count - 1), length - part * (count - 1))
+    return usual if "split" not in given or given["split"] == usual.get("split", ()) else {}
 
 
 def over_all_axes(pad: ir.Node, opset: int) -> Settings | None:
