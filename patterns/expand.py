@@ -407,7 +407,9 @@ def _then(then: syntax.Then, seed: p.Pattern, scope: Scope) -> p.Then:
     layout = scope.vocabulary.classes.get("Layout", frozenset())
     least = int(then.quantifier in ("", "+"))
     most = 1 if then.quantifier in ("", "?") else None
-    return p.Then(then.span, seed, names, least, most, then.every, views_only=bool(layout) and names >= layout)
+    return p.Then(
+        then.span, seed, names, least, most, then.every, views_only=bool(layout) and names >= layout
+    )
 
 
 def _compute(span: Span, function: str, parts: Sequence[p.Pattern]) -> p.Pattern:

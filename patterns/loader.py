@@ -11,7 +11,7 @@ from patterns.diagnostics import Diagnostic, RuleError
 from patterns.examples import Examples
 from patterns.expand import expand
 from patterns.limits import MAX_FILE_BYTES
-from patterns.ops import Vocabulary
+from patterns.ops import CLASSES, Vocabulary
 from patterns.parser import parse
 from patterns.pattern import Rule
 from patterns.rule_checks import rule_faults
@@ -20,7 +20,7 @@ from patterns.text import decode, with_plain_line_ends
 
 PathLike = str | os.PathLike[str]
 Texts = tuple[tuple[str, str], ...]  # file name and contents
-_ONLY_ONNX = Vocabulary()
+_ONLY_ONNX = Vocabulary(CLASSES, frozenset({"SimplifiedLayerNormalization"}))
 
 
 @dataclass(frozen=True)
@@ -75,7 +75,9 @@ def read_text(path: Path) -> str:
     return text
 
 
-def load_files(paths: Sequence[PathLike], library: Sequence[PathLike] = (), vocabulary: Vocabulary = _ONLY_ONNX) -> Loaded:
+def load_files(
+    paths: Sequence[PathLike], library: Sequence[PathLike] = (), vocabulary: Vocabulary = _ONLY_ONNX
+) -> Loaded:
     """What `library` defines can be called, but its rules are not among the result."""
     texts, shipped = (
         tuple((str(file), read_text(file)) for file in rule_files(given)) for given in (paths, library)
@@ -89,7 +91,9 @@ def load_files(paths: Sequence[PathLike], library: Sequence[PathLike] = (), voca
 @lru_cache(maxsize=32)
 def load_texts(texts: Texts, library: Texts = (), vocabulary: Vocabulary = _ONLY_ONNX) -> Loaded:
     parsed = [parse(text, name) for name, text in texts]
-    scope = Scope([file for file, _ in parsed], vocabulary, lambda: [parse(text, name)[0] for name, text in library])
+    scope = Scope(
+        [file for file, _ in parsed], vocabulary, lambda: [parse(text, name)[0] for name, text in library]
+    )
     faults, sound = check(scope)
     faults += [fault for _, found in parsed for fault in found]
     unsound = set(scope.definitions()) - set(sound)

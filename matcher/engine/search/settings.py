@@ -60,9 +60,7 @@ def settings_of(node: ir.Node, opset: int) -> tuple[Settings, set[str]]:
             ordered = op in ("Slice", "Pad")
             settings[name] = Known(from_the_end(axes, len(shape), ordered), None, len(shape), ordered)
     changed = {
-        name
-        for name in settings
-        if name not in usual or not equals_literal(settings[name], usual[name])
+        name for name in settings if name not in usual or not equals_literal(settings[name], usual[name])
     }
     if opset < row.flattens_before and (axis := data_of(settings["axis"])) != -1:
         settings["axis"] = Known(f"all from {axis} on")
