@@ -4,8 +4,8 @@ import os
 from dataclasses import replace
 from typing import Unpack
 
-from matcher.export.calls import check_precision
-from matcher.export.fusion import fuse_groups
+from matcher.export.fusion import fused_model
+from matcher.export.plan import check_precision, plan_of
 from matcher.export.save import staged_model
 from matcher.load import LoadOptions, Model, load
 from matcher.load.overwrite import check_output, same_file
@@ -55,10 +55,10 @@ def fuse(
     check_output(output, model, inputs=inputs, rules=rules, in_place=loses_nothing)
     # A link to the model is replaced, not followed: in a download cache, others lead to the same file.
     in_place = isinstance(model, str | os.PathLike) and same_file(model, output)
-    analysis = analyse_model(model, rules, **options)
-    report = report_of(analysis)
-    with staged_model(fuse_groups(analysis, precision, inline), output, follow_link=not in_place) as staged:
-        del analysis  # with it go the weights, before the sessions load theirs
+    plan = plan_of(analyse_model(model, rules, **options), precision, inline)
+    report = report_of(plan.analysis, plan)
+    with staged_model(fused_model(plan), output, follow_link=not in_place) as staged:
+        del plan  # with it go the weights, before the sessions load theirs
         if verify:
             verdict = verification.verify(model, staged, inputs, **options)
             if verdict.status == "differs":

@@ -3,30 +3,77 @@
 import itertools
 import re
 from collections import Counter
-from collections.abc import Mapping, Sequence
-from dataclasses import dataclass, field
+from collections.abc import Iterable, Mapping, Sequence
 
 import numpy as np
 import onnx_ir as ir
 
+from matcher.export.norms import spelled_out
+from matcher.export.weights import unpacked
 from matcher.graph.builder import Builder
 from matcher.graph.facts import Array, small_constant
-from matcher.graph.region import DOMAIN, Region
+from matcher.graph.region import DOMAIN
+from matcher.lower import Lowered
+from matcher.lower.body import operands_of
+from matcher.lower.contrib import lacks_a_schema
 from matcher.lower.packing import Packing
 
-FAMILY = tuple(f"Fused{number}" for number in range(128))  # the names in native/ort/library.cc
-ATTRIBUTES = {"version": ir.AttributeType.INT, "program": ir.AttributeType.STRING}
+FAMILY = tuple(f"Fused{number}" for number in range(128))  # the names that the library registers
+_ATTRIBUTES = {"version": ir.AttributeType.INT, "program": ir.AttributeType.STRING}
 _FIRST_OPSET_WITH_ANY_CONSTANT = 9
 
 
-def body_of(
-    region: Region,
-    inputs: Sequence[ir.Value | Packing],
-    packed: Mapping[tuple[ir.Node, int], Packing],
-    opsets: Mapping[str, int],
-) -> ir.Graph:
-    """What the region reads besides `inputs` must be small constants, which go inside."""
-    copies = {source: ir.Value(name=f"x{number}") for number, source in enumerate(inputs)}
+def inputs_of(group: Lowered) -> Sequence[ir.Value | Packing]:
+    """Those of the group's function, as values of its body."""
+    assert group.body is not None
+    return group.kernel.inputs if group.kernel else operands_of(group.body.region)
+
+
+def free_names(model: ir.Model) -> list[str]:
+    """The names for native nodes that an earlier fusing of the model has left."""
+    return [name for name in FAMILY if (DOMAIN, name, "") not in model.functions]
+
+
+def functions_of(groups: Iterable[Lowered], opsets: Mapping[str, int]) -> dict[Lowered, ir.Function]:
+    """Unnamed so far. All that are equal are one object."""
+    by_body: dict[object, ir.Function] = {}
+    by_text: dict[bytes, ir.Function] = {}
+    functions = {}
+    for group in groups:
+        if (key := (group.body, group.kernel)) not in by_body:
+            attributes = [ir.Attr(name, kind, None) for name, kind in _ATTRIBUTES.items() if group.kernel]
+            function = ir.Function(DOMAIN, "", graph=_graph_of(group, opsets), attributes=attributes)
+            by_body[key] = by_text.setdefault(
+                ir.serde.serialize_function(function).SerializeToString(), function
+            )
+        functions[group] = by_body[key]
+    return functions
+
+
+def install(functions: Mapping[Lowered, ir.Function], model: ir.Model) -> None:
+    """Name the functions, the commonest first, and add them to the model."""
+    family, serials = iter(free_names(model)), Counter[str]()
+    labels = {function: group.region.label for group, function in reversed(list(functions.items()))}
+    for function, _ in Counter(functions.values()).most_common():
+        if function.attributes:
+            function.name = next(family)
+        else:
+            stem = "Group_" + re.sub(r"\W", "_", labels[function], flags=re.ASCII)
+            unused = (
+                n
+                for n in itertools.count(serials[stem])
+                if (DOMAIN, f"{stem}_{n}", "") not in model.functions
+            )
+            serials[stem] = next(unused)
+            function.name = f"{stem}_{serials[stem]}"
+        model.functions[function.identifier()] = function
+
+
+def _graph_of(group: Lowered, opsets: Mapping[str, int]) -> ir.Graph:
+    """What the body reads besides its inputs must be small constants, which go inside."""
+    assert group.body is not None
+    region, packed = group.body.region, group.kernel.packed if group.kernel else {}
+    copies = {source: ir.Value(name=f"x{number}") for number, source in enumerate(inputs_of(group))}
     domains = sorted({"", *(node.domain for node in region.nodes)} & opsets.keys())
     graph = ir.Graph(
         list(copies.values()), [], nodes=[], opset_imports={name: opsets[name] for name in domains}
@@ -44,23 +91,11 @@ def body_of(
         weights = {i: packed[node, i] for i in range(len(node.inputs)) if (node, i) in packed}
         operands = [None if i in weights else copy_of(value) for i, value in enumerate(node.inputs)]
         for position, packing in weights.items():
-            operands[position] = packing.unpack(builder, copies[packing])
-            if packing.dtype == ir.DataType.BFLOAT16:
-                rounded = builder.op("Cast", [operands[1 - position]], {"to": ir.DataType.BFLOAT16})
-                operands[1 - position] = builder.op("Cast", [rounded], {"to": ir.DataType.FLOAT})
-        attributes = [node.attributes[name] for name in sorted(node.attributes)]
-        copy = ir.Node(
-            node.domain,
-            node.op_type,
-            operands,
-            attributes,
-            overload=node.overload,
-            num_outputs=len(node.outputs),
-        )
-        builder.nodes.append(copy)
-        copies.update(zip(node.outputs, copy.outputs, strict=True))
-        for old, new in zip(node.outputs, copy.outputs, strict=True):
-            new.name = "" if old.name == "" else None  # an optional output that was left out
+            operands[position] = unpacked(packing, builder, copies[packing])
+            if (activations := operands[1 - position]) is not None:
+                operands[1 - position] = packing.format.round_activations(builder, activations)
+        write = spelled_out if lacks_a_schema(node, builder.opset) else _copied
+        copies.update(zip(node.outputs, write(node, operands, builder), strict=False))
 
     graph.outputs.extend(copies[value] for value in region.outputs)
     nodes = _constant_nodes(graph, builder.opset) + builder.nodes
@@ -68,6 +103,16 @@ def body_of(
         value.name = f"t{number}"
     graph.extend(nodes)
     return graph
+
+
+def _copied(node: ir.Node, operands: Sequence[ir.Value | None], builder: Builder) -> list[ir.Value]:
+    attributes = [node.attributes[name] for name in sorted(node.attributes)]
+    # An empty name marks an optional result that was left out.
+    results = [ir.Value(name="" if value.name == "" else None) for value in node.outputs]
+    builder.nodes.append(
+        ir.Node(node.domain, node.op_type, operands, attributes, overload=node.overload, outputs=results)
+    )
+    return results
 
 
 def _constant_nodes(graph: ir.Graph, opset: int) -> list[ir.Node]:
@@ -87,40 +132,3 @@ def _constant_nodes(graph: ir.Graph, opset: int) -> list[ir.Node]:
         value.replace_all_uses_with(nodes[-1].outputs[0])
     graph.initializers.clear()
     return nodes
-
-
-@dataclass
-class _Shared:
-    function: ir.Function
-    label: str
-    callers: list[ir.Node] = field(default_factory=list)
-
-
-class Functions:
-    """Collects bodies, one function for all that are equal, and names them at the end."""
-
-    def __init__(self) -> None:
-        self._shared: dict[bytes, _Shared] = {}
-
-    def add(self, caller: ir.Node, body: ir.Graph, label: str) -> None:
-        attributes = [ir.Attr(name, ATTRIBUTES[name], None) for name in caller.attributes]
-        function = ir.Function(DOMAIN, "", graph=body, attributes=attributes)
-        key = ir.serde.serialize_function(function).SerializeToString()
-        self._shared.setdefault(key, _Shared(function, label)).callers.append(caller)
-
-    def install(self, model: ir.Model) -> None:
-        """The library runs the names in the family. If those run out, the rarest bodies go without."""
-        taken = {name for domain, name, _ in model.functions if domain == DOMAIN}
-        family = (name for name in FAMILY if name not in taken)
-        serials: Counter[str] = Counter()
-        for shared in sorted(self._shared.values(), key=lambda shared: -len(shared.callers)):
-            name = next(family, None) if shared.function.attributes else None
-            if name is None:
-                stem = "Group_" + re.sub(r"\W", "_", shared.label, flags=re.ASCII)
-                serials[stem] = next(n for n in itertools.count(serials[stem]) if f"{stem}_{n}" not in taken)
-                name = f"{stem}_{serials[stem]}"
-            taken.add(name)
-            shared.function.name = name
-            model.functions[shared.function.identifier()] = shared.function
-            for caller in shared.callers:
-                caller.op_type = name

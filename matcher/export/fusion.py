@@ -1,44 +1,82 @@
-"""Turn the groups of an analysis into the nodes of a fused model."""
+"""Carry out a plan: turn the groups of an analysis into the nodes of a fused model."""
+
+from collections.abc import Callable, Iterable, Mapping
 
 import onnx_ir as ir
+from onnx_ir.passes.common import InlinePass
 
-from matcher.export.calls import PRECISION_KEY, rewrite
-from matcher.export.slice_pushdown import narrow
-from matcher.graph.region import Region
-from matcher.lower import why_not_native
+from matcher.export.calls import PRECISION_KEY, Calls
+from matcher.export.functions import functions_of, install
+from matcher.export.plan import Plan, plan_of
+from matcher.export.tidy import tidy
+from matcher.graph.builder import Builder
+from matcher.lower import Lowered, Placement
+from matcher.lower.slice_pushdown import Needs, slice_operands
 from matcher.normalize import opset_of
-from matcher.rewrite.analysis import Analysis, Chosen
-from matcher.rewrite.replacement import emit_op, respell
+from matcher.normalize.inference import infer
+from matcher.rewrite.analysis import Analysis
+from matcher.rewrite.replacement import emit_op
 from matcher.support.collector import collector_paused
 from matcher.support.errors import InputError
 from matcher.support.progress import announce
 
 
-def kernel_of(group: Chosen, opset: int) -> str:
-    """How a group runs: "native", "emit: OP" or "none: REASON"."""
-    if emit := group.match.rule.emit:
-        return f"emit: {emit.domain}.{emit.op}" if emit.domain else f"emit: {emit.op}"
-    if not group.nodes:
-        return "none: its nodes are constant, unused or repeated"
-    reason = why_not_native(Region.of(group.nodes), opset)
-    return f"none: {reason}" if reason else "native"
+def fuse_groups(analysis: Analysis, precision: str = "float32", inline: bool = False) -> ir.Model:
+    """For callers that need no report."""
+    return fused_model(plan_of(analysis, precision, inline))
 
 
 @collector_paused()
-def fuse_groups(analysis: Analysis, precision: str = "float32", inline: bool = False) -> ir.Model:
+def fused_model(plan: Plan) -> ir.Model:
     """Rewrites the analysed model in place, and returns it."""
-    source, model = analysis.source, analysis.source.model
+    source, model = plan.analysis.source, plan.analysis.source.model
     if source.missing:
         raise InputError(f"{source.label}: it cannot run without:\n  " + "\n  ".join(source.missing))
     announce("Fusing")
-    fused = []
-    for group in analysis.groups:
-        if group.nodes and group.match.rule.emit:
-            emit_op(group.match, group.nodes, model)
-        elif group.nodes:
-            fused.append((respell(group.match, group.nodes, opset_of(model)), group.match.rule.name))
-    narrow(model, [nodes for nodes, _ in fused])
-    rewrite(model, [Region.of(nodes, label) for nodes, label in fused if nodes], precision, inline)
-    if precision != "float32":
-        model.metadata_props[PRECISION_KEY] = precision
+
+    def emit() -> None:
+        for group in plan.analysis.groups:
+            if group.nodes and group.match.rule.emit:
+                emit_op(group.match, group.nodes, model)
+
+    replace_groups(model, plan.lowered.values(), plan.slices, emit, plan.inline)
+    if plan.precision != "float32":
+        model.metadata_props[PRECISION_KEY] = plan.precision
     return model
+
+
+def replace_groups(
+    model: ir.Model,
+    groups: Iterable[Lowered],
+    slices: Mapping[ir.Node, Needs],
+    emit: Callable[[], None] = lambda: None,
+    inline: bool = False,
+) -> None:
+    """`groups` are disjoint and make no cycle together. `emit` runs while the values it matched are there."""
+    functions = functions_of(
+        (group for group in groups if group.placement is not Placement.UNCHANGED), model.opset_imports
+    )
+    install(functions, model)
+    calls = Calls(model)
+    for group, function in functions.items():
+        calls.add(group, function)
+    cuts = {node: _narrow(node, needs, opset_of(model)) for node, needs in slices.items()}
+    emit()
+    for group in functions:
+        calls.take_over(group, (cut for node in group.region.nodes for cut in cuts.get(node, ())))
+    model.graph.sort()
+    if inline and model.functions:
+        InlinePass()(model)
+    tidy(model)
+
+
+def _narrow(node: ir.Node, needs: Needs, opset: int) -> list[ir.Node]:
+    """Also inside a group, whose function has its own Slices: the shapes of its outputs follow from these."""
+    assert node.graph is not None
+    builder = Builder(node.graph, opset)
+    slice_operands(node, needs, builder)
+    node.graph.insert_before(node, builder.nodes)
+    node.outputs[0].shape = None
+    for changed in (*builder.nodes, node):
+        infer(changed, opset)
+    return builder.nodes

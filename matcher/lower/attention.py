@@ -6,7 +6,7 @@ import numpy as np
 
 from matcher.graph.facts import shape_of
 from matcher.lower.context import BOOL, Lowering, Site, rank_of
-from matcher.lower.terms import Term
+from matcher.lower.program import Instruction
 
 _HEADS_FIRST = (0, 2, 1, 3)
 _END = 2**62
@@ -20,15 +20,15 @@ def _is_flat(site: Site, heads: str) -> bool:
     return rank == 3
 
 
-def _to_heads(site: Site, x: Term, heads: int) -> Term:
+def _to_heads(site: Site, x: Instruction, heads: int) -> Instruction:
     return site("transpose", site("split_axis", x, numbers=[2, heads]), numbers=_HEADS_FIRST)
 
 
-def _from_heads(site: Site, x: Term) -> Term:
+def _from_heads(site: Site, x: Instruction) -> Instruction:
     return site("merge_axes", site("transpose", x, numbers=_HEADS_FIRST), numbers=[2])
 
 
-def _scale(site: Site, q: Term, heads: int) -> Term | float:
+def _scale(site: Site, q: Instruction, heads: int) -> Instruction | float:
     if scale := site.setting("scale"):
         return float(scale)
     queries = site.value(0)
@@ -38,11 +38,11 @@ def _scale(site: Site, q: Term, heads: int) -> Term | float:
     return site("div", 1, site("sqrt", site("size", q, numbers=[-1])))
 
 
-def _hiding(site: Site, visible: Term) -> Term:
+def _hiding(site: Site, visible: Instruction) -> Instruction:
     return site("where", visible, 0, -math.inf)
 
 
-def _biases(site: Site, q: Term, k: Term) -> list[Term]:
+def _biases(site: Site, q: Instruction, k: Instruction) -> list[Instruction]:
     biases = []
     if (mask := site.value("attn_mask")) is not None:
         bias = _hiding(site, site.operand("attn_mask")) if mask.dtype == BOOL else site.operand("attn_mask")
@@ -68,7 +68,7 @@ def _biases(site: Site, q: Term, k: Term) -> list[Term]:
     return [*biases, _hiding(site, visible)]
 
 
-def _attention(site: Site) -> list[Term]:
+def _attention(site: Site) -> list[Instruction]:
     if site.setting("softmax_precision", 1) != 1:
         raise site.unsupported("whose softmax is not float32")
     q, k, v = (site.operand(i) for i in range(3))
@@ -99,7 +99,7 @@ def _attention(site: Site) -> list[Term]:
     return [_from_heads(site, result) if flat else result, k, v, weights if mode else product]
 
 
-def _rotary_embedding(site: Site) -> Term:
+def _rotary_embedding(site: Site) -> Instruction:
     if site.value("position_ids") is not None:
         raise site.unsupported("with position_ids")
     flat = _is_flat(site, "num_heads")

@@ -1,5 +1,6 @@
 """What the lowering of one group has made so far, and how an op's lowering reads its node."""
 
+import math
 from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass
 from typing import Any, TypeAlias
@@ -8,13 +9,15 @@ import onnx_ir as ir
 
 from matcher.graph.facts import Array, is_constant, shape_of, small_constant
 from matcher.graph.operands import NotConstantError, named_input, setting
-from matcher.lower.packing import Packing
-from matcher.lower.peephole import shortened
-from matcher.lower.terms import Term, Terms, bits_of
+from matcher.lower.packing import Packing, WeightFormat
+from matcher.lower.program import Instruction, ProgramBuilder, bits_of
+from matcher.ops import defaults, name_of
 
 FLOAT, BOOL = ir.DataType.FLOAT, ir.DataType.BOOL
 INTEGERS = frozenset(ir.DataType[f"{sign}INT{bits}"] for sign in ("", "U") for bits in (8, 16, 32, 64))
 INPUT_TYPES = INTEGERS | {FLOAT, BOOL}
+SMALL_TENSOR = 4096  # elements; up to here, calling an op costs more than its work
+_MAX_RANK = 64  # as in the library
 
 
 class UnsupportedError(Exception):
@@ -31,6 +34,11 @@ def rank_of(value: ir.Value | None) -> int | None:
     return None if shape is None else len(shape)
 
 
+def is_small(value: ir.Value | None) -> bool:
+    shape = None if value is None else shape_of(value)
+    return shape is not None and isinstance(size := math.prod(shape), int) and size <= SMALL_TENSOR
+
+
 def scalar_constant(value: ir.Value | None) -> Array | None:
     if value is None or value.const_value is None or value.const_value.size != 1:
         return None
@@ -38,29 +46,30 @@ def scalar_constant(value: ir.Value | None) -> Array | None:
 
 
 class Context:
-    def __init__(self, opset: int, precision: str) -> None:
+    def __init__(self, opset: int, weights: WeightFormat) -> None:
         self.opset = opset
-        self.precision = precision
-        self.terms = Terms()
-        self.made: dict[ir.Value, Term] = {}
-        self.inputs: dict[ir.Value | Packing, Term] = {}
+        self.weights = weights
+        self.program = ProgramBuilder()
+        self.lowered: dict[ir.Value, Instruction] = {}
+        self.inputs: dict[ir.Value | Packing, Instruction] = {}
         self.packed: dict[tuple[ir.Node, int], Packing] = {}  # by node and position of the weight
+        self.strided_rows = False
 
-    def input(self, source: ir.Value | Packing) -> Term:
+    def input(self, source: ir.Value | Packing) -> Instruction:
         if isinstance(source, ir.Value) and source.dtype not in INPUT_TYPES:
             raise UnsupportedError(f"the kernels take float32, and an input is {type_name(source)}")
-        return self.inputs.setdefault(source, Term("input", (), (int(source.dtype or 0),)))
+        return self.inputs.setdefault(source, Instruction("input", (), (int(source.dtype or 0),)))
 
 
 @dataclass(frozen=True)
 class Site:
-    """One node that is being lowered. Calling it makes a term."""
+    """One node that is being lowered. Calling it makes an instruction."""
 
     context: Context
     node: ir.Node
 
-    def __call__(self, op: str, *operands: Term | float, numbers: Iterable[int] = ()) -> Term:
-        return shortened(self.context.terms, self.context.terms.make(op, *operands, numbers=numbers))
+    def __call__(self, op: str, *operands: Instruction | float, numbers: Iterable[int] = ()) -> Instruction:
+        return self.context.program.make(op, *operands, numbers=numbers)
 
     @property
     def opset(self) -> int:
@@ -69,42 +78,51 @@ class Site:
     def unsupported(self, detail: str) -> UnsupportedError:
         return UnsupportedError(f"no kernel for {self.node.op_type} {detail}")
 
+    def check_operands(self) -> None:
+        for value in filter(None, (*self.node.inputs, *self.node.outputs)):
+            if value.type is not None and not isinstance(value.type, ir.TensorType):
+                raise self.unsupported("on what is not a tensor")
+            if (rank_of(value) or 0) > _MAX_RANK:
+                raise self.unsupported(f"on more than {_MAX_RANK} axes")
+
     def value(self, which: int | str) -> ir.Value | None:
         if isinstance(which, str):
             return named_input(self.node, which, self.opset)
         return self.node.inputs[which] if which < len(self.node.inputs) else None
 
-    def operand(self, which: int | str, any_type: bool = False, against: int = 0) -> Term:
+    def operand(self, which: int | str, any_type: bool = False, against: int = 0) -> Instruction:
         """An input. A constant of one element loses its axes if it meets a tensor of rank `against`."""
         value = self.value(which)
         if value is None:
             raise self.unsupported("with an input missing")
         if not any_type and value.dtype not in (FLOAT, BOOL):
             raise self.unsupported(f"on {type_name(value)}")
-        if value in self.context.made:
-            return self.context.made[value]
+        if value in self.context.lowered:
+            return self.context.lowered[value]
         if value.dtype in INPUT_TYPES and (array := scalar_constant(value)) is not None:
-            return self.context.terms.constant(array.item(), array.ndim if array.ndim > against else 0)
+            return self.context.program.constant(array.item(), array.ndim if array.ndim > against else 0)
         return self.context.input(value)
 
     @property
-    def x(self) -> Term:
+    def x(self) -> Instruction:
         return self.operand(0)
 
-    def operands(self) -> list[Term]:
+    def operands(self) -> list[Instruction]:
         """All inputs of an op that broadcasts them."""
         ranks = [rank_of(value) or 0 for value in self.node.inputs if scalar_constant(value) is None]
         return [self.operand(i, against=max(ranks, default=0)) for i in range(len(self.node.inputs))]
 
     def setting(self, name: str, default: Any = None) -> Any:
+        """`default` is for what neither the op's schema nor its row gives one."""
+        default = defaults(name_of(self.node), self.opset).get(name, default)
         try:
             return setting(self.node, name, self.opset, default)
         except NotConstantError:
             raise self.unsupported(f"whose '{name}' is computed at run time") from None
 
-    def shape_operand(self, position: int) -> Term:
+    def shape_operand(self, position: int) -> Instruction:
         value = self.value(position)
-        if value is None or value in self.context.made or value.dtype != ir.DataType.INT64:
+        if value is None or value in self.context.lowered or value.dtype != ir.DataType.INT64:
             raise self.unsupported("whose shape is computed inside the group")
         if is_constant(value) and (array := small_constant(value)) is not None:
             return self("integers", numbers=array.ravel().tolist())
@@ -113,13 +131,13 @@ class Site:
     def along(
         self,
         op: str,
-        x: Term,
+        x: Instruction,
         axes: Sequence[int] = (-1,),
         *,
         onwards: bool = False,
         keepdims: bool = True,
         parameter: float = 0,
-    ) -> Term:
+    ) -> Instruction:
         """A row op. With `onwards`, the one axis stands for all from it to the last."""
         return self(op, x, numbers=[bits_of(parameter), keepdims, onwards, *axes])
 
@@ -129,4 +147,4 @@ class Site:
 
 
 # Gives an op's outputs.
-Lowering: TypeAlias = Callable[[Site], Term | Sequence[Term]]
+Lowering: TypeAlias = Callable[[Site], Instruction | Sequence[Instruction]]

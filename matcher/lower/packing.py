@@ -1,14 +1,12 @@
-"""Weights in the layout that the matmul kernel reads, and the standard ops that undo it.
+"""How the matmul kernel wants its weights: one row for each format.
 
-A [K, N] matrix is cut into panels of 16 columns, the last one padded with zeros. In float32 that is
-[panels, K, 16]. In bfloat16 neighbours along K are paired: [panels, K / 2, 16, 2].
+A [K, N] matrix is cut into panels of 16 columns, the last one padded with zeros.
 """
 
 from __future__ import annotations
 
 import math
-from collections.abc import Sequence
-from contextlib import suppress
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 
 import numpy as np
@@ -18,7 +16,76 @@ from matcher.graph.builder import Builder
 from matcher.graph.facts import Array
 
 PANEL = 16
-FIRST_BFLOAT16_OPSET = 13
+_FIRST_BFLOAT16_OPSET = 13
+
+
+@dataclass(frozen=True, eq=False)
+class WeightFormat:
+    dtype: Callable[[int], ir.DataType]  # of the stored tensor, at an opset
+    panel_shape: Callable[[int], tuple[int, ...]]  # for K rows
+    fill_panel: Callable[[Array, Array], None]  # writes up to 16 columns into a panel of zeros
+    # The standard ops that give the stored tensor as float32 with axes [K..., panels, 16],
+    unpack: Callable[[Builder, ir.Value], ir.Value]
+    # and those that round the other operand as the kernel does.
+    round_activations: Callable[[Builder, ir.Value], ir.Value] = lambda _, x: x
+
+
+def _fill_float32(panel: Array, columns: Array) -> None:
+    panel[:, : columns.shape[1]] = columns
+
+
+def _fill_bfloat16(panel: Array, columns: Array) -> None:
+    """Neighbours along K are paired."""
+    k, n = columns.shape
+    bits, pairs = columns.astype(ir.DataType.BFLOAT16.numpy()).view(np.uint16), panel.view(np.uint16)
+    pairs[:, :n, 0], pairs[: k // 2, :n, 1] = bits[0::2], bits[1::2]
+
+
+def _unpack_bfloat16(builder: Builder, packed: ir.Value) -> ir.Value:
+    numbers = builder.op("Cast", [packed], {"to": ir.DataType.FLOAT})
+    if builder.opset < _FIRST_BFLOAT16_OPSET:
+        numbers = _from_bits(builder, numbers)
+    return builder.op("Transpose", [numbers], {"perm": [1, 3, 0, 2]})
+
+
+def _from_bits(builder: Builder, bits: ir.Value) -> ir.Value:
+    """The top 9 bits choose a signed step from a table, and the low 7 count steps. All of it is exact."""
+    exponents = np.arange(512) % 256
+    steps = np.where(np.arange(512) < 256, 1.0, -1.0) * 2.0 ** (np.maximum(exponents, 1) - 134)
+    steps[exponents == 255] *= np.inf
+    offsets = 128 * (np.arange(512) - (exponents > 0))
+    top = builder.op("Div", [bits, builder.constant(128, np.float32)])
+    index = builder.op("Cast", [top], {"to": ir.DataType.INT32})
+    step, offset = (
+        builder.op("Gather", [builder.constant(table, np.float32), index]) for table in (steps, offsets)
+    )
+    return builder.op("Mul", [builder.op("Sub", [bits, offset]), step])
+
+
+def _round_to_bfloat16(builder: Builder, x: ir.Value) -> ir.Value:
+    if builder.opset < _FIRST_BFLOAT16_OPSET:
+        return x
+    return builder.op(
+        "Cast", [builder.op("Cast", [x], {"to": ir.DataType.BFLOAT16})], {"to": ir.DataType.FLOAT}
+    )
+
+
+FORMATS = {
+    "float32": WeightFormat(
+        dtype=lambda _: ir.DataType.FLOAT,
+        panel_shape=lambda k: (k, PANEL),
+        fill_panel=_fill_float32,
+        unpack=lambda builder, packed: builder.op("Transpose", [packed], {"perm": [1, 0, 2]}),
+    ),
+    "bfloat16": WeightFormat(
+        # uint16 holds the bits where the opset has no such type.
+        dtype=lambda opset: ir.DataType.BFLOAT16 if opset >= _FIRST_BFLOAT16_OPSET else ir.DataType.UINT16,
+        panel_shape=lambda k: (-(-k // 2), PANEL, 2),
+        fill_panel=_fill_bfloat16,
+        unpack=_unpack_bfloat16,
+        round_activations=_round_to_bfloat16,
+    ),
+}
 
 
 @dataclass(frozen=True)
@@ -29,15 +96,17 @@ class Packing:
     order: tuple[int, ...]
     ordered_shape: tuple[int, ...]
     summed: int
-    dtype: ir.DataType  # UINT16 holds the bits of bfloat16 where the opset has no such type
+    format: WeightFormat
+    dtype: ir.DataType
 
     @classmethod
-    def of(cls, weight: ir.Value, order: Sequence[int], summed: int, precision: str, opset: int) -> Packing:
+    def of(
+        cls, weight: ir.Value, order: Sequence[int], summed: int, format: WeightFormat, opset: int
+    ) -> Packing:
         assert weight.const_value is not None
         shape = weight.const_value.shape.numpy()
-        narrow = ir.DataType.BFLOAT16 if opset >= FIRST_BFLOAT16_OPSET else ir.DataType.UINT16
-        dtype = narrow if precision == "bfloat16" else ir.DataType.FLOAT
-        return cls(weight, tuple(order), tuple(shape[axis] for axis in order), summed, dtype)
+        ordered_shape = tuple(shape[axis] for axis in order)
+        return cls(weight, tuple(order), ordered_shape, summed, format, format.dtype(opset))
 
     @property
     def matrix_shape(self) -> tuple[int, int]:
@@ -46,64 +115,4 @@ class Packing:
     @property
     def shape(self) -> tuple[int, ...]:
         k, n = self.matrix_shape
-        panels = -(-n // PANEL)
-        return (panels, k, PANEL) if self.dtype == ir.DataType.FLOAT else (panels, -(-k // 2), PANEL, 2)
-
-    def tensor(self) -> ir.LazyTensor:
-        """Packed only while it is written, so that a large model is never in memory twice."""
-        source = self.weight.const_value
-        assert source is not None
-
-        def pack() -> ir.TensorProtocol:
-            packed = self._packed(source.numpy().transpose(self.order).reshape(self.matrix_shape))
-            if isinstance(source, ir.ExternalTensor):
-                with suppress(BufferError):  # someone else still reads it
-                    source.release()
-            return ir.Tensor(packed, self.dtype)
-
-        return ir.LazyTensor(pack, self.dtype, ir.Shape(self.shape))
-
-    def _packed(self, matrix: Array) -> Array:
-        is_float = self.dtype == ir.DataType.FLOAT
-        packed = np.zeros(self.shape, np.float32 if is_float else np.uint16)
-        for number, panel in enumerate(packed):
-            columns = matrix[:, number * PANEL : (number + 1) * PANEL]
-            k, n = columns.shape
-            if is_float:
-                panel[:, :n] = columns
-            else:
-                bits = columns.astype(ir.DataType.BFLOAT16.numpy()).view(np.uint16)
-                panel[:, :n, 0], panel[: k // 2, :n, 1] = bits[0::2], bits[1::2]
-        return packed
-
-    def unpack(self, builder: Builder, packed: ir.Value) -> ir.Value:
-        """The weight in its first shape, as float32."""
-        k, n = self.matrix_shape
-        if self.dtype == ir.DataType.FLOAT:
-            rows = builder.op("Transpose", [packed], {"perm": [1, 0, 2]})
-        else:
-            rows = builder.op("Transpose", [self._widened(builder, packed)], {"perm": [1, 3, 0, 2]})
-        result = builder.op("Flatten", [rows], {"axis": len(self.shape) - 2})
-        if math.prod(self.shape) != k * n:
-            result = builder.op("Slice", [result], {"starts": [0, 0], "ends": [k, n]})
-        if self.ordered_shape != (k, n):
-            result = builder.op("Reshape", [result, builder.constant(self.ordered_shape)])
-        if list(self.order) != sorted(self.order):
-            result = builder.op("Transpose", [result], {"perm": np.argsort(self.order).tolist()})
-        return result
-
-    def _widened(self, builder: Builder, packed: ir.Value) -> ir.Value:
-        numbers = builder.op("Cast", [packed], {"to": ir.DataType.FLOAT})
-        if self.dtype == ir.DataType.BFLOAT16:
-            return numbers
-        # The top 9 bits choose a signed step from a table, and the low 7 count steps. All of it is exact.
-        exponents = np.arange(512) % 256
-        steps = np.where(np.arange(512) < 256, 1.0, -1.0) * 2.0 ** (np.maximum(exponents, 1) - 134)
-        steps[exponents == 255] *= np.inf
-        offsets = 128 * (np.arange(512) - (exponents > 0))
-        top = builder.op("Div", [numbers, builder.constant(128, np.float32)])
-        index = builder.op("Cast", [top], {"to": ir.DataType.INT32})
-        step, offset = (
-            builder.op("Gather", [builder.constant(table, np.float32), index]) for table in (steps, offsets)
-        )
-        return builder.op("Mul", [builder.op("Sub", [numbers, offset]), step])
+        return (-(-n // PANEL), *self.format.panel_shape(k))

@@ -7,8 +7,10 @@ import onnx_ir as ir
 from matcher.graph.facts import is_constant, shape_of
 from matcher.lower.context import FLOAT, Lowering, Site, rank_of
 from matcher.lower.packing import Packing
-from matcher.lower.terms import Term
+from matcher.lower.program import Instruction
 
+PRODUCTS = frozenset({"MatMul", "Gemm", "Einsum", "com.microsoft.FusedMatMul"})
+_FIRST_GEMM_OF_ANY_RANK = 29
 _VIEWS = frozenset({"reshape", "transpose", "squeeze", "unsqueeze", "flatten", "expand", "tile"})
 
 
@@ -18,63 +20,68 @@ def _is_weight(value: ir.Value | None, rank: int) -> bool:
     return value.dtype == FLOAT and len(tensor.shape) == rank and tensor.size > 0
 
 
-def _dense(site: Site, x: Term, position: int, order: Sequence[int], summed: int) -> Term:
+def _dense(site: Site, x: Instruction, position: int, order: Sequence[int], summed: int) -> Instruction:
     weight, context = site.value(position), site.context
     assert weight is not None
-    packing = Packing.of(weight, order, summed, context.precision, context.opset)
+    packing = Packing.of(weight, order, summed, context.weights, context.opset)
     context.packed[site.node, position] = packing
     return site("dense", x, context.input(packing), numbers=[summed, *packing.ordered_shape])
 
 
-def _without_scale(site: Site, term: Term) -> tuple[Term, float]:
+def _without_scale(site: Site, value: Instruction) -> tuple[Instruction, float]:
     """Take a constant factor out from under views."""
-    views, core = [], term
+    views, core = [], value
     while core.op in _VIEWS:
         views.append(core)
         core = core.operands[0]
     if core.op not in ("mul", "div"):
-        return term, 1
+        return value, 1
     x, y = core.operands
     if core.op == "mul" and x.scalar is not None:
         x, y = y, x
     if y.scalar is None or not 1e-4 < abs(y.scalar) < 1e4:  # a larger one may be there to avoid overflow
-        return term, 1
+        return value, 1
     for view in reversed(views):
         x = site(view.op, x, *view.operands[1:], numbers=view.numbers)
     return x, y.scalar if core.op == "mul" else 1 / y.scalar
 
 
-def _product(site: Site, op: str, a: Term, b: Term, numbers: Sequence[int] = ()) -> Term:
+def _contraction(
+    site: Site, op: str, a: Instruction, b: Instruction, numbers: Sequence[int] = ()
+) -> Instruction:
     """Scales move to the result, so that the operands can be read in place."""
     (a, a_scale), (b, b_scale) = _without_scale(site, a), _without_scale(site, b)
-    return _scaled(site, site(op, a, b, numbers=numbers), a_scale * b_scale)
+    return scaled(site, site(op, a, b, numbers=numbers), a_scale * b_scale)
 
 
-def _scaled(site: Site, x: Term, scale: float) -> Term:
+def scaled(site: Site, x: Instruction, scale: float) -> Instruction:
     return x if scale == 1 else site("mul", x, scale)
 
 
-def _transposed(site: Site, x: Term, order: Sequence[int]) -> Term:
+def _transposed(site: Site, x: Instruction, order: Sequence[int]) -> Instruction:
     return x if list(order) == sorted(order) else site("transpose", x, numbers=order)
 
 
-def _matmul(site: Site) -> Term:
-    if _is_weight(site.value(1), 2):
-        return _dense(site, site.x, 1, (0, 1), 1)
-    return _product(site, "matmul", site.x, site.operand(1))
-
-
-def _gemm(site: Site) -> Term:
-    a_order, b_order = ((1, 0) if site.setting(name, 0) else (0, 1) for name in ("transA", "transB"))
+def product(site: Site, a_order: Sequence[int] = (), b_order: Sequence[int] = ()) -> Instruction:
+    """Of the first two inputs, with their axes in these orders."""
     a = _transposed(site, site.x, a_order)
     if _is_weight(site.value(1), 2):
-        product = _dense(site, a, 1, b_order, 1)
-    else:
-        product = _product(site, "matmul", a, _transposed(site, site.operand(1), b_order))
-    result, beta = _scaled(site, product, site.setting("alpha", 1.0)), site.setting("beta", 1.0)
+        return _dense(site, a, 1, b_order or (0, 1), 1)
+    return _contraction(site, "matmul", a, _transposed(site, site.operand(1), b_order))
+
+
+def _gemm(site: Site) -> Instruction:
+    a_order = []
+    if site.setting("transA"):
+        rank = 2 if site.opset < _FIRST_GEMM_OF_ANY_RANK else rank_of(site.value(0))
+        if rank is None:
+            raise site.unsupported("that transposes a tensor of unknown rank")
+        a_order = [*range(rank - 2), *range(rank)[:-3:-1]]
+    ab = product(site, a_order, (1, 0) if site.setting("transB") else ())
+    result, beta = scaled(site, ab, site.setting("alpha")), site.setting("beta")
     if site.value(2) is None or beta == 0:
         return result
-    return site("add", result, _scaled(site, site.operand(2), beta))
+    return site("add", result, scaled(site, site.operand(2), beta))
 
 
 def _einsum_labels(site: Site) -> tuple[list[list[str]], list[str]]:
@@ -95,7 +102,7 @@ def _einsum_labels(site: Site) -> tuple[list[list[str]], list[str]]:
     return operands, [*before, *(hidden if dots else []), *after]
 
 
-def _einsum(site: Site) -> Term:
+def _einsum(site: Site) -> Instruction:
     operands, result = _einsum_labels(site)
     if len(operands) != 2 or any(len(set(labels)) < len(labels) for labels in [*operands, result]):
         raise site.unsupported("unless it is a product of two operands")
@@ -114,12 +121,12 @@ def _einsum(site: Site) -> Term:
     x = _transposed(site, site.operand(left), [a.index(label) for label in batch + rows + summed])
     order = [b.index(label) for label in batch + summed + cols]
     if weights[right] and not batch and _sums_without_broadcast(site, left, right, operands, summed):
-        product = _dense(site, x, right, order, len(summed))
+        ab = _dense(site, x, right, order, len(summed))
     else:
-        product = _product(
+        ab = _contraction(
             site, "contract", x, _transposed(site, site.operand(right), order), [len(batch), len(summed)]
         )
-    return _transposed(site, product, [made.index(label) for label in result])
+    return _transposed(site, ab, [made.index(label) for label in result])
 
 
 def _sums_without_broadcast(
@@ -134,4 +141,4 @@ def _sums_without_broadcast(
     )
 
 
-LOWERINGS: dict[str, Lowering] = {"MatMul": _matmul, "Gemm": _gemm, "Einsum": _einsum}
+LOWERINGS: dict[str, Lowering] = {"MatMul": product, "Gemm": _gemm, "Einsum": _einsum}

@@ -1,29 +1,177 @@
-"""Groups that the kernels could run, but that are faster on onnxruntime's own."""
+"""Groups that the kernels could run, but that are faster as they are, on onnxruntime's own."""
+
+import math
+from collections.abc import Callable, Iterable, Iterator
 
 import onnx_ir as ir
 
+from matcher.graph.facts import is_constant, shape_of
 from matcher.graph.region import Region
-from matcher.lower.context import UnsupportedError, rank_of
+from matcher.lower.context import SMALL_TENSOR, is_small, rank_of
+from matcher.lower.kernel import Kernel
+from matcher.lower.products import PRODUCTS
+from matcher.ops import name_of, op_of
+
+_QUANTIZE = frozenset({"QuantizeLinear", "com.microsoft.QuantizeLinear"})
+_DEQUANTIZE = frozenset({"DequantizeLinear", "com.microsoft.DequantizeLinear"})
+_FOLDED_INTO_QUANTIZE = frozenset({"Relu", "Clip"})
+_INTEGER_PRODUCTS = frozenset({"MatMulInteger", "ConvInteger"})
+
+# The ops that onnxruntime does for nothing as part of the op before them, by that op.
+_ACTIVATIONS = frozenset({"Relu", "LeakyRelu", "Clip", "Sigmoid", "HardSigmoid", "HardSwish", "Tanh"})
+_EPILOGUES = {
+    "Conv": _ACTIVATIONS | {"Add", "Sum", "Mul", "BatchNormalization"},
+    "Gemm": _ACTIVATIONS | {"Elu", "Selu", "Softplus", "Softsign", "ThresholdedRelu"},
+    "com.microsoft.MatMulNBits": frozenset({"Add"}),
+}
 
 # onnxruntime keeps images in a blocked layout through these ops. A custom op costs two reorderings.
 _ON_IMAGES = frozenset({"Conv", "BatchNormalization", "MaxPool", "AveragePool", "GlobalAveragePool"})
 _IN_ANY_LAYOUT = frozenset(
     {"Add", "Sum", "Mul", "Div", "Erf", "Gelu", "Relu", "Sigmoid", "Tanh", "HardSigmoid", "HardSwish"}
 )
+_LAYOUT_KEEPERS = _IN_ANY_LAYOUT | {"Concat", "Resize"}
+
+_REACH = 32  # nodes around a group that are looked at, so that the cost stays linear
+_LARGE_MATRIX = 16 * SMALL_TENSOR
 
 
-def require_worthwhile(region: Region) -> None:
-    def is_image_op(node: ir.Node | None) -> bool:
-        return (
-            node is not None
-            and not node.domain
-            and node.op_type in _ON_IMAGES
-            and rank_of(node.inputs[0]) == 4
-        )
+class Profitability:
+    """Each check names one way to lose. When the kernels take such a unit whole, its check goes."""
 
-    if (
-        all(node.op_type in _IN_ANY_LAYOUT for node in region.nodes)
-        and any(is_image_op(value.producer()) for value in region.inputs)
-        and any(is_image_op(use.node) for value in region.outputs for use in value.uses())
-    ):
-        raise UnsupportedError("between convolutions, onnxruntime's own kernels are faster")
+    def __init__(self) -> None:
+        self._fixed: dict[ir.Value, bool] = {}
+
+    def why_slower(self, region: Region, kernel: Kernel) -> str | None:
+        names = [name_of(node) for node in region.nodes]
+        products = [node for node, name in zip(region.nodes, names, strict=True) if name in PRODUCTS]
+        feeding = [node for value in region.inputs if (node := value.producer()) is not None]
+        if any(map(_in_quantized_unit, _after_dequantize(feeding, region))):
+            return (
+                "onnxruntime runs it in integers, as one op with the quantization around it"
+            )
+        if any(_scales_integer_product(node) for node in region.nodes if node.op_type in ("Cast", "Mul")):
+            return "onnxruntime does part of it within the integer product before it"
+        if all(map(self._is_fixed, region.inputs)) or any(self._all_fixed(node) for node in products):
+            return "it computes a constant, which onnxruntime does once"
+        if reason := next(filter(None, map(self._why_repacked, products)), None):
+            return reason
+        if products:
+            return None
+        if host := next((name for node in feeding if _is_epilogue(name := name_of(node), names)), None):
+            return f"onnxruntime does it within the {host} before it"
+        if _IN_ANY_LAYOUT.issuperset(names) and _between_images(region):
+            return "between convolutions, onnxruntime's own kernels are faster"
+        if kernel.strided_rows:
+            return "along axes that are not the last, onnxruntime's own kernels are faster"
+        if all(map(_is_free_view, region.nodes)) and not all(map(is_small, region.outputs)):
+            return "it would copy what onnxruntime only gives another shape"
+        return None
+
+    def _why_repacked(self, product: ir.Node) -> str | None:
+        """Only a constant is packed ahead. The kernels pack any other right operand on each run."""
+        weight = product.inputs[1] if len(product.inputs) > 1 else None
+        if weight is None or (is_constant(weight) and rank_of(weight) == 2):
+            return None
+        if weight.is_initializer() and weight.is_graph_input():
+            return "its weight is also an input, and would be packed on each run"
+        if not is_constant(weight) and self._is_fixed(weight):
+            return "its weight is computed, and would be packed on each run"
+        shape = shape_of(weight) or ()
+        size = math.prod(shape[-2:])
+        is_large = isinstance(size, int) and size >= _LARGE_MATRIX
+        if is_large and product.op_type != "Einsum" and (is_constant(weight) or len(shape) == 2):
+            return "its weight is not a constant matrix, and would be packed on each run"
+        return None
+
+    def _all_fixed(self, node: ir.Node) -> bool:
+        return all(self._is_fixed(value) for value in node.inputs if value is not None)
+
+    def _is_fixed(self, value: ir.Value, depth: int = _REACH) -> bool:
+        """Whether it is a constant, or is computed from constants alone."""
+        if (fixed := self._fixed.get(value)) is None:
+            node = value.producer()
+            operands = [] if node is None or op_of(node).random else list(filter(None, node.inputs))
+            fixed = is_constant(value) or (
+                depth > 0 and bool(operands) and all(self._is_fixed(given, depth - 1) for given in operands)
+            )
+            self._fixed[value] = fixed
+        return fixed
+
+
+def _is_free_view(node: ir.Node) -> bool:
+    return op_of(node).keeps_order and node.op_type not in ("Expand", "Tile")
+
+
+def _source(value: ir.Value | None) -> str:
+    """The op that computes the value's elements. onnxruntime moves DequantizeLinear past the others."""
+    for _ in range(_REACH):
+        if value is None or (node := value.producer()) is None:
+            break
+        if not op_of(node).moves:
+            return name_of(node)
+        value = node.inputs[0]
+    return ""
+
+
+def _after_dequantize(feeding: Iterable[ir.Node], region: Region) -> Iterable[ir.Node]:
+    return region.nodes if any(_source(node.outputs[0]) in _DEQUANTIZE for node in feeding) else ()
+
+
+def _in_quantized_unit(node: ir.Node) -> bool:
+    """An op between DequantizeLinear and QuantizeLinear. A product needs only the first."""
+    is_product = name_of(node) in PRODUCTS
+    operands = [
+        value for value in node.inputs[:2] if value is not None and value.dtype == node.outputs[0].dtype
+    ]
+    if not operands or any(_source(value) not in _DEQUANTIZE for value in operands):
+        return False
+    return is_product or _is_only_quantized(node.outputs[0])
+
+
+def _is_only_quantized(value: ir.Value) -> bool:
+    readers = value.consumers()
+    if len(readers) == 1 and name_of(readers[0]) in _FOLDED_INTO_QUANTIZE:
+        readers = readers[0].outputs[0].consumers()
+    return bool(readers) and all(name_of(reader) in _QUANTIZE for reader in readers)
+
+
+def _scales_integer_product(node: ir.Node) -> bool:
+    """The Cast and the Mul by which dynamic quantization returns to floats."""
+    casts = [node] if node.op_type == "Cast" else _producers(node)
+    return any(
+        name_of(product) in _INTEGER_PRODUCTS
+        for cast in casts
+        if cast.op_type == "Cast"
+        for product in _producers(cast)
+    )
+
+
+def _is_epilogue(host: str, names: list[str]) -> bool:
+    """An activation of several ops, such as x * Sigmoid(x), is none: its Mul comes after the activation."""
+    absorbed = _EPILOGUES.get(host, frozenset())
+    return absorbed.issuperset(names) and _ACTIVATIONS.isdisjoint(names[:-1])
+
+
+def _producers(node: ir.Node) -> list[ir.Node]:
+    return [producer for value in node.inputs if value and (producer := value.producer())]
+
+
+def _consumers(node: ir.Node) -> list[ir.Node]:
+    return [reader for value in node.outputs for reader in value.consumers()]
+
+
+def _between_images(region: Region) -> bool:
+    return all(
+        any(name_of(node) in _ON_IMAGES and rank_of(node.inputs[0]) == 4 for node in _around(region, step))
+        for step in (_producers, _consumers)
+    )
+
+
+def _around(region: Region, step: Callable[[ir.Node], list[ir.Node]]) -> Iterator[ir.Node]:
+    """The nodes in one direction, as far as the blocked layout would go."""
+    reached = list(region.nodes)
+    for node in reached:
+        if len(reached) < len(region.nodes) + _REACH and name_of(node) in _LAYOUT_KEEPERS:
+            reached += [other for other in dict.fromkeys(step(node)) if other not in reached]
+        yield node

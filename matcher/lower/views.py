@@ -2,11 +2,12 @@
 
 from itertools import accumulate, pairwise
 
+from matcher.graph.operands import index_range
 from matcher.lower.context import Lowering, Site, scalar_constant
-from matcher.lower.terms import Term
+from matcher.lower.program import Instruction
 
 
-def _data(site: Site) -> Term:
+def _data(site: Site) -> Instruction:
     return site.operand(0, any_type=True)
 
 
@@ -15,26 +16,28 @@ def _axes(site: Site) -> list[int]:
     return axes if isinstance(axes, list) else [axes]
 
 
-def _reshape(site: Site) -> Term:
+def _reshape(site: Site) -> Instruction:
     return site("reshape", _data(site), site.shape_operand(1), numbers=[site.setting("allowzero", 0)])
 
 
-def _slice(site: Site) -> Term:
+def _slice(site: Site) -> Instruction:
     result, starts = _data(site), site.setting("starts")
     axes, steps = site.setting("axes", range(len(starts))), site.setting("steps", [1] * len(starts))
-    for numbers in zip(axes, starts, site.setting("ends"), steps, strict=False):
-        result = site("slice", result, numbers=numbers)
+    for axis, start, end, step in zip(axes, starts, site.setting("ends"), steps, strict=False):
+        if step < 0 and end > 0 and index_range(1, 0, end, step):  # an end that means "all the way"
+            end = -(2**62)
+        result = site("slice", result, numbers=[axis, start, end, step])
     return result
 
 
-def _split(site: Site) -> list[Term]:
+def _split(site: Site) -> list[Instruction]:
     x, axis, parts = _data(site), site.setting("axis", 0), len(site.node.outputs)
     if sizes := site.setting("split"):
         return [site("slice", x, numbers=[axis, *ends, 1]) for ends in pairwise(accumulate([0, *sizes]))]
     return [site("split", x, numbers=[axis, part, parts]) for part in range(parts)]
 
 
-def _gather(site: Site) -> Term:
+def _gather(site: Site) -> Instruction:
     index, axis = scalar_constant(site.value(1)), site.setting("axis", 0)
     if index is None:
         raise site.unsupported("unless its index is one constant")
@@ -44,12 +47,12 @@ def _gather(site: Site) -> Term:
     return result
 
 
-def _concat(site: Site) -> Term:
+def _concat(site: Site) -> Instruction:
     parts = [site.operand(i, any_type=True) for i in range(len(site.node.inputs))]
     return site("concat", *parts, numbers=[site.setting("axis")])
 
 
-def _dropout(site: Site) -> Term:
+def _dropout(site: Site) -> Instruction:
     if site.setting("training_mode") or site.wants(1):
         raise site.unsupported("in training")
     return site.x

@@ -9,9 +9,8 @@ from matcher.engine.explain.misses import NearMiss, near_misses
 from matcher.engine.search.operands import Operand
 from matcher.engine.search.terms import virtual_term
 from matcher.engine.select.selection import Cause, Loss
-from matcher.export.fusion import kernel_of
+from matcher.export.plan import plan_of
 from matcher.graph.origin import Origin, origins_of
-from matcher.normalize import opset_of
 from matcher.rewrite.analysis import Analysis
 from matcher.support.errors import InputError
 from matcher.support.printable import printable
@@ -94,11 +93,12 @@ def _outcomes(analysis: Analysis, rule: Rule) -> Iterator[_Raw]:
         else:
             key, message = loss.reason, f"it matches, but {loss.reason}"
         yield key, "lost", rule.head, message, root, loss.match.core
+    plan = plan_of(analysis)
     for group in analysis.groups:
         if group.match.rule is rule and group.nodes:
-            kernel = kernel_of(group, opset_of(analysis.source.model))
+            kernel = plan.kernel_of(group)
             if kernel.startswith("none"):
-                message = f"it is a group, but stays a plain function: {kernel.removeprefix('none: ')}"
+                message = f"it is a group, but does not run natively: {kernel.removeprefix('none: ')}"
                 yield kernel, "no kernel", rule.head, message, group.nodes[-1], frozenset(group.nodes)
 
 

@@ -1,16 +1,16 @@
 """Groups in terms of the user's file."""
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, field
 from typing import TYPE_CHECKING
 
 import onnx_ir as ir
 
-from matcher.export.fusion import kernel_of
-from matcher.graph.facts import is_constant
+from matcher.export.plan import Plan, plan_of
+from matcher.graph.facts import is_constant, shape_of
 from matcher.graph.origin import Origin, bypassed_at, name_in_file, origins_of
 from matcher.graph.region import Region
-from matcher.normalize import opset_of
+from matcher.lower.work import share_of_work
 from matcher.rewrite.analysis import Analysis, Chosen
 
 if TYPE_CHECKING:
@@ -34,10 +34,17 @@ class Report:
     ungrouped: list[tuple[int, Origin]] = field(repr=False)  # with their numbers in the listing
     notes: list[str]
     verification: "Verification | None" = None  # set by `fuse`
+    native_share: float = 0.0  # of the model's work, from 0 to 1, estimated from its shapes
 
 
-def report_of(analysis: Analysis) -> Report:
-    members = _members(analysis)
+def report_of(analysis: Analysis, plan: Plan | None = None) -> Report:
+    """Without a `plan`, it tells what fusing with the default options would do."""
+    plan = plan or plan_of(analysis)
+    regions = {
+        group: plan.lowered[group].region if group in plan.lowered else Region.of(group.nodes)
+        for group in analysis.groups
+    }
+    members = _members(analysis, regions)
     grouped = {origin for origins in members.values() for origin in origins}
     entries: list[tuple[Origin, Chosen | None]] = [(origins[0], group) for group, origins in members.items()]
     entries += [(origin, None) for origin in analysis.source.nodes if origin not in grouped]
@@ -46,16 +53,17 @@ def report_of(analysis: Analysis) -> Report:
         if chosen is None:
             ungrouped.append((number, first))
             continue
-        region = Region.of(chosen.nodes)
-        kernel = kernel_of(chosen, opset_of(analysis.source.model))
+        region, kernel = regions[chosen], plan.kernel_of(chosen)
         inputs = _names(value for value in region.inputs if not _is_setting(value))
         groups.append(
             Group(number, chosen.match.rule.name, kernel, members[chosen], inputs, _names(region.outputs))
         )
-    return Report(dict(analysis.counts), groups, ungrouped, list(analysis.source.notes))
+    native = {node for group in analysis.groups if plan.kernel_of(group) == "native" for node in group.nodes}
+    share = share_of_work(analysis.source.model, native)
+    return Report(dict(analysis.counts), groups, ungrouped, list(analysis.source.notes), native_share=share)
 
 
-def _members(analysis: Analysis) -> dict[Chosen, tuple[Origin, ...]]:
+def _members(analysis: Analysis, regions: Mapping[Chosen, Region]) -> dict[Chosen, tuple[Origin, ...]]:
     """A node of the file that became several, such as a call, is listed with the group that has the last.
 
     A group made only of such parts lists their nodes all the same.
@@ -74,7 +82,7 @@ def _members(analysis: Analysis) -> dict[Chosen, tuple[Origin, ...]]:
             members[group] = group.written
             continue
         touched = {origin for node in group.nodes for origin in origins_of(node)}
-        leaving = set(Region.of(group.nodes).outputs)
+        leaving = set(regions[group].outputs)
         inner = (value for node in group.nodes for value in node.outputs if value not in leaving)
         skipped = {origin for value in inner for origin in bypassed_at(value)}
         own = {origin for origin in touched | skipped if owners.setdefault(origin, group) is group}
@@ -84,10 +92,9 @@ def _members(analysis: Analysis) -> dict[Chosen, tuple[Origin, ...]]:
 
 
 def _is_setting(value: ir.Value) -> bool:
-    tensor = value.const_value
-    if tensor is None or not is_constant(value):
+    if not is_constant(value) or (shape := shape_of(value)) is None:
         return False
-    return tensor.size == 1 or (tensor.dtype == ir.DataType.INT64 and len(tensor.shape) == 1)
+    return all(size == 1 for size in shape) or (value.dtype == ir.DataType.INT64 and len(shape) == 1)
 
 
 def _names(values: Iterable[ir.Value]) -> tuple[str, ...]:

@@ -10,6 +10,7 @@ from matcher.report.groups import Report
 from matcher.support.printable import printable
 
 JSON_VERSION = 1
+_LITTLE = 0.2  # under this share of the work, even kernels half again as fast gain less than 7%
 
 
 def listing(report: Report) -> str:
@@ -34,13 +35,24 @@ def headline(report: Report) -> str:
 
 
 def kernel_notes(report: Report) -> list[str]:
+    """Why groups are not native, and what to expect of the rest."""
     reasons = Counter(
         (group.rule, group.kernel) for group in report.groups if group.kernel.startswith("none")
     )
-    return [
+    notes = [
         f"{count} {rule} without a kernel: {printable(kernel.removeprefix('none: '))}"
         for (rule, kernel), count in reasons.items()
     ]
+    return [*notes, _expectation(report)]
+
+
+def _expectation(report: Report) -> str:
+    kinds = {group.kernel.partition(":")[0] for group in report.groups}
+    if "native" not in kinds:
+        return "Nothing runs natively" + ("." if "emit" in kinds else ": expect no gain from the library.")
+    share = "Under 1%" if report.native_share < 0.01 else f"About {report.native_share:.0%}"
+    outlook = ": expect little gain." if report.native_share < _LITTLE else "."
+    return f"{share} of the model's work runs natively{outlook}"
 
 
 def summary(report: Report) -> str:
@@ -69,7 +81,12 @@ def as_data(report: Report) -> dict[str, Any]:
         }
         for group in report.groups
     ]
-    return {"version": JSON_VERSION, "counts": dict(report.counts), "groups": groups}
+    return {
+        "version": JSON_VERSION,
+        "counts": dict(report.counts),
+        "native_share": round(report.native_share, 4),
+        "groups": groups,
+    }
 
 
 def serialize(data: dict[str, Any], format: str) -> str:

@@ -3,7 +3,7 @@
 import numpy as np
 import pytest
 
-from matcher.export.fusion import kernel_of
+from matcher.export.plan import plan_of
 from tests.graphs import analysed, assert_fuses_faithfully, model
 
 CONSTANTS = """
@@ -147,7 +147,7 @@ def test_a_spelling_is_found_and_runs_natively(rule, name):
     analysis = analysed(graph)
     assert {kind: analysis.counts[kind] for kind in SPELLINGS} == {kind: kind == rule for kind in SPELLINGS}
     [group] = analysis.groups
-    assert kernel_of(group, 23) == "native" or "to=11" in body
+    assert plan_of(analysis).kernel_of(group) == "native" or "to=11" in body
     rng = np.random.default_rng(0)
     feeds = {
         declared.split()[1]: rng.standard_normal(shape, np.float32) for declared, shape in INPUTS.items()

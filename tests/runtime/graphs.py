@@ -7,9 +7,11 @@ import onnx
 import onnx_ir as ir
 from onnx import helper, numpy_helper
 
-from matcher.export.calls import rewrite
 from matcher.export.functions import FAMILY
+from matcher.export.fusion import replace_groups
 from matcher.graph.region import Region
+from matcher.lower import Lowerer
+from matcher.lower.packing import FORMATS
 from matcher.normalize import annotate
 
 
@@ -66,7 +68,9 @@ class Sketch:
         ]
         results = [helper.make_empty_tensor_value_info(name) for name in outputs]
         graph = helper.make_graph(self.nodes, "sketch", inputs, results, self.constants)
-        model = helper.make_model(graph, opset_imports=[helper.make_opsetid("", self.opset)], ir_version=7)
+        opsets = {node.domain: 1 for node in self.nodes} | {"": self.opset}
+        imports = [helper.make_opsetid(*item) for item in opsets.items()]
+        model = helper.make_model(graph, opset_imports=imports, ir_version=7)
         model = onnx.shape_inference.infer_shapes(model)
         for output in model.graph.output:  # sizes are the kernel's to find
             for size in output.type.tensor_type.shape.dim:
@@ -84,6 +88,14 @@ def annotated(proto):
     model = ir.from_proto(onnx.ModelProto.FromString(proto.SerializeToString()))
     annotate(model.graph, model.opset_imports[""])
     return model
+
+
+def rewrite(model, regions, precision="float32"):
+    """Fuse the regions, whether or not that pays."""
+    lowerer = Lowerer(model.opset_imports[""], FORMATS[precision], {})
+    groups = [lowerer.lower(region) for region in regions]
+    replace_groups(model, groups, {})
+    return groups
 
 
 def fused_whole(proto, native=True, **options):

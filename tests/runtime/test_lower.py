@@ -9,10 +9,9 @@ from onnx import TensorProto
 
 import matcher
 from matcher.graph.region import Region
-from matcher.lower import why_not_native
 from matcher.runtime.session import library_path
 from tests.runtime.cases import layer_norm
-from tests.runtime.graphs import annotated, fused_whole, ops_of, sketch
+from tests.runtime.graphs import annotated, fused_whole, ops_of, rewrite, sketch
 from tests.support import assert_same, run_plain
 
 ROOT_2, SLOPE = math.sqrt(2), math.sqrt(2 / math.pi)
@@ -42,7 +41,7 @@ def factored_cubic(g, x):
     return g.Mul(g.Mul(x, SLOPE), g.Add(1.0, g.Mul(g.Mul(0.044715, x), x)))
 
 
-HOT = [
+SEQUENCES = [
     (lambda g, x: g.Mul(g.Mul(x, g.Add(g.Erf(g.Div(x, ROOT_2)), 1.0)), 0.5), "gelu_erf"),
     (lambda g, x: g.Mul(g.Add(0.5, g.Mul(g.Erf(g.Mul(1 / ROOT_2, x)), 0.5)), x), "gelu_erf"),
     (lambda g, x: g.Mul(g.Mul(0.5, x), g.Sub(1.0, g.Erf(g.Div(g.Neg(x), ROOT_2)))), "gelu_erf"),
@@ -66,6 +65,11 @@ NEAR_MISSES = [
 ]
 
 
+def lowered_whole(model):
+    [group] = rewrite(model, [Region.of(list(model.graph))])
+    return group
+
+
 def instructions_of(build):
     model, feeds = sketch(lambda g: build(g, g.Add(g.input(5, 9), g.weight(9))))
     fused = fused_whole(model)
@@ -73,8 +77,8 @@ def instructions_of(build):
     return [op for op in ops_of(fused) if op not in ("input", "constant", "output")][1:]
 
 
-@pytest.mark.parametrize(("build", "expected"), HOT)
-def test_a_hot_sequence_is_one_instruction_however_it_is_spelled(build, expected):
+@pytest.mark.parametrize(("build", "expected"), SEQUENCES)
+def test_a_sequence_is_one_instruction_however_it_is_spelled(build, expected):
     assert instructions_of(build) == expected.split()
 
 
@@ -104,18 +108,17 @@ def test_a_near_miss_keeps_its_own_ops(build):
 )
 def test_a_group_without_a_kernel_says_why_and_runs_as_a_function(build, reason):
     model, feeds = sketch(build)
-    assert why_not_native(Region.of(list(annotated(model).graph)), 23) == reason
+    assert lowered_whole(annotated(model)).reason == reason
     fused = fused_whole(model, native=False)
     assert fused.graph.node[0].op_type == "Group_whole_0"
     assert_same(run_plain(fused, feeds, library_path()), run_plain(model, feeds))
 
 
-def test_lowering_reads_no_weight():
-    model = annotated(sketch(lambda g: g.Add(g.MatMul(g.input(2, 8), g.weight(8, 8)), g.weight(8)))[0])
-    for value in model.graph.initializers.values():
-        value.meta.pop("array", None)
-        value.const_value = ir.LazyTensor(lambda: pytest.fail("read"), value.dtype, value.shape)
-    assert why_not_native(Region.of(list(model.graph)), 23) is None
+def test_lowering_reads_no_matrix():
+    model = annotated(sketch(lambda g: g.Relu(g.MatMul(g.input(2, 80), g.weight(80, 80))))[0])
+    [matrix] = model.graph.initializers.values()
+    matrix.const_value = ir.LazyTensor(lambda: pytest.fail("read"), matrix.dtype, matrix.shape)
+    assert lowered_whole(model).kernel
 
 
 @pytest.mark.parametrize(("after", "native"), [("Conv", False), ("Neg", True)])

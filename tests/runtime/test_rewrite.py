@@ -7,14 +7,14 @@ import onnx
 import onnx_ir as ir
 import pytest
 
-from matcher.export.calls import rewrite
+import matcher
 from matcher.export.functions import FAMILY
 from matcher.graph.nesting import graphs_in
 from matcher.graph.region import Region
 from matcher.runtime.session import library_path
 from matcher.support.errors import InputError
 from tests.runtime.cases import CASES
-from tests.runtime.graphs import Sketch, annotated, fused_whole, sketch
+from tests.runtime.graphs import Sketch, annotated, fused_whole, rewrite, sketch
 from tests.support import ROOT, assert_same, run_plain
 
 
@@ -63,13 +63,16 @@ def test_weights_are_read_only_when_the_model_is_written():
     assert reads == [1]
 
 
-def test_more_bodies_than_the_family_has_names_still_run():
+def test_past_the_familys_names_the_rarest_bodies_stay_as_they_were_and_the_report_says_so(tmp_path):
     g = Sketch()
     x = g.input(3)
-    for number in range(len(FAMILY) + 3):
-        x = g.Add(x, number / 8)
-    fused = checked_rewrite(g.model(x), g.feeds)
-    assert sum(node.op_type in FAMILY for node in fused.graph.node) == len(FAMILY)
+    for number in [*range(len(FAMILY) + 3), len(FAMILY) + 2]:
+        x = g.Add(x, 1 + number / 8)
+    (tmp_path / "r.fuse").write_text("rule sum(x, y: const) { yield Add(x, y) then Relu? }")
+    report = matcher.fuse(g.model(x), tmp_path / "f.onnx", tmp_path / "r.fuse")
+    written = [node.op_type in FAMILY for node in onnx.load(tmp_path / "f.onnx").graph.node]
+    assert [group.kernel == "native" for group in report.groups] == written
+    assert (sum(written), written[-2:]) == (len(FAMILY) + 1, [True, True])
     library = (ROOT / "matcher/native/ort/library.cc").read_text()
     assert re.search(r"kFamilySize = (\d+)", library)[1] == str(len(FAMILY))
 
@@ -108,15 +111,17 @@ def test_a_function_that_unpacks_a_weight_passes_the_full_check(name):
 
 
 @pytest.mark.parametrize("precision", ["float32", "bfloat16"])
-def test_an_inlined_model_has_only_standard_ops(precision):
+def test_an_inlined_model_has_only_standard_ops_and_nothing_is_called_native(precision, tmp_path):
     model, feeds = CASES["feed_forward-3-False"]()
-    inlined = fused_whole(model, native=False, inline=True, precision=precision)
+    report = matcher.fuse(model, tmp_path / "inlined.onnx", precision=precision, inline=True, verify=False)
+    assert ({group.kernel for group in report.groups}, report.native_share) == ({"none: it is inlined"}, 0)
+    inlined = onnx.load(tmp_path / "inlined.onnx")
     onnx.checker.check_model(inlined, full_check=True)
     assert not inlined.functions
     assert {item.domain for item in [*inlined.opset_import, *inlined.graph.node]} == {""}
     assert_same(run_plain(inlined, feeds), run_plain(fused_whole(model, precision=precision), feeds))
 
 
-def test_an_unknown_precision_is_refused():
+def test_an_unknown_precision_is_refused(tmp_path):
     with pytest.raises(InputError, match="float32 or bfloat16"):
-        fused_whole(CASES["casts"]()[0], precision="int8")
+        matcher.fuse(CASES["casts"]()[0], tmp_path / "f.onnx", precision="int8")

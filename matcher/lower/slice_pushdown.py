@@ -1,6 +1,6 @@
 """Compute only the first or last row, where nothing else is read: a classifier's token, say."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Collection, Mapping
 from typing import NamedTuple
 
 import onnx_ir as ir
@@ -10,9 +10,9 @@ from matcher.graph.facts import shape_of, small_constant
 from matcher.graph.nesting import graphs_in
 from matcher.graph.operands import TO_THE_END, NotConstantError, setting
 from matcher.normalize import opset_of
-from matcher.normalize.inference import infer
-from patterns.ops import CLASSES
+from matcher.ops import op_of
 
+_PICKS = frozenset({"Gather", "Slice"})
 _PRODUCTS = frozenset({"MatMul", "Gemm"})
 _ALONG_TRAILING_AXES = frozenset({"Softmax", "LogSoftmax", "LayerNormalization", "RMSNormalization"})
 
@@ -27,27 +27,34 @@ class Row(NamedTuple):
 Needs = dict[int, Row]  # by position; a node needs all of its other inputs
 
 
-def narrow(model: ir.Model, groups: Sequence[list[ir.Node]]) -> None:
-    """Slice the operands of products whose results are cut later. A Slice joins the group that reads it."""
-    group_of = {node: group for group in groups for node in group}
-    opset = opset_of(model)
-    for graph in list(graphs_in(model.graph)):
-        narrowed = set[ir.Node]()
-        for node, needs in reversed(_narrowable(graph, opset).items()):
-            sources = {at: value for at, value in enumerate(node.inputs) if value and at in needs}
-            done = {at for at, value in sources.items() if value.producer() in narrowed}
-            if not done and node.op_type not in _PRODUCTS:
-                continue
-            builder = Builder(graph, opset)
-            for at in sorted(sources.keys() - done):
-                node.replace_input_with(at, _sliced(builder, sources[at], needs[at]))
-            graph.insert_before(node, builder.nodes)
-            if group := group_of.get(node):
-                group[group.index(node) : group.index(node)] = builder.nodes
-            node.outputs[0].shape = None
-            for changed in (*builder.nodes, node):
-                infer(changed, opset)
-            narrowed.add(node)
+def find_slices(model: ir.Model, barriers: Collection[ir.Node] = ()) -> dict[ir.Node, Needs]:
+    """The nodes that can compute one row, in order, each with the operands to slice for it.
+
+    Slicing starts at a product whose result is cut later, and leaves `barriers` alone.
+    """
+    opset, slices = opset_of(model), dict[ir.Node, Needs]()
+    for graph in graphs_in(model.graph):
+        for node, needs in reversed(_narrowable(graph, opset, barriers).items()):
+            producers = {
+                at: value.producer() for at, value in enumerate(node.inputs) if value and at in needs
+            }
+            whole = {at: needs[at] for at, producer in producers.items() if producer not in slices}
+            if len(whole) < len(producers) or (node.op_type in _PRODUCTS and not _dequantized(node)):
+                slices[node] = whole
+    return slices
+
+
+def slice_operands(node: ir.Node, needs: Needs, builder: Builder) -> None:
+    for at, row in needs.items():
+        value = node.inputs[at]
+        assert value is not None
+        node.replace_input_with(at, _sliced(builder, value, row))
+
+
+def _dequantized(product: ir.Node) -> bool:
+    """A Slice between the two would keep onnxruntime from multiplying in integers."""
+    producer = product.inputs[0] and product.inputs[0].producer()
+    return isinstance(producer, ir.Node) and op_of(producer).quantizes
 
 
 def _sliced(builder: Builder, value: ir.Value, row: Row) -> ir.Value:
@@ -56,17 +63,23 @@ def _sliced(builder: Builder, value: ir.Value, row: Row) -> ir.Value:
     return builder.op("Slice", [value], {"starts": [start], "ends": [end], "axes": [axis]})
 
 
-def _narrowable(graph: ir.Graph, opset: int) -> dict[ir.Node, Needs]:
+def _narrowable(graph: ir.Graph, opset: int, barriers: Collection[ir.Node]) -> dict[ir.Node, Needs]:
     """The nodes of which one row is read, last first."""
     readers: dict[ir.Node, Needs] = {}
     found = {}
     for node in reversed(graph):
-        if node.domain or not node.outputs:
+        if (
+            (not readers and node.op_type not in _PICKS)
+            or node.domain
+            or not node.outputs
+            or node in barriers
+        ):
             continue
         try:
-            if node.op_type in ("Gather", "Slice"):
-                readers[node] = _picked(node, opset)
-            elif readers and (row := _row_read(node, readers)) and (needs := _needs(node, row, opset)):
+            if node.op_type in _PICKS:
+                if picked := _picked(node, opset):
+                    readers[node] = picked
+            elif (row := _row_read(node, readers)) and (needs := _needs(node, row, opset)):
                 readers[node] = found[node] = needs
         except NotConstantError:
             continue
@@ -111,7 +124,7 @@ def _needs(node: ir.Node, row: Row, opset: int) -> Needs:
     broadcast = {
         at: row for at, shape in shapes.items() if shape and len(shape) >= -row.axis and shape[row.axis] != 1
     }
-    if op in CLASSES["Elementwise"]:
+    if op_of(node).elementwise:
         return broadcast
     if op == "MatMul" and row.axis < -1 and all(len(shape or ()) > 1 for shape in shapes.values()):
         return {0: row} if row.axis == -2 else broadcast
@@ -123,7 +136,7 @@ def _needs(node: ir.Node, row: Row, opset: int) -> Needs:
     if op in _ALONG_TRAILING_AXES:
         first = setting(node, "axis", opset, 1 if opset < 13 else -1)
         return broadcast if row.axis % rank < first % rank else {}
-    if op in CLASSES["Reduction"] and setting(node, "keepdims", opset, 1):
+    if op_of(node).reduces and setting(node, "keepdims", opset, 1):
         axes = setting(node, "axes", opset)
         return {0: row} if axes and all(axis % rank != row.axis % rank for axis in axes) else {}
     return {}

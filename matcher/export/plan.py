@@ -1,0 +1,81 @@
+"""All that fusing will do to a model. The report and the written file both come from it."""
+
+from collections import Counter
+from collections.abc import Mapping
+from dataclasses import dataclass
+
+import onnx_ir as ir
+
+from matcher.export.functions import FAMILY, free_names, functions_of
+from matcher.graph.region import Region
+from matcher.lower import Lowered, Lowerer, Placement
+from matcher.lower.packing import FORMATS
+from matcher.lower.slice_pushdown import Needs, find_slices
+from matcher.normalize import opset_of
+from matcher.rewrite.analysis import Analysis, Chosen
+from matcher.support.errors import InputError
+
+
+@dataclass(frozen=True)
+class Plan:
+    analysis: Analysis
+    precision: str
+    inline: bool
+    lowered: Mapping[Chosen, Lowered]  # the groups that have nodes and emit no op
+    slices: Mapping[ir.Node, Needs]
+
+    def kernel_of(self, group: Chosen) -> str:
+        """How a group runs: "native", "emit: OP" or "none: REASON"."""
+        if emit := group.match.rule.emit:
+            return f"emit: {emit.domain}.{emit.op}" if emit.domain else f"emit: {emit.op}"
+        if (lowered := self.lowered.get(group)) is None:
+            return "none: its nodes are constant, unused or repeated"
+        return (
+            "native" if lowered.kernel and not self.inline else f"none: {lowered.reason or 'it is inlined'}"
+        )
+
+
+def check_precision(precision: str) -> None:
+    if precision not in FORMATS:
+        raise InputError(f"the precision is {precision!r}, but it must be {' or '.join(FORMATS)}")
+
+
+def plan_of(analysis: Analysis, precision: str = "float32", inline: bool = False) -> Plan:
+    """Leaves the model as it is."""
+    check_precision(precision)
+    model = analysis.source.model
+    emitting = {node for group in analysis.groups if group.match.rule.emit for node in group.nodes}
+    slices = find_slices(model, emitting)
+    lowerer = Lowerer(opset_of(model), FORMATS[precision], slices)
+    lowered = {
+        group: lowerer.lower_if_profitable(Region.of(group.nodes, group.match.rule.name), group.match)
+        for group in analysis.groups
+        if group.nodes and not group.match.rule.emit
+    }
+    if inline:
+        lowered = {group: _for_inlining(result, precision) for group, result in lowered.items()}
+    return Plan(analysis, precision, inline, _within_the_family(lowered, model), slices)
+
+
+def _for_inlining(group: Lowered, precision: str) -> Lowered:
+    """A function is made, and inlined, only if it differs from the nodes that it would replace."""
+    if group.placement is Placement.UNCHANGED or (group.kernel and precision != "float32"):
+        return group
+    respelled = group.body is not None and group.body.respelled
+    return group.demoted(Placement.FUNCTION if respelled else Placement.UNCHANGED, group.reason)
+
+
+def _within_the_family(lowered: dict[Chosen, Lowered], model: ir.Model) -> dict[Chosen, Lowered]:
+    """The library runs only the names that it registers. If those run out, the rarest bodies go without."""
+    native, room = [group for group in lowered.values() if group.kernel], len(free_names(model))
+    if len({group.kernel for group in native}) <= room:
+        return lowered
+    functions = functions_of(native, model.opset_imports)
+    named = {function for function, _ in Counter(functions.values()).most_common(room)}
+    reason = f"the library runs {len(FAMILY)} distinct bodies in a model, and this one is among the rarest"
+    return {
+        chosen: group.demoted(Placement.UNCHANGED, reason)
+        if group.kernel and functions[group] not in named
+        else group
+        for chosen, group in lowered.items()
+    }

@@ -1,0 +1,111 @@
+"""The ops that a group runs: its own nodes, or a copy with the changes of `~` and slice pushdown."""
+
+import math
+from collections.abc import Mapping
+from dataclasses import dataclass, replace
+from typing import Any
+
+import onnx_ir as ir
+
+from matcher.engine.search.match import Match
+from matcher.engine.search.terms import virtual_term
+from matcher.graph.builder import Builder
+from matcher.graph.facts import is_constant, set_shape, shape_of
+from matcher.graph.region import Region
+from matcher.lower.slice_pushdown import Needs, slice_operands
+from matcher.rewrite.replacement import respell
+
+_MAX_LITERAL_INDICES = 32
+_INDEX_TYPES = (ir.DataType.INT32, ir.DataType.INT64)
+
+
+@dataclass(frozen=True, eq=False)
+class Body:
+    """Equal groups share one. Its parameters stand for a group's operands, in order."""
+
+    region: Region
+    parameters: tuple[ir.Value, ...]
+    respelled: bool = False
+
+
+def is_literal(value: ir.Value) -> bool:
+    """A scalar, a shape or a list of axes: part of what a group does, and the same in each layer."""
+    if not is_constant(value) or (shape := shape_of(value)) is None or value.dtype == ir.DataType.STRING:
+        return False
+    size = math.prod(shape)
+    return isinstance(size, int) and size <= (_MAX_LITERAL_INDICES if value.dtype in _INDEX_TYPES else 1)
+
+
+def operands_of(region: Region) -> tuple[ir.Value, ...]:
+    return tuple(value for value in region.inputs if not is_literal(value))
+
+
+def body_of(region: Region, match: Match | None, slices: Mapping[ir.Node, Needs], opset: int) -> Body:
+    sliced = {node.inputs[at] for node in region.nodes for at in slices.get(node, ())}
+    if match is not None and not _can_respell(match, sliced):
+        match = None
+    if match is None and not sliced:
+        return Body(region, operands_of(region))
+
+    graph, copies = _copied(region)
+    for node, copy in zip(region.nodes, list(graph), strict=True):
+        if needs := slices.get(node):
+            builder = Builder(graph, opset)
+            slice_operands(copy, needs, builder)
+            graph.insert_before(copy, builder.nodes)
+            for cut in builder.nodes:  # to lowering, every value keeps the shape that it had
+                _describe_like(cut.outputs[0], cut.inputs[0])
+    nodes = list(graph) if match is None else respell(_translated(match, copies), list(graph), opset)
+    copied = replace(Region.of(nodes, region.label), outputs=tuple(graph.outputs))
+    return Body(copied, tuple(copies[value] for value in operands_of(region)), match is not None)
+
+
+def _can_respell(match: Match, sliced: set[ir.Value | None]) -> bool:
+    """The first spelling would read all rows of an operand of which the group reads one."""
+    return bool(match.respellings) and not any(
+        isinstance(bound, ir.Value) and bound in sliced for bound in match.bindings.values()
+    )
+
+
+def _describe_like(value: ir.Value, model: ir.Value | None) -> ir.Value:
+    assert model is not None
+    value.type = model.type
+    set_shape(value, shape_of(model))
+    return value
+
+
+def _copied(region: Region) -> tuple[ir.Graph, dict[ir.Value, ir.Value]]:
+    copies = {
+        value: _describe_like(ir.Value(name=value.name, const_value=value.const_value), value)
+        for value in region.inputs
+    }
+    fed = [copy for value, copy in copies.items() if not is_constant(value)]
+    nodes = []
+    for node in region.nodes:
+        results = [_describe_like(ir.Value(name=value.name), value) for value in node.outputs]
+        operands = [value and copies[value] for value in node.inputs]
+        attributes = node.attributes.values()
+        nodes.append(
+            ir.Node(node.domain, node.op_type, operands, attributes, overload=node.overload, outputs=results)
+        )
+        copies.update(zip(node.outputs, results, strict=True))
+    return ir.Graph(fed, [copies[value] for value in region.outputs], nodes=nodes), copies
+
+
+def _translated(match: Match, copies: Mapping[ir.Value, ir.Value]) -> Match:
+    """The same match in the copy."""
+
+    def in_copy(operand: Any) -> Any:
+        if not isinstance(operand, ir.Value):
+            return operand
+        if (term := virtual_term(operand)) is None:
+            return copies.get(operand, operand)
+        virtual = _describe_like(ir.Value(), operand)
+        virtual.meta["term"] = replace(term, inputs=[in_copy(given) for given in term.inputs])
+        return virtual
+
+    return replace(
+        match,
+        bindings={slot: in_copy(bound) for slot, bound in match.bindings.items()},
+        respellings=tuple(step._replace(value=in_copy(step.value)) for step in match.respellings),
+    )

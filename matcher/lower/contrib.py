@@ -1,0 +1,76 @@
+"""onnxruntime's own norms, GELUs and products, from the instructions of ONNX's."""
+
+from collections.abc import Sequence
+
+import onnx_ir as ir
+
+from matcher.graph.operands import schema_of
+from matcher.lower import products, rows
+from matcher.lower.context import Lowering, Site, rank_of
+from matcher.lower.program import Instruction
+
+_SKIP_NORM_EPSILON = 1e-12
+
+
+def lacks_a_schema(node: ir.Node, opset: int) -> bool:
+    """onnxruntime has some ops of its own in ONNX's domain. In a function they crash it, or fail to load."""
+    return not node.domain and ((schema := schema_of(node.op_type, opset)) is None or schema.deprecated)
+
+
+def require_standard_form(site: Site) -> None:
+    """Behind a native node, export/norms.py spells out such a norm."""
+    if not lacks_a_schema(site.node, site.opset):
+        return
+    if site.node.op_type not in ("LayerNormalization", "SimplifiedLayerNormalization"):
+        raise site.unsupported(f"at opset {site.opset}")
+    if site.setting("axis", -1) >= 0 and rank_of(site.value(0)) is None:
+        raise site.unsupported("on a tensor of unknown rank")
+
+
+def fit_for_a_function(nodes: Sequence[ir.Node], opset: int) -> bool:
+    """An op of another domain that stands alone is a fused op already."""
+    return not any(lacks_a_schema(node, opset) for node in nodes) and (len(nodes) > 1 or not nodes[0].domain)
+
+
+def _plus_input(site: Site, x: Instruction, position: int) -> Instruction:
+    return x if site.value(position) is None else site("add", x, site.operand(position))
+
+
+def _skip_norm(op: str, shift_at: int | None, bias_at: int) -> Lowering:
+    def lower(site: Site) -> list[Instruction]:
+        if site.wants(1) or site.wants(2):  # onnxruntime leaves them unwritten
+            raise site.unsupported("with its statistics")
+        total = _plus_input(site, site("add", site.x, site.operand(1)), bias_at)
+        normal = site.along(op, total, parameter=site.setting("epsilon", _SKIP_NORM_EPSILON))
+        result = site("mul", normal, site.operand(2))
+        result = result if shift_at is None else _plus_input(site, result, shift_at)
+        return [result, result, result, total]
+
+    return lower
+
+
+def _fused_operand(site: Site, position: int, letter: str) -> list[int]:
+    """The order of axes in which FusedMatMul reads an operand."""
+    batch_first, flipped = (site.setting(f"{name}{letter}", 0) for name in ("transBatch", "trans"))
+    rank = rank_of(site.value(position))
+    if rank is None and (batch_first or flipped):
+        raise site.unsupported("that transposes a tensor of unknown rank")
+    order = list(range(rank or 0))
+    if batch_first and len(order) > 2:
+        order = [*order[1:-1], 0, order[-1]]
+    return [*order[:-2], *order[:-3:-1]] if flipped else order
+
+
+def _fused_matmul(site: Site) -> Instruction:
+    product = products.product(site, _fused_operand(site, 0, "A"), _fused_operand(site, 1, "B"))
+    return products.scaled(site, product, site.setting("alpha", 1.0))
+
+
+LOWERINGS: dict[str, Lowering] = {
+    "SimplifiedLayerNormalization": rows.rms_norm,
+    "com.microsoft.SkipLayerNormalization": _skip_norm("layer_norm", 3, 4),
+    "com.microsoft.SkipSimplifiedLayerNormalization": _skip_norm("rms_norm", None, 3),
+    "com.microsoft.BiasGelu": lambda site: site("gelu_erf", _plus_input(site, site.x, 1)),
+    "com.microsoft.FastGelu": lambda site: site("gelu_tanh", _plus_input(site, site.x, 1)),
+    "com.microsoft.FusedMatMul": _fused_matmul,
+}

@@ -1,0 +1,80 @@
+"""What becomes of each group: a kernel, a plain function, or the nodes that it was."""
+
+from collections.abc import Hashable, Mapping
+from dataclasses import dataclass, replace
+from enum import Enum, auto
+
+import onnx_ir as ir
+
+from matcher.engine.search.match import Match
+from matcher.graph.nesting import bodies_of
+from matcher.graph.region import Region
+from matcher.lower.body import Body, body_of, operands_of
+from matcher.lower.context import UnsupportedError
+from matcher.lower.contrib import fit_for_a_function
+from matcher.lower.kernel import Kernel, lower
+from matcher.lower.packing import WeightFormat
+from matcher.lower.profitability import Profitability
+from matcher.lower.signature import signature_of
+from matcher.lower.slice_pushdown import Needs
+from matcher.ops import name_of
+
+
+class Placement(Enum):
+    NATIVE = auto()  # a node with a kernel program, and a function behind it
+    FUNCTION = auto()  # a node with only the function
+    UNCHANGED = auto()  # the file's own nodes
+
+
+@dataclass(frozen=True, eq=False)
+class Lowered:
+    region: Region
+    placement: Placement
+    reason: str = ""  # for users: why it is not native
+    body: Body | None = None
+    kernel: Kernel | None = None
+
+    @property
+    def arguments(self) -> dict[ir.Value, ir.Value]:
+        """The group's own value for each parameter of the body."""
+        assert self.body is not None
+        return dict(zip(self.body.parameters, operands_of(self.region), strict=True))
+
+    def demoted(self, placement: Placement, reason: str) -> "Lowered":
+        return replace(self, placement=placement, reason=reason, kernel=None)
+
+
+class Lowerer:
+    """Lowers the groups of one model. `slices` are those that slice pushdown puts before their nodes."""
+
+    def __init__(self, opset: int, weights: WeightFormat, slices: Mapping[ir.Node, Needs]) -> None:
+        self._opset, self._weights, self._slices = opset, weights, slices
+        self._profitability = Profitability()
+        self._memo: dict[Hashable, Lowered] = {}
+
+    def lower(self, region: Region, match: Match | None = None) -> Lowered:
+        """`match` gives the spellings that `~` asks for."""
+        signature = signature_of(region, match, self._slices)
+        if (first := self._memo.get(signature)) is not None:
+            return replace(first, region=region)
+        first = self._lower_anew(region, match)
+        if not (first.kernel and first.kernel.read_weights):
+            self._memo[signature] = first
+        return first
+
+    def lower_if_profitable(self, region: Region, match: Match | None = None) -> Lowered:
+        lowered = self.lower(region, match)
+        reason = lowered.kernel and self._profitability.why_slower(region, lowered.kernel)
+        return lowered.demoted(Placement.UNCHANGED, reason) if reason else lowered
+
+    def _lower_anew(self, region: Region, match: Match | None) -> Lowered:
+        if not region.outputs:
+            return Lowered(region, Placement.UNCHANGED, "nothing reads the group")
+        if holder := next(filter(bodies_of, region.nodes), None):  # its body reads values from around it
+            return Lowered(region, Placement.UNCHANGED, f"no kernel for {name_of(holder)}")
+        body = body_of(region, match, self._slices, self._opset)
+        try:
+            return Lowered(region, Placement.NATIVE, "", body, lower(body, self._opset, self._weights))
+        except UnsupportedError as reason:
+            fit = fit_for_a_function(body.region.nodes, self._opset)
+            return Lowered(region, Placement.FUNCTION if fit else Placement.UNCHANGED, str(reason), body)

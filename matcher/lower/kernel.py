@@ -1,0 +1,103 @@
+"""One body to one kernel program."""
+
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+
+import onnx_ir as ir
+
+from matcher.graph.facts import is_constant
+from matcher.lower import attention, contrib, elementwise, products, rows, views
+from matcher.lower.body import Body, is_literal
+from matcher.lower.context import BOOL, FLOAT, Context, Lowering, Site, UnsupportedError, type_name
+from matcher.lower.packing import Packing, WeightFormat
+from matcher.lower.program import Instruction, program_text
+from matcher.lower.selection import Selector, selecting
+from matcher.ops import name_of, op_named
+from patterns.ops import OLDEST_OPSET
+
+_LOWERINGS: dict[str, Lowering] = {
+    name: lowering
+    for family in (elementwise, rows, views, products, attention, contrib)
+    for name, lowering in family.LOWERINGS.items()
+}
+_MAX_STATEMENTS = 8192  # as in the library's reader of programs
+_MAX_OPERANDS = 4096
+
+
+@dataclass(frozen=True, eq=False)
+class Kernel:
+    program: str
+    inputs: tuple[ir.Value | Packing, ...]  # all that the body reads, except literals in the program
+    packed: Mapping[tuple[ir.Node, int], Packing]  # the weights, by the node and position that read them
+    strided_rows: bool  # whether it reduces or normalizes a large tensor along axes that are not the last
+    read_weights: bool  # if so, it is right only for these weights
+
+
+def lowering_of(name: str) -> Lowering | None:
+    """An op whose row gives its instruction needs no lowering of its own."""
+    return _LOWERINGS.get(name) or elementwise.from_row(op_named(name)) or rows.from_row(op_named(name))
+
+
+def lower(body: Body, opset: int, weights: WeightFormat) -> Kernel:
+    """Raises UnsupportedError if no kernel runs the body."""
+    if opset < OLDEST_OPSET:
+        raise UnsupportedError(f"the kernels need opset {OLDEST_OPSET} or later")
+    region, context = body.region, Context(opset, weights)
+    for node in region.nodes:
+        contrib.require_standard_form(Site(context, node))
+    with selecting(region, opset) as selector:
+        for node, stands_for in _selected(region.nodes, region.outputs, selector):
+            _lower_node(Site(context, node), stands_for)
+    outputs = []
+    for value in region.outputs:
+        if value.dtype not in (FLOAT, BOOL):
+            raise UnsupportedError(f"the kernels give float32, and an output is {type_name(value)}")
+        outputs.append(Instruction("output", (context.lowered[value],), (int(value.dtype),)))
+
+    outside = set(region.inputs)
+    for node in region.nodes:  # the function's body may read what the program does not
+        for position, read in enumerate(node.inputs):
+            if read in outside and read and (node, position) not in context.packed and not is_literal(read):
+                context.input(read)
+    if not context.inputs:
+        raise UnsupportedError("the group has no input")
+    needed = context.program.needed_by([output.operands[0] for output in outputs]) + outputs
+    widest = max(max(len(instruction.operands), len(instruction.numbers)) for instruction in needed)
+    if len(needed) + len(context.inputs) > _MAX_STATEMENTS or widest > _MAX_OPERANDS:
+        raise UnsupportedError("the group is too large for one kernel")
+    folded = any(is_constant(value) and value not in outside for value in body.parameters)
+    return Kernel(
+        program_text(list(context.inputs.values()), needed),
+        tuple(context.inputs),
+        context.packed,
+        context.strided_rows,
+        selector.read_weights or folded,
+    )
+
+
+def _selected(
+    nodes: Sequence[ir.Node], outputs: Sequence[ir.Value], selector: Selector
+) -> list[tuple[ir.Node, Sequence[ir.Value]]]:
+    """The nodes to lower, in order, each with the values that its results stand for."""
+    needed: set[ir.Value | None] = set(outputs)
+    chosen: list[tuple[ir.Node, Sequence[ir.Value]]] = []
+    for node in reversed(nodes):
+        if not (wanted := [value for value in node.outputs if value in needed]):
+            continue
+        at_least = 2 if lowering_of(name_of(node)) else 1
+        emitted = selector.replacement_for(wanted[0], at_least) if len(wanted) == 1 else []
+        for step in reversed(emitted or [node]):
+            chosen.append((step, wanted if emitted and step is emitted[-1] else step.outputs))
+            needed.update(step.inputs)
+    return chosen[::-1]
+
+
+def _lower_node(site: Site, stands_for: Sequence[ir.Value]) -> None:
+    if (lowering := lowering_of(name_of(site.node))) is None:
+        raise UnsupportedError(f"no kernel for {name_of(site.node)}")
+    site.check_operands()
+    results = lowering(site)
+    results = [results] if isinstance(results, Instruction) else results
+    if any(site.wants(position) for position in range(len(results), len(stands_for))):
+        raise site.unsupported("with all of its results")
+    site.context.lowered.update(zip(stands_for, results, strict=False))

@@ -1,0 +1,85 @@
+"""A kernel program as a graph of instructions, and its text (docs/fused-model.md)."""
+
+from __future__ import annotations
+
+from collections import Counter
+from collections.abc import Iterable, Sequence
+from dataclasses import dataclass
+
+import numpy as np
+
+FORMAT_VERSION = 1
+
+
+@dataclass(frozen=True, eq=False)
+class Instruction:
+    """One line of a program. Equal ones are one object, made by `ProgramBuilder`."""
+
+    op: str
+    operands: tuple[Instruction, ...]
+    numbers: tuple[int, ...]
+
+    @property
+    def scalar(self) -> float | None:
+        """The value of a constant that has no axes, and so changes no shape."""
+        if self.op != "constant" or self.numbers[1]:
+            return None
+        return float(np.uint32(self.numbers[0]).view(np.float32))
+
+
+def bits_of(number: float) -> int:
+    with np.errstate(over="ignore"):
+        return int(np.float32(number).view(np.uint32))
+
+
+class ProgramBuilder:
+    """Makes instructions, and remembers their order."""
+
+    def __init__(self) -> None:
+        self._unique: dict[object, Instruction] = {}
+
+    def make(self, op: str, *operands: Instruction | float, numbers: Iterable[int] = ()) -> Instruction:
+        values = tuple(item if isinstance(item, Instruction) else self.constant(item) for item in operands)
+        key = (op, values, tuple(int(number) for number in numbers))
+        return self._unique.setdefault(key, Instruction(*key))
+
+    def constant(self, number: float, rank: int = 0) -> Instruction:
+        return self.make("constant", numbers=[bits_of(number), rank])
+
+    def needed_by(self, outputs: Sequence[Instruction]) -> list[Instruction]:
+        needed = set(outputs)
+        for instruction in reversed(self._unique.values()):
+            if instruction in needed:
+                needed.update(instruction.operands)
+        return [instruction for instruction in self._unique.values() if instruction in needed]
+
+
+def program_text(inputs: Sequence[Instruction], instructions: Sequence[Instruction]) -> str:
+    """`instructions` is in order, and may hold the inputs too."""
+    merged = _products_in_sums(instructions)
+    absorbed = set(merged.values())
+    positions: dict[Instruction, int] = {}
+    lines: list[str] = []
+    for instruction in dict.fromkeys([*inputs, *instructions]):
+        if instruction in absorbed:
+            continue
+        op, operands = instruction.op, instruction.operands
+        if product := merged.get(instruction):
+            op, operands = "mul_add", (*product.operands, operands[operands[0] is product])
+        words = [op, *(positions[operand] for operand in operands)]
+        if instruction.numbers:
+            words += [":", *instruction.numbers]
+        positions[instruction] = len(lines)
+        lines.append(" ".join(map(str, words)))
+    return "\n".join(lines)
+
+
+def _products_in_sums(instructions: Sequence[Instruction]) -> dict[Instruction, Instruction]:
+    """For each sum, a product that only it reads: the two are one pass over a block."""
+    readers = Counter(operand for instruction in instructions for operand in instruction.operands)
+    return {
+        instruction: operand
+        for instruction in instructions
+        for operand in reversed(instruction.operands)
+        if instruction.op == "add" and operand.op == "mul" and readers[operand] == 1
+    }

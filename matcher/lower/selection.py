@@ -1,0 +1,80 @@
+"""Instruction selection: run the rules of `rules/lowering` on a group's body."""
+
+from collections.abc import Iterator
+from contextlib import contextmanager
+from functools import cache
+
+import onnx_ir as ir
+
+from matcher.engine.search.find import find_matches
+from matcher.engine.search.match import Match
+from matcher.engine.search.terms import Terms
+from matcher.graph.builder import Builder, BuildError
+from matcher.graph.facts import is_constant
+from matcher.graph.region import Region
+from matcher.lower.body import is_literal
+from matcher.lower.context import FLOAT
+from matcher.rewrite.replacement import abandon, build_replacement
+from matcher.support.rulebook import load_rules
+from patterns import Rule
+
+
+@cache
+def lowering_rules() -> tuple[Rule, ...]:
+    return load_rules("shipped:lowering")
+
+
+class Selector:
+    """Offers, for a value of the body, the nodes that a rule emits in place of those that compute it."""
+
+    def __init__(self, region: Region, opset: int) -> None:
+        self.read_weights = False  # whether a match depended on the numbers in a weight
+        self._opset = opset
+        self._builders: list[Builder] = []
+        self._matches: dict[ir.Value, list[Match]] = {}
+        graph, inside = region.nodes[0].graph, set(region.nodes)
+        assert graph is not None
+        found = find_matches(Terms(graph, opset), lowering_rules(), at=region.nodes)
+        matches = [match for own in found.values() for match in own if match.core <= inside]
+        for match in sorted(matches, key=lambda match: (-len(match.core), -match.rule.priority)):
+            if all(map(_keeps_float32, match.core)):
+                self._matches.setdefault(match.root, []).append(match)
+
+    def replacement_for(self, value: ir.Value, at_least: int) -> list[ir.Node]:
+        """From the largest match of `at_least` nodes. The last node gives the value. Empty if none fits."""
+        for match in self._matches.get(value, ()):
+            if len(match.core) >= at_least and (nodes := self._emitted(match)):
+                return nodes
+        return []
+
+    def _emitted(self, match: Match) -> list[ir.Node]:
+        assert match.rule.emit is not None
+        builder = Builder(ir.Graph([], [], nodes=[]), self._opset)
+        self._builders.append(builder)
+        try:
+            build_replacement(match, match.rule.emit, match.root, builder)
+        except BuildError:
+            return []
+        kept = {value for node in builder.nodes for value in node.inputs}
+        absorbed = {value for node in match.core for value in node.inputs if value and value not in kept}
+        self.read_weights |= any(is_constant(value) and not is_literal(value) for value in absorbed)
+        return builder.nodes
+
+    def detach(self) -> None:
+        for builder in self._builders:
+            abandon(builder)
+
+
+@contextmanager
+def selecting(region: Region, opset: int) -> Iterator[Selector]:
+    """The emitted nodes read values of the model, which must not be left with these readers."""
+    selector = Selector(region, opset)
+    try:
+        yield selector
+    finally:
+        selector.detach()
+
+
+def _keeps_float32(node: ir.Node) -> bool:
+    """A Cast inside a formula rounds, and the instruction would not."""
+    return node.op_type not in ("Cast", "CastLike") or node.outputs[0].dtype == FLOAT

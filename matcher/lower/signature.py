@@ -1,0 +1,55 @@
+"""A key that is equal for groups that lower alike, so that a repeated layer is lowered once."""
+
+from collections.abc import Hashable, Mapping
+
+import onnx_ir as ir
+
+from matcher.engine.search.match import Match
+from matcher.graph.dims import Dim
+from matcher.graph.facts import is_constant, shape_of, small_constant
+from matcher.graph.region import Region
+from matcher.lower.body import is_literal
+from matcher.lower.slice_pushdown import Needs
+
+
+def signature_of(region: Region, match: Match | None, slices: Mapping[ir.Node, Needs]) -> Hashable:
+    """It holds all that lowering can see but the numbers in weights, and which unknown sizes are equal."""
+    unknowns: dict[Dim, int] = {}
+
+    def type_of(value: ir.Value) -> Hashable:
+        shape = shape_of(value)
+        sizes = shape and tuple(
+            [size if type(size) is int else unknowns.setdefault(size, ~len(unknowns)) for size in shape]
+        )
+        return type(value.type), value.dtype, sizes
+
+    parts: list[Hashable] = []
+    names: dict[ir.Value | None, Hashable] = {None: None}
+    for value in region.inputs:
+        if is_literal(value):
+            names[value] = (type_of(value), _contents(value))
+        else:
+            names[value] = len(parts)
+            is_index = is_constant(value) and value.dtype == ir.DataType.INT64
+            parts.append((type_of(value), is_constant(value), is_index and _contents(value)))
+    for node in region.nodes:
+        attributes = tuple([(name, _setting(given)) for name, given in node.attributes.items()])
+        operands = tuple([names[value] for value in node.inputs])
+        parts.append((node.op_identifier(), attributes, operands, tuple(slices.get(node, {}).items())))
+        for value in node.outputs:
+            names[value] = len(parts)
+            parts.append((type_of(value), value.name == ""))
+    parts += [names[value] for value in region.outputs]
+    parts += [(names.get(step.value), step.first) for step in (match.respellings if match else ())]
+    return tuple(parts)
+
+
+def _contents(value: ir.Value) -> Hashable:
+    array = small_constant(value)
+    return None if array is None else array.tobytes()
+
+
+def _setting(attribute: ir.Attr) -> Hashable:
+    """Tensors and graphs are equal only to themselves."""
+    data = attribute.value
+    return data if isinstance(data, int | float | str | tuple) else id(data)
