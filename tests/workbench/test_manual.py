@@ -7,7 +7,7 @@ import shlex
 import numpy as np
 import pytest
 
-from matcher.engine.search import algebra, find, repetition, state
+from matcher.engine.search import algebra, completion, repetition, state
 from matcher.engine.select import growth
 from patterns import limits, ops
 from patterns.builtins import CONSTANTS, FUNCTIONS, GUARD_WORDS
@@ -89,7 +89,7 @@ def test_the_limits_are_those_of_the_code():
         limits.MAX_PATTERN_SIZE,
         state.MAX_STEPS,
         state.MAX_MEAN_STEPS,
-        find.MAX_WAYS,
+        completion.MAX_WAYS,
         growth.MAX_GROWTH,
         repetition.MAX_NODES,
         algebra._SPARE_NODES,

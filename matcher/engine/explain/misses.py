@@ -7,15 +7,19 @@ from itertools import islice
 
 import onnx_ir as ir
 
-from matcher.engine.search.compiler import compile_rule
-from matcher.engine.search.find import MAX_WAYS, unmet_constants
+from matcher.engine.explain.watchers import BlindAutomaton, Miss, WatchedSearch, WatchingCompiler
+from matcher.engine.search.compiler import Entry
+from matcher.engine.search.completion import MAX_WAYS, joined, settled, unmet_constants
+from matcher.engine.search.conditions import unmet
 from matcher.engine.search.match import Match
-from matcher.engine.search.state import MAX_STEPS, Miss, Search, State, TooHardError
+from matcher.engine.search.operands import Known, describe, show
+from matcher.engine.search.state import MAX_STEPS, State, TooHardError, Way
 from matcher.engine.search.terms import Terms
 from matcher.graph.nesting import graphs_in
 from matcher.graph.origin import Origin, origins_of
 from matcher.normalize import opset_of
 from patterns import Rule
+from patterns import pattern as p
 
 _STEPS_AT_A_NODE = 4_000  # without its shortcuts the search is slow, and a miss need not be the very best
 _NOISE = 0.4
@@ -47,14 +51,16 @@ def near_misses(
     If `ends` is given, only misses that end at one of those nodes are sought.
     """
     matched = {node for match in matches for node in match.core}
+    automaton = BlindAutomaton()
+    entries = WatchingCompiler(rule, automaton).entries()
     found: list[NearMiss] = []
     for graph in graphs_in(model.graph):
-        search = Search(Terms(graph, opset_of(model), rule.as_written))
+        search = WatchedSearch(Terms(graph, opset_of(model), rule.as_written), automaton)
         roots = _downstream(graph, at) if at else [node for node in graph if ends is None or node in ends]
         for root in (node for node in roots if node not in matched and node.outputs):
             candidates = (
                 near
-                for near in _misses_at(root, rule, search)
+                for near in _misses_at(root, entries, search)
                 if near.nodes and matched.isdisjoint(near.nodes) and (at is None or _touches(near, at))
             )
             found += filter(None, [max(candidates, key=lambda near: near.score, default=None)])
@@ -85,20 +91,63 @@ def _downstream(graph: ir.Graph, at: Origin, limit: int = 200) -> list[ir.Node]:
     return list(reached)
 
 
-def _misses_at(root: ir.Node, rule: Rule, search: Search) -> Iterator[NearMiss]:
-    dead_ends: list[Miss] = []
-    complete: list[State] = []
-    heads = {term.op for term in search.terms(root.outputs[0])}
-    for entry in compile_rule(rule):
-        if entry.seed.heads is None or heads & entry.seed.heads:
-            search.on_miss, search.steps = dead_ends.append, MAX_STEPS - _STEPS_AT_A_NODE
-            with suppress(TooHardError):
-                for state in islice(entry.seed.match(root.outputs[0], State({}), search), MAX_WAYS):
-                    complete.append(state)
-    for state, last in [*((state, None) for state in complete), *((miss.state, miss) for miss in dead_ends)]:
-        steps = list(state.steps())
-        wrong = [step for step in steps if isinstance(step, Miss)]
-        wrong = [last, *wrong] if last else [*wrong, *unmet_constants(state, search.opset)]
-        if wrong:
-            nodes = frozenset(step for step in steps if isinstance(step, ir.Node))
-            yield NearMiss(root, nodes, wrong[0], len(wrong) - 1, complete=last is None)
+def _misses_at(root: ir.Node, entries: Sequence[Entry], search: WatchedSearch) -> Iterator[NearMiss]:
+    search.dead_ends = []
+    for value in root.outputs:
+        heads = {term.op for term in search.terms(value)}
+        for entry in entries:
+            if entry.seed.heads is None or heads & entry.seed.heads:
+                search.steps = MAX_STEPS - _STEPS_AT_A_NODE
+                with suppress(TooHardError):
+                    for state in islice(entry.seed.match(value, State({}), search), MAX_WAYS):
+                        yield from _completed(entry, value, state, search)
+    for state, last in search.dead_ends:
+        way = Way.of(state)
+        yield NearMiss(root, way.core, last, len(_noted(way)), complete=False)
+
+
+def _noted(way: Way) -> list[Miss]:
+    """The latest first."""
+    return [note for note in reversed(way.notes) if isinstance(note, Miss)]
+
+
+def _completed(entry: Entry, value: ir.Value, seeded: State, search: WatchedSearch) -> Iterator[NearMiss]:
+    """What is wrong with a way that reached the end of the first root."""
+    root, rule, ends = value.producer(), entry.rule, len(search.dead_ends)
+    assert root is not None
+    states = [state for state, _ in islice(joined(entry, seeded, (value,), search), MAX_WAYS)]
+    if rule.other_roots:
+        del search.dead_ends[ends:]  # most values that are tried as a further root have nothing to do with it
+    if not states:
+        way, span = Way.of(seeded), rule.other_roots[0].span
+        lone = Miss(span, value, f"a further root, {span.text}", f"none beside {describe(value)}", True)
+        yield NearMiss(root, way.core, lone, len(_noted(way)), complete=False)
+    for state in states:
+        way = Way.of(state)
+        if wrong := _noted(way) + list(_failed_checks(entry, value, state, search)):
+            yield NearMiss(root, way.core, wrong[0], len(wrong) - 1, complete=True)
+
+
+def _failed_checks(entry: Entry, root: ir.Value, state: State, search: WatchedSearch) -> Iterator[Miss]:
+    for condition in entry.rule.conditions:
+        if (after := next(settled(entry, state, [condition], search), None)) is None:
+            yield _failed(condition, "", root, state)
+            return  # later conditions may read what it would have bound
+        state = after
+    for pending, wanted in unmet_constants(Way.of(state), search.opset):
+        span = pending.pattern.span
+        expected = span.text + (", which is not fixed" if wanted is None else f" = {show(wanted)}")
+        yield Miss(span, pending.operand, expected, describe(pending.operand), True)
+    for condition, doubt in unmet(entry.rule, state.bindings, search.opset):
+        yield _failed(condition, doubt, root, state)
+
+
+def _failed(condition: p.Condition, doubt: str, root: ir.Value, state: State) -> Miss:
+    """Shows what the names in the condition stand for."""
+    names = {}
+    for part in p.walk(condition.test, lambda part: () if isinstance(part, p.Named) else p.operands(part)):
+        if isinstance(part, p.Named | p.Dimension) and (bound := state.bindings.get(part.slot)) is not None:
+            names[part.slot.name] = describe(bound) if isinstance(bound, Known | ir.Value) else bound
+    found = f"that it is not proven ({doubt})" if doubt else "that it does not hold"
+    found += ": " * bool(names) + ", ".join(f"{name} is {what}" for name, what in names.items())
+    return Miss(condition.span, root, f"the condition '{condition.span.text}'", found, True)

@@ -1,31 +1,37 @@
-"""Patterns to matchers."""
+"""A set of rules to matchers, with one automaton for all of them and one body for equal calls."""
 
-import math
-from collections.abc import Hashable, Iterator, Mapping
+import operator
+from collections.abc import Hashable, Iterator, Mapping, Sequence
+from copy import copy
 from dataclasses import dataclass, replace
-from functools import lru_cache
-from itertools import product
+from functools import lru_cache, reduce
+from typing import Any, NamedTuple
 
-from matcher.engine.search.algebra import MAX_POWER, PRODUCT_OPS, SUM_OPS, AlgebraMatcher, ByTypeMatcher, Part
+from matcher.engine.search.algebra import AlgebraMatcher, ByTypeMatcher, Part
+from matcher.engine.search.automaton import Automaton
+from matcher.engine.search.calls import template_of
+from matcher.engine.search.flattening import flat_forms, is_arithmetic, is_optional, kind_of, needs_floats
 from matcher.engine.search.matchers import (
     AnyMatcher,
     ChoiceMatcher,
-    ConstantMatcher,
+    ComputedMatcher,
     ItemsMatcher,
+    LiteralMatcher,
     Matcher,
     NamedMatcher,
     OpMatcher,
     OptionalMatcher,
     ResultMatcher,
 )
-from matcher.engine.search.memo import RecallingMatcher, slots_in
+from matcher.engine.search.memo import CallMatcher, MemoMatcher
 from matcher.engine.search.repetition import RepetitionMatcher
 from patterns import pattern as p
 
-_MAX_FLAT_FORMS = 32  # past this, a `|` inside a sum or product stays one term or factor
+_FEWEST_SHARED_PARTS = 16  # a smaller call is as quickly searched again
+_MAX_LATE_ARGUMENTS = 2  # a body is searched without their help, which gets dear if they are many
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, eq=False)
 class Entry:
     """One way into a rule: a matcher for its seed, and the `then`s that grow the seed forwards."""
 
@@ -35,14 +41,25 @@ class Entry:
     later: Mapping[p.Pattern, Matcher]  # of the other roots, and of the patterns of `is`
 
 
-@lru_cache(maxsize=4096)
-def compile_rule(rule: p.Rule) -> tuple[Entry, ...]:
-    compiler = _Compiler()
-    subjects = (condition.subject for condition in rule.conditions if condition.subject)
-    later = {pattern: compiler.matcher(pattern) for pattern in (*rule.other_roots, *subjects)}
-    # What is replaced, or has several roots, ends at its roots.
-    seeds = [(rule.pattern, ())] if rule.other_roots or rule.rewrites else _spine(rule.pattern, ())
-    return tuple(Entry(rule, compiler.matcher(seed), growth, later) for seed, growth in seeds)
+@dataclass(frozen=True)
+class RuleSet:
+    entries: Sequence[Entry]
+    automaton: Automaton
+    mask: int  # of all seeds
+
+
+class Body(NamedTuple):
+    """What equal calls share, with the parts and slots of the call that it was compiled from."""
+
+    matcher: MemoMatcher
+    members: list[Any]
+
+
+@lru_cache(maxsize=64)
+def compile_rules(rules: tuple[p.Rule, ...]) -> RuleSet:
+    automaton, bodies = Automaton(), dict[Hashable, Body]()
+    entries = [entry for rule in rules for entry in SharingCompiler(rule, automaton, bodies).entries()]
+    return RuleSet(entries, automaton, reduce(operator.or_, (entry.seed.mask for entry in entries), 0))
 
 
 def _spine(pattern: p.Pattern, growth: tuple[p.Then, ...]) -> Iterator[tuple[p.Pattern, tuple[p.Then, ...]]]:
@@ -64,109 +81,29 @@ def _is_free(pattern: p.Pattern) -> bool:
     return isinstance(pattern, p.Anything)
 
 
-@dataclass(frozen=True)
-class _Flat:
-    """A sum or product: signed parts and, if it has numbers, their total."""
+class Compiler:
+    """One matcher for each part of a rule. A subclass may put kinds of its own in the place of these."""
 
-    parts: tuple[tuple[p.Pattern, int], ...] = ()
-    literal: float | None = None
+    literal_matcher = LiteralMatcher
+    named_matcher = NamedMatcher
+    op_matcher = OpMatcher
+    algebra_matcher = AlgebraMatcher
+    by_type_matcher = ByTypeMatcher
+    repetition_matcher = RepetitionMatcher
 
-    def joined(self, other: "_Flat", is_sum: bool) -> "_Flat":
-        numbers = [flat.literal for flat in (self, other) if flat.literal is not None]
-        return _Flat(self.parts + other.parts, (sum if is_sum else math.prod)(numbers) if numbers else None)
-
-
-def _is_arithmetic(pattern: p.Pattern, is_sum: bool) -> bool:
-    if not isinstance(pattern, p.Op) or pattern.domain or pattern.open_ended or pattern.rest:
-        return False
-    if any(isinstance(given, p.Spread) for given in pattern.inputs):
-        return False
-    if pattern.op == "Pow":
-        power = pattern.inputs[1].value if isinstance(pattern.inputs[1], p.Literal) else None
-        return not is_sum and (
-            power in (0.5, -0.5) or (power != 0 and power in range(-MAX_POWER, MAX_POWER + 1))
-        )
-    return pattern.op in (SUM_OPS if is_sum else PRODUCT_OPS)
-
-
-def _signed_operands(op: p.Op, is_sum: bool) -> list[tuple[p.Pattern, int]]:
-    operands = [operand for operand in op.inputs if operand is not None]
-    if op.op == "Neg":
-        return [(operands[0], -1)] if is_sum else [(operands[0], 1), (p.Literal(op.span, -1), 1)]
-    if op.op == "Pow":
-        base, power = operands[0], operands[1].value  # type: ignore[attr-defined]
-        sign = 1 if power > 0 else -1
-        if abs(power) == 0.5:
-            return [(p.Op(op.span, "Sqrt", (base,)), sign)]
-        return [(p.Named(base.span, p.Slot("base"), base), sign)] * int(abs(power))
-    flips = {"Sub": (1, -1), "Div": (1, -1), "Reciprocal": (-1,)}.get(op.op, (1,) * len(operands))
-    return list(zip(operands, flips, strict=True))
-
-
-def _flat_forms(pattern: p.Pattern, sign: int, is_sum: bool, floats: bool) -> list[_Flat]:
-    whole = [_Flat(((pattern, sign),))]
-    if isinstance(pattern, p.Literal) and isinstance(pattern.value, int | float):
-        number = pattern.value
-        if is_sum or sign > 0 or number:
-            return [_Flat(literal=sign * number if is_sum else number if sign > 0 else 1 / number)]
-    if (
-        isinstance(pattern, p.Op)
-        and _is_arithmetic(pattern, is_sum)
-        and (floats or not _needs_floats(pattern))
-    ):
-        forms = [
-            _flat_forms(inner, sign * flip, is_sum, floats)
-            for inner, flip in _signed_operands(pattern, is_sum)
-        ]
-        if math.prod(map(len, forms)) > _MAX_FLAT_FORMS:
-            forms = [
-                found if len(found) == 1 else [_Flat(((inner, sign * flip),))]
-                for found, (inner, flip) in zip(forms, _signed_operands(pattern, is_sum), strict=True)
-            ]
-        flats = [_Flat()]
-        for options in forms:
-            flats = [flat.joined(option, is_sum) for flat, option in product(flats, options)]
-        return flats
-    if isinstance(pattern, p.Choice):
-        # A later spelling of a `~` stays whole, because its value is replaced.
-        opened = pattern.options[:1] if pattern.same else pattern.options
-        forms = [_flat_forms(option, sign, is_sum, floats) for option in opened]
-        regrouped = [
-            (option, flats)
-            for option, flats in zip(opened, forms, strict=True)
-            if flats != [_Flat(((option, sign),))]
-        ]
-        if not regrouped or sum(len(flats) for _, flats in regrouped) >= _MAX_FLAT_FORMS:
-            return whole
-        others = tuple(option for option in pattern.options if pattern.same or option not in dict(regrouped))
-        rest = [_Flat(((replace(pattern, options=others), sign),))] if others else []
-        return [flat for _, flats in regrouped for flat in flats] + rest
-    return whole
-
-
-def _needs_floats(op: p.Op) -> bool:
-    return op.op in ("Div", "Reciprocal", "Pow")
-
-
-def _kind(pattern: p.Pattern) -> Hashable:
-    """Equal for patterns that accept the same values and differ only in names used nowhere else."""
-    match pattern:
-        case p.Anything():
-            return "_"
-        case p.Literal():
-            return ("literal", pattern.value)
-        case p.Named(shared=False):
-            return (_kind(pattern.inner), tuple((guard.words, guard.shape) for guard in pattern.guards))
-        case p.Op():
-            operands = tuple(operand and _kind(operand) for operand in pattern.inputs)
-            settings = frozenset((name, _kind(value)) for name, value in pattern.settings.items())
-            return (pattern.domain, pattern.op, pattern.open_ended, pattern.rest, operands, settings)
-    return pattern
-
-
-class _Compiler:
-    def __init__(self) -> None:
+    def __init__(self, rule: p.Rule, automaton: Automaton) -> None:
+        self._rule, self._automaton = rule, automaton
+        self._hints = not rule.replacements  # a stale size must not get into the model
         self._compiled: dict[p.Pattern, Matcher] = {}
+        self._negations: dict[p.Pattern, Matcher] = {}
+
+    def entries(self) -> list[Entry]:
+        rule = self._rule
+        later = {root: self.matcher(root) for root in rule.other_roots}
+        later |= {where.subject: self._detail(where.subject) for where in rule.conditions if where.subject}
+        # What is replaced, or has several roots, ends at its roots.
+        seeds = [(rule.pattern, ())] if rule.other_roots or rule.rewrites else _spine(rule.pattern, ())
+        return [Entry(rule, self.matcher(seed), growth, later) for seed, growth in seeds]
 
     def matcher(self, pattern: p.Pattern) -> Matcher:
         if pattern not in self._compiled:
@@ -174,70 +111,115 @@ class _Compiler:
         return self._compiled[pattern]
 
     def _compile(self, pattern: p.Pattern) -> Matcher:
+        automaton = self._automaton
         match pattern:
-            case p.Literal() | p.Computed():
-                return ConstantMatcher(pattern)
+            case p.Op():
+                return self._op(pattern)
             case p.Named():
-                inner = self.matcher(pattern.inner)
-                if isinstance(pattern.inner, p.Op | p.Choice | p.Then):
-                    inner = RecallingMatcher(inner, slots_in(pattern.inner))
-                return NamedMatcher(pattern, inner)
+                return self.named_matcher(pattern, self._definition(pattern), automaton, self._hints)
+            case p.Literal():
+                return self.literal_matcher(pattern, automaton)
+            case p.Computed():
+                return ComputedMatcher(pattern)
             case p.Optional():
                 return OptionalMatcher(pattern, self.matcher(pattern.present))
             case p.Choice():
                 return ChoiceMatcher(pattern, [self.matcher(option) for option in pattern.options])
             case p.Then(seed=p.Choice(same=False) as seeds) if any(map(_is_free, seeds.options)):
-                return self.matcher(
-                    replace(seeds, options=tuple(replace(pattern, seed=s) for s in seeds.options))
-                )
+                options = tuple(replace(pattern, seed=seed) for seed in seeds.options)
+                return self.matcher(replace(seeds, options=options))
             case p.Then():
-                return RepetitionMatcher(pattern, self.matcher(pattern.seed), _is_free(pattern.seed))
-            case p.Op():
-                return self._op(pattern)
+                seed = self.matcher(pattern.seed)
+                return self.repetition_matcher(pattern, seed, _is_free(pattern.seed), automaton)
             case p.Items():
-                return ItemsMatcher(pattern, [self.matcher(item) for item in pattern.items])
+                return ItemsMatcher(pattern, [self._detail(item) for item in pattern.items])
             case p.Spread():
                 return self.matcher(pattern.inner)
             case p.Result():
-                return ResultMatcher(pattern, self.matcher(pattern.op))
+                return ResultMatcher(pattern, self.matcher(pattern.op), automaton)
         return AnyMatcher(pattern.span)
 
+    def _definition(self, name: p.Named) -> Matcher:
+        return self.matcher(name.inner)
+
+    def _detail(self, pattern: p.Pattern) -> Matcher:
+        """For a setting, an item of a list, or the pattern of an `is`."""
+        return self.matcher(pattern)
+
     def _op(self, op: p.Op) -> Matcher:
-        if _is_arithmetic(op, is_sum=False):
-            floats = self._algebra(op, is_sum=False, floats=True)
-            others = self._as_is(op) if _needs_floats(op) else self._algebra(op, is_sum=False, floats=False)
-            return ByTypeMatcher(floats, others)
-        return (
-            self._algebra(op, is_sum=True, floats=True)
-            if _is_arithmetic(op, is_sum=True)
-            else self._as_is(op)
-        )
+        if is_arithmetic(op, is_sum=True) and not is_arithmetic(op, is_sum=False):
+            return self._algebra(op, is_sum=True, floats=True)
+        if not is_arithmetic(op, is_sum=False):
+            return self._as_is(op)
+        floats = self._algebra(op, is_sum=False, floats=True)
+        if needs_floats(op):
+            return self.by_type_matcher(floats, self._as_is(op))
+        if flat_forms(op, 1, False, False) == flat_forms(op, 1, False, True):
+            return floats
+        return self.by_type_matcher(floats, self._algebra(op, is_sum=False, floats=False))
 
     def _as_is(self, op: p.Op) -> Matcher:
         inputs = [self.matcher(operand) if operand else None for operand in op.inputs]
-        return OpMatcher(op, inputs, {name: self.matcher(value) for name, value in op.settings.items()})
+        settings = {name: self._detail(value) for name, value in op.settings.items()}
+        return self.op_matcher(op, inputs, settings, self._automaton)
 
     def _algebra(self, op: p.Op, is_sum: bool, floats: bool) -> Matcher:
         options: list[Matcher] = []
-        for flat in _flat_forms(op, 1, is_sum, floats):
+        for flat in flat_forms(op, 1, is_sum, floats):
             kinds: dict[Hashable, list[Part]] = {}
             for pattern, sign in flat.parts:
-                part = Part(
-                    self.matcher(pattern),
-                    sign,
-                    self._negated(pattern) if is_sum else None,
-                    _is_optional(pattern),
-                )
-                kinds.setdefault((_kind(pattern), sign), []).append(part)
-            options.append(AlgebraMatcher(op.span, is_sum, list(kinds.values()), flat.literal))
+                negated = self._negated(pattern) if is_sum else None
+                part = Part(self.matcher(pattern), sign, negated, is_optional(pattern))
+                kinds.setdefault((kind_of(pattern), sign), []).append(part)
+            options.append(
+                self.algebra_matcher(op.span, is_sum, [*kinds.values()], flat.literal, self._automaton)
+            )
         return options[0] if len(options) == 1 else ChoiceMatcher(p.Choice(op.span, (op,)), options)
 
     def _negated(self, pattern: p.Pattern) -> Matcher:
         """`a - 2 * b` is also `a + -2 * b`."""
-        return self._algebra(p.Op(pattern.span, "Neg", (pattern,)), is_sum=False, floats=True)
+        if pattern not in self._negations:
+            negation = p.Op(pattern.span, "Neg", (pattern,))
+            self._negations[pattern] = self._algebra(negation, is_sum=False, floats=True)
+        return self._negations[pattern]
 
 
-def _is_optional(pattern: p.Pattern) -> bool:
-    if isinstance(pattern, p.Choice):
-        return any(map(_is_optional, pattern.options))
-    return isinstance(pattern, p.Optional)
+class SharingCompiler(Compiler):
+    """Remembers the matches of named parts and of calls. `bodies` holds those of the calls in all rules."""
+
+    def __init__(self, rule: p.Rule, automaton: Automaton, bodies: dict[Hashable, Body]) -> None:
+        super().__init__(rule, automaton)
+        self._bodies = bodies
+        self._holes = frozenset[p.Pattern]()  # names whose formulas the caller of this body matches
+        self._calls: dict[p.Pattern, list[p.Named]] = {}
+        # A rule is entered at each of its alternatives, so its callers share those with it.
+        for result, parameters in rule.calls.items():
+            names = [name for name in parameters if isinstance(name, p.Named) and name.shared]
+            if sum(not isinstance(name.inner, p.Anything) for name in names) <= _MAX_LATE_ARGUMENTS:
+                for part in (result, *(seed for seed, _ in _spine(result, ()))):
+                    self._calls.setdefault(part, names)
+
+    def _definition(self, name: p.Named) -> Matcher:
+        if name in self._holes:
+            return AnyMatcher(name.span, even_interior=True)
+        inner = self.matcher(name.inner)
+        if isinstance(inner, CallMatcher) or not isinstance(name.inner, p.Op | p.Choice | p.Then):
+            return inner
+        return MemoMatcher(inner, frozenset(slot for part in p.walk(name.inner) for slot in p.slots_of(part)))
+
+    def _compile(self, pattern: p.Pattern) -> Matcher:
+        if pattern not in self._calls or not isinstance(pattern, p.Op | p.Choice) or is_optional(pattern):
+            return super()._compile(pattern)
+        late = [name for name in self._calls[pattern] if name not in self._holes]
+        holes = self._holes.union(late)
+        key, members = template_of(pattern, holes)
+        if len(members) < _FEWEST_SHARED_PARTS:
+            return super()._compile(pattern)
+        if (body := self._bodies.get((key, self._hints))) is None:
+            inside = copy(self)
+            inside._holes, inside._compiled, inside._negations = holes, {}, {}
+            slots = frozenset(member for member in members if isinstance(member, p.Slot))
+            body = Body(MemoMatcher(Compiler._compile(inside, pattern), slots), members)
+            self._bodies[key, self._hints] = body
+        arguments = [(name.slot, self._definition(name)) for name in late]
+        return CallMatcher(body.matcher, dict(zip(body.members, members, strict=True)), arguments)

@@ -1,9 +1,10 @@
 """Guards hold only where that is proven."""
 
-from collections.abc import Callable
+import sys
+from collections.abc import Callable, Mapping
+from typing import Any
 
 from matcher.engine.search.operands import FLOAT_TYPES, Operand, data_of, is_fixed, operand_shape, scalar_of
-from matcher.engine.search.state import State
 from matcher.graph.dims import as_declared
 from patterns import pattern as p
 from patterns.builtins import ELEMENT_TYPES
@@ -15,7 +16,7 @@ def _is_scalar(operand: Operand) -> bool:
 
 
 def _is_axes(operand: Operand) -> bool:
-    data = data_of(operand)
+    data = None if operand.dtype in FLOAT_TYPES else data_of(operand)
     return isinstance(data, tuple) and all(isinstance(axis, int) for axis in data)
 
 
@@ -34,16 +35,27 @@ _WORDS: dict[str, Callable[[Operand], bool]] = {
 }
 
 
-def words_hold(guard: p.Guard, operand: Operand) -> bool:
-    return all(_WORDS[word](operand) for word in guard.words)
+def words_of(operand: Operand) -> frozenset[str]:
+    return frozenset([word for word, holds in _WORDS.items() if holds(operand)])
 
 
-def satisfy(guard: p.Guard, operand: Operand, state: State) -> State | None:
-    """`state` with the guard's dimensions bound, or None."""
-    if not words_hold(guard, operand):
-        return None
+def ranks_of(guard: p.Guard) -> range | None:
     if guard.shape is None:
-        return state
+        return None
+    rank = len(guard.shape)
+    return range(rank - 1, sys.maxsize) if "..." in guard.shape else range(rank, rank + 1)
+
+
+def satisfy(
+    guard: p.Guard, operand: Operand, bindings: Mapping[p.Slot, Any], hints: bool
+) -> dict[p.Slot, Any] | None:
+    """The dimensions that the guard newly binds, or None. With `hints`, noted sizes count too."""
+    for word in guard.words:
+        if not _WORDS[word](operand):
+            return None
+    sizes: dict[p.Slot, Any] = {}
+    if guard.shape is None:
+        return sizes
     if (shape := operand_shape(operand)) is None:
         return None
     wanted = list(guard.shape)
@@ -52,13 +64,11 @@ def satisfy(guard: p.Guard, operand: Operand, state: State) -> State | None:
         wanted[at : at + 1] = ["_"] * (len(shape) - len(wanted) + 1)
     if len(wanted) != len(shape):
         return None
-    for axis, size in zip(wanted, shape, strict=True):
-        if isinstance(axis, p.Slot):
-            size = size if isinstance(size, int) else as_declared(size)
-            if axis not in state.bindings:
-                state = state.bind(axis, size)
-            elif state.bindings[axis] != size:
+    for axis, dim in zip(wanted, shape, strict=True):
+        if axis != "_":
+            size = dim if isinstance(dim, int) else as_declared(dim, hints=hints)
+            if isinstance(axis, p.Slot):
+                axis = bindings[axis] if axis in bindings else sizes.setdefault(axis, size)
+            if axis != size:
                 return None
-        elif axis not in ("_", size):
-            return None
-    return state
+    return sizes

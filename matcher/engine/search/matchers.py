@@ -1,150 +1,114 @@
 """The compiled forms of patterns. Each yields every way in which it matches an operand."""
 
-from collections.abc import Iterator, Mapping, Sequence
+import operator
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+from functools import reduce
 from itertools import permutations
+from typing import Any
 
 import onnx_ir as ir
 
+from matcher.engine.search.automaton import ALWAYS, FILLED, Automaton, GuardTest, Heads, OpTest, ResultTest
 from matcher.engine.search.forms import alignments, items_of, node_of
-from matcher.engine.search.guards import satisfy, words_hold
-from matcher.engine.search.operands import (
-    Operand,
-    describe,
-    equals_literal,
-    is_fixed,
-    same_operand,
-    show,
-    uniform_of,
-)
+from matcher.engine.search.guards import ranks_of, satisfy
+from matcher.engine.search.operands import Operand, equals_literal, same_operand
 from matcher.engine.search.settings import rest_of
-from matcher.engine.search.state import Inexact, Miss, Pending, Respelling, Search, State
+from matcher.engine.search.state import Inexact, Pending, Respelling, Search, State
 from matcher.engine.search.terms import Term, is_interior
-from patterns import ops
+from matcher.ops import op_named
 from patterns import pattern as p
 from patterns.diagnostics import Span
 
-Heads = frozenset[str] | None
-
 
 class Matcher:
-    """`heads` holds the ops that a matching value can be the result of; None means any value."""
+    """It can match only a value whose bits, which the automaton gives, meet its `mask`."""
 
     span: Span
     heads: Heads = None
+    mask = ALWAYS
 
-    def match(self, operand: Operand, state: State, search: Search) -> Iterator[State]:
+    def match(self, operand: Operand, state: State, search: Search) -> Iterable[State]:
         raise NotImplementedError
 
-    def _possible(self, operand: Operand, search: Search) -> bool:
-        return True
-
-    def possible(self, operand: Operand, search: Search) -> bool:
-        """False only if no match exists under any bindings. It is remembered, so it prunes cheaply."""
-        if search.on_miss:
-            return True
-        heads, verdicts = search.facts[operand]
-        if self.heads is not None and heads.isdisjoint(self.heads):
-            return False
-        if (known := verdicts.get(self)) is None:
-            known = verdicts[self] = self._possible(operand, search)
-        return known
-
-    def absent(self, state: State) -> Iterator[tuple[State, p.Data]]:
+    def absent(self, state: State) -> Iterable[tuple[State, p.Data]]:
         """The ways in which this operand can be left out, with the value that it then has."""
-        return iter(())
-
-    def miss(
-        self, search: Search, state: State, at: Operand, expected: str, found: str = "", telling: bool = False
-    ) -> None:
-        if search.on_miss:
-            search.on_miss(Miss(state, self.span, at, expected, found or describe(at), telling))
+        return ()
 
 
-def union(matchers: Sequence[Matcher]) -> Heads:
+def heads_of(matchers: Sequence[Matcher]) -> Heads:
     known = [matcher.heads for matcher in matchers if matcher.heads is not None]
     return frozenset().union(*known) if len(known) == len(matchers) else None
 
 
 class AnyMatcher(Matcher):
-    def __init__(self, span: Span) -> None:
-        self.span = span
+    """A step inside one node is no value. Only an argument that is yet to be matched may be one."""
 
-    def match(self, operand: Operand, state: State, search: Search) -> Iterator[State]:
-        if not is_interior(operand):
-            yield state
+    def __init__(self, span: Span, even_interior: bool = False) -> None:
+        self.span, self._even_interior = span, even_interior
+
+    def match(self, operand: Operand, state: State, search: Search) -> Iterable[State]:
+        return (state,) if self._even_interior or not is_interior(operand) else ()
 
 
-class ConstantMatcher(Matcher):
-    def __init__(self, pattern: p.Literal | p.Computed) -> None:
+class ComputedMatcher(Matcher):
+    def __init__(self, pattern: p.Computed) -> None:
         self.span, self._pattern = pattern.span, pattern
 
-    def _possible(self, operand: Operand, search: Search) -> bool:
-        return is_fixed(operand) or isinstance(self._pattern, p.Computed) or uniform_of(operand) is not None
+    def match(self, operand: Operand, state: State, search: Search) -> Iterable[State]:
+        return (state.add(Pending(operand, self._pattern)),)
 
-    def match(self, operand: Operand, state: State, search: Search) -> Iterator[State]:
-        if isinstance(self._pattern, p.Computed):
-            yield state.add(Pending(self._pattern, operand))
-        elif equals_literal(operand, self._pattern.value):
-            yield state
-        elif search.on_miss and is_fixed(operand):
-            yield state.add(
-                Miss(state, self.span, operand, show(self._pattern.value), describe(operand), True)
-            )
-        else:
-            self.miss(search, state, operand, show(self._pattern.value))
+
+class LiteralMatcher(Matcher):
+    def __init__(self, pattern: p.Literal, automaton: Automaton) -> None:
+        self.span, self._value = pattern.span, pattern.value
+        either = tuple((frozenset([word]), None) for word in ("weight", FILLED))
+        self.mask = automaton.add(GuardTest(None, ALWAYS, either))
+
+    def match(self, operand: Operand, state: State, search: Search) -> Iterable[State]:
+        return (state,) if search.read(equals_literal, operand, self._value) else ()
 
 
 class NamedMatcher(Matcher):
-    def __init__(self, pattern: p.Named, inner: Matcher) -> None:
-        self.span, self.heads = pattern.span, inner.heads
+    def __init__(self, pattern: p.Named, inner: Matcher, automaton: Automaton, hints: bool) -> None:
+        self._hints = hints
+        self.span, self.heads, self.mask = pattern.span, inner.heads, inner.mask
         self._slot, self._guards, self._inner = pattern.slot, pattern.guards, inner
+        if self._guards:
+            guards = tuple((guard.words, ranks_of(guard)) for guard in self._guards)
+            self.mask = automaton.add(GuardTest(inner.heads, inner.mask, guards))
 
-    def _possible(self, operand: Operand, search: Search) -> bool:
-        guarded = not self._guards or any(words_hold(guard, operand) for guard in self._guards)
-        return guarded and self._inner.possible(operand, search)
-
-    def match(self, operand: Operand, state: State, search: Search) -> Iterator[State]:
-        name = self._slot.name
+    def match(self, operand: Operand, state: State, search: Search) -> Iterable[State]:
         if (bound := state.bindings.get(self._slot)) is not None:
-            if same_operand(operand, bound):
-                yield state
-            elif search.on_miss:
-                self.miss(
-                    search, state, operand, f"the same {name} as elsewhere, {describe(bound)}", telling=True
-                )
-            return
-        guarded = [satisfy(guard, operand, state) for guard in self._guards] or [state]
-        for passed in dict.fromkeys(filter(None, guarded)):
-            yield from self._inner.match(operand, passed.bind(self._slot, operand), search)
-        if search.on_miss and not any(guarded):
-            # Report the guard only after the rest, so that the miss shows how much else fits.
-            wanted = " | ".join(guard.span.text for guard in self._guards)
-            sizes = [
-                f"{axis.name} = {state.bindings[axis]}"
-                for guard in self._guards
-                for axis in guard.shape or ()
-                if isinstance(axis, p.Slot) and axis in state.bindings
-            ]
-            expected = f"the guard {name}: {wanted}" + (f" with {', '.join(sizes)}" if sizes else "")
-            for inner in self._inner.match(operand, state.bind(self._slot, operand), search):
-                yield inner.add(Miss(inner, self.span, operand, expected, describe(operand), True))
+            return (state,) if operand is bound or search.read(same_operand, operand, bound) else ()
+        if not self._guards:
+            return self._inner.match(operand, state.bind(self._slot, operand), search)
+        return self._match_guarded(operand, state, search)
+
+    def _match_guarded(self, operand: Operand, state: State, search: Search) -> Iterator[State]:
+        for sizes in self._sizes(operand, state):
+            bound = State({**state.bindings, **sizes, self._slot: operand}, state.steps)
+            yield from self._inner.match(operand, bound, search)
+
+    def _sizes(self, operand: Operand, state: State) -> list[dict[p.Slot, Any]]:
+        """What the guards that hold bind, without repeats."""
+        found = []
+        for guard in self._guards:
+            sizes = satisfy(guard, operand, state.bindings, self._hints)
+            if sizes is not None and sizes not in found:
+                found.append(sizes)
+        return found
 
 
 class OptionalMatcher(Matcher):
     def __init__(self, pattern: p.Optional, present: Matcher) -> None:
-        self.span, self.heads = pattern.span, present.heads
+        self.span, self.heads, self.mask = pattern.span, present.heads, present.mask
         self._slot, self._present, self._default = pattern.slot, present, pattern.default.value
 
-    def _possible(self, operand: Operand, search: Search) -> bool:
-        return self._present.possible(operand, search)
-
-    def match(self, operand: Operand, state: State, search: Search) -> Iterator[State]:
+    def match(self, operand: Operand, state: State, search: Search) -> Iterable[State]:
         there = state.bindings.get(self._slot)
         if there is False:
-            if equals_literal(operand, self._default):
-                yield state
-        else:
-            yield from self._present.match(operand, state if there else state.bind(self._slot, True), search)
+            return (state,) if search.read(equals_literal, operand, self._default) else ()
+        return self._present.match(operand, state if there else state.bind(self._slot, True), search)
 
     def absent(self, state: State) -> Iterator[tuple[State, p.Data]]:
         if not state.bindings.get(self._slot):
@@ -153,18 +117,18 @@ class OptionalMatcher(Matcher):
 
 class ChoiceMatcher(Matcher):
     def __init__(self, pattern: p.Choice, options: Sequence[Matcher]) -> None:
-        self.span, self.heads, self._options = pattern.span, union(options), options
+        self.span, self.heads, self._options = pattern.span, heads_of(options), options
+        self.mask = reduce(operator.or_, (option.mask for option in options))
         self._first = pattern.options[0] if pattern.same else None
 
-    def _possible(self, operand: Operand, search: Search) -> bool:
-        return any(option.possible(operand, search) for option in self._options)
-
     def match(self, operand: Operand, state: State, search: Search) -> Iterator[State]:
+        bits = search.profiles[operand].bits
         for position, option in enumerate(self._options):
-            if option.possible(operand, search):
-                respelt = position and self._first and isinstance(operand, ir.Value)
-                marked = state.add(Respelling(operand, self._first)) if respelt else state  # type: ignore[arg-type]
-                yield from option.match(operand, marked, search)
+            if option.mask & bits:
+                if position and self._first and isinstance(operand, ir.Value):
+                    yield from option.match(operand, state.add(Respelling(operand, self._first)), search)
+                else:
+                    yield from option.match(operand, state, search)
 
     def absent(self, state: State) -> Iterator[tuple[State, p.Data]]:
         for option in self._options:
@@ -176,7 +140,7 @@ class ItemsMatcher(Matcher):
         self.span, self._patterns, self._items = pattern.span, pattern.items, items
 
     def match(self, operand: Operand, state: State, search: Search) -> Iterator[State]:
-        given = items_of(operand)
+        given = search.read(items_of, operand)
         for operands in alignments(self._patterns, given) if given is not None else ():
             search.spend()
             states = [state]
@@ -188,109 +152,90 @@ class ItemsMatcher(Matcher):
 class ResultMatcher(Matcher):
     """It has no heads, since only a node's first result has terms."""
 
-    def __init__(self, pattern: p.Result, op: Matcher) -> None:
+    def __init__(self, pattern: p.Result, op: Matcher, automaton: Automaton) -> None:
         self.span, self._pattern, self._op = pattern.span, pattern, op
+        self.mask = automaton.add(ResultTest(None, op.mask))
 
-    def _possible(self, operand: Operand, search: Search) -> bool:
-        node = node_of(self._pattern, operand, search.opset)
-        return node is not None and self._op.possible(node.outputs[0], search)
-
-    def match(self, operand: Operand, state: State, search: Search) -> Iterator[State]:
+    def match(self, operand: Operand, state: State, search: Search) -> Iterable[State]:
         node, slot = node_of(self._pattern, operand, search.opset), self._pattern.slot
-        if node is not None and slot not in state.bindings:
-            yield from self._op.match(node.outputs[0], state.bind(slot, node), search)
-        elif node is not None and state.bindings[slot] is node:
-            yield state
+        if node is None:
+            return ()
+        search.open([operand])
+        if slot in state.bindings:
+            return (state,) if state.bindings[slot] is node else ()
+        return self._op.match(node.outputs[0], state.bind(slot, node), search)
 
 
 class OpMatcher(Matcher):
     def __init__(
-        self, pattern: p.Op, inputs: Sequence[Matcher | None], settings: Mapping[str, Matcher]
+        self,
+        pattern: p.Op,
+        inputs: Sequence[Matcher | None],
+        settings: Mapping[str, Matcher],
+        automaton: Automaton,
     ) -> None:
         self._op = f"{pattern.domain}.{pattern.op}" if pattern.domain else pattern.op
         self.span, self.heads = pattern.span, frozenset([self._op])
-        self._inputs, self._settings, self._open_ended = inputs, settings, pattern.open_ended
-        self._rest = pattern.rest
+        self._inputs, self._settings, self._rest = inputs, settings, pattern.rest
+        self._open_ended, self._commutes = pattern.open_ended, op_named(self._op).commutative
         self._runs = pattern.inputs if any(isinstance(given, p.Spread) for given in pattern.inputs) else None
-
-    def _orders(self, term: Term) -> Iterator[Sequence[Operand | None]]:
-        if self._runs:
-            return alignments(self._runs, term.inputs)
-        if self._op not in ops.COMMUTATIVE or len(term.inputs) < len(self._inputs):
-            return iter([term.inputs])
-        return permutations(term.inputs, len(self._inputs))
-
-    def _fits(self, term: Term) -> bool:
-        return term.op == self._op and (
-            self._open_ended or bool(self._runs) or len(term.inputs) <= len(self._inputs)
-        )
-
-    def _possible(self, operand: Operand, search: Search) -> bool:
-        for term in filter(self._fits, search.terms(operand)):
-            for order in self._orders(term):
-                search.spend()
-                pairs = zip(self._inputs, order, strict=False)
-                if all(
-                    not (matcher and given) or matcher.possible(given, search) for matcher, given in pairs
-                ):
-                    return True
-        return False
+        masks = () if self._runs else tuple(matcher.mask if matcher else ALWAYS for matcher in inputs)
+        self.mask = automaton.add(OpTest(self.heads, masks, self._commutes))
 
     def match(self, operand: Operand, state: State, search: Search) -> Iterator[State]:
-        terms = [term for term in search.terms(operand) if self._fits(term)]
-        if not terms and search.on_miss:
-            counts = [len(term.inputs) for term in search.terms(operand) if term.op == self._op]
-            found = f"one with {counts[0]}" if counts else ""
-            self.miss(
-                search, state, operand, self._op + f" with {len(self._inputs)} inputs" * bool(counts), found
-            )
-        for term in terms:
-            taken = state.add(term.node) if term.exact else state.extend([term.node, Inexact(term.node)])
+        for term in filter(self._fits, search.terms(operand)):
+            taken = state.add(term.node) if term.exact else state.add(term.node, Inexact(term.node))
             for order in self._orders(term):
                 search.spend()
                 for matched in self._match_inputs(order, 0, taken, search):
                     yield from self._match_settings(term, operand, matched, search)
 
+    def _fits(self, term: Term) -> bool:
+        any_count = self._open_ended or self._runs is not None
+        return term.op == self._op and (any_count or len(term.inputs) <= len(self._inputs))
+
+    def _orders(self, term: Term) -> Iterable[Sequence[Operand | None]]:
+        if self._runs:
+            return alignments(self._runs, term.inputs)
+        if not self._commutes or len(term.inputs) < len(self._inputs):
+            return (term.inputs,)
+        return permutations(term.inputs, len(self._inputs))
+
     def _match_inputs(
         self, given: Sequence[Operand | None], position: int, state: State, search: Search
-    ) -> Iterator[State]:
+    ) -> Iterable[State]:
         if position == len(self._inputs):
-            yield state
-            return
+            return (state,)
         matcher, operand = self._inputs[position], given[position] if position < len(given) else None
+        states: Iterable[State] = ()
         if matcher is None:
-            states = iter([state] if operand is None else [])
+            states = (state,) if operand is None else ()
         elif operand is None:
             states = (left_out for left_out, _ in matcher.absent(state))
-        else:
-            states = matcher.match(operand, state, search) if matcher.possible(operand, search) else iter(())
-        for matched in states:
-            yield from self._match_inputs(given, position + 1, matched, search)
+        elif matcher.mask & search.profiles[operand].bits:
+            states = matcher.match(operand, state, search)
+        if position + 1 == len(self._inputs):
+            return states
+        return (
+            done for matched in states for done in self._match_inputs(given, position + 1, matched, search)
+        )
 
     def _match_settings(self, term: Term, at: Operand, state: State, search: Search) -> list[State]:
         settings, changed = term.settings
         states = [state]
-        for name, matcher in self._settings.items():
-            if name in settings:
-                quiet, search.on_miss = search.on_miss, None
-                states = [
-                    after for before in states for after in matcher.match(settings[name], before, search)
-                ]
-                search.on_miss = quiet
-            elif not isinstance(matcher, AnyMatcher):
-                states = [after for before in states for after, _ in matcher.absent(before)]
-            if not states:
-                found = f"{name}={describe(settings[name])}" if name in settings else f"no {name}"
-                return self._setting_miss(search, state, at, f"{name}={matcher.span.text}", found)
+        for name in self._settings:
+            states = [after for before in states for after in self._match_setting(name, term, before, search)]
         if slot := self._rest:
             rest = rest_of(settings, changed, self._settings)
-            return [before.bind(slot, rest) for before in states if before.bindings.get(slot, rest) == rest]
-        if not self._open_ended and (extra := min(changed - self._settings.keys(), default=None)):
-            expected = f"the default {extra}, as the rule does not mention it"
-            return self._setting_miss(search, states[0], at, expected, f"{extra}={describe(settings[extra])}")
-        return states
+            return [
+                state.bind(slot, rest)
+                for state in states
+                if slot not in state.bindings or search.read(operator.eq, state.bindings[slot], rest)
+            ]
+        return states if self._open_ended or changed <= self._settings.keys() else []
 
-    def _setting_miss(
-        self, search: Search, state: State, at: Operand, expected: str, found: str
-    ) -> list[State]:
-        return [state.add(Miss(state, self.span, at, expected, found, True))] if search.on_miss else []
+    def _match_setting(self, name: str, term: Term, state: State, search: Search) -> Iterable[State]:
+        matcher, given = self._settings[name], term.settings[0].get(name)
+        if given is not None:
+            return matcher.match(given, state, search)
+        return (state,) if isinstance(matcher, AnyMatcher) else [after for after, _ in matcher.absent(state)]

@@ -4,49 +4,43 @@ from collections.abc import Iterator
 
 import onnx_ir as ir
 
+from matcher.engine.search.automaton import Automaton, ThenTest
 from matcher.engine.search.matchers import Matcher
 from matcher.engine.search.operands import Operand
 from matcher.engine.search.state import Search, Slack, State
-from matcher.graph.facts import is_constant, shape_of
-from patterns import ops
+from matcher.engine.search.terms import flows_in
 from patterns import pattern as p
 
 MAX_NODES = 128  # that one `then` looks back through
 
 
-def flows_in(node: ir.Node, then: p.Then) -> list[ir.Value]:
-    """The inputs through which `then` can pass `node`: none if the op is not in its class."""
-    if node.domain or node.op_type not in then.ops:
-        return []
-    inputs = [value for value in node.inputs if value is not None]
-    if node.op_type not in ops.CLASSES["Layout"]:
-        return inputs
-    if then.views_only and node.op_type in ("Gather", "Slice", "Split"):
-        picks_one = node.op_type != "Gather" or shape_of(inputs[1]) == ()
-        if not (picks_one and all(map(is_constant, inputs[1:]))):
-            return []
-    return inputs[:1]
-
-
 class _Upstream:
-    """The values from which ops of the class lead to one value, nearest first."""
+    """The values from which ops of the class lead to one value, nearest first. All have bits in `mask`."""
 
-    def __init__(self, end: Operand, then: p.Then, graph: ir.Graph) -> None:
+    def __init__(self, end: Operand, then: p.Then, mask: int, search: Search) -> None:
         self.depths: dict[Operand, int] = {end: 0}
         self.readers: dict[Operand, list[ir.Value]] = {}
         self.sources: list[Operand] = []  # those that lead no further back
-        queue = [end]
+        queue, passed = [end], []
         for value in queue:
             node = value.producer() if isinstance(value, ir.Value) else None
-            within = len(queue) <= MAX_NODES and self.depths[value] != then.most
-            inputs = flows_in(node, then) if node is not None and node.graph is graph and within else []
-            if not inputs:
+            if (
+                node is None
+                or node.op_type not in then.ops
+                or node.graph is not search.graph
+                or len(queue) > MAX_NODES
+                or self.depths[value] == then.most
+                or not (inputs := flows_in(node, then.views_only))
+            ):
                 self.sources.append(value)
+                continue
+            passed.append(value)
             for given in inputs:
                 self.readers.setdefault(given, []).append(value)  # type: ignore[arg-type]
-                if given not in self.depths:
+                if given not in self.depths and search.profiles[given].bits & mask:
                     self.depths[given] = self.depths[value] + 1
                     queue.append(given)
+        search.open(passed)
 
     def nodes_after(self, start: Operand) -> list[ir.Node]:
         reached: dict[ir.Value, None] = {}
@@ -61,32 +55,26 @@ class _Upstream:
 class RepetitionMatcher(Matcher):
     """A `free` seed takes any value, so only the longest ways matter; the engine can shorten them."""
 
-    def __init__(self, pattern: p.Then, seed: Matcher, free: bool) -> None:
+    def __init__(self, pattern: p.Then, seed: Matcher, free: bool, automaton: Automaton) -> None:
         self.span, self._then, self._seed, self._free = pattern.span, pattern, seed, free
-        if pattern.least:
+        optional, repeats = not pattern.least, pattern.most != 1
+        if not optional:
             self.heads = pattern.ops
         elif seed.heads is not None:
             self.heads = pattern.ops | seed.heads
-
-    def _starts(self, operand: Operand, search: Search) -> tuple[_Upstream, list[Operand]]:
-        key = (self._then.ops, self._then.most, self._then.views_only, operand)
-        if (upstream := search.memo.get(key)) is None:
-            upstream = search.memo[key] = _Upstream(operand, self._then, search.graph)
-        starts = upstream.sources if self._free else upstream.depths
-        return upstream, [start for start in reversed(starts) if upstream.depths[start] >= self._then.least]
-
-    def _possible(self, operand: Operand, search: Search) -> bool:
-        return any(self._seed.possible(start, search) for start in self._starts(operand, search)[1])
+        # The test has no heads: on the way back, `then` also passes results that have no terms.
+        self.mask = automaton.add(
+            ThenTest(None, seed.mask, pattern.ops, optional, repeats, pattern.views_only)
+        )
 
     def match(self, operand: Operand, state: State, search: Search) -> Iterator[State]:
-        upstream, starts = self._starts(operand, search)
-        if not starts:
-            self.miss(search, state, operand, f"one of {', '.join(sorted(self._then.ops)[:6])}")
-        for start in starts:
-            if self._seed.possible(start, search):
+        then, seed = self._then, self._seed
+        if self.heads is not None and not search.terms(operand):
+            return
+        upstream = _Upstream(operand, then, self.mask | seed.mask, search)
+        for start in reversed(upstream.sources if self._free else upstream.depths):
+            if upstream.depths[start] >= then.least and seed.mask & search.profiles[start].bits:
                 search.spend()
                 nodes = upstream.nodes_after(start)
-                kept = self._then.least if self._free else len(nodes)
-                slack = len(nodes) - kept
-                taken = state.extend([*map(Slack, nodes[:slack]), *nodes[slack:]])
-                yield from self._seed.match(start, taken, search)
+                slack = len(nodes) - then.least if self._free else 0
+                yield from seed.match(start, state.add(*map(Slack, nodes[:slack]), *nodes[slack:]), search)

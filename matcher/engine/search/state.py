@@ -2,20 +2,23 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterable, Iterator
-from dataclasses import dataclass
-from typing import Any, NamedTuple, TypeAlias
+from collections.abc import Callable, Iterable, Mapping
+from typing import Any, NamedTuple, TypeAlias, TypeVar
 
 import onnx_ir as ir
 
-from matcher.engine.search.operands import Operand
-from matcher.engine.search.terms import Terms
+from matcher.engine.search.automaton import Automaton
+from matcher.engine.search.operands import Known, Operand, Rest, uniform_of
+from matcher.engine.search.profiles import Profiles
+from matcher.engine.search.terms import Opening, Term, Terms
+from matcher.support.errors import InputError
 from patterns import pattern as p
-from patterns.diagnostics import Span
 
 # The effort that one rule may take at one node, and on average. Shipped rules take at most a few hundred.
 MAX_STEPS = 50_000
 MAX_MEAN_STEPS = 2_000
+
+Answer = TypeVar("Answer")
 
 
 class Slack(NamedTuple):
@@ -38,91 +41,129 @@ class Inexact(NamedTuple):
 
 
 class Pending(NamedTuple):
-    """A constant to check when all dimensions are bound."""
+    """A constant to check when all names are bound."""
 
-    pattern: p.Computed
     operand: Operand
+    pattern: p.Pattern
 
 
-# A Miss is a step only while explaining: a wrong detail is noted, and the match goes on.
-Step: TypeAlias = "ir.Node | Slack | Respelling | Inexact | Pending | Miss"
+Step: TypeAlias = ir.Node | Slack | Respelling | Inexact | Pending
 
 
 class State:
     """Immutable, so to backtrack is to drop it. An optional operand's slot holds whether it is there."""
 
-    __slots__ = ("_trail", "bindings")
+    __slots__ = ("bindings", "steps")
 
-    def __init__(self, bindings: dict[p.Slot, Any], trail: tuple[Any, ...] = ()) -> None:
+    def __init__(self, bindings: dict[p.Slot, Any], steps: tuple[Step, ...] = ()) -> None:
         self.bindings = bindings
-        self._trail = trail
+        self.steps = steps
 
     def bind(self, slot: p.Slot, to: Any) -> State:
-        return State({**self.bindings, slot: to}, self._trail)
+        return State({**self.bindings, slot: to}, self.steps)
 
-    def add(self, step: Step) -> State:
-        return State(self.bindings, (step, self._trail))
+    def add(self, *steps: Step) -> State:
+        return State(self.bindings, self.steps + steps)
 
-    def extend(self, steps: Iterable[Step]) -> State:
-        trail = self._trail
-        for step in steps:
-            trail = (step, trail)
-        return State(self.bindings, trail)
-
-    def merge(self, bindings: dict[p.Slot, Any], steps: Iterable[Step]) -> State:
-        return State({**self.bindings, **bindings}, self._trail).extend(steps)
-
-    def steps(self) -> Iterator[Step]:
-        trail = self._trail
-        while trail:
-            step, trail = trail
-            yield step
+    def merge(self, other: State) -> State:
+        return State(self.bindings | other.bindings, self.steps + other.steps)
 
 
-@dataclass(frozen=True)
-class Miss:
-    """Why a partial match went no further. A `telling` miss found the right op and a wrong detail."""
+class Way(NamedTuple):
+    """A state at the end of a pattern, with its steps sorted by kind."""
 
-    state: State
-    span: Span
-    at: Operand
-    expected: str
-    found: str
-    telling: bool
+    core: frozenset[ir.Node]
+    slack: frozenset[ir.Node]
+    bindings: Mapping[p.Slot, Any]
+    notes: tuple[Respelling | Inexact | Pending, ...]
+
+    @classmethod
+    def of(cls, state: State) -> Way:
+        others = [step for step in state.steps if isinstance(step, tuple)]
+        core = frozenset([step for step in state.steps if not isinstance(step, tuple)])
+        slack = frozenset([step.node for step in others if isinstance(step, Slack)]) - core
+        return cls(
+            core, slack, state.bindings, tuple([step for step in others if not isinstance(step, Slack)])
+        )
+
+    def resumed(self) -> State:
+        return State(dict(self.bindings), (*self.core, *map(Slack, self.slack), *self.notes))
+
+
+class Read(NamedTuple):
+    """A question about contents that profiles leave out, and its answer."""
+
+    question: Callable[..., Any]
+    arguments: tuple[Any, ...]
+    answer: Any
+
+
+class Footprint:
+    """What a piece of search has looked at, beyond profiles. Nothing else can have decided its outcome."""
+
+    __slots__ = ("opened", "reads")
+
+    def __init__(self) -> None:
+        self.opened: set[Operand] = set()  # values whose nodes it has looked into
+        self.reads: list[Read] = []
+
+    def include(self, other: Footprint) -> None:
+        self.opened |= other.opened
+        self.reads += other.reads
 
 
 class TooHardError(Exception):
-    pass
+    def naming(self, rule: p.Rule, place: str) -> InputError:
+        return InputError(
+            f"{rule.head}: rule '{rule.name}' takes over the limit of steps to match {place};"
+            " give its names guards, or split it"
+        )
 
 
-class _Facts(dict[Operand, tuple[frozenset[str], dict[object, bool]]]):
-    """For each operand, the ops that it is a result of, and which matchers can match it."""
-
-    def __init__(self, terms: Terms) -> None:
-        self._terms = terms
-
-    def __missing__(self, operand: Operand) -> tuple[frozenset[str], dict[object, bool]]:
-        return self.setdefault(operand, (frozenset(term.op for term in self._terms.of(operand)), {}))
-
-
-class Search:
-    """What matchers share while they work on one graph. With `on_miss` they skip their shortcuts."""
-
-    def __init__(self, terms: Terms, on_miss: Callable[[Miss], None] | None = None) -> None:
-        self.terms = terms.of
-        self.graph = terms.graph
-        self.opset = terms.opset
-        self.on_miss = on_miss
-        self.steps = 0
-        self.facts = _Facts(terms)
-        self.memo: dict[Any, Any] = {}
-        self.recalled: dict[Any, Any] = {}
-
-    def forget(self) -> None:
-        for cache in (self.facts, self.memo, self.recalled):
-            cache.clear()
+class Budget:
+    def __init__(self, steps: int = 0) -> None:
+        self.steps = steps
 
     def spend(self) -> None:
         self.steps += 1
         if self.steps > MAX_STEPS:
             raise TooHardError
+
+
+class Search(Budget):
+    """The graph as matchers see it. They reach it only through here, so that the footprint is complete."""
+
+    def __init__(self, terms: Terms, automaton: Automaton) -> None:
+        super().__init__()
+        self.graph, self.opset, self._terms = terms.graph, terms.opset, terms
+        self.profiles = Profiles(terms, automaton)
+        self.footprint = Footprint()
+        self.memo: dict[Any, Any] = {}
+
+    def open(self, operands: Iterable[Operand]) -> None:
+        self.footprint.opened.update(operands)
+
+    def terms(self, operand: Operand) -> tuple[Term, ...]:
+        self.footprint.opened.add(operand)
+        return self._terms.of(operand)
+
+    def openings(self, operand: Operand, is_sum: bool) -> tuple[Opening, ...]:
+        if openings := self._terms.openings(operand, is_sum):
+            self.footprint.opened.add(operand)
+        return openings
+
+    def read(self, question: Callable[..., Answer], *arguments: Any) -> Answer:
+        """For a question whose answer may depend on the contents of its operands."""
+        answer = question(*arguments)
+        for argument in arguments:
+            if isinstance(argument, Rest) or (type(argument) is ir.Value and self.profiles[argument].opaque):
+                self.footprint.reads.append(Read(question, arguments, answer))
+                break
+        return answer
+
+    def number(self, operand: Operand) -> float | None:
+        """The number that the operand is throughout."""
+        if isinstance(operand, Known):
+            return uniform_of(operand)
+        profile = self.profiles[operand]
+        return self.read(uniform_of, operand) if profile.opaque and profile.number is None else profile.number

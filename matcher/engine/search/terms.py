@@ -13,11 +13,19 @@ import onnx_ir as ir
 
 from matcher.engine.search.operands import FLOAT_TYPES, Known, Operand, is_fixed, scalar_of
 from matcher.engine.search.settings import over_all_axes, settings_of
-from matcher.graph.facts import Shape, set_shape, shape_of
+from matcher.graph.facts import Shape, is_constant, set_shape, shape_of
 from matcher.graph.operands import input_names
+from matcher.ops import CLASSES
 from patterns import ops
 
 _MAX_RANK = 8  # of a Reshape that is read as an Unsqueeze; the readings grow exponentially
+MAX_POWER = 8  # that is read as a product
+MINUS_ONE = Known(-1)  # the factor that a Neg is
+SUM_OPS = frozenset(["Add", "Sub", "Sum", "Neg"])
+PRODUCT_OPS = frozenset(["Mul", "Div", "Reciprocal", "Neg", "Pow"])
+
+Item = tuple[Operand, int]  # with its sign: a minus in a sum, a reciprocal in a product
+Opening = tuple[ir.Node, tuple[Item, ...]]
 
 
 @dataclass(eq=False)
@@ -38,7 +46,7 @@ class Term:
 
 
 def virtual_term(operand: Operand) -> Term | None:
-    term: Term | None = operand.meta.get("term") if isinstance(operand, ir.Value) else None
+    term: Term | None = None if isinstance(operand, Known) else operand.meta.data.get("term")
     return term
 
 
@@ -56,6 +64,7 @@ class Terms:
         self.opset = opset
         self._as_written = as_written
         self._cache: dict[Operand, tuple[Term, ...]] = {}
+        self._openings: tuple[dict[Operand, tuple[Opening, ...]], ...] = ({}, {})
 
     def of(self, operand: Operand) -> tuple[Term, ...]:
         if isinstance(operand, Known):
@@ -63,6 +72,28 @@ class Terms:
         if (terms := self._cache.get(operand)) is None:
             terms = self._cache[operand] = tuple(self._read(operand))
         return terms
+
+    def openings(self, operand: Operand, is_sum: bool) -> tuple[Opening, ...]:
+        """The ways to read the operand as one node's sum, or product, of items."""
+        if (openings := self._openings[is_sum].get(operand)) is None:
+            found = []
+            for term in self.of(operand):
+                inputs = [given for given in term.inputs if given is not None]
+                if (
+                    items := _sum_items(term.op, inputs)
+                    if is_sum
+                    else _product_items(term.op, inputs, operand)
+                ):
+                    found.append((term.node, tuple(items)))
+            openings = self._openings[is_sum][operand] = tuple(found)
+        return openings
+
+    def virtuals(self, operand: Operand) -> list[Operand]:
+        """The virtual values in the operand's terms, at any depth."""
+        inputs = [
+            given for term in self.of(operand) for given in term.inputs if given and virtual_term(given)
+        ]
+        return [value for given in inputs for value in (given, *self.virtuals(given))]
 
     def _read(self, value: ir.Value) -> Iterator[Term]:
         node = value.producer()
@@ -81,6 +112,40 @@ class Terms:
                 yield Term("Pad", inputs[:1], node, given=given, changed=changed)
             if not self._as_written and node.op_type in _DERIVED and value.dtype in FLOAT_TYPES:
                 yield from _DERIVED[node.op_type](node, [given for given in node.inputs if given is not None])
+
+
+def flows_in(node: ir.Node, views_only: bool) -> list[ir.Value]:
+    """The inputs through which a `then` passes the node, if its op is in the class."""
+    inputs = [] if node.domain else [value for value in node.inputs if value is not None]
+    if not inputs or node.op_type not in CLASSES["Layout"]:
+        return inputs
+    if views_only and node.op_type in ("Gather", "Slice", "Split"):
+        picks_one = node.op_type != "Gather" or shape_of(inputs[1]) == ()
+        if not (picks_one and all(map(is_constant, inputs[1:]))):
+            return []
+    return inputs[:1]
+
+
+def _sum_items(op: str, inputs: list[Operand]) -> list[Item]:
+    if op not in SUM_OPS:
+        return []
+    return [
+        (given, -1 if op == "Neg" or (op == "Sub" and position) else 1)
+        for position, given in enumerate(inputs)
+    ]
+
+
+def _product_items(op: str, inputs: list[Operand], result: Operand) -> list[Item]:
+    if op in ("Mul", "Neg"):
+        return [(inputs[0], 1), (MINUS_ONE if op == "Neg" else inputs[1], 1)]
+    if op not in PRODUCT_OPS or result.dtype not in FLOAT_TYPES:  # integer division truncates
+        return []
+    if op != "Pow":
+        return [(inputs[0], 1), (inputs[1], -1)] if op == "Div" else [(inputs[0], -1)]
+    power = scalar_of(inputs[1])
+    if power is None or not 1 <= abs(power) <= MAX_POWER or power != int(power):
+        return []
+    return [(inputs[0], 1 if power > 0 else -1)] * int(abs(power))
 
 
 def _trimmed(inputs: Sequence[ir.Value | None]) -> Sequence[ir.Value | None]:

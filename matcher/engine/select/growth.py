@@ -6,7 +6,7 @@ from collections.abc import Container, Sequence
 import onnx_ir as ir
 
 from matcher.engine.search.match import Match
-from matcher.engine.search.repetition import flows_in
+from matcher.engine.search.terms import flows_in
 from matcher.engine.select.legality import Topology
 from matcher.graph.region import escapes
 from patterns import pattern as p
@@ -46,7 +46,9 @@ def _grow(
 def _joins(
     node: ir.Node, members: set[ir.Node], then: p.Then, topology: Topology, taken: Container[ir.Node]
 ) -> bool:
-    if node in taken or not any(value.producer() in members for value in flows_in(node, then)):
+    if node in taken or node.op_type not in then.ops:
+        return False
+    if not any(value.producer() in members for value in flows_in(node, then.views_only)):
         return False
     outside = {source for value in node.inputs if value and (source := value.producer()) in topology.position}
     return not _depends(outside - members, members, topology)

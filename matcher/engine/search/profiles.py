@@ -1,0 +1,143 @@
+"""All that a search can tell of a value without opening its node or reading a weight."""
+
+from collections.abc import Hashable
+from dataclasses import dataclass
+
+import onnx_ir as ir
+
+from matcher.engine.search.automaton import FILLED, Automaton, Cone, Outline, Summary
+from matcher.engine.search.guards import words_of
+from matcher.engine.search.operands import Known, Operand, uniform_of
+from matcher.engine.search.terms import Terms, flows_in
+from matcher.graph.facts import TRACKED_TYPES, shape_of, small_constant
+from patterns.builtins import GUARD_WORDS
+
+_EVERY_WORD = frozenset([*GUARD_WORDS, FILLED])
+
+
+@dataclass(eq=False, slots=True)
+class Profile:
+    """Values with the same op, attributes, type, shape, small contents and summary share one."""
+
+    summary: Summary
+    bits: int  # of the summary
+    number: float | None = None  # that it is throughout, if that is known without reading a weight
+    opaque: bool = False  # it has contents that the profile leaves out
+
+
+class Profiles(dict[Operand | None, Profile]):
+    """Filled on demand. In a walk through the graph in order, each value takes one step."""
+
+    def __init__(self, terms: Terms, automaton: Automaton) -> None:
+        self._terms, self._automaton = terms, automaton
+        self._steps: dict[Hashable, Profile] = {}
+        self._shared: dict[Hashable, Profile] = {}
+        # For the result of a node, the node's inputs, and then its first result if that is another.
+        self.neighbours: dict[ir.Value, tuple[ir.Value | None, ...]] = {}
+        known = automaton.step(Outline(_EVERY_WORD))
+        self._known = Profile(known, known.bits)
+        self[None] = Profile(Summary(0, Cone(), Cone()), 0)
+
+    def __missing__(self, operand: Operand) -> Profile:
+        if isinstance(operand, Known):
+            return self._known
+        pending = [operand]  # a graph is too deep for recursion
+        while pending:
+            value = pending.pop()
+            node = value.producer()
+            if node is None or node.graph is not self._terms.graph:
+                self[value] = self._of_leaf(value)
+                continue
+            neighbours = (*node.inputs, node.outputs[0]) if value.index() else tuple(node.inputs)
+            if missing := [given for given in neighbours if given not in self]:
+                pending.append(value)
+                pending += missing  # type: ignore[arg-type]
+            elif value not in self:
+                self.neighbours[value] = neighbours
+                label = (_node_label(node), value.index(), _value_label(value))
+                key = (label, *map(self.__getitem__, neighbours))
+                self[value] = self._steps.get(key) or self._steps.setdefault(
+                    key, self._new(value, label, node)
+                )
+        return self[operand]
+
+    def _of_leaf(self, value: ir.Value) -> Profile:
+        label = _value_label(value)
+        if value.producer() is not None or "term" in value.meta.data:  # from an outer graph, or virtual
+            return self._new(value, label, None)
+        return self._steps.get(label) or self._steps.setdefault(label, self._new(value, label, None))
+
+    def _new(self, value: ir.Value, label: Hashable, node: ir.Node | None) -> Profile:
+        if value.const_value is None:
+            opaque = value.dtype in TRACKED_TYPES and len(shape_of(value) or ()) == 1  # it may be a shape
+            number = uniform_of(value)
+        else:
+            opaque = _listed_contents(value) is None
+            number = None if opaque else uniform_of(value)
+        summary = self._automaton.step(self._outline(value, node, filled=number is not None))
+        return self._shared.setdefault(
+            (label, summary, number), Profile(summary, summary.bits, number, opaque)
+        )
+
+    def _outline(self, value: ir.Value, node: ir.Node | None, filled: bool) -> Outline:
+        shape, flows = shape_of(value), [0, 0]
+        for views_only in (False, True) if node else ():
+            for given in flows_in(node, views_only):  # type: ignore[arg-type]
+                flows[views_only] |= self[given].bits
+        return Outline(
+            words_of(value) | {FILLED} if filled else words_of(value),
+            None if shape is None else len(shape),
+            tuple(
+                (term.op, tuple(self[given].bits for given in term.inputs)) for term in self._terms.of(value)
+            ),
+            self._cone(value, is_sum=True),
+            self._cone(value, is_sum=False),
+            node.op_type if node else "",
+            flows[False],
+            flows[True],
+            self[node.outputs[0]].bits if node and value.index() else 0,
+        )
+
+    def _cone(self, value: ir.Value, is_sum: bool) -> Cone:
+        plain = inverted = most = 0
+        for _, items in self._terms.openings(value, is_sum):
+            inner = self.cone_of(items, is_sum)
+            plain, inverted, most = plain | inner.plain, inverted | inner.inverted, max(most, inner.leaves)
+        return Cone(plain, inverted, most)
+
+    def cone_of(self, items: tuple[tuple[Operand, int], ...], is_sum: bool) -> Cone:
+        """Of the sum or product of these signed items."""
+        plain = inverted = leaves = 0
+        for operand, sign in items:
+            summary = self[operand].summary
+            same, other, count = summary.sum if is_sum else summary.product
+            plain |= same if sign > 0 else other
+            inverted |= other if sign > 0 else same
+            leaves += count
+        return Cone(plain, inverted, leaves)
+
+
+def _node_label(node: ir.Node) -> Hashable:
+    attributes = tuple([(name, _attribute_label(a)) for name, a in node.attributes.data.items()])
+    return node.domain, node.op_type, len(node.inputs), len(node.outputs), attributes
+
+
+def _attribute_label(attribute: ir.Attr) -> Hashable:
+    value = attribute.value
+    if attribute.type == ir.AttributeType.TENSOR and value.size == 1:
+        return value.dtype, repr(value.numpy().tolist())
+    plain = isinstance(value, int | float | str) or attribute.type.name in ("INTS", "FLOATS", "STRINGS")
+    return repr(value) if plain else id(attribute)
+
+
+def _value_label(value: ir.Value) -> Hashable:
+    if value.const_value is None:
+        return value.dtype, shape_of(value)
+    return value.dtype, shape_of(value), value.is_graph_input(), _listed_contents(value)
+
+
+def _listed_contents(constant: ir.Value) -> bytes | None:
+    """Single numbers, and lists of integers, which settings are made of."""
+    is_list = constant.dtype in TRACKED_TYPES and len(shape_of(constant) or ()) == 1
+    array = small_constant(constant) if is_list else small_constant(constant, at_most=1)
+    return None if array is None else array.tobytes()
