@@ -5,11 +5,11 @@ from collections.abc import Hashable, Iterator, Mapping, Sequence
 from copy import copy
 from dataclasses import dataclass, replace
 from functools import lru_cache, reduce
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 from matcher.engine.search.algebra import AlgebraMatcher, ByTypeMatcher, Part
 from matcher.engine.search.automaton import Automaton
-from matcher.engine.search.calls import template_of
+from matcher.engine.search.calls import Member, template_of
 from matcher.engine.search.flattening import flat_forms, is_arithmetic, is_optional, kind_of, needs_floats
 from matcher.engine.search.matchers import (
     AnyMatcher,
@@ -52,7 +52,7 @@ class Body(NamedTuple):
     """What equal calls share, with the parts and slots of the call that it was compiled from."""
 
     matcher: MemoMatcher
-    members: list[Any]
+    members: list[Member]
 
 
 @lru_cache(maxsize=64)
@@ -191,6 +191,7 @@ class SharingCompiler(Compiler):
         super().__init__(rule, automaton)
         self._bodies = bodies
         self._holes = frozenset[p.Pattern]()  # names whose formulas the caller of this body matches
+        self._slots: dict[p.Pattern, frozenset[p.Slot]] = {}
         self._calls: dict[p.Pattern, list[p.Named]] = {}
         # A rule is entered at each of its alternatives, so its callers share those with it.
         for result, parameters in rule.calls.items():
@@ -205,7 +206,14 @@ class SharingCompiler(Compiler):
         inner = self.matcher(name.inner)
         if isinstance(inner, CallMatcher) or not isinstance(name.inner, p.Op | p.Choice | p.Then):
             return inner
-        return MemoMatcher(inner, frozenset(slot for part in p.walk(name.inner) for slot in p.slots_of(part)))
+        return MemoMatcher(inner, self._slots_in(name.inner))
+
+    def _slots_in(self, pattern: p.Pattern) -> frozenset[p.Slot]:
+        if pattern not in self._slots:
+            self._slots[pattern] = frozenset(p.slots_of(pattern)).union(
+                *map(self._slots_in, p.children(pattern))
+            )
+        return self._slots[pattern]
 
     def _compile(self, pattern: p.Pattern) -> Matcher:
         if pattern not in self._calls or not isinstance(pattern, p.Op | p.Choice) or is_optional(pattern):
@@ -221,5 +229,5 @@ class SharingCompiler(Compiler):
             slots = frozenset(member for member in members if isinstance(member, p.Slot))
             body = Body(MemoMatcher(Compiler._compile(inside, pattern), slots), members)
             self._bodies[key, self._hints] = body
-        arguments = [(name.slot, self._definition(name)) for name in late]
+        arguments = [(name.slot, self._definition(name)) for name in late if name in members]
         return CallMatcher(body.matcher, dict(zip(body.members, members, strict=True)), arguments)

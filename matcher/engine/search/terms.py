@@ -166,9 +166,10 @@ def _gemm(node: ir.Node, inputs: list[ir.Value]) -> Iterator[Term]:
         if not node.attributes.get_int(flag, 0):
             return value
         shape = shape_of(value)
-        flipped = _virtual(
-            Term("Transpose", [value], node, given={"perm": Known((1, 0))}), shape and shape[::-1]
-        )
+        rank = max(len(shape or ()), 2)  # from opset 29 on, it may be more
+        perm = (*range(rank - 2), rank - 1, rank - 2)
+        swapped = shape and shape[:-2] + shape[-2:][::-1]
+        flipped = _virtual(Term("Transpose", [value], node, given={"perm": Known(perm)}), swapped)
         if is_fixed(value):
             flipped.meta["view_of_constant"] = True
         return flipped
