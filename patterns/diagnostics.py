@@ -74,9 +74,9 @@ class RuleError(FusematchError, ValueError):
         super().__init__(faults if isinstance(faults, str) else "\n".join(map(str, self.diagnostics)))
 
 
-def suggestion(name: str, known: Iterable[str]) -> str:
+def suggestion(name: str, known: Iterable[str], cutoff: float = 0.6) -> str:
     """A clause that proposes the nearest known name, or nothing."""
     names = sorted(set(known) - {name})
     by_case = {candidate.lower(): candidate for candidate in names}
-    nearest = difflib.get_close_matches(name.lower(), by_case, n=1, cutoff=0.6)
+    nearest = difflib.get_close_matches(name.lower(), by_case, n=1, cutoff=cutoff)
     return f"; did you mean '{by_case[nearest[0]]}'?" if nearest else ""

@@ -176,6 +176,7 @@ class _Expander:
         self._extents: dict[p.Pattern, tuple[int, int]] = {}
         self.conditions: list[p.Condition] = []  # of the calls so far
         self.calls: dict[p.Pattern, tuple[p.Pattern, ...]] = {}
+        self._listed: dict[p.Pattern, Sequence[p.Pattern]] = {}  # a literal does not show its items
         self._open_formulas = 0
         self._size = 0
 
@@ -232,7 +233,7 @@ class _Expander:
     def _extent(self, pattern: p.Pattern) -> tuple[int, int]:
         """Depth and size as a tree, in which a value that keeps its name is one part."""
         if pattern not in self._extents:
-            inner = [self._extent(part) for part in p.operands(pattern)]
+            inner = [self._extent(part) for part in self._listed.get(pattern) or p.operands(pattern)]
             size = 0 if isinstance(pattern, p.Named) else sum(size for _, size in inner)
             self._extents[pattern] = 1 + max((depth for depth, _ in inner), default=0), 1 + size
         return self._extents[pattern]
@@ -259,7 +260,8 @@ class _Expander:
         if isinstance(formula, syntax.Spread):
             return p.Spread(span, parts[0])
         if isinstance(formula, syntax.Items):
-            return _items(span, parts)
+            self._listed[items := _items(span, parts)] = parts
+            return items
         if isinstance(formula, syntax.Operation):
             return _compute(span, formula.function, parts)
         if formula.op in ARITHMETIC and all(map(_is_data, parts)):

@@ -20,7 +20,6 @@ Branch: TypeAlias = ParseTree | Token
 
 _NO_SPACE_BEFORE = {",", ")", "]", ":", ";"}
 _NO_SPACE_AFTER = {"(", "["}
-_CONNECTIVES = ("and", "or", "if", "else", "is", "==", "!=", "<", "<=", ">", ">=", "in", "not in")
 _PRECEDENCE = {"+": 0, "-": 0, "*": 1, "/": 1, "//": 1, "%": 1, "@": 1, "**": 2}
 
 
@@ -160,8 +159,14 @@ class _Builder:
         match tree.data:
             case "choice" | "same":
                 return Block(_runs(parts, lambda _, part: _is(part, "|", "~")), "all")
-            case "logic" | "conditional" | "comparison" | "where":
-                return Block(_runs(parts, lambda _, part: _is(part, *_CONNECTIVES)), "needed")
+            case "logic" | "conditional" | "where":
+                return Block(
+                    _runs(parts, lambda _, part: _is(part, "and", "or", "if", "else", "is")), "needed"
+                )
+            case "comparison":
+                return Block(
+                    _runs(parts, lambda _, part: any(part is sign for sign in parts[1::2])), "needed"
+                )
             case "result" | "replacement":
                 return Block(_runs(parts, lambda before, _: _is(before, ",")), "needed")
             case "index" | "slice":

@@ -32,6 +32,7 @@ _OPERATIONS = {
     ">": "Greater",
     ">=": "GreaterOrEqual",
     "in": "In",
+    "not in": "NotIn",
 }
 _ITEM_START = re.compile(r"^[ \t]*(?:rule|def|class)[ \t]+(\w+)", re.MULTILINE)
 _BRACKET = re.compile(r"""[][()]|#.*|"[^"\n]*"|'[^'\n]*'""")  # or text that can hide one
@@ -226,9 +227,12 @@ class _Builder(Transformer_NonRecursive[Token, list[Any]]):
     def inversion(self, meta: Meta, parts: list[Any]) -> syntax.Call:
         return syntax.Call(self.span(meta), self._name(parts[0]), (parts[1],), (), open_ended=False)
 
+    def comparator(self, _: Meta, parts: list[Any]) -> str:
+        return " ".join(parts)
+
     def comparison(self, meta: Meta, parts: list[Any]) -> syntax.Operation:
         links = tuple(
-            syntax.Operation(self.span(meta), _OPERATIONS.get(sign, "NotIn"), pair)
+            syntax.Operation(self.span(meta), _OPERATIONS[sign], pair)
             for sign, pair in zip(parts[1::2], pairwise(parts[::2]), strict=True)
         )
         return links[0] if len(links) == 1 else syntax.Operation(self.span(meta), "And", links)

@@ -1,10 +1,12 @@
-"""The faults that show once a rule's calls are written out: what it reads, it must also bind."""
+"""The faults that show once a rule's calls are written out: what can never match, be computed or fire."""
 
 from collections.abc import Iterator
 
 from patterns import ops
 from patterns import pattern as p
-from patterns.diagnostics import Diagnostic
+from patterns.data import items
+from patterns.diagnostics import Diagnostic, suggestion
+from patterns.enums import choices_of
 from patterns.functions import ARITHMETIC, FUNCTIONS, MATH
 
 
@@ -33,6 +35,41 @@ def rule_faults(rule: p.Rule) -> Iterator[Diagnostic]:
             yield Diagnostic(replacement.span, "a root cannot be replaced by nothing")
         yield from checker.value(replacement, "emit" if rule.emit else "rewrite")
     yield from _root_faults(rule)
+    yield from _idle_replacement(rule)
+    written = (part for replacement in rule.replacements for part in p.read_by(replacement))
+    for op in (part for part in (*matched, *written) if isinstance(part, p.Op) and not part.domain):
+        yield from _enum_faults(op)
+
+
+def _enum_faults(op: p.Op) -> Iterator[Diagnostic]:
+    for name, value in op.settings.items():
+        choices = choices_of(op.op, name)
+        for literal in (part for part in p.walk(value) if isinstance(part, p.Literal)) if choices else ():
+            for text in items(literal.value):
+                if isinstance(text, str) and text not in choices:
+                    hint = suggestion(text, choices) or f"; it takes {', '.join(choices)}"
+                    yield Diagnostic(
+                        literal.span, f"'{name}' of {op.op} cannot be '{text}'{hint}", fatal=False
+                    )
+
+
+def _idle_replacement(rule: p.Rule) -> Iterator[Diagnostic]:
+    if not rule.replacements or rule.other_roots:
+        return
+    [replacement], emit, root = rule.replacements, rule.emit, rule.pattern
+    ops_matched = [part for part in p.walk(root) if isinstance(part, p.Op | p.Then)]
+    if (
+        emit
+        and isinstance(root, p.Op)
+        and ops_matched == [root]
+        and (root.domain, root.op) == (emit.domain, emit.op)
+    ):
+        message = f"this emit can never fire: the match is one {emit.op} already; use 'rewrite' to change it"
+        yield Diagnostic(replacement.span, message, fatal=False)
+    elif rule.rewrites and not isinstance(root, p.Choice) and replacement.span.text == root.span.text:
+        yield Diagnostic(
+            replacement.span, "this rewrite can never fire: it would change nothing", fatal=False
+        )
 
 
 def _item_faults(items: p.Items) -> Iterator[Diagnostic]:
@@ -115,7 +152,8 @@ def _unbound(pattern: p.Pattern, use: str) -> Diagnostic | None:
     if isinstance(pattern, p.Dimension) or (
         isinstance(pattern, p.Named) and isinstance(pattern.inner, p.Anything)
     ):
-        return Diagnostic(pattern.span, f"'{pattern.slot.name}' {use}, but the yield never binds it")
+        message = f"'{pattern.slot.name}' {use}, but the yield never binds it"
+        return Diagnostic(pattern.span, message, fatal=isinstance(pattern, p.Named))
     return None
 
 
@@ -129,6 +167,11 @@ def _why_never_built(pattern: p.Pattern, bound: set[p.Slot]) -> str | None:
     if pattern.rest and pattern.rest not in bound:
         return f"no op of the yield ends in '...{pattern.rest.name}'"
     signature = None if pattern.domain else ops.signature(pattern.op)
+    for name, value in pattern.settings.items():
+        guards = value.guards if isinstance(value, p.Named) else ()
+        varies = guards and all("computed" in guard.words for guard in guards)
+        if varies and not (signature and name in signature.inputs):
+            return f"the attribute '{name}' needs a constant, but its guard says 'computed'"
     for position, name in enumerate(signature.inputs[: signature.min_inputs] if signature else ()):
         given = pattern.settings.get(name) or next(iter(pattern.inputs[position:]), None)
         if isinstance(given, p.Anything) or (given is None and not pattern.rest):

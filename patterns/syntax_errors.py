@@ -7,12 +7,19 @@ import lark
 
 from patterns.diagnostics import Diagnostic, Span, suggestion
 
-_TERMINALS = {"NAME": "a name", "NUMBER": "a number", "STRING": "a string", "$END": "the end of the file"}
+_TERMINALS = {
+    "NAME": "a name",
+    "NUMBER": "a number",
+    "STRING": "a string",
+    "$END": "the end of the file",
+    "STATEMENT": "a statement",
+}
 _OPERATORS = {
     *("PLUS", "MINUS", "STAR", "SLASH", "FLOOR_SLASH", "PERCENT", "AT", "POWER", "VBAR", "TILDE", "THEN"),
     *("COMPARATOR", "WITHIN", "NOT_WITHIN", "AND", "OR", "IF", "IS", "SEMICOLON", "LPAR", "LSQB"),
 }
 _STATEMENTS = ["yield", "where", "rewrite", "emit", "match", "reject"]
+_STATEMENT_STARTS = {"NAME", "SEMICOLON", *map(str.upper, _STATEMENTS)}
 _FROM_OTHER_LANGUAGES = {
     "return": "yield",
     "when": "where",
@@ -37,10 +44,10 @@ _SLIPS = [
     (r".*", r"[-=]>", "a replacement is a statement of its own: 'rewrite FORMULA'"),
     (r".*\bwhere\b[^{}]*", r"=", "a comparison is written =="),
     (r".*\bwhere\b[^{}]*", r",", "join conditions with 'and'"),
-    (r".*[(,]\s*", r"\*\*\w", "further attributes are written ...rest"),
+    (r".*[(,]\s*\*", r"\*\w", "further attributes are written ...rest"),
     (r".*\w\([^()]*\w\s*", r":", "an attribute is written name=value"),
     (r".*\b(yield|where|rewrite|emit)\s*", r"[:=]", "the formula follows the keyword directly"),
-    (r"\s*(let|var|const)\s+", r"\w", "a value is named with 'name = formula'"),
+    (r".*\b(let|var|const)\s+", r"\w", "a value is named with 'name = formula'"),
     (r"\s*rule\s+\w+\s*", r"\{", "a rule lists its parameters: rule name(x) { ... }"),
     (r"\s*(rule|def)\s+\w+\(.*\)\s*", r"[:=]", "a body stands in braces: { yield ... }"),
     (r".*[^\w.][0-9.]+", r"[^\W\d]|\(", "a product is written with *"),
@@ -53,11 +60,12 @@ def syntax_fault(error: lark.UnexpectedInput, whole: Span, grammar: lark.Lark) -
         span = replace(whole, start=start, end=start + 1)
         return Diagnostic(span, f"syntax error: unexpected character {span.text!r}{_slip(span)}")
     token, accepted = error.token, set(error.accepts or error.expected) - {"DOTTED_NAME"}
-    expected = sorted({_spelling(name, grammar) for name in accepted})
+    shown = accepted - _STATEMENT_STARTS | {"STATEMENT"} if "YIELD" in accepted else accepted
+    expected = sorted({_spelling(name, grammar) for name in shown})
     if {"NUMBER", "LPAR"} <= accepted:
         expected = ["a formula"]
     elif "AT" in accepted:
-        expected = ["an operator", *sorted(_spelling(name, grammar) for name in accepted - _OPERATORS)]
+        expected = ["an operator", *sorted(_spelling(name, grammar) for name in shown - _OPERATORS)]
     wanted = " or ".join(filter(None, [", ".join(expected[:-1]), expected[-1]]))
     if token.type == "$END":
         start = whole.start + (token.end_pos or 0)

@@ -15,14 +15,13 @@ from matcher.graph.operands import schema_of
 from matcher.normalize.inference import infer
 from matcher.rewrite.constants import constant_of, folded, is_small, release_inputs
 from matcher.rewrite.lengths import lengths_as_value
-from matcher.rewrite.spelling import typed, write_op
+from matcher.rewrite.spelling import formal_types, typed, write_op
 from patterns import pattern as p
 from patterns.data import UnprovenError, items, plain
 from patterns.evaluation import evaluate
 from patterns.functions import ARITHMETIC
 
 _NEUTRAL = {"Add": 0, "Sub": 0, "Mul": 1, "Div": 1}
-_INT64 = "tensor(int64)"
 
 
 class Instantiator:
@@ -239,25 +238,23 @@ class Instantiator:
             at: value.dtype for at, value in enumerate(inputs) if isinstance(value, ir.Value) and value.dtype
         }
         beside = next(iter(known.values()), self._dtype)
-        if not isinstance(given, Known) or domain or not (schema := schema_of(op, self._builder.opset)):
+        variable, types = formal_types(domain, op, position, self._builder.opset)
+        if not isinstance(given, Known) or not types:
             return beside
-        formals = schema.inputs
-        if not formals:
-            return beside
-        formal = formals[min(position, len(formals) - 1)]
         for at, dtype in known.items():
-            if formals[min(at, len(formals) - 1)].type_str == formal.type_str:
+            if formal_types(domain, op, at, self._builder.opset)[0] == variable:
                 return dtype
-        if len(formal.types) == 1:
-            return ir.DataType[next(iter(formal.types))[len("tensor(") : -1].upper()]
-        if "tensor(float)" not in formal.types and _INT64 in formal.types:
-            return ir.DataType.INT64
+        whole_types = [name for name in ("int64", "int32") if f"tensor({name})" in types]
+        if len(types) == 1 and (name := next(iter(types))).startswith("tensor("):
+            return ir.DataType[name[len("tensor(") : -1].upper()]
+        if whole_types and "tensor(float)" not in types:
+            return ir.DataType[whole_types[0].upper()]
         is_whole = not isinstance(given.data, np.ndarray) and all(
             isinstance(item, int | Symbolic) for item in items(given.data)
         )
-        if is_whole and _INT64 in formal.types and (isinstance(given.data, tuple) or op in ("Cast", "Range")):
+        if is_whole and "int64" in whole_types and (isinstance(given.data, tuple) or op in ("Cast", "Range")):
             return ir.DataType.INT64
-        return given.dtype or (beside if op == "Pow" else self._dtype)
+        return given.dtype or (beside if domain or op == "Pow" else self._dtype)
 
     def _tensor(self, operand: Operand, dtype: ir.DataType) -> ir.Value:
         if isinstance(operand, ir.Value):

@@ -1,6 +1,7 @@
 """What no replacement may do, whatever its rule says. Each check raises BuildError."""
 
 from collections.abc import Callable, Collection, Iterator, Sequence
+from functools import lru_cache
 
 import onnx
 import onnx_ir as ir
@@ -11,23 +12,51 @@ from matcher.graph import dims
 from matcher.graph.builder import BuildError
 from matcher.graph.facts import Shape, shape_of
 from matcher.graph.nesting import bodies_of
-from matcher.graph.operands import schema_of
 from matcher.graph.region import escapes
 from matcher.ops import op_of
+from matcher.rewrite.spelling import formal_types
+from patterns import pattern as p
 
 _CHEAP = ("Shape", "Size", "ConstantOfShape", "Range", "Pad")  # besides elementwise ops, moves and reductions
 
 
 def check_types(node: ir.Node, opset: int) -> None:
-    if node.domain or (schema := schema_of(node.op_type, opset)) is None:
-        return
     chosen: dict[str, ir.DataType] = {}
     for position, value in enumerate(node.inputs):
-        if value is not None and value.dtype is not None and isinstance(value.type, ir.TensorType):
-            formal = schema.inputs[min(position, len(schema.inputs) - 1)]
+        variable, types = formal_types(node.domain, node.op_type, position, opset)
+        if types and value is not None and value.dtype is not None and isinstance(value.type, ir.TensorType):
             name = f"tensor({onnx.TensorProto.DataType.Name(value.dtype).lower()})"
-            if name not in formal.types or chosen.setdefault(formal.type_str, value.dtype) != value.dtype:
-                raise BuildError(f"{node.op_type} cannot take a {name} as its {formal.name} here")
+            if name not in types or chosen.setdefault(variable, value.dtype) != value.dtype:
+                raise BuildError(f"{node.op_type} cannot take a {name} as its input {position + 1} here")
+
+
+def check_sizes_are_proven(match: Match) -> None:
+    """Guards trust the sizes that a file declares for inner values, which may be stale.
+
+    A rewrite may rely on none of those, and an emit may not write one into the model.
+    """
+    for named, written in _guarded(match.rule):
+        shape = shape_of(bound) if isinstance(bound := match.bindings.get(named.slot), ir.Value) else None
+        for guard in named.guards if shape else ():
+            wanted = list(guard.shape or ())
+            if "..." in wanted:
+                at = wanted.index("...")
+                wanted[at : at + 1] = ["_"] * (len(shape or ()) - len(wanted) + 1)
+            for axis, size in zip(wanted, shape or (), strict=False):
+                matters = axis in written or (match.rule.rewrites and axis != "_")
+                if matters and dims.as_declared(size) != dims.as_declared(size, hints=False):
+                    raise BuildError(
+                        f"the file declares the shape of '{named.slot.name}', but nothing proves it"
+                    )
+
+
+@lru_cache(maxsize=1024)
+def _guarded(rule: p.Rule) -> list[tuple[p.Named, set[p.Slot]]]:
+    """The names that have a shape, each with the dimensions that the replacement reads."""
+    read = (part for replacement in rule.replacements for part in p.read_by(replacement))
+    written = {part.slot for part in read if isinstance(part, p.Dimension)}
+    named = (part for root in rule.roots for part in p.walk(root) if isinstance(part, p.Named))
+    return [(part, written) for part in named if any(guard.shape for guard in part.guards)]
 
 
 def check_same_form(

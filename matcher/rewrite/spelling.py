@@ -1,6 +1,6 @@
 """Write an op that a rule gives in the newest opset's terms as the model's opset spells it."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Collection, Mapping, Sequence
 from itertools import zip_longest
 from typing import Any
 
@@ -14,10 +14,12 @@ from matcher.graph.builder import Builder, BuildError
 from matcher.graph.facts import shape_of
 from matcher.graph.operands import input_names, schema_of
 from matcher.normalize.dce import is_read
-from matcher.ops import op_named, op_of
+from matcher.ops import op_named
+from matcher.rewrite.contrib import contrib_schema
 from patterns import ops
 
 _FIRST_WITH_NEGATIVE_AXES = 11
+_ATTRIBUTE_TYPES = {"INT": ir.DataType.INT64, "FLOAT": ir.DataType.FLOAT}
 _OF_THE_INPUTS_TYPE = ("min", "max", "constant_value")
 
 
@@ -36,6 +38,11 @@ def write_op(
         results = max(results, schema.min_output)
         if results > schema.max_output:
             raise BuildError(f"{op} has only {schema.max_output} results at opset {builder.opset}")
+    elif (contrib := contrib_schema(domain, op)) is not None:
+        settings = {
+            name: _of_its_kind(given, contrib.attributes.get(name)) for name, given in settings.items()
+        }
+        results = max(results, contrib.min_output)
     builder.op(op, inputs, {name: _plain(given) for name, given in settings.items()}, domain)
     node = builder.nodes[-1]
     if results > 1:
@@ -43,6 +50,17 @@ def write_op(
     if schema is not None:
         _check_complete(node, schema)
     return node
+
+
+def _of_its_kind(setting: Operand, formal: Any) -> Operand:
+    """Without ONNX's schema an attribute gets the type of its data, but 0 may have to be a float."""
+    kind = formal.type.name if formal else ""
+    if (dtype := _ATTRIBUTE_TYPES.get(kind.removesuffix("S"))) is None or (data := data_of(setting)) is None:
+        return setting
+    if isinstance(setting, Known) and setting.rank:
+        return setting
+    array = typed(data, dtype).reshape(-1)
+    return Known(array if kind.endswith("S") or array.size != 1 else array[0])
 
 
 def _spelt(
@@ -165,14 +183,22 @@ def _check_complete(node: ir.Node, schema: onnx.defs.OpSchema) -> None:
         raise BuildError(f"{node.op_type} takes at most {schema.max_input} inputs at this opset")
 
 
+def formal_types(domain: str, op: str, position: int, opset: int) -> tuple[str, Collection[str]]:
+    """The type variable of an input, and the types that it can be. Both are empty for an unknown op."""
+    schema = contrib_schema(domain, op) if domain else schema_of(op, opset)
+    if schema is None or not schema.inputs:
+        return "", ()
+    formal = schema.inputs[min(position, len(schema.inputs) - 1)]
+    return formal.typeStr if domain else formal.type_str, formal.types
+
+
 def drop_unread_results(nodes: Sequence[ir.Node], opset: int) -> None:
     """An op need not compute an optional result that nothing reads."""
     for node in (node for node in nodes if len(node.outputs) > 1 and node.graph is not None):
-        schema = None if node.domain else schema_of(node.op_type, opset)
-        if schema.max_output > len(schema.outputs) if schema else not op_of(node).name:
+        schema = contrib_schema(node.domain, node.op_type) if node.domain else schema_of(node.op_type, opset)
+        if schema is None or schema.max_output > len(schema.outputs):
             continue
-        least = schema.min_output if schema else 1
-        unread = [value for value in node.outputs[least:] if not is_read(value)]
+        unread = [value for value in node.outputs[max(1, schema.min_output) :] if not is_read(value)]
         for value in unread:
             value.name = ""
         node.resize_outputs(max(at for at, value in enumerate(node.outputs, 1) if value not in unread))

@@ -3,6 +3,8 @@ from pathlib import Path
 
 import pytest
 
+from matcher.fuzz.examples import graph_faults
+from matcher.rewrite.contrib import contrib_faults
 from matcher.support.rulebook import load_rules, read_rules
 from patterns import RuleError
 
@@ -17,12 +19,26 @@ def test_a_sound_file_has_no_faults(path):
     assert len(loaded.rules) == path.read_text(encoding="utf-8").count("\nrule ")
 
 
+def test_words_that_became_keywords_keep_their_meaning_as_names():
+    rules = load_rules([HERE / "pass/first_syntax.fuse"])
+    assert not any(rule.conditions or rule.rewrites for rule in rules)
+    assert graph_faults(rules) == []
+
+
+def test_a_file_can_call_the_shipped_defs_and_classes(tmp_path):
+    (tmp_path / "a.fuse").write_text(
+        "rule a(x) { yield Relu(activation(x)) then Guard?  match Relu(Tanh(x)) }"
+    )
+    assert graph_faults(load_rules([tmp_path])) == []
+
+
 @pytest.mark.parametrize("path", sorted(HERE.glob("fail/*.fuse")), ids=lambda path: path.stem)
 def test_every_fault_is_reported_at_once_and_in_its_place(path):
     """A line with a fault ends in `#! COLUMN MESSAGE`."""
     lines = enumerate(path.read_text(encoding="utf-8").splitlines(), 1)
     wanted = [(n, int(m[1]), m[2]) for n, line in lines if (m := re.search(r"#! (\d+) (.*)", line))]
-    faults = read_rules([path]).faults
+    loaded = read_rules([path])
+    faults = sorted([*loaded.faults, *contrib_faults(loaded.rules)])
     assert [(fault.span.line, fault.span.column) for fault in faults] == [place[:2] for place in wanted]
     for fault, (_, _, message) in zip(faults, wanted, strict=True):
         assert message in fault.message
@@ -40,7 +56,7 @@ def test_a_fault_shows_its_line_with_a_caret(tmp_path):
     ]
 
 
-@pytest.mark.parametrize("encoding", ["utf-8-sig", "utf-16", "utf-16-le", "utf-16-be", "cp1252"])
+@pytest.mark.parametrize("encoding", ["utf-8-sig", "utf-16", "utf-16-le", "utf-16-be", "utf-32", "cp1252"])
 @pytest.mark.parametrize("newline", ["\r\n", "\r"])
 def test_a_file_reads_the_same_however_it_was_saved(tmp_path, encoding, newline):
     (tmp_path / "a.fuse").write_bytes(MISH.replace("\n", newline).encode(encoding))

@@ -9,11 +9,13 @@ import pytest
 
 from matcher.engine.search import algebra, completion, repetition, state
 from matcher.engine.select import growth
-from patterns import limits, ops
-from patterns.builtins import CONSTANTS, FUNCTIONS, GUARD_WORDS
-from patterns.parser import grammar
+from matcher.ops import CLASSES
+from patterns import limits
+from patterns.builtins import CONSTANTS, GUARD_WORDS
+from patterns.functions import FUNCTIONS
 from tests.graphs import assert_fuses_faithfully, model
 from tests.support import ROOT
+from tests.workbench.texts import KEYWORDS
 
 TUTORIAL, LANGUAGE = ((ROOT / f"docs/{name}.md").read_text("utf-8") for name in ("tutorial", "language"))
 SPELLINGS = re.findall(r"^\| `(.*?)` \| `(.*?)` \|", LANGUAGE.partition("## Spellings")[2], re.MULTILINE)
@@ -74,11 +76,8 @@ def test_only_a_float32_match_is_rewritten_as_the_first_spelling(kind, dtype, op
 
 
 def test_the_reference_names_every_keyword_and_built_in():
-    keywords = {
-        terminal.pattern.value for terminal in grammar().terminals if terminal.pattern.value.isalpha()
-    }
     in_code = set(re.findall(r"\w+", " ".join(re.findall(r"`([^`\n]+)`", LANGUAGE))))
-    assert {*keywords, *GUARD_WORDS, *CONSTANTS, *FUNCTIONS, *ops.CLASSES} - in_code == set()
+    assert {*KEYWORDS.values(), *GUARD_WORDS, *CONSTANTS, *FUNCTIONS, *CLASSES} - in_code == set()
 
 
 def test_the_limits_are_those_of_the_code():

@@ -55,7 +55,7 @@ def test_a_rule_that_would_crash_or_hang_the_engine_is_refused(body, message):
 
 def test_brackets_in_comments_and_strings_are_no_nesting():
     brackets = "(" * 200
-    assert parse(f"# {brackets}\ndef a(x) = b.C(x, d='{brackets}')", "a.fuse")[1] == []
+    assert parse(f"# {brackets}\ndef a(x) = b.C(x, d='{brackets}')", "a.fuse")[1] == ()
 
 
 def test_an_as_written_rule_cannot_emit():

@@ -5,10 +5,10 @@ import re
 
 import pytest
 
-from patterns.builtins import CONSTANTS, FUNCTIONS, GUARD_WORDS
-from patterns.parser import grammar
+from patterns.builtins import CONSTANTS, GUARD_WORDS
+from patterns.functions import FUNCTIONS
 from tests.support import ROOT
-from tests.workbench.texts import SAMPLES
+from tests.workbench.texts import KEYWORDS, SAMPLES
 
 FOLDER = ROOT / "editors/vscode"
 MANIFEST = json.loads((FOLDER / "package.json").read_text(encoding="utf-8"))["contributes"]
@@ -34,15 +34,13 @@ def test_everything_in_a_rule_file_gets_a_scope(path):
 
 def test_every_keyword_of_the_grammar_is_highlighted():
     line = "class A def b rule c priority as written except in yield emit then every match reject with"
+    line += " counts as where rewrite is not and or if else"
     marked = " ".join(text for text, scope in scopes(line) if scope.startswith(("keyword", "storage")))
-    keywords = {
-        terminal.pattern.value for terminal in grammar().terminals if terminal.pattern.value.isalpha()
-    }
-    assert set(marked.split()) == keywords
+    assert set(marked.split()) == set(KEYWORDS.values())
 
 
 def test_every_built_in_name_is_highlighted():
-    for text in [*GUARD_WORDS, *CONSTANTS, *(f"{name}(" for name in FUNCTIONS)]:
+    for text in [*GUARD_WORDS, *CONSTANTS, *(f"{name}(" for name in FUNCTIONS - {"not"})]:
         assert scopes(text)[0][1].startswith(("support", "constant")), text
 
 

@@ -10,16 +10,24 @@ SAMPLES = sorted([*ROOT.glob("rules/**/*.fuse"), *ROOT.glob("tests/language/pass
 NAMES = (
     "x x x w f g _ D pi inf größe Relu Add Pow Softmax Clip Gemm Cast Sum Reshape ReduceMean Transpose If "
     "Elementwise Layout axes axis to const weight float32 sqrt log layer_norm then with every rule yield in "
+    "rank shape range min none where and if "
     "a_name_that_is_long_enough_to_break_lines"
 )
+KEYWORDS = {
+    terminal.name: word[0]
+    for terminal in grammar().terminals
+    if (word := re.match(r"[a-z]{2,}", terminal.pattern.value))
+}
 WORDS = {
+    **{name: [word] for name, word in KEYWORDS.items()},
+    "COMPARATOR": ["==", "!=", "<", ">="],
     "NAME": NAMES.split(),
     "DOTTED_NAME": ["com.microsoft.Gelu", "ai.onnx.Relu", "ai.onnx.Mul", "ai.onnx.Pow", "ai.onnx.If"],
     "NUMBER": ["0", "1", "2", "0.5", "1.", ".5", "1e-5", "1e999", "1e-320", "9" * 19, "9" * 400],
     "STRING": ['""', '"tanh"', "'#'", '"a, b)"'],
 }
 GAPS = [" "] * 12 + ["\n", "\t", "\n\n\n", "\u00a0", " # c{} ; 'x'\n", "\n# c{}, é \n", "\n\n#c{}\n\n#\n"]
-TOKEN = re.compile(r"""#.*|"[^"\n]*"|\.\.\.|\*\*|[\w.]+(?:(?<=\de)-\d+)?|\S""")
+TOKEN = re.compile(r"""#.*|"[^"\n]*"|\.\.\.|\*\*|//|[=!<>]=|[\w.]+(?:(?<=\de)-\d+)?|\S""")
 
 
 @cache

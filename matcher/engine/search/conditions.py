@@ -6,7 +6,7 @@ from typing import Any
 import onnx_ir as ir
 
 from matcher.engine.search.operands import Known, Operand, Rest, is_fixed, operand_shape
-from matcher.graph.dims import as_declared
+from matcher.graph.dims import Dim, as_declared
 from matcher.graph.facts import contents_of, is_constant, small_constant
 from patterns import data, evaluation
 from patterns import pattern as p
@@ -16,10 +16,13 @@ Bindings = Mapping[p.Slot, Any]
 
 
 class OperandFacts(evaluation.Facts):
-    """Sizes are as the inputs declare them, like those that guards bind."""
+    """Sizes are as the inputs declare them. `hints` also trusts what the file declares for inner values."""
 
-    def __init__(self, operand: Operand) -> None:
-        self.operand = operand
+    def __init__(self, operand: Operand, hints: bool = False) -> None:
+        self.operand, self._hints = operand, hints
+
+    def _declared(self, size: Dim) -> Dim:
+        return as_declared(size, self._hints)
 
     def contents(self) -> Any:
         operand = self.operand
@@ -35,11 +38,11 @@ class OperandFacts(evaluation.Facts):
         sizes = contents_of(operand)
         if sizes is None or sizes.ndim > 1 or any(size is None for size in sizes.flat):
             return None
-        return tuple(map(as_declared, sizes)) if sizes.ndim else as_declared(sizes.item())
+        return tuple(map(self._declared, sizes)) if sizes.ndim else self._declared(sizes.item())
 
     def shape(self) -> tuple[Any, ...] | None:
         shape = operand_shape(self.operand)
-        return shape and tuple(map(as_declared, shape))
+        return shape and tuple(map(self._declared, shape))
 
     def dtype(self) -> int | None:
         return None if self.operand.dtype is None else int(self.operand.dtype)
@@ -67,10 +70,10 @@ def _known_contents(known: Known) -> Any:
     return tuple(items) if many else items[0]
 
 
-def facts_of(bindings: Bindings, opset: int) -> evaluation.Bindings:
+def facts_of(bindings: Bindings, opset: int, hints: bool = False) -> evaluation.Bindings:
     """The bindings as `patterns.evaluation` takes them."""
     facts = {
-        slot: OperandFacts(bound) if isinstance(bound, ir.Value | Known) else bound
+        slot: OperandFacts(bound, hints) if isinstance(bound, ir.Value | Known) else bound
         for slot, bound in bindings.items()
     }
     rests = {slot: tuple(bound.settings) for slot, bound in bindings.items() if isinstance(bound, Rest)}
@@ -110,7 +113,7 @@ def tested_operand(condition: p.Condition, bindings: Bindings, opset: int) -> Op
 
 def unmet(rule: p.Rule, bindings: Bindings, opset: int) -> Iterator[tuple[p.Condition, str]]:
     """The tests that do not hold, each with the reason if it is only unproven."""
-    facts = facts_of(bindings, opset) if rule.conditions else {}
+    facts = facts_of(bindings, opset, hints=not rule.replacements) if rule.conditions else {}
     for condition in rule.conditions:
         try:
             if not evaluation.holds(condition, facts):
