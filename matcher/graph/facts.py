@@ -54,7 +54,7 @@ def measure_constant(value: ir.Value) -> None:
         value.type = ir.TensorType(tensor.dtype)
     shape = facts["shape"] = tensor.shape.dims
     readable = len(shape) <= MAX_ARRAY_RANK and value.dtype != ir.DataType.STRING
-    facts["size"] = math.prod(shape) if readable else math.inf  # type: ignore[arg-type]
+    facts["size"] = math.prod(shape) if readable else math.inf
 
 
 def small_constant(value: ir.Value | None, at_most: int = MAX_READ_ELEMENTS) -> Array | None:

@@ -135,7 +135,7 @@ def _record(value: ir.Value, sketch: Sketch) -> None:
                 for axis, size in enumerate(sketch)
             ]
         )
-    set_shape(value, sketch)  # type: ignore[arg-type]
+    set_shape(value, sketch)
 
 
 def _length_of(value: ir.Value, axis: int) -> Dim:
@@ -165,4 +165,7 @@ def forget_unproven_lengths(value: ir.Value) -> None:
     if proven is None or len(proven) != len(declared):
         value.shape = None
     elif any(isinstance(size, int) and size != known for size, known in zip(declared, proven, strict=True)):
-        value.shape = ir.Shape([size if isinstance(size, int) else None for size in proven])
+        pairs = zip(declared, proven, strict=True)
+        value.shape = ir.Shape(
+            [None if isinstance(size, int) and size != known else size for size, known in pairs]
+        )

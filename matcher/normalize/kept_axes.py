@@ -3,6 +3,7 @@
 import onnx_ir as ir
 
 from matcher.graph.facts import shape_of
+from matcher.graph.operands import setting
 from matcher.graph.origin import origins_of, set_origins
 from matcher.ops import FAILURES, op_of
 from matcher.ops.shapes import reduced_shape
@@ -13,7 +14,7 @@ def keeping_reduction(reshape: ir.Node, opset: int) -> ir.Node | None:
     reduced = reshape.inputs[0] if reshape.inputs else None
     if reduced is None or (reduction := reduced.producer()) is None or not op_of(reduction).reduces:
         return None
-    if reduction.graph is not reshape.graph or reduction.attributes.get_int("keepdims", 1):
+    if reduction.graph is not reshape.graph or setting(reduction, "keepdims", opset, 1):
         return None
     try:
         if tuple(reduced_shape(reduction, opset, keepdims=True)) != shape_of(reshape.outputs[0]):
@@ -24,6 +25,6 @@ def keeping_reduction(reshape: ir.Node, opset: int) -> ir.Node | None:
     if read_elsewhere or reduced.is_graph_output():  # it would be computed twice
         return None
     attributes = {**reduction.attributes, "keepdims": ir.AttrInt64("keepdims", 1)}
-    keeping = ir.Node("", reduction.op_type, reduction.inputs, attributes.values(), name=reduction.name)
+    keeping = ir.Node("", reduction.op_type, reduction.inputs, attributes.values(), name=reshape.name)
     set_origins(keeping, *origins_of(reduction), *origins_of(reshape))
     return keeping

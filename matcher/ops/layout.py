@@ -69,7 +69,7 @@ def _tile(x: Array, repeats: Any) -> Array:
     return np.tile(x, integers(repeats))
 
 
-def _gather_elements(x: Array, indices: Array, axis: int) -> Array:
+def _gather_elements(x: Array, indices: Array, axis: int) -> Any:
     index: list[Any] = list(np.indices(indices.shape, sparse=True))
     index[axis] = indices
     return x[tuple(index)]

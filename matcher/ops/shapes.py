@@ -27,6 +27,10 @@ def optional_input(node: ir.Node, position: int) -> ir.Value | None:
     return node.inputs[position] if position < len(node.inputs) else None
 
 
+def known_shape(value: ir.Value | None) -> Shape | None:
+    return None if value is None else shape_of(value)
+
+
 def _elements(value: ir.Value | None) -> Elements:
     if (elements := elements_of(value)) is None:
         raise LookupError("the number of elements is unknown")
@@ -67,7 +71,7 @@ def matmul(node: ir.Node, opset: int, right_at: int = 1) -> Sketch:
 
 def reshape(node: ir.Node, opset: int) -> Sketch:
     target = _elements(node.inputs[1])
-    source = shape_of(node.inputs[0]) if node.inputs[0] else None
+    source = known_shape(node.inputs[0])
     copies = not setting(node, "allowzero", opset)
     shape: list[Dim | None] = []
     rest = None
@@ -249,6 +253,9 @@ def global_pool(node: ir.Node, opset: int) -> Sketch:
 
 def gemm(node: ir.Node, opset: int, right_at: int = 1) -> Sketch:
     """From opset 29 on, the left operand may have any rank."""
-    left, right = input_shape(node), input_shape(node, right_at)
+    left: Sketch = known_shape(node.inputs[0]) or ((None, None) if opset < 29 else None)
+    right = known_shape(node.inputs[right_at]) or (None, None)
+    if left is None:
+        return None
     rows = (*left[:-2], left[-1]) if node.attributes.get_int("transA") and len(left) > 1 else left[:-1]
     return [*rows, right[0 if node.attributes.get_int("transB") else 1]]

@@ -11,7 +11,6 @@ from matcher.ops.layout import integers
 from matcher.ops.row import Op
 
 INT64 = ir.DataType.INT64
-_FIRST = shapes.like_input(0)
 _RANDOM = "Bernoulli Multinomial RandomNormal RandomNormalLike RandomUniform RandomUniformLike"
 
 
@@ -42,6 +41,6 @@ ROWS = [
     Op("Constant"),
     Op("NonZero", trusts_onnx=True),
     Op("EyeLike", trusts_onnx=True),
-    Op("Dropout", shape=_FIRST, more_results=((_FIRST, shapes.unknown_type),), random=True),
+    Op("Dropout", shape=shapes.like_input(0), trusts_onnx=True, random=True),
     *(Op(name, trusts_onnx=True, random=True) for name in _RANDOM.split()),
 ]

@@ -4,6 +4,7 @@ onnx's inference and onnxruntime differ on some of their lengths. These rules le
 """
 
 import math
+from collections.abc import Sequence
 from functools import partial
 
 import numpy as np
@@ -17,8 +18,9 @@ from matcher.ops import shapes
 from matcher.ops.row import Op, Rounding, Sketch
 
 
-def _window_counts(node: ir.Node, lengths: Sketch, kernel: Sketch, pools: bool) -> list[Dim | None]:
-    assert lengths is not None and kernel is not None
+def _window_counts(
+    node: ir.Node, lengths: Sequence[Dim | None], kernel: Sequence[Dim], pools: bool
+) -> list[Dim | None]:
     rank, given = len(kernel), node.attributes
     strides, dilations = (given.get_ints(name) or [1] * rank for name in ("strides", "dilations"))
     padding = given.get_string("auto_pad", "NOTSET")
@@ -29,14 +31,14 @@ def _window_counts(node: ir.Node, lengths: Sketch, kernel: Sketch, pools: bool) 
         stride = strides[axis]
         if length is None or not isinstance(size, int):
             return None
-        if padding.startswith("SAME"):
-            unsure = dilations[axis] != 1 or (pools and (rounds_up or size < stride))
+        if not padding.startswith("SAME"):
+            room = length + (pads[axis] + pads[axis + rank] - dilations[axis] * (size - 1) - 1)
+        elif dilations[axis] == 1 and not (pools and (rounds_up or size < stride)):
             room = length - 1
         else:
-            room = length + (pads[axis] + pads[axis + rank] - dilations[axis] * (size - 1) - 1)
-            unsure = False
-        if unsure or not isinstance(room, int):
-            return room + 1 if not unsure and stride == 1 and dims.never_negative(room + 1) else None
+            return None
+        if not isinstance(room, int):
+            return room + 1 if stride == 1 and dims.never_negative(room + 1) else None
         steps = -(-room // stride) if rounds_up else room // stride
         starts_in_padding = rounds_up and not dims.never_negative(length + pads[axis] - steps * stride - 1)
         return None if room < 0 or starts_in_padding else steps + 1
@@ -45,9 +47,8 @@ def _window_counts(node: ir.Node, lengths: Sketch, kernel: Sketch, pools: bool) 
 
 
 def convolution(node: ir.Node, opset: int, weights_at: int = 1) -> Sketch:
-    weights, image = shapes.input_shape(node, weights_at), node.inputs[0]
-    shape: Sketch = (image and shape_of(image)) or [None] * len(weights)
-    assert shape is not None
+    weights = shapes.input_shape(node, weights_at)
+    shape: Sequence[Dim | None] = shapes.known_shape(node.inputs[0]) or [None] * len(weights)
     return [shape[0], weights[0], *_window_counts(node, shape[2:], weights[2:], pools=False)]
 
 

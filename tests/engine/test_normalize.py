@@ -217,7 +217,9 @@ def test_a_sequence_has_no_shape_but_its_elements_have_a_type():
     ],
 )
 def test_spellings_that_add_nothing_are_taken_out(body, left):
-    constants = "bool yes = {1}, bool[1] no = {0}, int64[2] across = {1,4}, int64[2] column = {-1,1}, " + INDICES
+    constants = (
+        "bool yes = {1}, bool[1] no = {0}, int64[2] across = {1,4}, int64[2] column = {-1,1}, " + INDICES
+    )
     proto = model(body, constants=constants)
     assert ops_of(normalized(proto)) == left.split()
     assert_fuses_faithfully(proto, ones(x=(2, 4), z=(2, 4)), NO_MATCH)
