@@ -14,7 +14,7 @@ from pathlib import Path
 
 from benchmarks.models import ROOT
 
-KERNELS = "matcher/native/kernels"
+KERNELS = "matcher/native/cpu/kernels"
 STANDARD = "rules/policies/standard_ops.fuse"
 _SWITCH = """#include <cstdlib>
 inline bool seeded(int fault) {
@@ -58,7 +58,7 @@ FAULTS = (
           "yield rms_norm(x, scale, eps, over=[-1])", "yield rms_norm(x, scale, eps, over=_)",
           "standard_rms_norm"),
     Fault("guard", "named dimensions need not agree", "matcher/engine/search/guards.py",
-          "elif state.bindings[axis] != size:", "elif False:", "standard_layer_norm"),
+          "if axis != size:", "if False:", "standard_layer_norm"),
     Fault("guard", "literals match within 1%", "matcher/engine/search/operands.py",
           "_FLOAT32_TOLERANCE = 2.0**-19", "_FLOAT32_TOLERANCE = 0.01", "standard_gelu_erf"),
     Fault("guard", "a name used twice may be two values", "matcher/engine/search/operands.py",
@@ -69,11 +69,11 @@ FAULTS = (
     Fault("guard", "outside readers of a group are overlooked", "matcher/graph/region.py",
           "any(use.node not in inside for use in value.uses())",
           "all(use.node not in inside for use in value.uses())", "gelu_tanh"),
-    Fault("guard", "a Reciprocal counts as its operand", "matcher/engine/search/algebra.py",
+    Fault("guard", "a Reciprocal counts as its operand", "matcher/engine/search/terms.py",
           "else [(inputs[0], -1)]", "else [(inputs[0], 1)]", "rms_norm"),
     Fault("kernel", "a coefficient of exp is off by 0.6%", f"{KERNELS}/math.h",
           "0.166676365f", "0.167676365f", "silu"),
-    Fault("kernel", "tanh GELU's cubic term is off by 1%", f"{KERNELS}/elementwise.h",
+    Fault("kernel", "tanh GELU's cubic term is off by 1%", f"{KERNELS}/elementwise.def",
           "0.0713548163f", "0.0720683645f", "gelu_tanh"),
     Fault("kernel", "norms drop epsilon", f"{KERNELS}/rows.h",
           "sum_row(in.data + row * in.stride, out.cols, square) / count + epsilon",
@@ -86,7 +86,7 @@ FAULTS = (
     Fault("kernel", "a divisor of q or k becomes a factor", "matcher/lower/products.py",
           'y.scalar if core.op == "mul" else 1 / y.scalar', "y.scalar", "attention"),
     Fault("kernel", "Gemm ignores alpha", "matcher/lower/products.py",
-          'site.setting("alpha", 1.0)', "1.0", "linear"),
+          'site.setting("alpha")', "1.0", "attention"),
 )
 # fmt: on
 
@@ -115,13 +115,13 @@ def build_library(folder: Path) -> None:
     """Only the portable kernels, and unoptimized, to build quickly."""
     native = folder / "matcher/native"
     (folder / "switch.h").write_text(_SWITCH)
-    sources = [*native.glob("plan/*.cc"), *native.glob("run/*.cc"), *native.glob("ort/*.cc")]
-    sources += [native / "isa/choose.cc", native / "isa/portable.cc"]
+    sources = [path for part in ("program", "graph", "cpu", "ort") for path in native.glob(f"{part}/*.cc")]
+    sources += [native / "cpu/isa/choose.cc", native / "cpu/isa/portable.cc"]
     flags = ["-std=c++17", "-shared", "-fPIC", "-pthread", "-ffp-contract=off", "-DFUSEMATCH_PORTABLE"]
     name = "libfusematch.dylib" if sys.platform == "darwin" else "libfusematch.so"
     flags += [] if sys.platform == "darwin" else ["-Wl,-z,nodelete"]
     command = ["c++", *flags, "-include", folder / "switch.h", "-I", native, *sources]
-    subprocess.run([*map(str, command), "-o", str(native.parent / name)], check=True)
+    subprocess.run([*map(str, command), "-o", str(native.parent / "runtime" / name)], check=True)
 
 
 @contextmanager

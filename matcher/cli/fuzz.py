@@ -26,6 +26,11 @@ def command(
     save: Annotated[Path, typer.Option("--save", help="The folder for failing cases.")] = _FAILURES,
     shrink: Annotated[bool, typer.Option(help="Look for the smallest failing case.")] = True,
     replay: Annotated[Path | None, typer.Option("--replay", help="Try only this saved .onnx case.")] = None,
+    opset: Annotated[int | None, typer.Option("--opset", help="Write every case in this opset.")] = None,
+    trust: Annotated[
+        list[str] | None,
+        typer.Option("--trust", metavar="DOMAIN", help="Your back end has this domain's ops. Repeatable."),
+    ] = None,
 ) -> None:
     """Test rules on graphs that are generated from their own text."""
     from matcher.fuzz import fuzz_rule, saved
@@ -46,12 +51,13 @@ def command(
     failed, width = 0, max(len(each.name) for each in chosen)
     for position, each in enumerate(chosen, 1):
         with _bar(f"{each.name} ({position}/{len(chosen)})", examples) as advance:
-            outcome = fuzz_rule(each, examples, seed, shrink, advance)
+            outcome = fuzz_rule(each, examples, seed, shrink, advance, opset=opset, trust=trust or ())
         _show(outcome_line(outcome, width))
         if not outcome.passed:
             failed += 1
             _show(failure_text(outcome, save, rules or ()))
-    say(f"{len(chosen) - failed} passed, {failed} failed, with --seed {seed} --examples {examples}")
+    options = f"--seed {seed} --examples {examples}" + (f" --opset {opset}" if opset else "")
+    say(f"{len(chosen) - failed} passed, {failed} failed, with {options}")
     raise typer.Exit(int(failed > 0))
 
 

@@ -1,5 +1,6 @@
 """Test rules on graphs that are generated from their own text (docs/fuzzing.md)."""
 
+from collections.abc import Collection
 from pathlib import Path
 
 from matcher.fuzz.properties import check
@@ -13,11 +14,17 @@ __all__ = ["Outcome", "assert_sound", "cases", "check", "fuzz_rule", "load_rules
 
 
 def assert_sound(
-    rule: Rule, examples: int = DEFAULT_EXAMPLES, seed: int = 0, save: PathLike | None = None
+    rule: Rule,
+    examples: int = DEFAULT_EXAMPLES,
+    seed: int = 0,
+    save: PathLike | None = None,
+    *,
+    opset: int | None = None,
+    trust: Collection[str] = (),
 ) -> Outcome:
     """For test suites: raises AssertionError with the shrunk case, and saves that in the folder `save`."""
     __tracebackhide__ = True
-    outcome = fuzz_rule(rule, examples, seed)
+    outcome = fuzz_rule(rule, examples, seed, opset=opset, trust=trust)
     if not outcome.passed:
         raise AssertionError(failure_text(outcome, None if save is None else Path(save), [rule.head.file]))
     return outcome

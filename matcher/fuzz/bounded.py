@@ -42,7 +42,10 @@ class Bounded:
 
 def distance(left: Array, right: Array) -> Array:
     """0 between equal infinities and between NaNs, infinite between a NaN and a number."""
+    left = np.asarray(left)
     gap = np.abs(np.subtract(left, right, dtype=np.float64))
+    if left.dtype.kind in "iu":  # float64 cannot tell large neighbours apart
+        gap = np.maximum(gap, left != right)
     if not (unordered := np.isnan(gap)).any():
         return np.asarray(gap)
     same = (left == right) | ((left != left) & (right != right))

@@ -1,6 +1,7 @@
 """One case of a rule: an instance, its `~` claims and a near miss, each as a model to try."""
 
 from collections.abc import Iterator, Mapping, Sequence
+from contextlib import suppress
 from dataclasses import dataclass, field
 from enum import StrEnum
 from functools import lru_cache
@@ -8,31 +9,15 @@ from hashlib import sha256
 
 import onnx
 
+from matcher.fuzz.build import apply, substitute
 from matcher.fuzz.dice import Dice
-from matcher.fuzz.formula import (
-    DOUBLE,
-    FLOAT,
-    FLOATS,
-    HALF,
-    Leaf,
-    MisfitError,
-    Shape,
-    Value,
-    apply,
-    in_order,
-    substitute,
-)
-from matcher.fuzz.generate import Instance, generate
+from matcher.fuzz.formula import FLOATS, Apply, Leaf, MisfitError, Value, in_order
+from matcher.fuzz.instances import Instance, draw_instance
 from matcher.fuzz.mutate import near_miss
 from matcher.fuzz.respell import respell
-from matcher.fuzz.values import Values
 from matcher.fuzz.write import Style, opsets_for, to_model, to_text
 from matcher.graph.facts import Array
-from matcher.graph.operands import schema_of
 from patterns import pattern as p
-from patterns.builtins import ELEMENT_TYPES
-
-_ATTEMPTS = 4
 
 
 class Kind(StrEnum):
@@ -43,19 +28,20 @@ class Kind(StrEnum):
 
 @dataclass(frozen=True)
 class Trial:
-    """`about` is a near miss's change, or a claim's fingerprint."""
+    """`about` is a near miss's change, a claim's fingerprint, or the condition that an instance fails."""
 
     kind: Kind
     model: onnx.ModelProto = field(repr=False)
     feeds: Mapping[str, Array] = field(repr=False)
     about: str = ""
     outputs: Sequence[Value] = field(default=(), repr=False)
+    extremes: bool = True  # whether it is also tried on huge and tiny inputs
 
     @property
     def formula(self) -> str:
         if not self.outputs:  # it was read from a file
             return self.model.doc_string
-        return to_text(self.outputs, " ~ " if self.kind == Kind.claim else ", ")
+        return to_text(self.outputs, " ~ " if self.kind == Kind.claim else ", ", self.feeds)
 
 
 @lru_cache(maxsize=256)
@@ -65,81 +51,74 @@ def fingerprint(choice: p.Choice) -> str:
     return sha256("\n".join(texts).encode()).hexdigest()[:16]
 
 
-@lru_cache(maxsize=256)
-def _element_types(pattern: p.Pattern) -> tuple[int, ...]:
-    guards = (guard for part in p.walk(pattern) if isinstance(part, p.Named) for guard in part.guards)
-    named = {ELEMENT_TYPES[word] for guard in guards for word in guard.words if word in ELEMENT_TYPES}
-    return (*[FLOAT] * 14, HALF, DOUBLE, *sorted(named - {ELEMENT_TYPES["bool"]}) * 4)
+def claim_name(choice: p.Choice, position: int) -> str:
+    return f"{fingerprint(choice)} {position}"
 
 
-def _shape(dice: Dice) -> Shape:
-    rank = dice.pick((1, 2, 2, 2, 3, 3, 3, 4, 4, 5, 0))
-    shape = [dice.size(outer=axis < rank - 1) for axis in range(rank)]
-    shape[:-2] = [min(size, 3) for size in shape[:-2]]
-    if rank > 1 and dice.one_in(25):
-        shape[0] = 0
-    elif dice.one_in(5):  # a wrong axis or broadcast goes unnoticed by shapes only where sizes are equal
-        shape = [min(shape[-1], 5 if rank > 2 else 70) for _ in shape]
-    return tuple(shape)
-
-
-def draw_instance(pattern: p.Pattern, dice: Dice, values: Values) -> Instance:
+def draw_trials(rule: p.Rule, dice: Dice, opset: int | None = None) -> list[Trial]:
     """Raises MisfitError."""
-    faults = []
-    for _ in range(_ATTEMPTS):
-        try:
-            return generate(pattern, dice, values, dice.pick(_element_types(pattern)), _shape(dice))
-        except MisfitError as fault:
-            faults.append(fault)
-    raise faults[0]
+    instance = draw_instance(rule, dice, opset)
+    with dice.at("case"):
+        return list(_trials(rule, instance, dice, opset))
 
 
-def draw_trials(rule: p.Rule, dice: Dice) -> list[Trial]:
-    """Raises MisfitError."""
-    return list(_trials(rule, dice))
-
-
-def _trials(rule: p.Rule, dice: Dice) -> Iterator[Trial]:
-    values = Values(dice)
-    instance = draw_instance(rule.pattern, dice, values)
-    for claim in instance.claims:
+def _trials(rule: p.Rule, instance: Instance, dice: Dice, opset: int | None) -> Iterator[Trial]:
+    extremes = dice.vary("extremes", (True, False, False))
+    failed = [
+        condition
+        for condition, verdict in zip(rule.conditions, instance.verdicts, strict=True)
+        if verdict is False
+    ]
+    for claim in [] if failed else instance.bound.claims:
         pair = [_as_node(claim.first), _as_node(claim.other)]
-        yield Trial(Kind.claim, *to_model(pair, Style(opsets_for(pair)[0])), fingerprint(claim.choice), pair)
-    root = respell(instance.root, dice, rule.as_written) if dice.below(4) else instance.root
-    surrounded = [_surround(root, dice, rule.as_written) if dice.one_in(3) else root]
-    yield Trial(
-        Kind.instance, *to_model(surrounded, _style(surrounded, instance, rule, dice)), "", surrounded
+        with suppress(MisfitError):
+            model, feeds = to_model(pair, Style(_opset(pair, instance, opset)))
+            yield Trial(Kind.claim, model, feeds, claim_name(claim.choice, claim.position), pair, extremes)
+    roots = respell(instance.roots, dice, rule.as_written) if dice.below(4) else instance.roots
+    surrounded = _surround(roots, dice, rule.as_written) if dice.one_in(3) else roots
+    model, feeds = to_model(
+        surrounded, _style(surrounded, instance, dice, _opset(surrounded, instance, opset))
     )
-    if miss := near_miss(root, dice, values):
-        try:
-            model, feeds = to_model(miss.outputs, _style(miss.outputs, instance, rule, dice))
-        except MisfitError:
-            return
-        yield Trial(Kind.near_miss, model, feeds, miss.change, miss.outputs)
+    yield Trial(Kind.instance, model, feeds, failed[0].span.text if failed else "", surrounded, extremes)
+    if miss := near_miss(roots, dice, instance.values):
+        with suppress(MisfitError):
+            opsets = opsets_for(miss.outputs, opset, loosely=True)
+            chosen = instance.opset if instance.opset in opsets and dice.below(2) else dice.pick(opsets)
+            model, feeds = to_model(miss.outputs, _style(miss.outputs, instance, dice, chosen))
+            yield Trial(Kind.near_miss, model, feeds, miss.change, miss.outputs, extremes=False)
+
+
+def _opset(outputs: Sequence[Value], instance: Instance, only: int | None) -> int:
+    opsets = opsets_for(outputs, only)
+    return instance.opset if instance.opset in opsets else opsets[0]
 
 
 def _as_node(value: Value) -> Value:
-    return apply("Identity", value) if isinstance(value, Leaf) and value.role == "input" else value
+    return Apply(value.dtype, value.shape, "Identity", (value,)) if isinstance(value, Leaf) else value
 
 
-def _surround(root: Value, dice: Dice, as_written: bool) -> Value:
+def _surround(roots: Sequence[Value], dice: Dice, as_written: bool) -> tuple[Value, ...]:
     """Nodes before and after the instance, and no-ops inside it."""
 
     def change(old: Value, value: Value) -> Value:
         if isinstance(value, Leaf):
             computed = value.role == "input" and value.dtype in FLOATS and dice.one_in(2)
             return apply(dice.pick(("Abs", "Softsign", "Identity")), value) if computed else value
-        return apply("Identity", value) if not as_written and old is not root and dice.one_in(8) else value
+        stays = as_written or old in roots or (isinstance(value, Apply) and value.results)
+        return apply("Identity", value) if not stays and dice.one_in(8) else value
 
-    inner = substitute(root, change)[root]
-    return apply(dice.pick(("Abs", "Softsign")), inner) if inner.dtype in FLOATS and dice.one_in(2) else inner
+    return tuple(
+        apply(dice.pick(("Abs", "Softsign")), root) if root.dtype in FLOATS and dice.one_in(2) else root
+        for root in substitute(roots, change)
+    )
 
 
-def _style(outputs: Sequence[Value], instance: Instance, rule: p.Rule, dice: Dice) -> Style:
+def dynamic_sizes(instance: Instance) -> frozenset[int]:
+    return instance.bound.unpinned - {1}
+
+
+def _style(outputs: Sequence[Value], instance: Instance, dice: Dice, opset: int) -> Style:
     inputs = [value for value in in_order(outputs) if isinstance(value, Leaf) and value.role == "input"]
-    sizes = sorted({size for value in inputs for size in value.shape} - instance.pinned - {1})
-    dynamic = [size for size in sizes if dice.below(3)] if dice.one_in(3) else []
-    opsets = opsets_for(outputs)
-    if rule.emit and not rule.emit.domain and not dice.one_in(8):
-        opsets = [opset for opset in opsets if schema_of(rule.emit.op, opset)] or opsets
-    return Style(dice.pick(opsets), dynamic, dice.one_in(4), dice.one_in(3))
+    sizes = sorted({size for value in inputs for size in value.shape} - instance.bound.pinned - {1})
+    dynamic = {size for size in sizes if dice.below(3)} if dice.one_in(3) else set()
+    return Style(opset, dynamic | dynamic_sizes(instance), dice.one_in(4), dice.one_in(2))

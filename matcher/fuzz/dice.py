@@ -1,26 +1,101 @@
-"""The source of every choice in a case. The first option is the simplest, which is what shrinks."""
+"""The source of every choice in a case. The first option is the simplest, which is what shrinks.
+
+A roll is filed under the place in the rule that asked for it. So a case can be drawn again with one
+choice changed and the others kept, which is how conditions are solved and failures are shrunk.
+"""
 
 import random
-from collections.abc import Callable, Sequence
-from typing import TypeVar
+from collections import Counter
+from collections.abc import Callable, Hashable, Iterator, Mapping, Sequence
+from contextlib import contextmanager
+from typing import NamedTuple, TypeVar
 
 T = TypeVar("T")
 
 # Around the vector widths and tile sizes of the kernels.
 _SIZES = (1, 2, 3, 4, 5, 7, 8, 16, 17, 33, 70)
 _OUTER_SIZES = (1, 2, 3, 2, 3, 4, 7, 19)
+_TYPICAL_SIZES = (2, 3, 4, 4, 5, 6, 8)
+_TYPICAL_OUTER_SIZES = (2, 3, 2, 3, 4)
+
+
+class Key(NamedTuple):
+    place: Hashable
+    topic: str  # empty unless each option is worth a case of its own
+    turn: int
+
+
+Rolls = Mapping[Key, int]
+Weigh = Callable[[Key, Sequence[int]], int]  # picks among the positions of options
 
 
 class Dice:
-    def __init__(self, below: Callable[[int], int]) -> None:
-        self._below = below
+    """Repeats the `given` rolls. `typical` dice avoid the sizes and values that hide a difference."""
+
+    retries = 2  # of a part that does not fit
+
+    def __init__(
+        self,
+        below: Callable[[int], int],
+        given: Rolls | None = None,
+        typical: bool = False,
+        weigh: Weigh | None = None,
+    ) -> None:
+        self._below, self._given, self._weigh = below, dict(given or {}), weigh
+        self.typical = typical
+        self.rolls: dict[Key, int] = {}
+        self._turns = Counter[tuple[Hashable, str]]()
+        self._place: Hashable = None
 
     @classmethod
     def seeded(cls, seed: int) -> "Dice":
         return cls(random.Random(seed).randrange)
 
+    @contextmanager
+    def at(self, place: Hashable) -> Iterator[None]:
+        outer, self._place = self._place, place
+        try:
+            yield
+        finally:
+            self._place = outer
+
+    def undo(self, count: int) -> None:
+        """Keep the first `count` rolls. The others are thrown anew when they are asked for again."""
+        while len(self.rolls) > count:
+            key, _ = self.rolls.popitem()
+            self._given.pop(key, None)
+            self._turns[key.place, key.topic] -= 1
+
+    def _key(self, topic: str) -> Key:
+        self._turns[self._place, topic] += 1
+        return Key(self._place, topic, self._turns[self._place, topic])
+
     def below(self, count: int) -> int:
-        return self._below(count) if count > 1 else 0
+        if count < 2:
+            return 0
+        roll = self._given.get(key := self._key(""), count)
+        self.rolls[key] = roll = roll if roll < count else self._below(count)
+        return roll
+
+    def vary(self, topic: str, options: Sequence[T]) -> T:
+        """Like `pick`, for a choice on which a rule's truth may hang: a run sees to each option."""
+        if len(options) < 2:
+            return options[0]
+        if (roll := self._given.get(key := self._key(topic), len(options))) >= len(options):
+            positions = [options.index(option) for option in options]
+            roll = self._weigh(key, positions) if self._weigh else positions[self._below(len(options))]
+        self.rolls[key] = roll
+        return options[roll]
+
+    def in_turn(self, topic: str, options: Sequence[T]) -> Iterator[T]:
+        """A varied option and then, for a caller that asks again, the others. The last one is recorded."""
+        before = len(self.rolls)
+        start = self.vary(topic, range(len(options)))
+        yield options[start]
+        for position in (*range(start + 1, len(options)), *range(start)):
+            self.undo(before)
+            self.rolls[self._key(topic)] = position
+            yield options[position]
 
     def pick(self, options: Sequence[T]) -> T:
         return options[self.below(len(options))]
@@ -28,20 +103,20 @@ class Dice:
     def one_in(self, count: int) -> bool:
         return self.below(count) == count - 1
 
-    def rotated(self, options: Sequence[T]) -> list[T]:
-        start = self.below(len(options))
-        return [*options[start:], *options[:start]]
-
     def shuffled(self, items: Sequence[T]) -> list[T]:
         left = list(items)
         return [left.pop(self.below(len(left))) for _ in items]
 
     def size(self, outer: bool = False) -> int:
+        if self.typical:
+            return self.pick(_TYPICAL_OUTER_SIZES if outer else _TYPICAL_SIZES)
         return self.pick(_OUTER_SIZES if outer else _SIZES)
 
 
 class PlainDice(Dice):
     """Always the first option, and the given sizes in turn: a formula just as it is written."""
+
+    retries = 0
 
     def __init__(self, sizes: Sequence[int]) -> None:
         super().__init__(lambda count: 0)

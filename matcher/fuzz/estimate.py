@@ -1,7 +1,7 @@
-"""An op that the reference lacks: onnxruntime runs it, and shaking its operands estimates its error."""
+"""An op that the reference has no bound for: onnxruntime runs it, and shaking its operands estimates one."""
 
-from collections.abc import Mapping
-from functools import reduce
+from collections.abc import Sequence
+from functools import lru_cache, reduce
 from typing import Any
 
 import numpy as np
@@ -9,53 +9,77 @@ import onnx
 from onnx import helper
 
 from matcher.fuzz.bounded import NARROW, SINGLE, Bounded, distance, unless
-from matcher.fuzz.execute import CannotRunError, run_plain
+from matcher.fuzz.execute import CannotRunError, Session
 from matcher.graph.facts import Array
-from patterns.ops import RANDOM
+from matcher.graph.operands import input_names
+from matcher.ops import op_named
 
-_MOVES = {"Slice", "Split", "Concat", "GatherElements", "GatherND", "Trilu", "DepthToSpace", "SpaceToDepth"}
+Typed = tuple[Bounded, np.dtype[Any]]
+
 _SHAKES = 4
+_DECIDE_SHAPES = ("scales", "roi")
 
 
-def estimate(
-    node: onnx.NodeProto,
-    model: onnx.ModelProto,
-    values: Mapping[str, Bounded],
-    types: Mapping[str, np.dtype[Any]],
-) -> tuple[Bounded, np.dtype[Any]]:
-    """The node's first result, and its type. Raises CannotRunError."""
-    operands = {name: values[name] for name in node.input if name}
+@lru_cache(maxsize=64)
+def _session(node: bytes, types: tuple[int, ...], opset: int) -> Session:
+    alone = onnx.NodeProto.FromString(node)
+    names = filter(None, alone.input)
     inputs = [
-        helper.make_tensor_value_info(name, helper.np_dtype_to_tensor_dtype(types[name]), None)
-        for name in operands
+        helper.make_tensor_value_info(name, dtype, None) for name, dtype in zip(names, types, strict=True)
     ]
-    graph = helper.make_graph([node], "op", inputs, [onnx.ValueInfoProto(name=node.output[0])])
-    alone = onnx.ModelProto(ir_version=10, graph=graph, opset_import=model.opset_import)
-    random, unit = np.random.default_rng(0), NARROW.get(types[next(iter(operands))].name, SINGLE).unit
+    outputs = [onnx.ValueInfoProto(name=name) for name in alone.output if name]
+    imports = [helper.make_opsetid(domain, 1 if domain else opset) for domain in {"", alone.domain}]
+    graph = helper.make_graph([alone], "op", inputs, outputs)
+    return Session(onnx.ModelProto(ir_version=10, graph=graph, opset_import=imports))
 
-    def shaken(given: Bounded, reach: int) -> Array:
-        if not reach or given.value.dtype.kind != "f":
-            return given.value
-        offsets = random.uniform(-reach, reach, given.value.shape)
-        return np.asarray(given.value + offsets * (given.error + 8 * unit * np.abs(given.value)))
 
-    feeds = [
-        {name: shaken(given, reach).astype(types[name]) for name, given in operands.items()}
+def estimate(node: onnx.NodeProto, opset: int, given: Sequence[Typed | None]) -> list[Typed]:
+    """The results that the node names. Raises CannotRunError."""
+    alone = onnx.NodeProto(op_type=node.op_type, domain=node.domain, attribute=node.attribute)
+    alone.input.extend(f"x{at}" if operand else "" for at, operand in enumerate(given))
+    alone.output.extend(f"y{at}" if name else "" for at, name in enumerate(node.output))
+    operands = {name: operand for name, operand in zip(alone.input, given, strict=True) if operand}
+    types = tuple(helper.np_dtype_to_tensor_dtype(dtype) for _, dtype in operands.values())
+    session = _session(alone.SerializeToString(), types, opset)
+    formals = () if node.domain else input_names(node.op_type, opset)
+    steady = {f"x{at}" for at, name in enumerate(formals) if name in _DECIDE_SHAPES}
+    unit = max(NARROW.get(dtype.name, SINGLE).unit for _, dtype in operands.values())
+    random = np.random.default_rng(0)
+
+    def shaken(name: str, operand: Bounded, reach: int) -> Array:
+        if not reach or operand.value.dtype.kind != "f" or name in steady:
+            return operand.value
+        slack = np.nan_to_num(operand.error + 8 * unit * np.abs(operand.value), posinf=0)
+        return np.asarray(operand.value + random.uniform(-reach, reach, operand.value.shape) * slack)
+
+    runs = [
+        session.run(
+            {name: shaken(name, part, reach).astype(dtype) for name, (part, dtype) in operands.items()}
+        )
         for reach in (0, *[2] * _SHAKES)
     ]
-    result, *others = (outputs[0] for outputs in run_plain(alone, feeds))
+    parts = [part for part, _ in operands.values()]
+    unknown = op_named(node.op_type).random or not all(np.isfinite(part.error).all() for part in parts)
+    return [_spread(samples, parts, unit, unknown) for samples in zip(*runs, strict=True)]
+
+
+def _largest(array: Array) -> float:
+    return float(np.abs(array[np.isfinite(array)]).max(initial=0))
+
+
+def _spread(samples: Sequence[Array], operands: Sequence[Bounded], unit: float, unknown: bool) -> Typed:
+    result, *others = samples
     if not isinstance(result, np.ndarray) or result.dtype.kind in "OUS":
-        raise CannotRunError(f"{node.op_type} gives no numbers")
+        raise CannotRunError("an op gives no numbers")
     if any(other.shape != result.shape for other in others):
-        raise CannotRunError(f"the shape that {node.op_type} gives depends on rounding")
+        raise CannotRunError("the shape that an op gives depends on rounding")
     value = Bounded.exact(result).value
-    inherited = max(given.error.max(initial=0) for given in operands.values())
-    error = reduce(np.maximum, (distance(Bounded.exact(other).value, value) for other in others))
-    if node.op_type not in _MOVES:  # a few samples say little about one element, and more about all
-        parts = (value, *(given.value for given in operands.values())) if value.dtype.kind == "f" else ()
-        size = max((np.abs(part).max(initial=0) for part in parts if part.dtype.kind == "f"), default=0)
-        error = np.full(value.shape, 4 * error.max(initial=0) + 8 * unit * size)
-    elif value.dtype.kind == "f":
-        error = error + inherited + unit * np.abs(value)
-    unknown = ~np.isfinite(value + error + inherited) | (node.op_type in RANDOM)
-    return unless(unknown, Bounded(value, np.asarray(error))), result.dtype
+    error = np.asarray(reduce(np.maximum, (distance(Bounded.exact(other).value, value) for other in others)))
+    if value.dtype.kind != "f":
+        return unless((error > 0) | unknown, Bounded.exact(value)), result.dtype
+    # A few samples say little about one element, and more about all.
+    size = max(
+        _largest(part) for part in (value, *(given.value for given in operands)) if part.dtype.kind == "f"
+    )
+    bound = np.full(value.shape, 4 * _largest(error) + 8 * unit * size)
+    return unless(~np.isfinite(value + error) | unknown, Bounded(value, bound)), result.dtype

@@ -1,5 +1,7 @@
-"""The faults of rules that show only on graphs: examples that do not hold, and ties."""
+"""The faults of rules that show only on graphs: examples that do not hold, idle replacements and ties."""
 
+import random
+from collections import Counter
 from collections.abc import Iterator, Sequence
 from contextlib import suppress
 from dataclasses import replace
@@ -9,12 +11,13 @@ import onnx
 from matcher.engine.select.growth import extent
 from matcher.engine.select.legality import Topology
 from matcher.engine.select.selection import Cause
-from matcher.fuzz.cases import draw_instance
+from matcher.fuzz.bindings import Want
+from matcher.fuzz.cases import dynamic_sizes
 from matcher.fuzz.dice import Dice, PlainDice
-from matcher.fuzz.formula import FLOAT, Apply, MisfitError
-from matcher.fuzz.generate import generate
-from matcher.fuzz.properties import matched_names, names_in
-from matcher.fuzz.values import Values
+from matcher.fuzz.explorer import Explorer
+from matcher.fuzz.formula import FLOAT, MisfitError
+from matcher.fuzz.instances import Instance, draw_instance, instance_of
+from matcher.fuzz.properties import as_group, matched_names, names_in
 from matcher.fuzz.write import Style, opsets_for, to_model, to_text
 from matcher.load import load
 from matcher.rewrite.analysis import analyse
@@ -22,58 +25,93 @@ from matcher.support.errors import InputError
 from patterns import Diagnostic, Rule
 from patterns import pattern as p
 
-_RANDOM_ATTEMPTS = 30
+_RANDOM_ATTEMPTS = 60
 _TIE_SAMPLES = 12
+_FIRING_ATTEMPTS = 100
 
 
 def graph_faults(rules: Sequence[Rule]) -> list[Diagnostic]:
     examples = (
         fault for rule in rules for example in rule.examples if (fault := _example_fault(rule, example))
     )
-    return [*examples, *_ties(rules)]
+    idle = (fault for rule in rules if rule.replacements and (fault := _never_fires(rule)))
+    return [*examples, *idle, *_ties([rule for rule in rules if not rule.rewrites])]
 
 
-def _model(root: Apply) -> onnx.ModelProto:
-    return to_model([root], Style(opsets_for([root])[0]))[0]
+def _model(instance: Instance) -> onnx.ModelProto:
+    return to_model(instance.roots, Style(opsets_for(instance.roots)[0], dynamic_sizes(instance)))[0]
 
 
-def _plainest(pattern: p.Pattern) -> Apply:
-    """First alternatives, and sizes that differ if the ops allow it. Raises MisfitError."""
-    faults = []
+def _instances(rule: Rule, attempts: int, faults: list[MisfitError]) -> Iterator[Instance]:
+    """First alternatives and sizes that differ, if the ops allow it, and then any."""
     for sizes in ((6, 8, 10, 12, 14), (4,)):
         for rank in (3, 2, 4):
             dice = PlainDice(sizes)
             try:
-                return generate(
-                    pattern, dice, Values(dice), FLOAT, tuple(dice.size() for _ in range(rank))
-                ).root
+                yield instance_of(rule, dice, Want(FLOAT, tuple(dice.size() for _ in range(rank))))
             except MisfitError as fault:
                 faults.append(fault)
-    for root in _samples(pattern, _RANDOM_ATTEMPTS):
-        return root
-    raise faults[0]
+    yield from _samples(rule, attempts)
 
 
-def _samples(pattern: p.Pattern, count: int) -> Iterator[Apply]:
+def _plainest(rule: Rule) -> Instance:
+    """One that satisfies the conditions, if any does. Raises MisfitError."""
+    faults: list[MisfitError] = []
+    first = None
+    for instance in _instances(rule, _RANDOM_ATTEMPTS, faults):
+        if False not in instance.verdicts:
+            return instance
+        first = first or instance
+    if first is None:
+        raise faults[0]
+    return first
+
+
+def _samples(rule: Rule, count: int) -> Iterator[Instance]:
     for dice in map(Dice.seeded, range(count)):
         with suppress(MisfitError):
-            yield draw_instance(pattern, dice, Values(dice)).root
+            yield draw_instance(rule, dice)
 
 
 def _example_fault(rule: Rule, example: p.Example) -> Diagnostic | None:
-    """An example matches if a match of the rule holds its last op."""
+    """An example matches if a match of the rule holds the op of each of its roots."""
+    written = replace(as_group(rule), pattern=example.formula, other_roots=example.other_roots)
     try:
-        model = _model(_plainest(example.formula))
-        found = matched_names(analyse(load(model), [replace(rule, emit=None)]))
+        model = _model(_plainest(replace(written, conditions=example.conditions)))
+        found = matched_names(analyse(load(model), [as_group(rule)]))
     except (MisfitError, InputError) as fault:
         return Diagnostic(example.span, f"no graph can be made of this example: {fault}")
-    if any(model.graph.node[-1].name in names for names in found) == example.matches:
+    if any(_roots(model) <= names for names in found) == example.matches:
         return None
     if not example.matches:
         return Diagnostic(example.span, f"'{rule.name}' matches this example, but should reject it")
     return Diagnostic(
         example.span, f"'{rule.name}' {'matches only a part of' if found else 'does not match'} this example"
     )
+
+
+def _never_fires(rule: Rule) -> Diagnostic | None:
+    """Said only if the engine refuses every match. If there is none, the generator may be at fault."""
+    explorer, refusals = Explorer(rule, random.Random(0), typical=True, opset=None), Counter[str]()
+    for _ in range(_FIRING_ATTEMPTS):
+        with suppress(MisfitError, InputError):
+            dice = explorer.dice(explorer.next_rolls())
+            instance = draw_instance(rule, dice)
+            model, _ = to_model(instance.roots, Style(instance.opset, dynamic_sizes(instance)))
+            analysis = analyse(load(model), [rule])
+            if analysis.groups or analysis.rewrites:
+                return None
+            explorer.record(dice.rolls, told=False)
+            refusals.update(loss.detail or loss.reason for loss in analysis.losses[:1])
+    if not refusals:
+        return None
+    message = f"this {'emit' if rule.emit else 'rewrite'} can never fire: {refusals.most_common(1)[0][0]}"
+    return Diagnostic(rule.replacements[0].span, message, fatal=False)
+
+
+def _roots(model: onnx.ModelProto) -> set[str]:
+    outputs = {output.name for output in model.graph.output}
+    return {node.name for node in model.graph.node if not outputs.isdisjoint(node.output)}
 
 
 def _ties(rules: Sequence[Rule]) -> Iterator[Diagnostic]:
@@ -87,18 +125,20 @@ def _ties(rules: Sequence[Rule]) -> Iterator[Diagnostic]:
             continue
         # Higher priorities take part too, since they may settle it.
         entrants = [
-            replace(r, as_written=False, emit=None) if r.as_written else r
+            replace(as_group(r), as_written=False) if r.as_written else r
             for r in rules
             if r.as_written == rule.as_written
         ]
-        roots = list(_samples(rule.pattern, _TIE_SAMPLES))
+        instances = list(_samples(rule, _TIE_SAMPLES))
         with suppress(MisfitError):
-            roots.insert(0, _plainest(rule.pattern))
-        for root in roots:
-            for winner, loser in _tied(root, entrants):
+            instances.insert(0, _plainest(rule))
+        for instance in instances:
+            for winner, loser in _tied(instance, entrants):
                 if (pair := frozenset([winner.name, loser.name])) not in reported:
                     reported.add(pair)
-                    formula = next(line for line in to_text([root]).splitlines() if line.startswith("yield "))
+                    formula = next(
+                        line for line in to_text(instance.roots).splitlines() if line.startswith("yield ")
+                    )
                     yield Diagnostic(
                         loser.head,
                         f"tie: '{loser.name}' and '{winner.name}' ({winner.head}) match the same nodes of"
@@ -107,9 +147,9 @@ def _ties(rules: Sequence[Rule]) -> Iterator[Diagnostic]:
                     )
 
 
-def _tied(root: Apply, rules: Sequence[Rule]) -> Iterator[tuple[Rule, Rule]]:
+def _tied(instance: Instance, rules: Sequence[Rule]) -> Iterator[tuple[Rule, Rule]]:
     try:
-        model = _model(root)
+        model = _model(instance)
         analysis = analyse(load(model), rules)
     except (MisfitError, InputError):
         return
@@ -118,6 +158,6 @@ def _tied(root: Apply, rules: Sequence[Rule]) -> Iterator[tuple[Rule, Rule]]:
         won = group.match
         for lost in (loss.match for loss in analysis.losses if loss.cause is Cause.OVERLAP):
             rivals = lost.rule is not won.rule and lost.rule.priority == won.rule.priority
-            whole = model.graph.node[-1].name in names_in(group.nodes)
+            whole = _roots(model) <= names_in(group.nodes)
             if rivals and whole and lost.core == won.core and extent(lost, topology, ()) == set(group.nodes):
                 yield won.rule, lost.rule

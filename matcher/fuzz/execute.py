@@ -1,6 +1,6 @@
 """Run small models on onnxruntime."""
 
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Mapping
 
 import onnx
 import onnxruntime as ort
@@ -12,27 +12,49 @@ from matcher.support.errors import InputError
 
 
 class CannotRunError(Exception):
-    pass
+    @property
+    def lacks_kernel(self) -> bool:
+        """The model is valid, but onnxruntime has the op only for other types."""
+        return "NOT_IMPLEMENTED" in str(self)
+
+    @property
+    def lacks_op(self) -> bool:
+        return "not a registered" in str(self)
 
 
-def run_plain(model: onnx.ModelProto, feeds: Sequence[Mapping[str, Array]]) -> list[list[Array]]:
-    """The outputs for each set of inputs, without the kernel library."""
-    data = model.SerializeToString()
-    return _run(lambda options: ort.InferenceSession(data, options, ["CPUExecutionProvider"]), feeds)
+class Session:
+    """Starts when it is first needed, and with the kernel library only if `fused`."""
+
+    def __init__(self, model: onnx.ModelProto, fused: bool = False) -> None:
+        self.model, self._fused = model, fused
+        self._started: ort.InferenceSession | None = None
+
+    def start(self) -> ort.InferenceSession:
+        """Raises CannotRunError."""
+        if self._started is None:
+            options = quiet_options(optimized=False, threads=1)
+            try:
+                self._started = (
+                    session(self.model, options=options)
+                    if self._fused
+                    else ort.InferenceSession(
+                        self.model.SerializeToString(), options, ["CPUExecutionProvider"]
+                    )
+                )
+            except InputError:
+                raise
+            except Exception as error:  # onnxruntime's errors share no base class
+                raise _refusal(error) from None
+        return self._started
+
+    def run(self, feeds: Mapping[str, Array]) -> list[Array]:
+        """Raises CannotRunError."""
+        started = self.start()
+        try:
+            return list(started.run(None, dict(feeds)))
+        except Exception as error:
+            raise _refusal(error) from None
 
 
-def run_fused(model: onnx.ModelProto, feeds: Mapping[str, Array]) -> list[Array]:
-    return _run(lambda options: session(model, options=options), [feeds])[0]
-
-
-def _run(
-    start: Callable[[ort.SessionOptions], ort.InferenceSession], feeds: Sequence[Mapping[str, Array]]
-) -> list[list[Array]]:
-    options = quiet_options(optimized=False, threads=1)
-    try:
-        started = start(options)
-        return [started.run(None, dict(given)) for given in feeds]
-    except InputError:
-        raise
-    except Exception as error:  # onnxruntime's errors share no base class
-        raise CannotRunError(" ".join(str(error).split())[:400]) from None
+def _refusal(error: Exception) -> CannotRunError:
+    return CannotRunError(" ".join(str(error).split())[:400])

@@ -1,12 +1,13 @@
 """Near misses: an instance with one thing changed."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
-from typing import Any
+from typing import Any, TypeVar
 
 import numpy as np
 
-from matcher.fuzz import hints
+from matcher.fuzz import open_settings
+from matcher.fuzz.build import apply, remake, substitute
 from matcher.fuzz.dice import Dice
 from matcher.fuzz.formula import (
     BOOL,
@@ -16,16 +17,18 @@ from matcher.fuzz.formula import (
     Leaf,
     MisfitError,
     Value,
-    apply,
+    data_of,
     in_order,
     is_constant,
     leaf,
     literal,
-    make,
-    newest_schema,
-    substitute,
+    operands_of,
 )
+from matcher.fuzz.schemas import schema
 from matcher.fuzz.values import Values
+
+V = TypeVar("V", bound=Value)
+Outputs = tuple[Value, ...]
 
 _LOOKALIKES = (
     ("Add", "Sub", "Mul", "Div"),
@@ -34,37 +37,38 @@ _LOOKALIKES = (
     ("Softmax", "LogSoftmax"),
     ("Max", "Min"),
 )
+_AXES = {"axis", "axes", "perm"}
 
 
 @dataclass(frozen=True)
 class NearMiss:
     change: str
-    outputs: tuple[Value, ...]
+    outputs: Outputs
 
 
-def near_miss(root: Value, dice: Dice, values: Values) -> NearMiss | None:
-    mutator = _Mutator(root, dice, values)
-    for change, mutation in dice.rotated(mutator.mutations()):
+def near_miss(roots: Sequence[Value], dice: Dice, values: Values) -> NearMiss | None:
+    mutator = _Mutator(tuple(roots), dice, values)
+    for change, mutation in dice.in_turn("change", mutator.mutations()):
         try:
-            return NearMiss(change, mutation())
+            with dice.at(change):
+                return NearMiss(change, mutation())
         except MisfitError:
             continue
     return None
 
 
 class _Mutator:
-    def __init__(self, root: Value, dice: Dice, values: Values) -> None:
-        self._root, self._dice, self._values = root, dice, values
-        self._nodes = [value for value in in_order([root]) if isinstance(value, Apply)]
-        self._leaves = [
-            value for value in in_order([root]) if isinstance(value, Leaf) and value.dtype in FLOATS
-        ]
+    def __init__(self, roots: Outputs, dice: Dice, values: Values) -> None:
+        self._roots, self._dice, self._values = roots, dice, values
+        self._nodes = [value for value in in_order(roots) if isinstance(value, Apply)]
+        self._leaves = [value for value in in_order(roots) if isinstance(value, Leaf)]
 
-    def mutations(self) -> list[tuple[str, Callable[[], tuple[Value, ...]]]]:
+    def mutations(self) -> list[tuple[str, Callable[[], Outputs]]]:
         return [
             ("another constant", self._constant),
             ("another axis", self._axis),
             ("another attribute", self._attribute),
+            ("an attribute left out", self._left_out),
             ("another operand order", self._order),
             ("another broadcast", self._broadcast),
             ("an outside reader", self._reader),
@@ -73,33 +77,33 @@ class _Mutator:
             ("a weight that can be fed", self._fed_weight),
         ]
 
-    def _node(self, fits: Callable[[Apply], object]) -> Apply:
-        if not (nodes := [node for node in self._nodes if fits(node)]):
+    def _one(self, among: Sequence[V], fits: Callable[[V], object]) -> V:
+        if not (fitting := [value for value in among if fits(value)]):
             raise MisfitError
-        return self._dice.pick(nodes)
+        return self._dice.vary("where", fitting)
 
-    def _leaf(self, fits: Callable[[Leaf], object]) -> Leaf:
-        if not (leaves := [value for value in self._leaves if fits(value)]):
-            raise MisfitError
-        return self._dice.pick(leaves)
+    def _with(self, old: Value, new: Value) -> Outputs:
+        return substitute(self._roots, lambda was, now: new if was is old else now)
 
-    def _with(self, old: Value, new: Value) -> tuple[Value, ...]:
-        return (substitute(self._root, lambda was, now: new if was is old else now)[self._root],)
+    def _remade(self, node: Apply, **settings: object) -> Outputs:
+        return self._with(node, remake(node, settings={**node.settings, **settings}))
 
-    def _remade(self, node: Apply, **settings: object) -> tuple[Value, ...]:
-        return self._with(node, make(node.op, node.inputs, {**node.settings, **settings}, node.domain))
-
-    def _constant(self) -> tuple[Value, ...]:
-        old = self._leaf(lambda value: value.role == "literal")
+    def _constant(self) -> Outputs:
+        old = self._one(self._leaves, lambda value: value.role == "literal" and value.data.size)
+        if old.dtype not in FLOATS:
+            data = old.data.copy()
+            data.flat[self._dice.below(data.size)] ^= 1
+            return self._with(old, literal(data, old.dtype))
         factor = self._dice.pick((2, 1.02, 1.002, 0.9995, -1))
-        data = np.where(old.data == 0, factor - 1, old.data.astype(float) * factor)
-        return self._with(old, literal(data, old.dtype))
+        return self._with(
+            old, literal(np.where(old.data == 0, factor - 1, old.data.astype(float) * factor), old.dtype)
+        )
 
-    def _axis(self) -> tuple[Value, ...]:
-        node = self._node(lambda node: node.settings.keys() & {"axis", "axes", "perm"})
-        name = min(node.settings.keys() & {"axis", "axes", "perm"})
-        rank = len(node.inputs[0].shape) if node.inputs[0] else 0
-        axis = -1 - self._dice.below(rank)
+    def _axis(self) -> Outputs:
+        node = self._one(self._nodes, lambda node: node.settings.keys() & _AXES)
+        name = min(node.settings.keys() & _AXES)
+        rank = len(operands_of(node)[0].shape)
+        axis = self._dice.below(2 * rank) - rank
         new: Any = {"axis": axis, "axes": (axis,), "perm": tuple(self._dice.shuffled(range(rank)))}[name]
         if isinstance(old := node.settings[name], Value) or np.array_equal(old, new):
             raise MisfitError
@@ -108,61 +112,88 @@ class _Mutator:
 
         def everywhere(was: Value, now: Value) -> Value:
             if isinstance(now, Apply) and np.array_equal(now.settings.get(name, ()), old):
-                return make(now.op, now.inputs, {**now.settings, name: new}, now.domain)
+                return remake(now, settings={**now.settings, name: new})
             return now
 
-        return (substitute(self._root, everywhere)[self._root],)
+        return substitute(self._roots, everywhere)
 
-    def _attribute(self) -> tuple[Value, ...]:
+    def _attribute(self) -> Outputs:
         def names(node: Apply) -> list[str]:
-            schema = None if node.domain else newest_schema(node.op)
-            return sorted(set(schema.attributes if schema else ()) - {"to", "perm"})
+            return sorted(schema(node.op, node.domain).attributes.keys() - {"to", "perm"})
 
-        node = self._node(names)
-        name, shape = self._dice.pick(names(node)), node.inputs[0].shape if node.inputs[0] else ()
-        new = hints.free_data(node.op, name, shape, node.shape, self._dice, self._values)
-        if new is None or np.array_equal(new, node.settings.get(name, ())):
+        node = self._one(self._nodes, names)
+        name = self._dice.vary(node.op, names(node))
+        known = {key: data for key, given in node.settings.items() if (data := data_of(given)) is not None}
+        first = operands_of(node)[0].shape
+        site = open_settings.Site(node.op, node.domain, first, node.shape, known, self._dice, self._values)
+        new = open_settings.draw(name, site)
+        if new is None or np.array_equal(new, known.get(name, ())):
             raise MisfitError
         return self._remade(node, **{name: new})
 
-    def _order(self) -> tuple[Value, ...]:
-        node = self._node(lambda node: node.op in ("Sub", "Div", "Pow", "MatMul", "Where", "Less", "Greater"))
-        return self._with(node, make(node.op, (*node.inputs[:-2], *node.inputs[:-3:-1]), node.settings))
+    def _left_out(self) -> Outputs:
+        node = self._one(self._nodes, lambda node: node.settings)
+        name = self._dice.vary(node.op, sorted(node.settings))
+        kept = {key: given for key, given in node.settings.items() if key != name}
+        return self._with(node, remake(node, settings=kept))
 
-    def _broadcast(self) -> tuple[Value, ...]:
-        old = self._leaf(lambda value: len(value.shape) < max(len(self._root.shape), 2))
-        around = self._root.shape
-        shapes = ((*around[-2:-1], 1), around[-1:], around, (1,) * (len(around) + 1), (1,), (*old.shape, 1))
-        if (shape := self._dice.pick(shapes)) == old.shape:
+    def _order(self) -> Outputs:
+        ordered = ("Sub", "Div", "Pow", "MatMul", "Where", "Less", "Greater", "Concat")
+        node = self._one(self._nodes, lambda node: node.op in ordered and not node.domain)
+        return self._with(node, remake(node, inputs=(*node.inputs[:-2], *node.inputs[:-3:-1])))
+
+    def _broadcast(self) -> Outputs:
+        around = self._roots[0].shape
+        old = self._one(
+            self._leaves, lambda value: value.dtype in FLOATS and len(value.shape) < max(len(around), 2)
+        )
+        shapes = (
+            (*around[-2:-1], 1),
+            around[-1:],
+            around,
+            (1,) * (len(around) + 1),
+            (1,),
+            (*old.shape, 1),
+            (2, *around),
+        )
+        if (shape := self._dice.vary("shape", shapes)) == old.shape:
             raise MisfitError
-        if old.role != "literal":
+        if old.role != "literal" and old.data.size > 1:
             return self._with(old, self._values.tensor(old.name, old.role, old.dtype, shape))
         data = np.resize(old.data, shape)
         if data.size > 1 and self._dice.one_in(2):
             data.flat[-1] += 1
-        return self._with(old, leaf("c", "weight", data, old.dtype))
+        return self._with(
+            old, leaf(old.name or "c", "weight" if is_constant(old) else old.role, data, old.dtype)
+        )
 
-    def _reader(self) -> tuple[Value, ...]:
-        node = self._node(lambda node: node is not self._root and node.dtype in FLOATS)
+    def _reader(self) -> Outputs:
+        inner = [node for node in self._nodes if node not in self._roots and not node.results]
+        node = self._one(inner, lambda node: node.dtype in FLOATS)
         kind = self._dice.below(4)
         if kind == 3:  # a path that leaves the group and comes back, if the rule takes the Add
-            return (apply("Add", self._root, apply("CumSum", node, literal(-1, INT64))),)
+            return (apply("Add", self._roots[0], apply("CumSum", node, literal(-1, INT64))), *self._roots[1:])
         in_a_body = Apply(node.dtype, node.shape, "If", (leaf("branch", "input", True, BOOL), node))
-        return self._root, (node, apply("Neg", node), in_a_body)[kind]
+        return *self._roots, (node, apply("Neg", node), in_a_body)[kind]
 
-    def _operand(self) -> tuple[Value, ...]:
-        node = self._node(lambda node: node.inputs)
+    def _operand(self) -> Outputs:
+        node = self._one(self._nodes, lambda node: node.inputs)
         at = self._dice.below(len(node.inputs))
-        if (old := node.inputs[at]) is None or old.dtype not in FLOATS:
+        old = node.inputs[at]
+        if (
+            old is None
+            or old.dtype not in FLOATS
+            or open_settings.is_drawn(schema(node.op, node.domain).input(at).name)
+        ):
             raise MisfitError
         new = self._values.tensor("other", "weight" if is_constant(old) else "input", old.dtype, old.shape)
         return self._with(node, replace(node, inputs=(*node.inputs[:at], new, *node.inputs[at + 1 :])))
 
-    def _lookalike(self) -> tuple[Value, ...]:
-        node = self._node(lambda node: node.dtype in FLOATS and any(node.op in kin for kin in _LOOKALIKES))
-        others = [op for kin in _LOOKALIKES if node.op in kin for op in kin if op != node.op]
-        return self._with(node, make(self._dice.pick(others), node.inputs, node.settings))
+    def _lookalike(self) -> Outputs:
+        kin = {op: [other for other in family if other != op] for family in _LOOKALIKES for op in family}
+        node = self._one(self._nodes, lambda node: node.dtype in FLOATS and node.op in kin)
+        return self._with(node, remake(node, op=self._dice.pick(kin[node.op])))
 
-    def _fed_weight(self) -> tuple[Value, ...]:
-        old = self._leaf(is_constant)
+    def _fed_weight(self) -> Outputs:
+        old = self._one(self._leaves, lambda value: value.dtype in FLOATS and is_constant(value))
         return self._with(old, replace(old, name=old.name or "c", role="default"))

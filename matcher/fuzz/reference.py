@@ -2,13 +2,14 @@
 
 import math
 from collections.abc import Mapping, Sequence
-from functools import reduce
+from functools import partial, reduce
 from typing import Any
 
 import numpy as np
 import onnx
-from onnx import TensorProto, helper, numpy_helper
+from onnx import helper, numpy_helper
 
+from matcher import ops
 from matcher.fuzz.bounded import (
     EXACT,
     NARROW,
@@ -20,124 +21,169 @@ from matcher.fuzz.bounded import (
     summed,
     unless,
 )
-from matcher.fuzz.estimate import estimate
+from matcher.fuzz.estimate import Typed, estimate
 from matcher.fuzz.execute import CannotRunError
-from matcher.fuzz.op_functions import CURVES, FLAT_CURVES, GATES, ROUNDED, UNROUNDED, VIEWS
 from matcher.graph.facts import Array
-from matcher.graph.operands import input_names, schema_of
+from matcher.graph.operands import input_names
+from matcher.ops import FAILURES, Rounding, defaults, op_named
+
+# Units of relative error, and of absolute error.
+_UNITS = {
+    Rounding.EXACT: (0, 0),
+    Rounding.NEAREST: (1, 0),
+    Rounding.RELATIVE: (4, 0),
+    Rounding.ABSOLUTE: (4, 4),
+}
 
 
-def evaluate(model: onnx.ModelProto, feeds: Mapping[str, Array], exact: bool = False) -> list[Bounded]:
-    """With `exact`, the bounds are those of float64. Raises CannotRunError."""
+def evaluate(
+    model: onnx.ModelProto,
+    feeds: Mapping[str, Array],
+    exact: bool = False,
+    source: onnx.ModelProto | None = None,
+) -> list[Bounded]:
+    """With `exact`, the bounds are those of float64. Raises CannotRunError.
+
+    The constants that `model` has and its `source` lacks were rounded when they were folded.
+    """
     evaluator = _Evaluator(model, exact)
+    kept = {tensor.raw_data for tensor in (source or model).graph.initializer}
     for tensor in model.graph.initializer:
-        evaluator.constant(tensor.name, numpy_helper.to_array(tensor))
+        evaluator.constant(tensor.name, numpy_helper.to_array(tensor), folded=tensor.raw_data not in kept)
     for name, array in feeds.items():
-        evaluator.values[name], evaluator.types[name] = Bounded.exact(array), array.dtype
+        evaluator.values[name] = Bounded.exact(array), array.dtype
     with np.errstate(all="ignore"):
         try:
             return evaluator.graph(model.graph)
-        except (ValueError, IndexError, TypeError, KeyError) as error:  # numpy's words for an invalid graph
+        except FAILURES as error:  # numpy's words for an invalid graph
             raise CannotRunError(str(error)) from None
+
+
+def _data(attribute: onnx.AttributeProto) -> Any:
+    data = helper.get_attribute_value(attribute)
+    if isinstance(data, onnx.TensorProto):
+        return numpy_helper.to_array(data)
+    return data.decode() if isinstance(data, bytes) else data
 
 
 class _Evaluator:
     def __init__(self, model: onnx.ModelProto, exact: bool) -> None:
-        self._model, self._exact = model, exact
+        self._exact = exact
         self._opset = next(entry.version for entry in model.opset_import if not entry.domain)
-        self.values: dict[str, Bounded] = {}
-        self.types: dict[str, np.dtype[Any]] = {}
+        self.values: dict[str, Typed] = {}
         self._form = SINGLE
 
-    def constant(self, name: str, array: Array) -> None:
-        value = Bounded.exact(array)
-        if (
-            array.size == 1
-            and value.value.dtype.kind == "f"
-            and np.isfinite(value.value)
-            and value.value * 256 % 1
-        ):
-            # It stands for a number such as sqrt(2), which its type could only round.
-            unit = NARROW.get(array.dtype.name, SINGLE).unit
-            value = Bounded(value.value, np.asarray(2 * unit * np.abs(value.value)))
-        self.values[name], self.types[name] = value, array.dtype
+    def constant(self, name: str, array: Array, folded: bool = False) -> None:
+        value, form = Bounded.exact(array).value, NARROW.get(array.dtype.name, SINGLE)
+        error = np.zeros(value.shape)
+        if value.dtype.kind == "f":
+            size = np.nan_to_num(np.abs(value), posinf=0)
+            if folded:
+                error = np.where(np.isfinite(value), 4 * form.unit * size + form.tiny, np.inf)
+            elif array.size == 1 and size * 256 % 1:  # it stands for a number such as sqrt(2)
+                error = np.asarray(2 * form.unit * size)
+        self.values[name] = Bounded(value, error), array.dtype
 
     def graph(self, graph: onnx.GraphProto) -> list[Bounded]:
         for node in graph.node:
-            settings = self._settings(node)
-            if node.op_type == "Constant":
-                self.constant(node.output[0], numpy_helper.to_array(settings["value"]))
+            op = f"{node.domain}.{node.op_type}" if node.domain else node.op_type
+            settings = {**defaults(op, self._opset), **{a.name: _data(a) for a in node.attribute}}
+            if op == "Constant":
+                self.constant(node.output[0], settings["value"])
                 continue
-            dtype = self.types[node.input[-1 if node.op_type == "Where" else 0]]
-            if node.op_type == "Cast":
-                dtype = helper.tensor_dtype_to_np_dtype(settings["to"])
-            self._form = EXACT if self._exact else NARROW.get(dtype.name, SINGLE)
-            operands = [self.values[name] if name else None for name in node.input]
-            if node.domain or (result := self._op(node.op_type, operands, settings, dtype)) is None:
-                name = node.output[0]
-                self.values[name], self.types[name] = estimate(node, self._model, self.values, self.types)
-            else:
-                self.values[node.output[0]] = result
-                self.types[node.output[0]] = result.value.dtype if result.value.dtype == bool else dtype
-        return [self.values[output.name] for output in graph.output]
+            given = [self.values[name] if name else None for name in node.input]
+            results = self._node(op, given, settings, len(node.output)) or estimate(node, self._opset, given)
+            self.values.update(zip(filter(None, node.output), results, strict=False))
+        return [self.values[output.name][0] for output in graph.output]
 
-    def _settings(self, node: onnx.NodeProto) -> dict[str, Any]:
-        """Attributes with their defaults, and integer inputs by name."""
-        schema = None if node.domain else schema_of(node.op_type, self._opset)
-        defaults = (
-            [a.default_value for a in schema.attributes.values() if a.default_value.type] if schema else []
+    def _node(
+        self, op: str, given: Sequence[Typed | None], settings: dict[str, Any], count: int
+    ) -> list[Typed]:
+        """Nothing if the op is left to onnxruntime."""
+        operands = [operand and operand[0] for operand in given]
+        first, dtype = given[-1 if op == "Where" else 0] or (None, None)
+        if first is None or dtype is None:
+            return []
+        if op == "If":
+            branch = settings["then_branch" if first.value.item() else "else_branch"]
+            return [self.values[branch.output[0].name] for _ in self.graph(branch)]
+        if op_named(op).moves:
+            return [(moved, dtype) for moved in self._moved(op, operands, settings, count)]
+        if op == "Cast":
+            dtype = helper.tensor_dtype_to_np_dtype(settings["to"])
+        self._form = EXACT if self._exact else NARROW.get(dtype.name, SINGLE)
+        for formal, operand in list(zip(input_names(op, self._opset), operands, strict=False))[1:]:
+            if operand and formal == "axes":
+                settings[formal] = operand.value.tolist()
+        result = self._op(op, operands, settings, dtype) if count == 1 else None
+        return (
+            [] if result is None else [(result, result.value.dtype if result.value.dtype == bool else dtype)]
         )
-        settings = {a.name: helper.get_attribute_value(a) for a in (*defaults, *node.attribute)}
-        for formal, name in list(zip(input_names(node.op_type, self._opset), node.input, strict=False))[1:]:
-            if name and self.types[name].kind == "i" and node.op_type != "Pow":
-                settings[formal] = self.values[name].value.tolist()
-        return {name: data.decode() if isinstance(data, bytes) else data for name, data in settings.items()}
+
+    def _moved(
+        self, op: str, given: Sequence[Bounded | None], settings: dict[str, Any], count: int
+    ) -> list[Bounded]:
+        """The errors move as the values do."""
+        moving = len(given) if op == "Concat" else 1
+        places = [operand and operand.value for operand in given[moving:]]
+        values, errors = (
+            ops.evaluate(
+                op, [*(getattr(x, side) for x in given[:moving]), *places], settings, self._opset, count
+            )
+            for side in ("value", "error")
+        )
+        unsure = np.asarray(any(operand.error.any() for operand in given[moving:] if operand))
+        return [unless(unsure, Bounded(*pair)) for pair in zip(values, errors, strict=True)]
 
     def _op(
         self, op: str, given: Sequence[Bounded | None], settings: dict[str, Any], dtype: np.dtype[Any]
     ) -> Bounded | None:
         operands = [operand for operand in given if operand is not None]
-        x = operands[0]
-        if op in VIEWS:
-            moved = Bounded(*(np.asarray(VIEWS[op](part, settings)) for part in (x.value, x.error)))
-            return unless(np.asarray(any(index.error.any() for index in operands[1:])), moved)
-        if op == "If":
-            return self.graph(settings["then_branch" if x.value.item() else "else_branch"])[0]
+        x, row = operands[0], op_named(op)
         if op == "Where":
-            parts = (
-                np.where(x.value, *pair)
-                for pair in zip(*((o.value, o.error) for o in operands[1:]), strict=True)
-            )
-            return unless(x.error > 0, Bounded(*parts))
+            pairs = zip(*((operand.value, operand.error) for operand in operands[1:]), strict=True)
+            return unless(x.error > 0, Bounded(*(np.where(x.value, *pair) for pair in pairs)))
         if op == "Cast":
-            if settings["to"] == TensorProto.BOOL:
-                return unless(near_zero(x) & (x.error > 0), Bounded.exact(x.value != 0))
-            return None if dtype.kind in "iu" else pointwise(np.float64, (x,), self._form)
+            return self._cast(x, dtype)
         if dtype.kind in "iu":
             return None
         if op == "Clip":
-            for bound, limit in zip(given[1:], ("Max", "Min"), strict=False):
-                x = self._point(limit, x, bound) if bound else x
-            return x if self._opset >= 11 else None
-        if op in GATES:
-            return self._point(
-                "Mul", x, pointwise(lambda v: GATES[op](v, **settings), (x,), self._form, 4, 4)
+            bounds = (
+                given[1:] if self._opset >= 11 else [Bounded.exact(settings[end]) for end in ("min", "max")]
             )
-        if op in ("Max", "Min", "Sum"):
+            for bound, limit in zip(bounds, ("Max", "Min"), strict=False):
+                x = self._point(limit, x, bound) if bound else x
+            return x
+        if row.elementwise and (gate := row.gate):
+            return self._point("Mul", x, pointwise(lambda v: gate(v, **settings), (x,), self._form, 4, 4))
+        if row.elementwise and row.associative:
             return reduce(lambda left, right: self._point(op, left, right), operands)
-        if any(op in table for table in (UNROUNDED, ROUNDED, CURVES, FLAT_CURVES)):
+        if row.elementwise and row.reference and row.rounding in _UNITS:
             return self._point(op, *operands, **settings)
         return self._over_axes(op, operands, settings)
 
+    def _cast(self, x: Bounded, dtype: np.dtype[Any]) -> Bounded:
+        """A Cast rounds on purpose, so what it does to an exact operand is no error."""
+        if dtype.kind == "b":
+            return unless(near_zero(x) & (x.error > 0), Bounded.exact(x.value != 0))
+        value = Bounded.exact(x.value.astype(dtype)).value
+        if dtype.kind in "iu":
+            low, high = (np.trunc(x.value + side * 4 * x.error) for side in (-1, 1))
+            undefined = (low != high) | (low != value) if x.value.dtype.kind == "f" else x.error > 0
+            return unless(undefined, Bounded.exact(value))
+        form = NARROW.get(dtype.name, SINGLE)
+        error = np.where(x.error > 0, x.error + form.unit * np.abs(value) + form.tiny, 0)
+        return unless(
+            np.isinf(value) & np.isfinite(x.value), Bounded(value, np.nan_to_num(error, nan=0, posinf=np.inf))
+        )
+
     def _point(self, op: str, *given: Bounded | float, **settings: Any) -> Bounded:
         operands = tuple(o if isinstance(o, Bounded) else Bounded.exact(float(o)) for o in given)
-        tables = ((UNROUNDED, 0, 0), (ROUNDED, 1, 0), (CURVES, 4, 0), (FLAT_CURVES, 4, 4))
-        function, units, floor = next(
-            (table[op], units, floor) for table, units, floor in tables if op in table
-        )
+        row = op_named(op)
+        assert row.reference is not None
         # Float attributes are float32, whatever the tensor's type.
         form = SINGLE if settings and self._exact else self._form
-        result = pointwise(lambda *values: function(*values, **settings), operands, form, units, floor)
+        result = pointwise(partial(row.reference, **settings), operands, form, *_UNITS[row.rounding])
         x = operands[0]
         # What lies between the corners.
         if op in ("Div", "Reciprocal"):
@@ -184,7 +230,8 @@ class _Evaluator:
                 point("Add", result, point("Mul", operands[2], settings["beta"])) if operands[2:] else result
             )
         if op in ("Softmax", "LogSoftmax"):
-            axes = tuple(range(settings["axis"] % rank, rank)) if self._opset < 13 else (settings["axis"],)
+            onwards = self._opset < op_named(op).flattens_before
+            axes = tuple(range(settings["axis"] % rank, rank)) if onwards else (settings["axis"],)
             shifted = point("Sub", x, self._peak(x, axes))
             total = self._sum(powers := point("Exp", shifted), axes)
             return (
@@ -204,7 +251,7 @@ class _Evaluator:
                 "Mul", point("Div", x, point("Sqrt", point("Add", variance, epsilon))), operands[1]
             )
             return point("Add", result, operands[2]) if operands[2:] else result
-        if not op.startswith("Reduce") or settings.get("noop_with_empty_axes"):
+        if not op_named(op).reduces or settings.get("noop_with_empty_axes"):
             return None
         axes, keep = (
             tuple(np.ravel(settings.get("axes", [])).tolist() or range(rank)),

@@ -1,9 +1,11 @@
 """Other spellings of a formula, all of which the language promises to match."""
 
 from collections import Counter
+from collections.abc import Sequence
 from dataclasses import replace
 from itertools import permutations
 
+from matcher.fuzz.build import apply, substitute
 from matcher.fuzz.dice import Dice
 from matcher.fuzz.formula import (
     DOUBLE,
@@ -13,25 +15,23 @@ from matcher.fuzz.formula import (
     Leaf,
     MisfitError,
     Value,
-    apply,
     in_order,
     is_constant,
     leaf,
     literal,
     number_of,
     operands_of,
-    substitute,
 )
-from patterns import ops
+from matcher.ops import op_named
 
 _Item = tuple[Value, int]  # the sign is a minus in a sum and a reciprocal in a product
 _SUMS: dict[str, tuple[int, ...]] = {"Add": (1, 1), "Sub": (1, -1)}
 _PRODUCTS = {"Mul": (1, 1), "Div": (1, -1), "Reciprocal": (-1,)}
 
 
-def respell(root: Value, dice: Dice, as_written: bool) -> Value:
+def respell(roots: Sequence[Value], dice: Dice, as_written: bool) -> tuple[Value, ...]:
     """A rule that is `as written` only lets operands trade places."""
-    speller = _Speller(dice, Counter(given for value in in_order([root]) for given in operands_of(value)))
+    speller = _Speller(dice, Counter([*roots, *(given for v in in_order(roots) for given in operands_of(v))]))
 
     def change(old: Value, value: Value) -> Value:
         if not isinstance(value, Apply) or value.domain or not dice.one_in(2):
@@ -48,7 +48,7 @@ def respell(root: Value, dice: Dice, as_written: bool) -> Value:
         speller.readers[new] = speller.readers[old]
         return new
 
-    return substitute(root, change)[root]
+    return substitute(roots, change)
 
 
 class _Speller:
@@ -56,7 +56,7 @@ class _Speller:
         self._dice, self.readers = dice, readers
 
     def commuted(self, value: Apply) -> Value:
-        return replace(value, inputs=value.inputs[::-1]) if value.op in ops.COMMUTATIVE else value
+        return replace(value, inputs=value.inputs[::-1]) if op_named(value.op).commutative else value
 
     def respelled(self, value: Apply) -> Value:
         operands = operands_of(value)

@@ -13,7 +13,9 @@ import onnx
 from google.protobuf.message import DecodeError
 
 from matcher.fuzz.cases import Kind, Trial, fingerprint
-from matcher.fuzz.properties import ViolationError, check
+from matcher.fuzz.findings import ViolationError
+from matcher.fuzz.instances import parts_of
+from matcher.fuzz.properties import check
 from matcher.fuzz.search import Outcome
 from matcher.support.errors import InputError
 from matcher.support.files import atomic_write, reported
@@ -52,9 +54,9 @@ def replay(path: Path, rules: Sequence[Rule]) -> Outcome:
     name, trial = _read(path)
     outcome = Outcome(rule_named(name, rules), cases=1)
     claims = {
-        fingerprint(part) for part in p.walk(outcome.rule.pattern) if isinstance(part, p.Choice) and part.same
+        fingerprint(part) for part in parts_of(outcome.rule.roots) if isinstance(part, p.Choice) and part.same
     }
-    if trial.kind == Kind.claim and trial.about not in claims:
+    if trial.kind == Kind.claim and trial.about.partition(" ")[0] not in claims:
         outcome.cases = 0  # the file holds spellings that the rule no longer joins
         return outcome
     try:

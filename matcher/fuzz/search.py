@@ -1,38 +1,40 @@
-"""Let hypothesis draw the cases of a rule, and shrink one that fails."""
+"""Try the cases of a rule, and say whether they were enough to pass it."""
+
+from __future__ import annotations
 
 import random
-import unittest
 from collections import Counter
-from collections.abc import Callable, Iterator
-from contextlib import contextmanager, suppress
-from dataclasses import dataclass, field
-from functools import cache
-from tempfile import TemporaryDirectory
-from typing import Any
+from collections.abc import Callable, Collection
+from dataclasses import dataclass, field, replace
+from typing import TYPE_CHECKING
 
-import hypothesis
-from hypothesis import configuration
-from hypothesis import strategies as st
-from hypothesis.database import InMemoryExampleDatabase
-
-from matcher.fuzz.cases import Trial, draw_trials
+from matcher.fuzz.cases import Kind, Trial, claim_name, draw_trials
 from matcher.fuzz.dice import Dice
+from matcher.fuzz.explorer import Explorer
+from matcher.fuzz.findings import ViolationError
 from matcher.fuzz.formula import MisfitError
-from matcher.fuzz.properties import ViolationError, check
+from matcher.fuzz.instances import parts_of
+from matcher.fuzz.properties import examine
+from matcher.fuzz.schemas import is_known, newest_opset
+from matcher.fuzz.shrink import shrunk
+from matcher.support.errors import InputError
 from patterns import Rule
 from patterns import pattern as p
+from patterns.ops import OLDEST_OPSET
+
+if TYPE_CHECKING:
+    from hypothesis.strategies import SearchStrategy
 
 DEFAULT_EXAMPLES = 100
-_MAX_SHRINKS = 400  # cases tried after the first failure: a count, so that a seed gives one result
-_MAX_MISFITS = 300  # before the first instance
+_MAX_MISFITS = 200  # before the first instance
 _MAX_MISFITS_A_CASE = 20
-_ENOUGH_TO_TELL = 20  # instances, among which some must reach a `~` or an `emit`
-_CASE_BYTES = 8192
+_ALL_PROBES = 3  # the first comparisons get the extreme inputs, whatever the dice say
+_ENOUGH_TO_TELL = 60  # cases, after which a rule that is still untested fails
 
 
 @dataclass
 class Outcome:
-    """`checked` counts instances, claims, near misses, and results compared, native or emitted."""
+    """`checked` counts instances, claims, near misses, and results compared, native, emitted or rewritten."""
 
     rule: Rule
     cases: int = 0
@@ -45,41 +47,19 @@ class Outcome:
         return self.violation is None and not self.untested
 
 
-class _EnoughError(BaseException):
-    """Not an Exception, which hypothesis would take for one more failure."""
-
-
-@cache
-def _below(count: int) -> st.SearchStrategy[int]:
-    return st.integers(0, count - 1)
-
-
-def cases(
-    rule: Rule, on_misfit: Callable[[str], None] = lambda reason: None
-) -> st.SearchStrategy[list[Trial]]:
+def cases(rule: Rule, opset: int | None = None) -> SearchStrategy[list[Trial]]:
     """The hypothesis strategy for a rule. Give each trial of a case to `check`."""
+    import hypothesis
+    from hypothesis import strategies as st
 
     @st.composite
     def case(draw: st.DrawFn) -> list[Trial]:
         try:
-            return draw_trials(rule, Dice(lambda count: draw(_below(count))))
-        except MisfitError as fault:
-            on_misfit(str(fault))
+            return draw_trials(rule, Dice(lambda count: draw(st.integers(0, count - 1))), opset)
+        except MisfitError:
             hypothesis.reject()
 
     return case()
-
-
-@contextmanager
-def _no_files_left() -> Iterator[None]:
-    """Hypothesis would keep a cache in the working directory."""
-    before: Any = configuration.storage_directory(intent_to_write=False)
-    with TemporaryDirectory(prefix="fusematch-") as folder:
-        configuration.set_hypothesis_home_dir(folder)
-        try:
-            yield
-        finally:
-            configuration.set_hypothesis_home_dir(getattr(before, "path", before))  # a Path in older versions
 
 
 def fuzz_rule(
@@ -88,94 +68,122 @@ def fuzz_rule(
     seed: int = 0,
     shrink: bool = True,
     on_case: Callable[[], None] = lambda: None,
+    *,
+    opset: int | None = None,
+    trust: Collection[str] = (),
 ) -> Outcome:
-    search = _Search(rule, on_case)
-    with _no_files_left():
-        search.run(examples, seed, shrink)
+    """`trust` names the domains whose ops exist, although onnxruntime lacks them."""
+    if opset is not None and not OLDEST_OPSET <= opset <= newest_opset():
+        raise InputError(f"the opset is {opset}, but it must be from {OLDEST_OPSET} to {newest_opset()}")
+    foreign = _unknown_ops(rule)
+    if doubted := [op for op in foreign if op.domain not in trust]:
+        return Outcome(rule, untested=_no_such_op(doubted[0]))
+    search = _Search(rule, seed, opset, shrink, comparable=not foreign)
     outcome = search.outcome
-    outcome.untested = "" if outcome.violation else _why_untested(outcome, search.misfits)
+    for attempt in range(_MAX_MISFITS + _MAX_MISFITS_A_CASE * max(examples, _ENOUGH_TO_TELL)):
+        enough = outcome.cases >= (max(examples, _ENOUGH_TO_TELL) if search.why_untested() else examples)
+        if enough or outcome.violation or (attempt == _MAX_MISFITS and not outcome.cases):
+            break
+        if search.try_a_case() and outcome.cases <= examples:
+            on_case()
+    outcome.untested = "" if outcome.violation else search.why_untested()
     return outcome
 
 
+def _unknown_ops(rule: Rule) -> list[p.Op]:
+    parts = parts_of([*rule.roots, *rule.replacements])
+    return [part for part in parts if isinstance(part, p.Op) and not is_known(part.op, part.domain)]
+
+
+def _no_such_op(op: p.Op) -> str:
+    return (
+        f"onnxruntime has no op {op.domain}.{op.op}, so nothing can be compared;"
+        f" if your back end has it, give --trust {op.domain}"
+    )
+
+
 class _Search:
-    def __init__(self, rule: Rule, on_case: Callable[[], None]) -> None:
-        self.outcome, self.misfits = Outcome(rule), Counter[str]()
-        self._on_case = on_case
-        self._shrinks = 0
+    """Two streams of cases take turns. The survey is the same for every seed, and has typical values."""
 
-    def run(self, examples: int, seed: int, shrink: bool) -> None:
-        """Random bytes drive the strategy. Hypothesis's own search spends most cases on close variants."""
+    def __init__(self, rule: Rule, seed: int, opset: int | None, shrink: bool, comparable: bool) -> None:
+        self.outcome = Outcome(rule)
+        self._rule, self._opset, self._shrink, self._comparable = rule, opset, shrink, comparable
+        survey = Explorer(rule, random.Random(0), True, opset)
+        seeded = Explorer(rule, random.Random(f"{seed} {rule.name}"), False, opset)
+        joins = [part for part in parts_of(rule.roots) if isinstance(part, p.Choice) and part.same]
+        # A rule that claims nothing tests the engine and the kernels, which odd sizes and values do best.
+        self._streams = (seeded, survey, survey) if rule.replacements or joins else (seeded, seeded, survey)
+        self._misfits, self._obstacles = Counter[str](), Counter[str]()
+        self._in_a_row = 0  # misfits of the stream whose turn it is
+        self._unchecked = {
+            claim_name(choice, position): ""
+            for choice in joins
+            if _lies_in(choice, rule) or any(map(_always_claims, rule.roots))
+            for position in range(1, len(choice.options))
+        }
+
+    def try_a_case(self) -> bool:
+        """False if the dice gave none."""
         outcome = self.outcome
-
-        @hypothesis.settings(
-            hypothesis.settings.get_profile("default"),
-            database=InMemoryExampleDatabase(),
-            deadline=None,
-            derandomize=False,
-            phases=[hypothesis.Phase.reuse, hypothesis.Phase.shrink],
-            report_multiple_bugs=False,
-            suppress_health_check=list(hypothesis.HealthCheck),
-            verbosity=hypothesis.Verbosity.quiet,
-        )
-        @hypothesis.seed(seed)
-        @hypothesis.given(cases(outcome.rule, lambda reason: self.misfits.update([reason])), st.data())
-        def holds(trials: list[Trial], data: st.DataObject) -> None:
-            if outcome.violation:
-                data.draw(st.booleans())  # a stored failure that replays exactly is taken as shrunk already
-                self._shrink(trials, outcome.violation)
-            else:
-                self._try(trials)
-
-        source = random.Random(f"{seed} {outcome.rule.name}")
+        explorer = self._streams[(outcome.cases + self._in_a_row // _MAX_MISFITS_A_CASE) % len(self._streams)]
         try:
-            for attempt in range(_MAX_MISFITS + _MAX_MISFITS_A_CASE * examples):
-                if outcome.cases == examples or (attempt == _MAX_MISFITS and not outcome.cases):
-                    break
-                holds.hypothesis.fuzz_one_input(source.randbytes(_CASE_BYTES))  # type: ignore[attr-defined]
-        except ViolationError:
-            with suppress(ViolationError, _EnoughError, hypothesis.errors.Flaky, unittest.SkipTest):
-                if shrink:
-                    holds()
-
-    def _try(self, trials: list[Trial]) -> None:
-        self.outcome.cases += 1
-        self._on_case()
+            dice = explorer.dice(explorer.next_rolls())
+            trials = draw_trials(self._rule, dice, self._opset)
+        except MisfitError as fault:
+            self._misfits[str(fault)] += 1
+            self._in_a_row += 1
+            return False
+        outcome.cases, self._in_a_row = outcome.cases + 1, 0
         try:
-            for trial in trials:
-                self.outcome.checked += check(self.outcome.rule, trial)
+            told = [self._try(trial) for trial in trials]
         except ViolationError as violation:
-            self.outcome.violation = violation
-            raise
+            outcome.violation = (
+                shrunk(self._rule, dice, violation, self._opset) if self._shrink else violation
+            )
+        else:
+            explorer.record(dice.rolls, any(told))
+            outcome.cases = outcome.checked["instances"]  # a model that proved invalid is no case
+        return True
 
-    def _shrink(self, trials: list[Trial], smallest: ViolationError) -> None:
-        self._shrinks += 1
-        if self._shrinks > _MAX_SHRINKS:
-            raise _EnoughError
-        try:
-            for trial in trials:
-                if trial.kind == smallest.trial.kind:
-                    check(self.outcome.rule, trial)
-        except ViolationError as violation:
-            self.outcome.violation = min(violation, smallest, key=_size)
-            raise
+    def _try(self, trial: Trial) -> bool:
+        checked = self.outcome.checked
+        if trial.kind != Kind.near_miss and max(checked["compared"], checked["claims"]) < _ALL_PROBES:
+            trial = replace(trial, extremes=True)
+        checks = examine(self._rule, trial)
+        self.outcome.checked += checks.counts
+        if checks.counts["claims"]:
+            self._unchecked.pop(trial.about, None)
+        elif trial.kind == Kind.claim and trial.about in self._unchecked:
+            self._unchecked[trial.about] = checks.obstacle
+        elif trial.kind == Kind.instance and checks.obstacle:
+            self._obstacles[checks.obstacle] += 1
+        return bool(checks.counts["compared"])
 
-
-def _why_untested(outcome: Outcome, misfits: Counter[str]) -> str:
-    checked = outcome.checked
-    if not checked["instances"]:
-        return ": ".join(["no instance could be made", *(reason for reason, _ in misfits.most_common(1))])
-    if checked["instances"] < _ENOUGH_TO_TELL:
+    def why_untested(self) -> str:
+        checked, rule = self.outcome.checked, self._rule
+        if not checked["instances"]:
+            return _with_reason("no instance could be made", self._obstacles or self._misfits)
+        if self._unchecked and self._comparable:
+            reasons = Counter(filter(None, self._unchecked.values()))
+            return _with_reason(
+                "the spellings joined by '~' could never be computed on the same operands", reasons
+            )
+        if not checked["replaced"]:
+            what = "its op was never emitted" if rule.emit else "it never fired"
+            return _with_reason(what, self._obstacles)
+        if not checked["compared"] and not checked["claims"] and self._comparable:
+            return _with_reason("no result could be compared", self._obstacles)
+        if not checked["compared"] and rule.replacements and self._comparable:
+            return _with_reason("its replacement could never be compared", self._obstacles)
         return ""
-    if not checked["claims"] and _always_claims(outcome.rule.pattern):
-        return "the spellings joined by '~' could never be computed on the same operands"
-    if outcome.rule.emit and not checked["replaced"]:
-        return "its op was never emitted; `match explain` on a model says why"
-    return ""
 
 
-def _size(violation: ViolationError) -> tuple[int, int]:
-    trial = violation.trial
-    return len(trial.model.graph.node), sum(array.size for array in trial.feeds.values())
+def _with_reason(headline: str, reasons: Counter[str]) -> str:
+    return ": ".join([headline, *(reason for reason, _ in reasons.most_common(1))])
+
+
+def _lies_in(pattern: p.Pattern, rule: Rule) -> bool:
+    return pattern.span.file == rule.span.file and rule.span.start <= pattern.span.start < rule.span.end
 
 
 def _always_claims(pattern: p.Pattern) -> bool:

@@ -12,10 +12,12 @@ from patterns.loader import PathLike
 
 def outcome_line(outcome: Outcome, width: int = 0) -> str:
     checked, misses = outcome.checked, outcome.checked["near misses"]
-    how = "emitted" if outcome.rule.emit else "native"
+    how = "emitted" if outcome.rule.emit else "rewritten" if outcome.rule.rewrites else "native"
     parts = [
         f"{checked['instances']:,} matched",
         f"{checked['compared']:,} compared ({checked[how]:,} {how})",
+        *([f"{checked['conditions false']:,} with a false 'where'"] if outcome.rule.conditions else []),
+        *([f"{checked['no kernel']:,} without a kernel in onnxruntime"] if checked["no kernel"] else []),
         *([f"{checked['claims']:,} '~' checked"] if checked["claims"] else []),
         f"{misses:,} near miss{'es' * (misses != 1)} ({checked['near misses run']:,} compared)",
     ]

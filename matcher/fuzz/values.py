@@ -1,8 +1,10 @@
 """The contents of tensors."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
+from zlib import crc32
 
 import numpy as np
+from onnx import helper
 
 from matcher.fuzz.dice import Dice
 from matcher.fuzz.formula import BOOL, FLOATS, HALF, Leaf, Shape, leaf
@@ -10,7 +12,9 @@ from matcher.graph.facts import Array
 
 _Draw = Callable[[np.random.Generator, Shape], Array]
 _EDGES = (0.0, 1.0, -1.0, 0.5, -0.5, 2.0, 3.0, -3.0, 6.0, -6.0, 20.0, -20.0, 100.0, -100.0, 1e-6, -1e-6)
-_SCALARS = (0.5, 1e-5, 2.0, 0.125, 1e-3, 3.0, 1e-12, -1.5)
+_SCALARS = (0.5, 1e-5, 2.0, 0.125, 1e-3, 3.0, 1e-12, -1.5, 0.0, 1.0, -1.0, -0.25)
+_WHOLE_SCALARS = (2, 3, 1, -1, -3, 5)
+_BESIDE = 1 / 64  # how far from a number that the rule names its neighbours lie
 
 
 def _normal(scale: float, centre: float = 0) -> _Draw:
@@ -23,13 +27,25 @@ def _magnitudes(low: float, high: float, signs: tuple[int, ...] = (1, -1)) -> _D
     )
 
 
+def _among(numbers: Sequence[float]) -> _Draw:
+    return lambda random, shape: np.asarray(random.choice(numbers, shape))
+
+
+def _with_a_zero(random: np.random.Generator, shape: Shape) -> Array:
+    data = np.asarray(random.normal(0, 1, shape))
+    data.flat[data.size // 2 : data.size // 2 + 1] = 0
+    return data
+
+
+_NORMAL, _POSITIVE, _NEGATIVE = _normal(1), _magnitudes(-1, 1, (1,)), _magnitudes(-1, 1, (-1,))
+_TYPICAL_WEIGHTS = (_NORMAL, _NORMAL, _NORMAL, _POSITIVE, _NEGATIVE, _with_a_zero)
 _KINDS: tuple[_Draw, ...] = (
-    lambda random, shape: np.asarray(random.choice((1.0, -1.0, 2.0, -2.0, 3.0, -3.0), shape)),
-    _normal(1),
+    _among((1.0, -1.0, 2.0, -2.0, 3.0, -3.0)),
+    _NORMAL,
     _normal(3),
-    _magnitudes(-1, 1, signs=(1,)),
-    _magnitudes(-1, 1, signs=(-1,)),
-    lambda random, shape: np.asarray(random.choice(_EDGES, shape)),
+    _POSITIVE,
+    _NEGATIVE,
+    _among(_EDGES),
     _normal(1e-3),
     _normal(1, centre=30),
     _magnitudes(-8, 2),
@@ -39,24 +55,54 @@ _KINDS: tuple[_Draw, ...] = (
 
 
 class Values:
-    """One seed serves a whole case, so that a large tensor costs one choice."""
+    """One seed serves a whole case, so that a large tensor costs one choice.
 
-    def __init__(self, dice: Dice) -> None:
-        self._dice = dice
-        self._random = np.random.default_rng(dice.below(1 << 16))
-        self._kind = dice.pick(_KINDS)
+    `named` holds the numbers in the rule's conditions, at and around which constants are drawn.
+    """
 
-    def scalar(self) -> float:
-        return self._dice.pick(_SCALARS)
+    def __init__(self, dice: Dice, named: Sequence[float] = ()) -> None:
+        self._dice, self.named = dice, named
+        with dice.at("values"):
+            self._seed = dice.below(1 << 16)
+            self._kind = _NORMAL if dice.typical else dice.pick(_KINDS)
+        self._earlier: list[float] = []
+
+    def _random(self, name: str) -> np.random.Generator:
+        return np.random.default_rng([self._seed, crc32(name.encode()), self._dice.below(1 << 16)])
+
+    def scalar(self, whole: bool = False) -> float:
+        """None among the options stands for the last one again, since a condition may compare two."""
+        steps = (
+            (0, 1, -1) if whole else (0, _BESIDE * (abs(n) or 1), -_BESIDE * (abs(n) or 1))
+            for n in self.named
+        )
+        near = [number + step for number, around in zip(self.named, steps, strict=True) for step in around]
+        # Never 0 for integers, which cannot be divided by it.
+        numbers = [*_WHOLE_SCALARS, *filter(None, map(int, near))] if whole else [*_SCALARS, *near]
+        number = self._dice.vary("number", [*dict.fromkeys(numbers), None])
+        self._earlier.append((self._earlier or numbers[:1])[-1] if number is None else number)
+        return (int(self._earlier[-1]) or 1) if whole else self._earlier[-1]
 
     def indices(self, shape: Shape, bound: int) -> Array:
-        return np.asarray(self._random.integers(-bound, max(bound, 1), shape))
+        return np.asarray(self._random("indices").integers(-bound, max(bound, 1), shape))
 
-    def tensor(self, name: str, role: str, dtype: int, shape: Shape) -> Leaf:
+    def tensor(self, name: str, role: str, dtype: int, shape: Shape, positive: bool = False) -> Leaf:
+        dice, random = self._dice, self._random(name)
         if dtype == BOOL:
-            return leaf(name, role, self._random.random(shape) < self._dice.pick((0.5, 0.9, 0.1)), dtype)
-        if dtype not in FLOATS:  # never 0, by which integers cannot be divided
-            return leaf(name, role, self._random.integers(1, 9, shape), dtype)
-        kind = self._dice.pick((self._kind, self._kind, _KINDS[1], _KINDS[1 if role == "weight" else 5]))
-        data = kind(self._random, shape)
+            mask = np.asarray(random.random(shape) < dice.pick((0.5, 0.9, 0.1)))
+            if role == "weight" and mask.size > 1:  # a constant that is all one way would be folded
+                mask.flat[-1] = not mask.flat[0]
+            return leaf(name, role, mask, dtype)
+        if dtype not in FLOATS:
+            signed = helper.tensor_dtype_to_np_dtype(dtype).kind == "i"
+            return leaf(
+                name, role, random.integers(1, 9, shape) * random.choice((1, -1)[: 1 + signed], shape), dtype
+            )
+        uniform = [_among([number]) for number in self.named if np.isfinite(number)]
+        if role == "weight" and (dice.typical or dice.one_in(3)):
+            kind = dice.vary("weights", (*_TYPICAL_WEIGHTS, *uniform))
+        else:
+            other = _NORMAL if role == "weight" or dice.typical else _KINDS[5]
+            kind = dice.pick((self._kind, self._kind, _NORMAL, other))
+        data = np.abs(kind(random, shape)) if positive else kind(random, shape)
         return leaf(name, role, np.clip(data, -6e4, 6e4) if dtype == HALF else data, dtype)

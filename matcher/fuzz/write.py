@@ -1,7 +1,7 @@
 """A formula as an ONNX model with its inputs, and as text in the rule language."""
 
 from collections import Counter
-from collections.abc import Collection, Sequence
+from collections.abc import Collection, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any
 
@@ -13,16 +13,18 @@ from matcher.fuzz.formula import (
     Apply,
     Leaf,
     MisfitError,
+    Part,
     Value,
     in_order,
-    newest_opset,
     operands_of,
-    output_names,
+    result_count,
     spelled,
     type_text,
 )
+from matcher.fuzz.schemas import newest_opset, type_name
 from matcher.graph.facts import Array
 from matcher.graph.operands import schema_of
+from matcher.ops import op_named
 from patterns.builtins import ELEMENT_TYPES
 
 REQUIRED = "required_"  # starts the names of the nodes that a match must hold
@@ -45,24 +47,38 @@ class Style:
     from_the_front: bool = False  # how axes are counted
 
 
-def opsets_for(outputs: Sequence[Value]) -> list[int]:
+def opsets_for(outputs: Sequence[Value], only: int | None = None, loosely: bool = False) -> list[int]:
+    """Those in which the formula can be written, and unless `loosely` means what it does in the newest."""
     nodes = [value for value in in_order(outputs) if isinstance(value, Apply) and not value.domain]
     usual = dict.fromkeys(min(opset, newest_opset()) for opset in (*_OPSETS, 99))
-    for opsets in (usual, [onnx.defs.onnx_opset_version()]):
-        if found := [opset for opset in opsets if all(_means_the_same(node, opset) for node in nodes)]:
+    for opsets in [[only]] if only else (usual, [onnx.defs.onnx_opset_version()]):
+        found = [opset for opset in opsets if all(_can_be_written(node, opset, loosely) for node in nodes)]
+        if found:
             return found
-    raise MisfitError("no opset has all of its ops and attributes")
+    raise MisfitError(
+        f"{f'opset {only} lacks some' if only else 'no opset has all'} of its ops and attributes"
+    )
 
 
-def _means_the_same(node: Apply, opset: int) -> bool:
+def _can_be_written(node: Apply, opset: int, loosely: bool) -> bool:
     schema = schema_of(node.op, opset)
-    if schema is None or schema.deprecated or len(node.inputs) > schema.max_input:
+    if schema is None or schema.deprecated or not schema.min_input <= len(node.inputs) + len(node.settings):
         return False
-    if opset < 13 and node.op in ("Softmax", "LogSoftmax", "Hardmax") and node.settings.get("axis") != -1:
+    if opset < op_named(node.op).flattens_before and node.settings.get("axis") != -1 and not loosely:
         return False
-    name = f"tensor({onnx.TensorProto.DataType.Name(operands_of(node)[0].dtype).lower()})"
+    if len(node.inputs) > schema.max_input or len(node.results) > schema.max_output:
+        return False
+    if node.op == "Resize" and opset < 13 and None in (*node.inputs, None)[1:3]:  # it requires them there
+        return False
+    if node.op == "Split" and opset >= 18 and not node.settings.keys() & {"split", "num_outputs"}:
+        return False
+    if node.settings.get("mode") == "wrap" and opset < 19:
+        return False
+    pairs = zip(schema.inputs, node.inputs, strict=False)
     inputs = {formal.name for formal in schema.inputs}
-    return (not node.inputs or name in schema.inputs[0].types) and all(
+    return all(
+        not value or type_name(value.dtype) in formal.types for formal, value in pairs if node.op != "If"
+    ) and all(
         name in inputs or (name in schema.attributes and not isinstance(given, Value))
         for name, given in node.settings.items()
     )
@@ -71,7 +87,10 @@ def _means_the_same(node: Apply, opset: int) -> bool:
 def _names(values: Sequence[Value]) -> dict[Value, str]:
     names: dict[Value, str] = {}
     taken = set()
-    for value in sorted(values, key=lambda value: isinstance(value, Apply)):
+    for value in sorted(values, key=lambda value: (isinstance(value, Part), isinstance(value, Apply))):
+        if isinstance(value, Part):
+            names[value] = _result_name(names[value.node], value.index)
+            continue
         assert isinstance(value, Leaf | Apply)
         stem = name = value.name or ("t" if isinstance(value, Apply) else "c")
         serial = 1
@@ -82,6 +101,10 @@ def _names(values: Sequence[Value]) -> dict[Value, str]:
     return names
 
 
+def _result_name(first: str, index: int) -> str:
+    return f"{first}.{index}" if index else first
+
+
 def to_model(outputs: Sequence[Value], style: Style) -> tuple[onnx.ModelProto, dict[str, Array]]:
     values = in_order(outputs)
     names = _names(values)
@@ -90,7 +113,7 @@ def to_model(outputs: Sequence[Value], style: Style) -> tuple[onnx.ModelProto, d
 
     def declared(value: Value, name: str) -> onnx.ValueInfoProto:
         sizes = [f"n{size}" if size in style.dynamic else size for size in value.shape]
-        unknown = isinstance(value, Apply) and style.dynamic
+        unknown = not isinstance(value, Leaf) and style.dynamic
         return helper.make_tensor_value_info(name, value.dtype, [None] * len(sizes) if unknown else sizes)
 
     def add_leaf(value: Leaf) -> None:
@@ -112,8 +135,8 @@ def to_model(outputs: Sequence[Value], style: Style) -> tuple[onnx.ModelProto, d
         if isinstance(value, Leaf):
             add_leaf(value)
         elif isinstance(value, Apply):
-            opset = None if value.domain else style.opset
-            operands, attributes = spelled(value.op, value.inputs, _settings(value, style), opset)
+            settings = _settings(value, style)
+            operands, attributes = spelled(value.op, value.inputs, settings, style.opset, value.domain)
             for operand in operands:
                 if isinstance(operand, Leaf) and operand not in names:
                     add_leaf(operand)
@@ -122,7 +145,8 @@ def to_model(outputs: Sequence[Value], style: Style) -> tuple[onnx.ModelProto, d
                 inputs, attributes = inputs[:1], _branches(inputs[1], declared(value, f"{name}.branch"))
             node = graph.node.add(op_type=value.op, domain=value.domain, input=inputs, attribute=attributes)
             node.name = REQUIRED * value.required + name
-            node.output.extend([name] if value.domain else output_names(name, value.op, value.settings))
+            count = len(value.results) or result_count(value.op, value.settings, value.domain)
+            node.output.extend(_result_name(name, index) for index in range(count))
             domains.setdefault(value.domain, 1)
     graph.output.extend(declared(value, names[value]) for value in outputs)
     imports = [helper.make_opsetid(domain, version) for domain, version in domains.items()]
@@ -131,8 +155,9 @@ def to_model(outputs: Sequence[Value], style: Style) -> tuple[onnx.ModelProto, d
 
 def _settings(node: Apply, style: Style) -> dict[str, Any]:
     settings = dict(node.settings)
-    counted = node if node.op == "Unsqueeze" else operands_of(node)[0]
-    for name in settings.keys() & {"axis", "axes"} if style.from_the_front and not node.domain else ():
+    counted = node if op_named(node.op).axes_of_result else operands_of(node)[0]
+    from_the_front = (style.from_the_front or style.opset < 11) and not node.domain  # the only way before 11
+    for name in settings.keys() & {"axis", "axes"} if from_the_front else ():
         if not isinstance(axes := settings[name], Value):
             settings[name] = np.where(np.less(axes, 0), np.add(axes, len(counted.shape)), axes).tolist()
     return settings
@@ -160,7 +185,7 @@ def _trimmed(inputs: Sequence[Value | None]) -> Sequence[Value | None]:
     return _trimmed(inputs[:-1]) if inputs and inputs[-1] is None else inputs
 
 
-def to_text(outputs: Sequence[Value], joint: str = ", ") -> str:
+def to_text(outputs: Sequence[Value], joint: str = ", ", feeds: Mapping[str, Array] | None = None) -> str:
     """The ops, then the type and first elements of each operand."""
     values = in_order(outputs)
     names = _names(values)
@@ -176,6 +201,8 @@ def to_text(outputs: Sequence[Value], joint: str = ", ") -> str:
         if isinstance(value, Leaf):
             text = data_text(value.data) if value.role == "literal" else names[value]
             texts[value] = text, 2 if text.startswith("-") else 4
+        elif isinstance(value, Part):
+            texts[value] = names[value], 4
         elif isinstance(value, Apply):
             if value.op in _INFIX and not value.domain:
                 sign, level = _INFIX[value.op]
@@ -193,12 +220,14 @@ def to_text(outputs: Sequence[Value], joint: str = ", ") -> str:
                     f"{value.domain}{'.' * bool(value.domain)}{value.op}({', '.join(arguments)})",
                     4,
                 )
-            if readers[value] > 1:
-                lines.append(f"{names[value]} = {texts[value][0]}")
+            if readers[value] > 1 or value.results:
+                results = (_result_name(names[value], index) for index in range(len(value.results) or 1))
+                lines.append(f"{', '.join(results)} = {texts[value][0]}")
                 texts[value] = names[value], 4
     lines.append("yield " + joint.join(within(value, 0) for value in outputs))
     kinds = {"input": "", "weight": "weight ", "default": "weight, fed with 1 more, "}
     for value in values:
         if isinstance(value, Leaf) and value.role in kinds:
-            lines.append(f"{names[value]}: {kinds[value.role]}{type_text(value)} = {data_text(value.data)}")
+            data = (feeds or {}).get(names[value], value.data) if value.role == "input" else value.data
+            lines.append(f"{names[value]}: {kinds[value.role]}{type_text(value)} = {data_text(data)}")
     return "\n".join(lines)

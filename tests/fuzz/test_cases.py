@@ -60,6 +60,7 @@ def test_every_kind_of_near_miss_occurs():
     kinds = ("constant", "axis", "attribute", "operand order", "broadcast", "operand", "op")
     assert changes == {
         *(f"another {kind}" for kind in kinds),
+        "an attribute left out",
         "an outside reader",
         "a weight that can be fed",
     }

@@ -4,8 +4,9 @@ import numpy as np
 import pytest
 
 from matcher.fuzz.bounded import distance
-from matcher.fuzz.execute import run_plain
-from matcher.fuzz.formula import FLOAT, apply, leaf, literal
+from matcher.fuzz.build import apply
+from matcher.fuzz.execute import Session
+from matcher.fuzz.formula import FLOAT, leaf, literal
 from matcher.fuzz.reference import evaluate
 from matcher.fuzz.write import Style, to_model
 
@@ -30,7 +31,7 @@ def test_onnxruntime_lies_within_a_narrow_bound(op):
     x, y = np.random.default_rng(0).normal(0, 2, (2, 6, 6))
     operands = [tensor("x", x), tensor("y", y)] if op in BINARY.split() else [tensor("x", x)]
     reference, model, feeds = bounded(apply(op, *operands))
-    [[actual]] = run_plain(model, [feeds])
+    [actual] = Session(model).run(feeds)
     assert (distance(actual, reference.value) <= 4 * reference.error).all()
     assert (reference.error <= 1e-4 * (1 + np.abs(reference.value))).all()
 

@@ -1,0 +1,444 @@
+"""The operands and settings of one op in a pattern, each drawn to fit those before it."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass, replace
+from functools import partial
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+from onnx import TensorProto
+
+from matcher.fuzz import hints, open_settings
+from matcher.fuzz.bindings import Want
+from matcher.fuzz.build import make
+from matcher.fuzz.formula import (
+    BOOL,
+    DOUBLE,
+    FLOAT,
+    FLOATS,
+    HALF,
+    INT64,
+    Apply,
+    MisfitError,
+    Value,
+    data_of,
+    is_constant,
+    leaf,
+    setting_type,
+)
+from matcher.fuzz.schemas import Formal, schema
+from matcher.graph.operands import input_names, schema_of
+from matcher.ops import op_named
+from patterns import pattern as p
+from patterns.data import Axis, plain
+
+if TYPE_CHECKING:
+    from matcher.fuzz.generate import Generator
+
+CAST_TYPES = (FLOAT, HALF, DOUBLE, INT64, TensorProto.INT32, TensorProto.INT8, TensorProto.UINT8, BOOL)
+
+
+class Step(p.Op):
+    """An op that a `then` adds."""
+
+
+@dataclass(frozen=True, eq=False)
+class Given(p.Pattern):
+    """A value that is made already."""
+
+    value: Value
+
+
+def make_node(generator: Generator, op: p.Op, want: Want, results: int = 0) -> Apply:
+    with generator.dice.at(op.span):
+        node = _Arguments(generator, op, want, results).node()
+    generator.bound.nodes += (node,)
+    return node
+
+
+def _is_number(pattern: p.Pattern | None) -> bool:
+    return isinstance(pattern, p.Literal | p.Computed)
+
+
+def _innermost(pattern: p.Pattern | None) -> p.Pattern | None:
+    while isinstance(pattern, p.Named | p.Optional | p.Spread):
+        (pattern,) = p.children(pattern)
+    return pattern
+
+
+class _Arguments:
+    def __init__(self, generator: Generator, op: p.Op, want: Want, results: int) -> None:
+        self._generator, self._dice = generator, generator.dice
+        self._op, self._want, self._results = op, want, results
+        self._schema = schema(op.op, op.domain)
+        self._name = f"{op.domain}.{op.op}" if op.domain else op.op
+        self._runs: dict[p.Slot, range] = {}
+        self._patterns = self._input_patterns()
+        self._open = {**self._unmentioned(), **op.settings}  # the settings that are yet to be settled
+        self._settings: dict[str, Any] = {}
+        self._known: dict[str, Any] = {}
+        self._earlier: list[Value] = []
+        self._types: dict[str, int] = {}
+        self._model = self._earlier_of_the_kind()
+
+    def node(self) -> Apply:
+        op, inputs = self._op, list[Value | None]([None] * len(self._patterns))
+        self._preview()
+        self._settle(open_settings.BEFORE_OPERANDS)
+        self._choose_types()
+        # Numbers take their type from the tensors, and a condition takes its shape from them.
+        order = sorted(
+            (at for at, pattern in enumerate(self._patterns) if pattern),
+            key=lambda at: (_is_number(self._patterns[at]), self._schema.input(at).types == (BOOL,)),
+        )
+        for at in order:
+            inputs[at] = self._operand(at)
+            self._settle(open_settings.AFTER_THE_FIRST)
+        if not self._earlier:
+            raise MisfitError(f"{op.op} reads nothing, so it is folded before rules are matched")
+        if op.op in ("Conv", "ConvTranspose") and self._earlier[1:]:
+            self._known["window"] = self._earlier[1].shape[2:]
+        self._settle(open_settings.in_drawing_order(list(self._open)))
+        self._bind(inputs)
+        first = self._earlier[0].shape
+        settings = open_settings.without_implied(self._name, self._settings, first, self._known, self._dice)
+        made = make(op.op, inputs, settings, op.domain, self._results)
+        if self._name in ("Shape", "Size"):
+            self._generator.bound.unpinned |= set(first)
+        return replace(made, sealed=True) if isinstance(op, Step) else replace(made, required=True)
+
+    def _input_patterns(self) -> list[p.Pattern | None]:
+        op, declared, generator = self._op, self._schema, self._generator
+        patterns: list[p.Pattern | None] = []
+        for given in op.inputs:
+            patterns += self._run(given, len(patterns)) if isinstance(given, p.Spread) else [given]
+        most = max(declared.least, 2 + self._dice.below(2) if declared.variadic else len(declared.inputs))
+        for at in range(len(patterns), most if op.open_ended else 0):
+            name = declared.input(at).name
+            needed = at < declared.least or (declared.variadic and not op.domain)
+            is_there = name not in declared.attributes and (
+                needed or self._dice.vary(name, (False, False, True))
+            )
+            patterns.append(p.Anything(op.span) if is_there else None)
+        for at, given in enumerate(patterns):
+            if at < declared.least and isinstance(given, p.Optional) and not op_named(self._name).elementwise:
+                generator.bound.present.setdefault(given.slot, True)
+            elif (at >= declared.least or op.domain) and generator.is_absent(given):
+                patterns[at] = None
+        while patterns and patterns[-1] is None:
+            patterns.pop()
+        return patterns
+
+    def _run(self, spread: p.Spread, start: int) -> list[p.Pattern | None]:
+        named = spread.inner if isinstance(spread.inner, p.Named) else None
+        if named and named.slot in self._generator.bound.data:
+            return [Given(spread.span, value) for value in self._generator.bound.data[named.slot]]
+        with self._dice.at(spread.span):
+            count = self._dice.vary("run", (2, 1, 3) if len(self._op.inputs) == 1 else (1, 0, 2))
+        if named is None:
+            return [p.Anything(spread.span)] * count
+        self._runs[named.slot] = range(start, start + count)
+        return [replace(named, slot=p.Slot(named.slot.name)) for _ in range(count)]
+
+    def _unmentioned(self) -> dict[str, p.Pattern]:
+        """The settings that `...` or `...rest` leaves open, and that this node has."""
+        op, declared, opset = self._op, self._schema, self._generator.opset
+        if op.rest in self._generator.bound.data:
+            given = self._generator.bound.data[op.rest].items()
+            return {name: p.Literal(op.span, data) for name, data in given if name in declared.attributes}
+        names = sorted(declared.attributes.keys() - op.settings.keys()) if op.open_ended or op.rest else []
+        if opset and not op.domain and (older := schema_of(op.op, opset)):
+            names = [name for name in names if name in older.attributes or name in input_names(op.op, opset)]
+        needed = declared.required | {formal.name for formal in declared.inputs[: declared.least]}
+        # A fixed `output_shape` hides the other attributes.
+        return {
+            name: p.Anything(op.span)
+            for name in names
+            if name in needed or self._dice.vary(f"has {name}", (False, *[name != "output_shape"] * 3, True))
+        }
+
+    def _earlier_of_the_kind(self) -> Apply | None:
+        """A node that gave the wanted shape. Doing as it did is the likeliest way to give that again."""
+        if op_named(self._name).elementwise:
+            return None
+        alike = (
+            node
+            for node in self._generator.bound.nodes
+            if (node.op, node.shape, len(node.inputs)) == (self._op.op, self._want.shape, len(self._patterns))
+        )
+        return model if (model := next(alike, None)) and self._dice.below(3) < 2 else None
+
+    def _preview(self) -> None:
+        """Note the constants that are settled before any operand is made, and the lengths of lists."""
+        names = [self._schema.input(at).name for at in range(len(self._patterns))]
+        for name, pattern in {**dict(zip(names, self._patterns, strict=True)), **self._open}.items():
+            if isinstance(pattern, p.Choice) and all(
+                isinstance(option, p.Literal) for option in pattern.options
+            ):
+                with self._dice.at(pattern.span):
+                    pattern = self._dice.vary("alternative", pattern.options)
+                if name in self._open:
+                    self._open[name] = pattern
+                else:
+                    self._patterns[names.index(name)] = pattern
+            if (data := self._foreseen(pattern)) is not None and (
+                name in self._open or open_settings.is_drawn(name)
+            ):
+                self._known[name] = data
+
+    def _foreseen(self, pattern: p.Pattern | None) -> Any:
+        """None for what is not settled yet, also within a list."""
+        bound = self._generator.bound
+        match pattern:
+            case p.Literal():
+                return pattern.value
+            case p.Dimension():
+                return bound.sizes.get(pattern.slot)
+            case p.Named():
+                found = bound.values.get(pattern.slot, bound.data.get(pattern.slot))
+                return self._foreseen(pattern.inner) if found is None else _from_the_end(data_of(found))
+            case p.Items(items=items) | p.Computed(function="List", arguments=items):
+                return (
+                    None
+                    if any(isinstance(item, p.Spread) for item in items)
+                    else tuple(map(self._foreseen, items))
+                )
+        return None
+
+    def _choose_types(self) -> None:
+        declared, want = self._schema, self._want
+        if want.dtype in declared.result.types:
+            self._types[declared.result.variable] = want.dtype
+        if self._name not in ("Cast", "CastLike"):
+            return
+        to, source = self._known.get("to", want.dtype), _innermost(self._patterns[0])
+        is_free = isinstance(source, p.Anything) or (isinstance(source, p.Op) and source.op == "Cast")
+        if is_free and not isinstance(self._op, Step):
+            options = [dtype for dtype in CAST_TYPES if dtype != to]
+        else:
+            options = [FLOAT] if to != FLOAT else [HALF, DOUBLE]
+        self._types["T1"] = self._dice.vary("from", options)
+
+    def _operand(self, at: int) -> Value:
+        formal, pattern = self._schema.input(at), self._patterns[at]
+        assert pattern is not None
+        if not formal.types:
+            raise MisfitError(
+                f"the fuzzer makes no value of the type that {self._op.op} takes as its {formal.name}"
+            )
+        want = self._operand_want(formal, at)
+        if isinstance(pattern, p.Items) or (
+            isinstance(pattern, p.Computed) and pattern.function == "List" and want.data
+        ):
+            made: Value = leaf("", "literal", self._datum(formal.name, pattern, want.data), want.dtype)
+        else:
+            made = self._generator.value(pattern, want)
+        self._types[formal.variable] = made.dtype
+        self._earlier.append(made)
+        if open_settings.is_drawn(formal.name) and (data := data_of(made)) is not None:
+            self._known[formal.name] = data
+        return made
+
+    def _operand_want(self, formal: Formal, at: int) -> Want:
+        op, wanted, earlier = self._name, self._want, self._earlier
+        usual = wanted.dtype if wanted.dtype in formal.types and wanted.dtype in FLOATS else formal.types[0]
+        want = Want(
+            self._types.get(formal.variable, usual), wanted.shape, positive=formal.name.endswith("var")
+        )
+        if op == "Shape" and wanted.data:
+            self._known["whole sizes"] = True
+            return replace(want, shape=tuple(abs(size) or 1 for size in wanted.data()), exact=True)
+        if earlier and open_settings.is_drawn(formal.name):
+            if any(isinstance(part, p.Op) for part in p.walk(self._patterns[at] or self._op)):
+                self._known["whole sizes"] = True
+            return replace(want, shape=(), data=partial(self._draw, formal.name))
+        if earlier and formal.name == "indices" and isinstance(self._op, Step):
+            bound = min(earlier[0].shape, default=1)
+            return replace(want, data=lambda: self._generator.values.indices((), bound))
+        if self._model and (like := self._model.inputs[at]):
+            want = replace(want, shape=like.shape, exact=True)
+        elif earlier:
+            want = replace(
+                want, shape=hints.later_operand(op, wanted.shape, earlier, self._known, self._dice)
+            )
+        else:
+            outline = None if op_named(op).elementwise else self._outline(at)
+            want = replace(
+                want, shape=hints.first_operand(op, wanted.shape, self._known, outline, self._dice)
+            )
+        if earlier and formal.name == "indices":
+            want = replace(want, extent=min(earlier[0].shape, default=1))
+        return replace(want, beside="" if all(map(is_constant, earlier)) else op)
+
+    def _outline(self, at: int) -> hints.Outline | None:
+        """A filter has the rank of its image."""
+        patterns = self._patterns[:2] if hints.is_windowed(self._op.op) else self._patterns[at : at + 1]
+        return next(filter(None, map(self._generator.outline, patterns)), None)
+
+    def _draw(self, name: str) -> Any:
+        if name == "to":
+            return self._want.dtype
+        if self._model and name in self._model.settings and self._dice.below(4) < 3:
+            return data_of(self._model.settings[name])
+        generator, want = self._generator, self._want
+        first = self._earlier[0].shape if self._earlier else want.shape
+        if not self._earlier and (outline := generator.outline(self._patterns[0])):
+            first = hints.with_rank(first, len(outline), self._dice)
+        listed = self._known.get(name)
+        outline = (
+            tuple(size if size and size > 0 else None for size in listed)
+            if name == "shape" and listed
+            else None
+        )
+        site = open_settings.Site(
+            self._op.op,
+            self._op.domain,
+            hints.with_rank(first, len(listed), self._dice) if name == "perm" and listed else first,
+            want.shape,
+            {key: data for key, data in self._known.items() if key != name and _is_whole(data)},
+            self._dice,
+            generator.values,
+            outline or want.outline,
+            self._results,
+            isinstance(self._op, Step),
+        )
+        # Under the name of the setting, since those of a `...` share their place in the rule.
+        with self._dice.at((self._op.span, name)):
+            return open_settings.draw(name, site)
+
+    def _settle(self, names: Sequence[str]) -> None:
+        for name in names:
+            pattern = self._open.get(name)
+            reads_operands = pattern and any(isinstance(part, p.Computed) for part in p.walk(pattern))
+            if pattern is None or (reads_operands and not self._earlier and self._foreseen(pattern) is None):
+                continue
+            del self._open[name]
+            with self._dice.at(pattern.span):
+                given = self._setting(name, pattern)
+            if given is None:
+                self._known.pop(name, None)
+                continue
+            self._settings[name] = given
+            if (data := data_of(given)) is not None:
+                self._known[name] = data
+
+    def _setting(self, name: str, pattern: p.Pattern) -> Any:
+        """Plain data, or a value where the setting is an input that other ops of the formula may read."""
+        generator, free = self._generator, partial(self._draw, name)
+        if isinstance(pattern, p.Optional):
+            return None if generator.is_absent(pattern) else self._setting(name, pattern.present)
+        kind = self._schema.attributes.get(name, "FLOAT")
+        is_input = any(formal.name == name for formal in self._schema.inputs)
+        is_computed = isinstance(_innermost(pattern), p.Op | p.Result)
+        if not is_computed and not (kind == "FLOAT" and isinstance(pattern, p.Named)):
+            return self._datum(name, pattern, free)
+        first = self._earlier[0] if self._earlier else None
+        dtype = FLOAT if self._op.domain else setting_type(self._op.op, name, first)
+        made = generator.value(pattern, Want(dtype, (), data=free))
+        return made if (is_input and made.dtype == dtype) or not is_constant(made) else data_of(made)
+
+    def _datum(self, name: str, pattern: p.Pattern, free: Callable[[], Any] | None) -> Any:
+        generator = self._generator
+        match pattern:
+            case p.Dimension() if pattern.slot not in generator.bound.sizes and free and (size := free()) > 0:
+                generator.bound.pinned |= {size}
+                return generator.bound.sizes.setdefault(pattern.slot, size)
+            case p.Items(items=items) | p.Computed(function="List", arguments=items) if free:
+                return self._list(name, items, tuple(np.ravel(free() or ()).tolist()))
+            case p.Literal() | p.Computed():
+                return _from_the_end(plain(generator.computed(pattern)))
+            case p.Choice():
+                return self._datum(name, self._dice.vary("alternative", pattern.options), free)
+            case p.Optional():
+                absent = generator.is_absent(pattern)
+                return pattern.default.value if absent else self._datum(name, pattern.present, free)
+            case p.Named():
+                if (
+                    (data := self._foreseen(pattern)) is None
+                    or not _is_whole(data)
+                    or p.children(pattern.inner)
+                ):
+                    data = self._datum(name, pattern.inner, free)
+                return self._named(pattern, name, data)
+        return free() if free else None
+
+    def _named(self, named: p.Named, name: str, data: Any) -> Any:
+        bound = self._generator.bound
+        if named.slot in bound.data or named.slot in bound.values:
+            return _from_the_end(data_of(bound.values.get(named.slot, bound.data.get(named.slot))))
+        if data is None:
+            raise MisfitError(f"the fuzzer knows no value for '{name}' of {self._op.op}")
+        if named.guards and np.asarray(data).dtype.kind in "if":
+            value = leaf(
+                named.slot.name, "weight", data, INT64 if np.asarray(data).dtype.kind == "i" else FLOAT
+            )
+            if not any(bound.satisfy(guard, value) for guard in named.guards):
+                raise MisfitError(f"'{named.slot.name}' is {data}, against its guard")
+        bound.data[named.slot] = data
+        if name in ("axis", "axes") and self._earlier:
+            rank = len(self._earlier[0].shape) + np.size(data) * op_named(self._name).axes_of_result
+            bound.data[named.slot] = _as_axes(data, rank, ordered=self._op.op in ("Slice", "Pad"))
+        return data
+
+    def _list(self, name: str, items: Sequence[p.Pattern], drawn: tuple[Any, ...]) -> tuple[Any, ...]:
+        """What is settled stays, and the other items come from a list that was drawn freely."""
+        settled: list[tuple[Any, ...] | None] = []
+        for item in items:
+            inner = item.inner if isinstance(item, p.Spread) else item
+            is_computed = isinstance(inner, p.Computed) and not isinstance(inner, p.Dimension)
+            data = self._datum(name, inner, None) if is_computed else self._foreseen(inner)
+            settled.append(None if data is None else tuple(np.ravel(data).tolist()))
+        runs = [at for at, item in enumerate(items) if isinstance(item, p.Spread) and settled[at] is None]
+        lengths = [len(data) if data is not None else int(at not in runs) for at, data in enumerate(settled)]
+        for _ in range(len(drawn) - sum(lengths) if runs else 0):
+            lengths[self._dice.pick(runs)] += 1
+        taken = {axis for data in settled for axis in data or ()}
+        spare = [axis for axis in drawn if axis not in taken]
+        result: list[Any] = []
+        for item, data, length in zip(items, settled, lengths, strict=True):
+            if name == "perm" and data is None:
+                own, spare = tuple(spare[:length]), spare[length:]
+            else:
+                own = (
+                    (*drawn, *[1] * sum(lengths))[len(result) : len(result) + length]
+                    if data is None
+                    else data
+                )
+            if isinstance(item, p.Spread):
+                result += own if data is not None else self._datum(name, item.inner, partial(tuple, own))
+            elif own:
+                result.append(
+                    own[0] if data is not None else self._datum(name, item, partial(own.__getitem__, 0))
+                )
+        if name == "perm" and sorted(result) != list(range(len(result))):
+            raise MisfitError(f"{result} is no permutation")
+        return tuple(result)
+
+    def _bind(self, inputs: Sequence[Value | None]) -> None:
+        bound, op = self._generator.bound, self._op
+        for slot, run in self._runs.items():
+            bound.data[slot] = tuple(inputs[at] for at in run)
+        if op.rest:
+            unmentioned = {name: data for name, data in self._settings.items() if name not in op.settings}
+            bound.data.setdefault(op.rest, unmentioned)
+
+
+def _is_whole(data: Any) -> bool:
+    return data is not None and not (isinstance(data, tuple) and None in data)
+
+
+def _as_axes(data: Any, rank: int, ordered: bool) -> Any:
+    """As conditions see them."""
+    if not isinstance(data, tuple):
+        return Axis(data, rank)
+    axes = [Axis(axis, rank) for axis in data]
+    return tuple(axes if ordered else sorted(axes))
+
+
+def _from_the_end(data: Any) -> Any:
+    """A bound axis counts from the end again, so that it names the same axis at another rank."""
+    if isinstance(data, tuple):
+        return tuple(map(_from_the_end, data))
+    return int(data) - data.rank if isinstance(data, Axis) else data

@@ -1,0 +1,140 @@
+"""One formula that a rule describes, with its type, shape and opset, and what the conditions say of it."""
+
+from collections.abc import Iterable, Sequence
+from dataclasses import dataclass, replace
+from functools import lru_cache
+from itertools import combinations
+
+from onnx import TensorProto
+
+from matcher.fuzz.arguments import CAST_TYPES
+from matcher.fuzz.bindings import Bindings, Want
+from matcher.fuzz.build import substitute
+from matcher.fuzz.dice import Dice
+from matcher.fuzz.formula import DOUBLE, FLOAT, HALF, INT64, Apply, Leaf, MisfitError, Shape, Value
+from matcher.fuzz.generate import Generator, are_twins
+from matcher.fuzz.values import Values
+from matcher.fuzz.write import opsets_for
+from matcher.graph.operands import schema_of
+from patterns import pattern as p
+from patterns.builtins import ELEMENT_TYPES
+from patterns.evaluation import UnprovenError, holds
+
+_ATTEMPTS = 3
+_NAMED_NUMBERS = 4
+_LARGEST_NAMED_SIZE = 600
+
+
+@dataclass(frozen=True)
+class Instance:
+    roots: tuple[Value, ...]
+    bound: Bindings
+    opset: int
+    verdicts: tuple[bool | None, ...]  # of each condition; None where only the engine can tell
+    values: Values
+
+    @property
+    def doubts(self) -> int:
+        """How far it is from satisfying all conditions."""
+        return sum({False: 2, None: 1, True: 0}[verdict] for verdict in self.verdicts)
+
+
+def parts_of(patterns: Iterable[p.Pattern]) -> list[p.Pattern]:
+    return list(dict.fromkeys(part for pattern in patterns for part in p.read_by(pattern)))
+
+
+@lru_cache(maxsize=256)
+def _named_numbers(rule: p.Rule) -> tuple[float, ...]:
+    """Those in its conditions, apart from the ones that are drawn anyway."""
+    parts = parts_of(condition.test for condition in rule.conditions)
+    parts += parts_of(part for part in parts_of(rule.replacements) if isinstance(part, p.Computed))
+    literals = (part.value for part in parts if isinstance(part, p.Literal))
+    numbers = (item for data in literals for item in (data if isinstance(data, tuple) else [data]))
+    return tuple(dict.fromkeys(n for n in numbers if isinstance(n, int | float)))[:_NAMED_NUMBERS]
+
+
+@lru_cache(maxsize=256)
+def _element_types(rule: p.Rule) -> tuple[int, ...]:
+    parts = parts_of(rule.roots)
+    guards = (guard for part in parts if isinstance(part, p.Named) for guard in part.guards)
+    named = {ELEMENT_TYPES[word] for guard in guards for word in guard.words if word in ELEMENT_TYPES}
+    usual = (*[FLOAT] * 14, HALF, DOUBLE, *sorted(named - {TensorProto.BOOL}) * 4)
+    if not rule.replacements:
+        return usual
+    if any(isinstance(root, p.Op) and root.op == "Cast" for root in rule.roots):
+        return CAST_TYPES
+    return (*usual, INT64, TensorProto.INT32)
+
+
+def _shape(dice: Dice, named: Sequence[float]) -> Shape:
+    rank = dice.vary(
+        "rank", (2, 2, 3, 3, 4, 4, 1, 5, 0) if dice.typical else (1, 2, 2, 2, 3, 3, 3, 4, 4, 5, 0)
+    )
+    shape = [dice.size(outer=axis < rank - 1) for axis in range(rank)]
+    shape[:-2] = [min(size, 3) for size in shape[:-2]]
+    sizes = [int(n) + step for n in named if 2 < n < _LARGEST_NAMED_SIZE for step in (0, 1, -1)]
+    match (
+        dice.vary("sizes", (*["any"] * 12, *["equal"] * 4, "a one", "a one", "empty", *sizes))
+        if rank
+        else "any"
+    ):
+        case "equal":  # a wrong axis or broadcast goes unnoticed by shapes only where sizes are equal
+            shape = [min(shape[-1], 5 if rank > 2 else 70) for _ in shape]
+        case "a one":
+            shape[dice.below(rank)] = 1
+        case "empty" if rank > 1:
+            shape[0] = 0
+        case int(size):
+            shape[-1 - dice.below(rank)] = size
+    return tuple(shape)
+
+
+def draw_instance(rule: p.Rule, dice: Dice, opset: int | None = None) -> Instance:
+    """On either side of the rule's conditions. Raises MisfitError."""
+    faults, before = [], len(dice.rolls)
+    for _ in range(_ATTEMPTS):
+        with dice.at("result"):
+            want = Want(dice.vary("type", _element_types(rule)), _shape(dice, _named_numbers(rule)))
+        try:
+            return instance_of(rule, dice, want, opset)
+        except MisfitError as fault:
+            dice.undo(before)
+            faults.append(fault)
+    raise faults[0]
+
+
+def instance_of(rule: p.Rule, dice: Dice, want: Want, opset: int | None = None) -> Instance:
+    """Raises MisfitError."""
+    generator = Generator(dice, Values(dice, _named_numbers(rule)), rule.conditions, opset)
+    roots = tuple(generator.value(root, want) for root in rule.roots)
+    if any(isinstance(root, Leaf) for root in roots):
+        raise MisfitError("no op is left")
+    if any(are_twins(*pair) for pair in combinations(roots, 2)):
+        raise MisfitError("its roots are one value")
+    bound = generator.bound
+    if bound.unpinned and not bound.unpinned - {1}:
+        raise MisfitError("Shape reads only fixed sizes, so it is folded before rules are matched")
+    with dice.at("result"):
+        opset = dice.vary("opset", _opsets(rule, opsets_for(roots, opset)))
+    facts = {**bound.facts(roots), p.OPSET: opset} if rule.conditions else {}
+    verdicts = tuple(_verdict(condition, facts) for condition in rule.conditions)
+
+    def unrequired(old: Value, new: Value) -> Value:
+        return replace(new, required=False) if old in generator.described and isinstance(new, Apply) else new
+
+    roots = substitute(roots, unrequired) if generator.described else roots
+    return Instance(roots, bound, opset, verdicts, generator.values)
+
+
+def _opsets(rule: p.Rule, possible: list[int]) -> list[int]:
+    """Mostly those that have the replacement's ops."""
+    wanted = {part.op for part in parts_of(rule.replacements) if isinstance(part, p.Op) and not part.domain}
+    able = [opset for opset in possible if all(schema_of(op, opset) for op in wanted)]
+    return able * 3 + [opset for opset in possible if opset not in able][: 1 if able else None]
+
+
+def _verdict(condition: p.Condition, facts: dict[p.Slot, object]) -> bool | None:
+    try:
+        return holds(condition, facts)
+    except UnprovenError:
+        return None
