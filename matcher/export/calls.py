@@ -10,7 +10,7 @@ from matcher.export.functions import inputs_of
 from matcher.export.weights import packed_tensor
 from matcher.graph.builder import add_initializer
 from matcher.graph.facts import shape_of
-from matcher.graph.origin import origins_of
+from matcher.graph.origin import absorbed_by, origins_of
 from matcher.graph.region import DOMAIN
 from matcher.lower import FORMAT_VERSION, Lowered
 from matcher.lower.packing import Packing
@@ -44,7 +44,7 @@ class Calls:
             num_outputs=len(region.outputs),
             name=region.label or "group",
         )
-        origins = sorted({origin for node in region.nodes for origin in origins_of(node)})
+        origins = sorted({origin for node in region.nodes for origin in (*origins_of(node), *absorbed_by(node))})
         call.metadata_props[RULE_KEY] = region.label
         call.metadata_props[NODES_KEY] = json.dumps([origin._asdict() for origin in origins])
         graph = region.nodes[-1].graph

@@ -27,19 +27,28 @@ def tidy(model: ir.Model) -> None:
 
 
 def _make_names_unique(main: ir.Graph) -> None:
-    """Sorting can put a value before a body that uses its name. Sibling bodies may share names."""
+    """Sorting can put a value before a body that uses its name. Sibling bodies may share names.
+
+    Search ops know a body's inputs and outputs by name, so these are renamed only if they must be.
+    """
     taken = {value.name for graph in graphs_in(main) for value in _values_of(graph)}
 
     def visit(graph: ir.Graph, outer: set[str | None]) -> None:
-        seen = set(outer)
+        shadowing = {value.name for value in graph.inputs} & outer
+        seen = outer - (shadowing and shadowing - _captured_names(graph))
         _rename_repeats(_values_of(graph), seen, taken)
         for node in graph:
             for body in bodies_of(node):
-                visit(body, seen)
+                visit(body, seen - {value.name for value in node.outputs})
 
     visit(main, set())
     nodes = [node for node in main.all_nodes() if node.name]
     _rename_repeats(nodes, set(), {node.name for node in nodes})
+
+
+def _captured_names(body: ir.Graph) -> set[str | None]:
+    own = {value for graph in graphs_in(body) for value in _values_of(graph)}
+    return {value.name for node in body.all_nodes() for value in node.inputs if value and value not in own}
 
 
 def _values_of(graph: ir.Graph) -> list[ir.Value]:

@@ -8,7 +8,7 @@ import onnx_ir as ir
 
 from matcher.export.plan import Plan, plan_of
 from matcher.graph.facts import is_constant, shape_of
-from matcher.graph.origin import Origin, bypassed_at, name_in_file, origins_of
+from matcher.graph.origin import Origin, absorbed_by, bypassed_at, name_in_file, origins_of
 from matcher.graph.region import Region
 from matcher.lower.work import share_of_work
 from matcher.rewrite.analysis import Analysis, Chosen
@@ -28,6 +28,12 @@ class Group:
 
 
 @dataclass(frozen=True)
+class AppliedRewrite:
+    rule: str
+    nodes: tuple[Origin, ...]  # those of the file that it replaced
+
+
+@dataclass(frozen=True)
 class Report:
     counts: dict[str, int]
     groups: list[Group]
@@ -35,6 +41,7 @@ class Report:
     notes: list[str]
     verification: "Verification | None" = None  # set by `fuse`
     native_share: float = 0.0  # of the model's work, from 0 to 1, estimated from its shapes
+    rewrites: list[AppliedRewrite] = field(default_factory=list)  # in the order of their application
 
 
 def report_of(analysis: Analysis, plan: Plan | None = None) -> Report:
@@ -46,21 +53,33 @@ def report_of(analysis: Analysis, plan: Plan | None = None) -> Report:
     }
     members = _members(analysis, regions)
     grouped = {origin for origins in members.values() for origin in origins}
-    entries: list[tuple[Origin, Chosen | None]] = [(origins[0], group) for group, origins in members.items()]
-    entries += [(origin, None) for origin in analysis.source.nodes if origin not in grouped]
-    groups, ungrouped = [], []
-    for number, (first, chosen) in enumerate(sorted(entries, key=lambda entry: entry[0].order), 1):
+    entries: list[tuple[tuple[Origin, ...], Chosen | None]] = [(own, group) for group, own in members.items()]
+    rewrites = [AppliedRewrite(rewrite.rule.name, rewrite.nodes) for rewrite in analysis.rewrites]
+    loose = [origin for origin in analysis.source.nodes if origin not in grouped]
+    entries += [(origins, None) for origins in _joined_by_rewrites(loose, rewrites)]
+    groups, ungrouped = [], list[tuple[int, Origin]]()
+    for number, (origins, chosen) in enumerate(sorted(entries, key=lambda entry: entry[0][0].order), 1):
         if chosen is None:
-            ungrouped.append((number, first))
+            ungrouped += [(number, origin) for origin in origins]
             continue
         region, kernel = regions[chosen], plan.kernel_of(chosen)
         inputs = _names(value for value in region.inputs if not _is_setting(value))
-        groups.append(
-            Group(number, chosen.match.rule.name, kernel, members[chosen], inputs, _names(region.outputs))
-        )
+        groups.append(Group(number, chosen.match.rule.name, kernel, origins, inputs, _names(region.outputs)))
     native = {node for group in analysis.groups if plan.kernel_of(group) == "native" for node in group.nodes}
     share = share_of_work(analysis.source.model, native)
-    return Report(dict(analysis.counts), groups, ungrouped, list(analysis.source.notes), native_share=share)
+    return Report(dict(analysis.counts), groups, ungrouped, list(analysis.source.notes), None, share, rewrites)
+
+
+def _joined_by_rewrites(loose: list[Origin], rewrites: list[AppliedRewrite]) -> list[tuple[Origin, ...]]:
+    """Each node alone, except that those of one rewrite, or of overlapping ones, are together."""
+    sets = {origin: [origin] for origin in loose}
+    for rewrite in rewrites:
+        parts = {id(sets[origin]): sets[origin] for origin in rewrite.nodes if origin in sets}
+        largest, *others = sorted(parts.values(), key=len, reverse=True) or [[]]
+        for part in others:
+            largest += part
+            sets.update(dict.fromkeys(part, largest))
+    return [tuple(sorted(part)) for origin, part in sets.items() if origin is part[0]]
 
 
 def _members(analysis: Analysis, regions: Mapping[Chosen, Region]) -> dict[Chosen, tuple[Origin, ...]]:
@@ -85,6 +104,7 @@ def _members(analysis: Analysis, regions: Mapping[Chosen, Region]) -> dict[Chose
         leaving = set(regions[group].outputs)
         inner = (value for node in group.nodes for value in node.outputs if value not in leaving)
         skipped = {origin for value in inner for origin in bypassed_at(value)}
+        skipped.update(origin for node in group.nodes for origin in absorbed_by(node))
         own = {origin for origin in touched | skipped if owners.setdefault(origin, group) is group}
         if own or touched:
             members[group] = tuple(sorted(own or touched))

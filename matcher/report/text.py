@@ -14,14 +14,15 @@ _LITTLE = 0.2  # under this share of the work, even kernels half again as fast g
 
 
 def listing(report: Report) -> str:
-    entries = [(group.id, group.nodes) for group in report.groups]
-    entries += [(number, (origin,)) for number, origin in report.ungrouped]
+    entries = {group.id: list(group.nodes) for group in report.groups}
+    for number, origin in report.ungrouped:
+        entries.setdefault(number, []).append(origin)
     return "\n".join(
         f"Group {number}:\n"
         + "".join(
             f"  Order: {n.order}, OP Type: {printable(n.op)}, Name: {printable(n.name)}\n" for n in nodes
         )
-        for number, nodes in sorted(entries)
+        for number, nodes in sorted(entries.items())
     )
 
 
@@ -31,7 +32,8 @@ def headline(report: Report) -> str:
     found = ", ".join(f"{count} {rule}" for rule, count in report.counts.items() if count)
     total = grouped + len(report.ungrouped)
     groups = f"{len(report.groups)} group{'s' * (len(report.groups) != 1)}"
-    return f"{groups} ({native} native) over {grouped} of {total} nodes. Found: {found or 'nothing'}."
+    rewrites = f", after {len(report.rewrites)} rewrite{'s' * (len(report.rewrites) != 1)}" * bool(report.rewrites)
+    return f"{groups} ({native} native) over {grouped} of {total} nodes{rewrites}. Found: {found or 'nothing'}."
 
 
 def kernel_notes(report: Report) -> list[str]:
@@ -63,7 +65,8 @@ def summary(report: Report) -> str:
     lines += [
         f"{rule:{width}}  {n:9}  {groups[rule]:6}  {native[rule]:6}" for rule, n in report.counts.items()
     ]
-    left = Counter(printable(origin.op) for _, origin in report.ungrouped)
+    rewritten = {origin for rewrite in report.rewrites for origin in rewrite.nodes}
+    left = Counter(printable(origin.op) for _, origin in report.ungrouped if origin not in rewritten)
     lines += ["", headline(report), *kernel_notes(report)]
     lines += [f"In no group: {', '.join(f'{n} {op}' for op, n in left.most_common())}."] if left else []
     return "\n".join(lines) + "\n"
@@ -86,6 +89,10 @@ def as_data(report: Report) -> dict[str, Any]:
         "counts": dict(report.counts),
         "native_share": round(report.native_share, 4),
         "groups": groups,
+        "rewrites": [
+            {"rule": rewrite.rule, "nodes": [node._asdict() for node in rewrite.nodes]}
+            for rewrite in report.rewrites
+        ],
     }
 
 
