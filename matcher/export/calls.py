@@ -44,7 +44,9 @@ class Calls:
             num_outputs=len(region.outputs),
             name=region.label or "group",
         )
-        origins = sorted({origin for node in region.nodes for origin in (*origins_of(node), *absorbed_by(node))})
+        origins = sorted(
+            {origin for node in region.nodes for origin in (*origins_of(node), *absorbed_by(node))}
+        )
         call.metadata_props[RULE_KEY] = region.label
         call.metadata_props[NODES_KEY] = json.dumps([origin._asdict() for origin in origins])
         graph = region.nodes[-1].graph

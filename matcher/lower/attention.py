@@ -1,6 +1,7 @@
 """The Attention and RotaryEmbedding ops, spelled out. The planner finds the attention again."""
 
 import math
+from functools import partial, reduce
 
 import numpy as np
 
@@ -56,16 +57,32 @@ def _biases(site: Site, q: Instruction, k: Instruction) -> list[Instruction]:
             biases.append(site("band", q, k, *past, numbers=[before, after]))
         return biases
     # The queries are the last of each sequence's valid keys.
-    valid = site("unsqueeze", site.operand("nonpad_kv_seqlen", any_type=True), numbers=[1, 2, 3])
     keys = site("positions", k, numbers=[-2])
-    first = site("sub", valid, site("size", q, numbers=[-2]))
+    first = site("sub", _valid_keys(site), site("size", q, numbers=[-2]))
     queries = site("add", site("unsqueeze", site("positions", q, numbers=[-2]), numbers=[1]), first)
-    visible = site("less", keys, valid)
     if before >= 0:
-        visible = site("min", visible, site("less_equal", site("sub", queries, before), keys))
+        biases.append(_hiding(site, site("less_equal", site("sub", queries, before), keys)))
     if after >= 0:
-        visible = site("min", visible, site("less_equal", keys, site("add", queries, after)))
-    return [*biases, _hiding(site, visible)]
+        biases.append(_hiding(site, site("less_equal", keys, site("add", queries, after))))
+    return biases
+
+
+def _valid_keys(site: Site) -> Instruction:
+    return site("unsqueeze", site.operand("nonpad_kv_seqlen", any_type=True), numbers=[1, 2, 3])
+
+
+def _masked(site: Site, scores: Instruction, q: Instruction, k: Instruction, floor: float) -> Instruction:
+    """As on onnxruntime, a NaN passes a mask, except in a query that sees no key or a cache's unused end."""
+    if biases := _biases(site, q, k):
+        bias = reduce(partial(site, "add"), biases)
+        scores = site("add", scores, bias)
+        if site.value("attn_mask") is not None and rank_of(site.value("attn_mask")) != 0:
+            is_blind = site("less_equal", site.along("reduce_max", bias), floor)
+            scores = site("where", is_blind, -math.inf, scores)
+    if site.value("nonpad_kv_seqlen") is not None:
+        is_valid = site("less", site("positions", k, numbers=[-2]), _valid_keys(site))
+        scores = site("where", is_valid, scores, -math.inf)
+    return scores
 
 
 def _attention(site: Site) -> list[Instruction]:
@@ -85,12 +102,9 @@ def _attention(site: Site) -> list[Instruction]:
     product = capped = site("mul", site("matmul", q, keys), _scale(site, q, heads))
     if (cap := site.setting("softcap", 0.0)) > 0:
         capped = site("mul", site("tanh", site("mul", product, 1 / cap)), cap)
-    scores = capped
-    for bias in _biases(site, q, k):
-        scores = site("add", scores, bias)
     # Before opset 25, onnxruntime also takes the lowest finite number for a mask.
     floor = float(np.finfo(np.float32).min) if site.opset < 25 else -math.inf
-    weights = site.along("softmax_above", scores, parameter=floor)
+    weights = site.along("softmax_above", _masked(site, capped, q, k, floor), parameter=floor)
     result = site("matmul", weights, site("repeat_like", v, q, numbers=[1]))
 
     mode = site.setting("qk_matmul_output_mode", 0)

@@ -16,7 +16,7 @@ from matcher.ops import defaults, name_of
 FLOAT, BOOL = ir.DataType.FLOAT, ir.DataType.BOOL
 INTEGERS = frozenset(ir.DataType[f"{sign}INT{bits}"] for sign in ("", "U") for bits in (8, 16, 32, 64))
 INPUT_TYPES = INTEGERS | {FLOAT, BOOL}
-SMALL_TENSOR = 4096  # elements; up to here, calling an op costs more than its work
+_SMALL_TENSOR = 4096  # elements; up to here, calling an op costs more than its work
 _MAX_RANK = 64  # as in the library
 
 
@@ -36,7 +36,7 @@ def rank_of(value: ir.Value | None) -> int | None:
 
 def is_small(value: ir.Value | None) -> bool:
     shape = None if value is None else shape_of(value)
-    return shape is not None and isinstance(size := math.prod(shape), int) and size <= SMALL_TENSOR
+    return shape is not None and isinstance(size := math.prod(shape), int) and size <= _SMALL_TENSOR
 
 
 def scalar_constant(value: ir.Value | None) -> Array | None:

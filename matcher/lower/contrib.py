@@ -1,7 +1,5 @@
 """onnxruntime's own norms, GELUs and products, from the instructions of ONNX's."""
 
-from collections.abc import Sequence
-
 import onnx_ir as ir
 
 from matcher.graph.operands import schema_of
@@ -25,11 +23,6 @@ def require_standard_form(site: Site) -> None:
         raise site.unsupported(f"at opset {site.opset}")
     if site.setting("axis", -1) >= 0 and rank_of(site.value(0)) is None:
         raise site.unsupported("on a tensor of unknown rank")
-
-
-def fit_for_a_function(nodes: Sequence[ir.Node], opset: int) -> bool:
-    """An op of another domain that stands alone is a fused op already."""
-    return not any(lacks_a_schema(node, opset) for node in nodes) and (len(nodes) > 1 or not nodes[0].domain)
 
 
 def _plus_input(site: Site, x: Instruction, position: int) -> Instruction:

@@ -1,6 +1,6 @@
 """What becomes of each group: a kernel, a plain function, or the nodes that it was."""
 
-from collections.abc import Hashable, Mapping
+from collections.abc import Hashable, Mapping, Sequence
 from dataclasses import dataclass, replace
 from enum import Enum, auto
 
@@ -11,13 +11,13 @@ from matcher.graph.nesting import bodies_of
 from matcher.graph.region import Region
 from matcher.lower.body import Body, body_of, operands_of
 from matcher.lower.context import UnsupportedError
-from matcher.lower.contrib import fit_for_a_function
+from matcher.lower.contrib import lacks_a_schema
 from matcher.lower.kernel import Kernel, lower
 from matcher.lower.packing import WeightFormat
 from matcher.lower.profitability import Profitability
 from matcher.lower.signature import signature_of
 from matcher.lower.slice_pushdown import Needs
-from matcher.ops import name_of
+from matcher.ops import name_of, op_of
 
 
 class Placement(Enum):
@@ -76,5 +76,12 @@ class Lowerer:
         try:
             return Lowered(region, Placement.NATIVE, "", body, lower(body, self._opset, self._weights))
         except UnsupportedError as reason:
-            fit = fit_for_a_function(body.region.nodes, self._opset)
+            fit = _fit_for_a_function(body.region.nodes, self._opset)
             return Lowered(region, Placement.FUNCTION if fit else Placement.UNCHANGED, str(reason), body)
+
+
+def _fit_for_a_function(nodes: Sequence[ir.Node], opset: int) -> bool:
+    """Quantization stays where other tools look for it, and one op of another domain is fused already."""
+    if any(lacks_a_schema(node, opset) or op_of(node).quantizes for node in nodes):
+        return False
+    return len(nodes) > 1 or not nodes[0].domain

@@ -29,6 +29,7 @@ class Kernel:
     program: str
     inputs: tuple[ir.Value | Packing, ...]  # all that the body reads, except literals in the program
     packed: Mapping[tuple[ir.Node, int], Packing]  # the weights, by the node and position that read them
+    opcodes: frozenset[str]
     strided_rows: bool  # whether it reduces or normalizes a large tensor along axes that are not the last
     read_weights: bool  # if so, it is right only for these weights
 
@@ -70,6 +71,7 @@ def lower(body: Body, opset: int, weights: WeightFormat) -> Kernel:
         program_text(list(context.inputs.values()), needed),
         tuple(context.inputs),
         context.packed,
+        frozenset(instruction.op for instruction in needed),
         context.strided_rows,
         selector.read_weights or folded,
     )

@@ -7,7 +7,7 @@ import onnx_ir as ir
 
 from matcher.graph.facts import is_constant, shape_of
 from matcher.graph.region import Region
-from matcher.lower.context import SMALL_TENSOR, is_small, rank_of
+from matcher.lower.context import is_small, rank_of
 from matcher.lower.kernel import Kernel
 from matcher.lower.products import PRODUCTS
 from matcher.ops import name_of, op_of
@@ -33,7 +33,7 @@ _IN_ANY_LAYOUT = frozenset(
 _LAYOUT_KEEPERS = _IN_ANY_LAYOUT | {"Concat", "Resize"}
 
 _REACH = 32  # nodes around a group that are looked at, so that the cost stays linear
-_LARGE_MATRIX = 16 * SMALL_TENSOR
+_LARGE_MATRIX = 128 * 128
 
 
 class Profitability:
@@ -47,15 +47,15 @@ class Profitability:
         products = [node for node, name in zip(region.nodes, names, strict=True) if name in PRODUCTS]
         feeding = [node for value in region.inputs if (node := value.producer()) is not None]
         if any(map(_in_quantized_unit, _after_dequantize(feeding, region))):
-            return (
-                "onnxruntime runs it in integers, as one op with the quantization around it"
-            )
+            return "onnxruntime runs it in integers, as one op with the quantization around it"
         if any(_scales_integer_product(node) for node in region.nodes if node.op_type in ("Cast", "Mul")):
             return "onnxruntime does part of it within the integer product before it"
         if all(map(self._is_fixed, region.inputs)) or any(self._all_fixed(node) for node in products):
             return "it computes a constant, which onnxruntime does once"
-        if reason := next(filter(None, map(self._why_repacked, products)), None):
-            return reason
+        is_attention = any(opcode.startswith("softmax") for opcode in kernel.opcodes) and len(products) > 1
+        for product in products:
+            if reason := self._why_repacked(product, is_attention):
+                return reason
         if products:
             return None
         if host := next((name for node in feeding if _is_epilogue(name := name_of(node), names)), None):
@@ -68,20 +68,23 @@ class Profitability:
             return "it would copy what onnxruntime only gives another shape"
         return None
 
-    def _why_repacked(self, product: ir.Node) -> str | None:
-        """Only a constant is packed ahead. The kernels pack any other right operand on each run."""
-        weight = product.inputs[1] if len(product.inputs) > 1 else None
-        if weight is None or (is_constant(weight) and rank_of(weight) == 2):
+    def _why_repacked(self, product: ir.Node, is_attention: bool) -> str | None:
+        """Only a constant matrix is packed ahead. The kernels pack any other right operand on each run."""
+        is_einsum = product.op_type == "Einsum"  # which takes its weight on either side, and of any rank
+        for weight in filter(None, product.inputs if is_einsum else product.inputs[1:2]):
+            if is_constant(weight) and (is_einsum or rank_of(weight) == 2):
+                return None
+            if weight.is_initializer() and weight.is_graph_input():
+                return "its weight is also an input, and would be packed on each run"
+            if not is_constant(weight) and self._is_fixed(weight):
+                return "its weight is computed, and would be packed on each run"
+        if is_einsum or is_attention:
             return None
-        if weight.is_initializer() and weight.is_graph_input():
-            return "its weight is also an input, and would be packed on each run"
-        if not is_constant(weight) and self._is_fixed(weight):
-            return "its weight is computed, and would be packed on each run"
-        shape = shape_of(weight) or ()
-        size = math.prod(shape[-2:])
-        is_large = isinstance(size, int) and size >= _LARGE_MATRIX
-        if is_large and product.op_type != "Einsum" and (is_constant(weight) or len(shape) == 2):
+        left, right = product.inputs[:2]
+        if right and _is_large(right) and (is_constant(right) or rank_of(right) == 2):
             return "its weight is not a constant matrix, and would be packed on each run"
+        if left and _is_large(left) and self._is_fixed(left):
+            return "its weight is the left operand, where the kernels gain nothing"
         return None
 
     def _all_fixed(self, node: ir.Node) -> bool:
@@ -97,6 +100,11 @@ class Profitability:
             )
             self._fixed[value] = fixed
         return fixed
+
+
+def _is_large(matrices: ir.Value) -> bool:
+    size = math.prod((shape_of(matrices) or ())[-2:])
+    return isinstance(size, int) and size >= _LARGE_MATRIX
 
 
 def _is_free_view(node: ir.Node) -> bool:

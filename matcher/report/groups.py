@@ -67,7 +67,9 @@ def report_of(analysis: Analysis, plan: Plan | None = None) -> Report:
         groups.append(Group(number, chosen.match.rule.name, kernel, origins, inputs, _names(region.outputs)))
     native = {node for group in analysis.groups if plan.kernel_of(group) == "native" for node in group.nodes}
     share = share_of_work(analysis.source.model, native)
-    return Report(dict(analysis.counts), groups, ungrouped, list(analysis.source.notes), None, share, rewrites)
+    return Report(
+        dict(analysis.counts), groups, ungrouped, list(analysis.source.notes), None, share, rewrites
+    )
 
 
 def _joined_by_rewrites(loose: list[Origin], rewrites: list[AppliedRewrite]) -> list[tuple[Origin, ...]]:

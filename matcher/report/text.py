@@ -32,8 +32,12 @@ def headline(report: Report) -> str:
     found = ", ".join(f"{count} {rule}" for rule, count in report.counts.items() if count)
     total = grouped + len(report.ungrouped)
     groups = f"{len(report.groups)} group{'s' * (len(report.groups) != 1)}"
-    rewrites = f", after {len(report.rewrites)} rewrite{'s' * (len(report.rewrites) != 1)}" * bool(report.rewrites)
-    return f"{groups} ({native} native) over {grouped} of {total} nodes{rewrites}. Found: {found or 'nothing'}."
+    rewrites = f", after {len(report.rewrites)} rewrite{'s' * (len(report.rewrites) != 1)}" * bool(
+        report.rewrites
+    )
+    return (
+        f"{groups} ({native} native) over {grouped} of {total} nodes{rewrites}. Found: {found or 'nothing'}."
+    )
 
 
 def kernel_notes(report: Report) -> list[str]:

@@ -430,3 +430,67 @@ def rotary_embedding(g, interleaved, size, flat):
     cos, sin = (g.input(2, 5, (size or 8) // 2) for _ in range(2))
     settings = {"num_heads": 3} if flat else {}
     return g.RotaryEmbedding(x, cos, sin, interleaved=interleaved, rotary_embedding_dim=size, **settings)
+
+
+# onnxruntime's own ops
+
+MICROSOFT = {"domain": "com.microsoft"}
+
+
+def typed(g, x):
+    """onnx infers nothing for these ops, and a graph's output needs a type."""
+    return g.Cast(x, to=TensorProto.FLOAT)
+
+
+@cases(("LayerNormalization", -1), ("LayerNormalization", 1), ("SimplifiedLayerNormalization", -1), opset=14)
+def norm_that_the_opset_lacks(g, op, axis):
+    sizes = (3, 19)[axis - 1 if axis > 0 else axis :]
+    shift = [g.weight(*sizes)] * (op == "LayerNormalization")
+    return typed(g, getattr(g, op)(g.input(2, 3, 19), g.weight(*sizes), *shift, axis=axis, epsilon=1e-3))
+
+
+@cases(*itertools.product(["SkipLayerNormalization", "SkipSimplifiedLayerNormalization"], [1, 2]))
+def skip_norm(g, op, vectors):
+    weights = [g.weight(19) for _ in range(vectors + (op == "SkipLayerNormalization"))]
+    result, _, _, total = getattr(g, op)(g.input(2, 3, 19), g.input(3, 19), *weights, outputs=4, **MICROSOFT)
+    g.nodes[-1].output[1:3] = ["", ""]
+    return [typed(g, result), typed(g, total)]
+
+
+@cases(("Gelu", 0), ("FastGelu", 0), ("FastGelu", 1), ("BiasGelu", 1), ("QuickGelu", 0))
+def onnxruntime_gelu(g, op, biases):
+    return typed(g, getattr(g, op)(g.Mul(g.input(3, 19), 2.0), *[g.weight(19)] * biases, **MICROSOFT))
+
+
+@cases("transA", "transB", "transBatchA", "transBatchB", "transA transBatchA transB")
+def fused_matmul(g, flags):
+    settings = dict.fromkeys(flags.split(), 1)
+    return typed(g, g.FusedMatMul(g.input(5, 5, 5), g.input(5, 5, 5), alpha=0.5, **settings, **MICROSOFT))
+
+
+@cases()
+def fused_matmul_by_a_weight(g):
+    return typed(g, g.FusedMatMul(g.input(2, 3, 7), g.weight(19, 7), transB=1, **MICROSOFT))
+
+
+# What onnxruntime defines beyond the standard
+
+
+@cases(2**31 - 1, 2**63 - 1)
+def backward_slice_to_the_largest_integer(g, end):
+    return g.Tanh(g.Slice(g.input(5), [-1], [end], [0], [-1]))
+
+
+@cases("unused cache", "blind query", "blind query and a causal mask", opset=24)
+def attention_with_a_hidden_nan(g, where):
+    q, k, v, keep = (
+        g.normal(1, 2, 20, 8),
+        g.normal(1, 2, 64, 8),
+        g.input(1, 2, 64, 8),
+        np.ones((20, 64), bool),
+    )
+    if where == "unused cache":
+        k[:, :, 40:] = np.nan
+        return g.Attention(g.feed(q), g.feed(k), v, "", "", "", g.feed([40]))
+    q[:, :, 3], keep[3, : 4 if "causal" in where else 64] = np.nan, False
+    return g.Attention(g.feed(q), g.feed(k), v, g.feed(keep), is_causal=int("causal" in where))

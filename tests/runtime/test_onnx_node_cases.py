@@ -1,0 +1,88 @@
+"""ONNX's own tests of single ops, from the installed package, through a rule that takes all that we lower."""
+
+import warnings
+from collections import Counter
+
+import numpy as np
+import onnx
+import onnx_ir as ir
+from onnx.backend.test.case.node import collect_testcases
+
+from matcher.export.fusion import fused_model
+from matcher.export.plan import plan_of
+from matcher.load import load
+from matcher.lower.kernel import lowering_of
+from matcher.rewrite.analysis import analyse
+from matcher.runtime.session import library_path
+from tests.graphs import rules
+from tests.support import run_plain
+
+LOWERED = sorted({s.name for s in onnx.defs.get_all_schemas() if not s.domain and lowering_of(s.name)})
+EVERYTHING = f"""
+    class Lowered = {" | ".join(LOWERED)}
+    rule everything() {{ yield ({" | ".join(f"{op}(...)" for op in LOWERED)}) then every Lowered* }}"""
+
+
+def node_cases():
+    """A case that spells out a function is left out: it is long, and its ops have their own."""
+    with warnings.catch_warnings(action="ignore"):
+        cases = collect_testcases()
+    return [
+        case
+        for case in cases
+        if len(case.model.graph.node) == 1 and case.model.graph.node[0].op_type in LOWERED
+    ]
+
+
+def with_constant_settings(model, inputs):
+    """The cases feed axes, shapes and weights, which real files hold as constants."""
+    model, feeds = onnx.ModelProto.FromString(model.SerializeToString()), {}
+    for position, (declared, data) in reversed(list(enumerate(zip(model.graph.input, inputs, strict=True)))):
+        data = onnx.numpy_helper.to_array(data) if isinstance(data, onnx.TensorProto) else data
+        data = np.asarray(data) if isinstance(data, np.generic) else data
+        is_setting = isinstance(data, np.ndarray) and data.dtype == np.int64
+        if position and (is_setting or model.graph.node[0].op_type in ("Gemm", "MatMul")):
+            model.graph.initializer.append(onnx.numpy_helper.from_array(data, declared.name))
+            del model.graph.input[position]
+        else:
+            feeds[declared.name] = data
+    return model, feeds
+
+
+def results_of(model, feeds, library=None):
+    try:
+        return list(run_plain(model, feeds, library).values())
+    except Exception as error:  # onnxruntime's errors have no common base
+        return error
+
+
+def agree(actual, expected):
+    return isinstance(actual, list) and all(
+        np.shape(a) == np.shape(b) and np.allclose(a, b, rtol=1e-3, atol=1e-5, equal_nan=True)
+        for a, b in zip(actual, expected, strict=True)
+    )
+
+
+def outcome_of(case, everything):
+    """Where onnxruntime departs from the standard, a fused model may follow either."""
+    inputs, outputs = case.data_sets[0]
+    model, feeds = with_constant_settings(case.model, inputs)
+    plan = plan_of(analyse(load(model), everything))
+    is_native = any(group.kernel for group in plan.lowered.values())
+    fused = ir.to_proto(fused_model(plan))
+    actual = results_of(fused, feeds, library_path())
+    expected = [onnx.numpy_helper.to_array(x) if isinstance(x, onnx.TensorProto) else x for x in outputs]
+    if is_native and agree(actual, expected):
+        return "native"
+    if not is_native and isinstance(actual, list):
+        return "standard ops"
+    if not isinstance(original := results_of(model, feeds), list):
+        return "wrong" if isinstance(actual, list) else "beyond onnxruntime"
+    return "native" if is_native and agree(actual, original) else f"wrong: {actual}"
+
+
+def test_no_node_case_of_onnx_comes_out_wrong_or_crashes():
+    everything = rules(EVERYTHING)
+    outcomes = {case.name: outcome_of(case, everything) for case in node_cases()}
+    assert {name: outcome for name, outcome in outcomes.items() if outcome.startswith("wrong")} == {}
+    assert Counter(outcomes.values())["native"] > 400
