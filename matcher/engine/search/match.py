@@ -10,7 +10,7 @@ from matcher.engine.search.state import Respelling
 from patterns import pattern as p
 
 
-@dataclass(frozen=True, eq=False)
+@dataclass(eq=False, slots=True)
 class Match:
     """`core` is what the formula names. A group may add `slack` before it and `growth` after `root`."""
 

@@ -121,11 +121,11 @@ class TooHardError(Exception):
 
 
 class Budget:
-    def __init__(self, steps: int = 0) -> None:
-        self.steps = steps
+    def __init__(self) -> None:
+        self.steps = 0
 
-    def spend(self) -> None:
-        self.steps += 1
+    def spend(self, steps: int = 1) -> None:
+        self.steps += steps
         if self.steps > MAX_STEPS:
             raise TooHardError
 

@@ -1,11 +1,13 @@
 """The nodes that a match takes around its core, from those that are still free."""
 
 import heapq
-from collections.abc import Container, Sequence
+from collections.abc import Container, Sequence, Set
 
 import onnx_ir as ir
 
 from matcher.engine.search.match import Match
+from matcher.engine.search.operands import describe
+from matcher.engine.search.state import Budget, TooHardError
 from matcher.engine.search.terms import flows_in
 from matcher.engine.select.legality import Topology
 from matcher.graph.region import escapes
@@ -14,14 +16,37 @@ from patterns import pattern as p
 MAX_GROWTH = 1024  # nodes that one `then` adds
 
 
-def extent(match: Match, topology: Topology, taken: Container[ir.Node]) -> set[ir.Node] | None:
+def extent(match: Match, topology: Topology, taken: Container[ir.Node]) -> Set[ir.Node] | None:
     """None if a `then` cannot take the steps that it must."""
+    if not match.slack and not match.growth:
+        return match.core
     nodes = {*match.core, *(node for node in match.slack if node not in taken)}
     # Slack that others read is left to them: it is only a view, and the group would have to copy it.
     for node in reversed(topology.in_order(nodes & match.slack)):
         if any(escapes(value, nodes) for value in node.outputs):
             nodes.remove(node)
-    return _grow(nodes, match.root_node, match.growth, topology, taken)
+    if not _within_reach(match, topology):
+        return None
+    try:
+        return _grow(nodes, match.root_node, match.growth, topology, taken, Budget())
+    except TooHardError as error:
+        raise error.naming(match.rule, describe(match.root)) from None
+
+
+def _within_reach(match: Match, topology: Topology) -> bool:
+    """Whether each later step that must be taken has an op ahead, or all ways to get there would be tried."""
+    needed = [then.ops for then in match.growth[1:] if then.least]
+    passable = frozenset[str]().union(*(then.ops for then in match.growth)) if needed else ()
+    ahead, seen = [match.root_node], set[ir.Node]()
+    for node in ahead:
+        if not needed or len(ahead) > MAX_GROWTH * len(match.growth):
+            return True
+        for reader in topology.readers(node):
+            if reader.op_type in passable and reader not in seen:
+                seen.add(reader)
+                ahead.append(reader)
+                needed = [ops for ops in needed if reader.op_type not in ops]
+    return not needed
 
 
 def _grow(
@@ -30,15 +55,17 @@ def _grow(
     growth: Sequence[p.Then],
     topology: Topology,
     taken: Container[ir.Node],
+    budget: Budget,
 ) -> set[ir.Node] | None:
     """Each `then` takes all it can, and gives back what a later one needs."""
     if not growth:
         return nodes
     then = growth[0]
     added = (_spread if then.every else _chain)(nodes, last, then, topology, taken)
+    budget.spend(1 + len(added))
     for count in range(len(added), then.least - 1, -1):
         end = added[count - 1] if count else last
-        if grown := _grow(nodes.union(added[:count]), end, growth[1:], topology, taken):
+        if grown := _grow(nodes.union(added[:count]), end, growth[1:], topology, taken, budget):
             return grown | _constants_read(grown, then, taken)
     return None
 

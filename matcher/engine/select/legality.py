@@ -1,6 +1,7 @@
 """Which sets of nodes can become one node, given the groups that are already chosen."""
 
 from collections.abc import Collection, Iterable, Iterator
+from itertools import chain
 
 import onnx_ir as ir
 
@@ -13,30 +14,36 @@ class Topology:
     def __init__(self, graph: ir.Graph) -> None:
         self.position = {node: position for position, node in enumerate(graph)}
         self.group_of: dict[ir.Node, Collection[ir.Node]] = {}
-        self._holders = {
-            inner: node for node in graph for body in bodies_of(node) for inner in body.all_nodes()
-        }
-        self._readers: dict[ir.Node, list[ir.Node]] = {}
+        self._readers: dict[ir.Node, list[ir.Node]] = {node: [] for node in self.position}
+        for node in self.position:
+            inner = [inner for body in bodies_of(node) for inner in body.all_nodes()]
+            for value in (
+                [*node.inputs, *(value for at in inner for value in at.inputs)] if inner else node.inputs
+            ):
+                readers = None if value is None else self._readers.get(value.producer())  # type: ignore[arg-type]
+                if readers is not None and (not readers or readers[-1] is not node):
+                    readers.append(node)
         # Set at the positions that a path can jump back over, by entering a group late and leaving it early.
         self._spanned = bytearray(len(self.position) + 1)
 
     def readers(self, node: ir.Node) -> list[ir.Node]:
         """Distinct and in order."""
-        if (readers := self._readers.get(node)) is None:
-            found = {self._holders.get(use.node, use.node) for value in node.outputs for use in value.uses()}
-            readers = self._readers[node] = self.in_order(found)
-        return readers
+        return self._readers[node]
 
     def in_order(self, nodes: Iterable[ir.Node]) -> list[ir.Node]:
         return sorted(nodes, key=self.position.__getitem__)
 
     def _exits(self, nodes: Collection[ir.Node]) -> Iterator[tuple[ir.Node, ir.Node]]:
-        return ((node, reader) for node in nodes for reader in self.readers(node) if reader not in nodes)
+        return ((node, reader) for node in nodes for reader in self._readers[node] if reader not in nodes)
 
     def way_back(self, nodes: Collection[ir.Node]) -> ir.Node | None:
         """An outside node on a path that leaves `nodes` and returns, which would make a cycle."""
-        limit = self._spanned.index(0, max(self.position[node] for node in nodes))
-        pending = [reader for _, reader in self._exits(nodes)]
+        position = self.position.__getitem__
+        limit = self._spanned.index(0, max(map(position, nodes)))
+        outside = {*chain.from_iterable(map(self._readers.__getitem__, nodes))}.difference(nodes)
+        if not outside or min(map(position, outside)) > limit:
+            return None
+        pending = self.in_order(outside)
         seen: set[ir.Node] = set()
         while pending:
             node = pending.pop()
@@ -53,6 +60,6 @@ class Topology:
 
     def claim(self, nodes: Collection[ir.Node]) -> None:
         self.group_of.update(dict.fromkeys(nodes, nodes))
-        last = max(self.position[node] for node in nodes)
+        last = max(map(self.position.__getitem__, nodes))
         first_exit = min((self.position[node] for node, _ in self._exits(nodes)), default=last)
         self._spanned[first_exit:last] = b"\1" * (last - first_exit)

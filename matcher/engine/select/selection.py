@@ -55,13 +55,13 @@ def select(candidates: Iterable[Candidate], topology: Topology) -> tuple[list[Ca
     while queue:
         *_, serial, candidate = heapq.heappop(queue)
         match = candidate.match
-        if held := [node for node in candidate.nodes if node in taken]:
+        if held := taken.keys() & candidate.nodes:
             # It may do without the nodes that it only grew into.
             smaller = not candidate.written and match.core.isdisjoint(held) and extent(match, topology, taken)
             if smaller:
                 heapq.heappush(queue, _entry(Candidate(match, frozenset(smaller)), serial))
             else:
-                losses.append(Loss(match, Cause.OVERLAP, topology.in_order(held)[0]))
+                losses.append(Loss(match, Cause.OVERLAP, min(held, key=topology.position.__getitem__)))
         elif candidate.nodes and (detour := topology.way_back(candidate.nodes)):
             losses.append(Loss(match, Cause.CYCLE, detour))
         else:
