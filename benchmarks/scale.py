@@ -8,7 +8,8 @@ import statistics
 import subprocess
 import sys
 import tempfile
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator, Sequence
+from functools import partial
 from pathlib import Path
 
 from benchmarks import machine, synthetic
@@ -18,6 +19,7 @@ from benchmarks.report import table
 
 Rows = Iterator[tuple[str, str]]
 ROBERTA = LISTINGS / "roberta.onnx"
+EXPORTS = (ROBERTA, LISTINGS / "vit.onnx", ROOT / "tests/data/architectures/swin_eager_ts14.onnx")
 
 
 def _match(model: Path, folder: Path, *rules: Path) -> dict[str, float]:
@@ -25,29 +27,49 @@ def _match(model: Path, folder: Path, *rules: Path) -> dict[str, float]:
 
 
 def peer(_folder: Path, quick: bool) -> Rows:
+    """Each side reads the file anew on each turn. The first turn pays for imports and compiling rules."""
     import onnx_ir
     from onnxscript.rewriter.ort_fusions import optimize_for_ort
 
     import matcher
 
+    def theirs(path: Path) -> object:
+        return optimize_for_ort(onnx_ir.load(path))
+
     logging.disable(logging.WARNING)
-    works = (lambda: matcher.match(ROBERTA), lambda: optimize_for_ort(onnx_ir.load(ROBERTA)))
-    with contextlib.redirect_stdout(io.StringIO()):
-        turns = [[seconds_of(work) for work in works] for _ in range(2 if quick else 8)][1:]
-    ours, theirs = map(statistics.median, zip(*turns, strict=True))
-    yield "roberta.onnx: load, normalize and match", f"{ours:.3f} s"
-    yield "roberta.onnx: load and onnxscript's `optimize_for_ort`", f"{theirs:.3f} s ({theirs / ours:.1f}x)"
+    ratios = []
+    for path in EXPORTS:
+        works = partial(matcher.match, path), partial(theirs, path)
+        with contextlib.redirect_stdout(io.StringIO()):
+            turns = [[seconds_of(work) for work in works] for _ in range(2 if quick else 8)][1:]
+        ours, other = map(statistics.median, zip(*turns, strict=True))
+        ratios.append(other / ours)
+        yield f"{path.name}: load, normalize, match and report", f"{ours:.3f} s"
+        yield f"{path.name}: load and onnxscript's `optimize_for_ort`", f"{other:.3f} s ({ratios[-1]:.1f}x)"
+    yield "Geometric mean against onnxscript", f"{statistics.geometric_mean(ratios):.1f}x"
+
+
+def _growth(kind: str, counts: Sequence[int], build: Callable[[int], Path], folder: Path) -> Rows:
+    measured = []
+    for count in counts:
+        result = _match(build(count), folder)
+        seconds, grown = result["seconds"], max(1, result["bytes"] - result["baseline"])
+        measured.append((seconds, grown))
+        yield f"Match {count:,} {kind}", f"{seconds:.2f} s, {grown / 1e6:.0f} MB above an idle process"
+    time, memory = (large / small for small, large in zip(*measured[-2:], strict=True))
+    yield "Growth for the last 10x", f"time {time:.1f}x, memory {memory:.1f}x"
 
 
 def nodes(folder: Path, quick: bool) -> Rows:
-    measured = []
-    for count in (1_000, 10_000) if quick else (10_000, 100_000):
-        result = _match(synthetic.blocks(folder / "blocks.onnx", count // synthetic.NODES_PER_BLOCK), folder)
-        seconds, grown = result["seconds"], max(1, result["bytes"] - result["baseline"])
-        measured.append((seconds, grown))
-        yield f"Match {count:,} nodes", f"{seconds:.2f} s, {grown / 1e6:.0f} MB above an idle process"
-    time, memory = (large / small for small, large in zip(*measured, strict=True))
-    yield "Growth for 10x the nodes", f"time {time:.1f}x, memory {memory:.1f}x"
+    def build(count: int) -> Path:
+        return synthetic.blocks(folder / "blocks.onnx", count // synthetic.NODES_PER_BLOCK)
+
+    return _growth("nodes", (1_000, 10_000) if quick else (10_000, 100_000, 1_000_000), build, folder)
+
+
+def irregular(folder: Path, quick: bool) -> Rows:
+    build = partial(synthetic.irregular, folder / "irregular.onnx")
+    return _growth("nodes in no pattern", (1_000, 10_000) if quick else (10_000, 100_000), build, folder)
 
 
 def chains(folder: Path, quick: bool) -> Rows:
@@ -75,23 +97,34 @@ def large(folder: Path, quick: bool) -> Rows:
         yield f"{verb} {size / 1e9:.1f} GB of external data", f"{result['seconds']:.1f} s, {peak}"
 
 
-def help_text(_folder: Path, _quick: bool) -> Rows:
-    program = ["-c", "from matcher.cli import main; main()", "--help"]
+def start(folder: Path, _quick: bool) -> Rows:
+    def run(*arguments: object, flags: Sequence[str] = ()) -> str:
+        command = [sys.executable, *flags, "-c", "from matcher.cli import main; main()", *map(str, arguments)]
+        return subprocess.run(command, capture_output=True, text=True, check=True).stderr
 
-    def run(*flags: str) -> str:
-        return subprocess.run(
-            [sys.executable, *flags, *program], capture_output=True, text=True, check=True
-        ).stderr
+    def median(*arguments: object) -> str:
+        return f"{statistics.median(seconds_of(partial(run, *arguments)) for _ in range(5)):.2f} s"
 
-    imported = {line.rpartition("|")[2].strip() for line in run("-X", "importtime").splitlines()}
-    seconds = statistics.median(seconds_of(run) for _ in range(5))
+    imported = {
+        line.rpartition("|")[2].strip() for line in run("--help", flags=["-X", "importtime"]).splitlines()
+    }
     yield (
         "`match --help`",
-        f"{seconds:.2f} s, {'imports' if 'onnx' in imported else 'without importing'} onnx",
+        f"{median('--help')}, {'imports' if 'onnx' in imported else 'without importing'} onnx",
     )
+    yield "`match` on one block, from a new process", median(synthetic.blocks(folder / "tiny.onnx", 1))
+    yield "`match roberta.onnx`, from a new process", median(ROBERTA)
 
 
-PARTS = {"peer": peer, "nodes": nodes, "chains": chains, "rules": rules, "large": large, "help": help_text}
+PARTS = {
+    "peer": peer,
+    "nodes": nodes,
+    "irregular": irregular,
+    "chains": chains,
+    "rules": rules,
+    "large": large,
+    "help": start,
+}
 
 
 def main() -> None:

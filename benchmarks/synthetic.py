@@ -73,6 +73,26 @@ def chain(path: Path, op_type: str, terms: int) -> Path:
     return _save(path, nodes, inputs, [numpy_helper.from_array(np.eye(8, dtype=np.float32), "w")], 8)
 
 
+def irregular(path: Path, count: int) -> Path:
+    """Random projections and arithmetic on recent values, so that no layer repeats."""
+    random = np.random.default_rng(0)
+    constants = [
+        numpy_helper.from_array(np.array(value, np.float32), name) for name, value in _SCALARS.items()
+    ]
+    constants += [
+        numpy_helper.from_array(random.random(shape, np.float32), name)
+        for name, shape in (("w", (8, 8)), ("b", (8,)))
+    ]
+    values, nodes = ["x"], []
+    for index, op_type in enumerate(random.choice(["MatMul", "Add", "Add", "Mul", "Div", "unary"], count)):
+        other = str(random.choice(["b", *_SCALARS, *values[-8:]]))
+        inputs = {"unary": values[-1:], "MatMul": [values[-1], "w"]}.get(op_type, [values[-1], other])
+        name = random.choice(_UNARY) if op_type == "unary" else op_type
+        nodes.append(helper.make_node(str(name), inputs, [f"v{index}"]))
+        values.append(f"v{index}")
+    return _save(path, nodes, ["x"], constants, 8)
+
+
 def rules(path: Path, count: int) -> Path:
     """Different rules that all start at Add or Mul, the commonest ops of a transformer."""
     shapes = itertools.product(_UNARY, _UNARY, ("+", "*"), ("+", "*"), ("2", "0.5"))

@@ -49,7 +49,7 @@ def expand(definition: syntax.Definition, scope: Scope, with_exceptions: bool = 
         replacements,
         statement is not None and statement.keyword == "rewrite",
         definition.counts_as.text if definition.counts_as else None,
-        {**expander.calls, roots[0]: frame.parameters},
+        expander.calls | {roots[0]: expander.calls.get(roots[0], frame.parameters)},
     )
 
 
@@ -318,7 +318,7 @@ class _Expander:
                 within = p.Slot(name)
                 self.conditions += [self.condition(where, inner, within) for where in callee.conditions]
                 result = _marked(result, within)
-            self.calls[result] = inner.parameters
+            self.calls.setdefault(result, inner.parameters)
             return result
         return _compute(call.span, name, arguments)
 

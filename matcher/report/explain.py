@@ -26,7 +26,7 @@ _FEWEST_LOOSE_NODES = 3  # fewer fit some rule by chance
 class Finding:
     """One reason, with all the places where it holds. Repeated layers fold into one."""
 
-    kind: str  # "near miss", "lost" or "no kernel"
+    kind: str  # "near miss", "lost", "refused" or "no kernel"
     span: Span  # in the rule file
     message: str  # about the first place
     places: tuple[Origin, ...]
@@ -92,10 +92,11 @@ def _outcomes(analysis: Analysis, rule: Rule) -> Iterator[_Raw]:
             message = f"it matches, but one node for it would feed itself through {_node_text(loss.node)}"
         else:
             key, message = loss.reason, f"it matches, but {loss.reason}"
-        yield key, "lost", rule.head, message, root, loss.match.core
-    plan = plan_of(analysis)
-    for group in analysis.groups:
-        if group.match.rule is rule and group.nodes:
+        kind = "refused" if loss.cause is Cause.NOT_REWRITTEN else "lost"
+        yield key, kind, rule.head, message, root, loss.match.core
+    if groups := [group for group in analysis.groups if group.match.rule is rule and group.nodes]:
+        plan = plan_of(analysis)
+        for group in groups:
             kernel = plan.kernel_of(group)
             if kernel.startswith("none"):
                 message = f"it is a group, but does not run natively: {kernel.removeprefix('none: ')}"
@@ -146,12 +147,30 @@ def find_node(analysis: Analysis, wanted: str) -> Origin:
     raise InputError(f"{analysis.source.label}: no node has the name or order '{wanted}'{hint}")
 
 
-def explanation(analysis: Analysis, rule: Rule, at: Origin | None = None) -> str:
+def _groups_text(analysis: Analysis, rule: Rule, at: Origin | None) -> list[str]:
     groups = [group for group in analysis.groups if group.match.rule is rule]
     count = analysis.counts[rule.name]
     blocks = [f"{rule.name}: {count} instance{'s' * (count != 1)}, {len(groups)} as a group of this rule."]
     if at is not None and any(at in origins_of(node) for group in groups for node in group.nodes):
         blocks.append(f"{_origin_text(at)} is in one of these groups.")
+    return blocks
+
+
+def _rewrites_text(analysis: Analysis, rule: Rule, at: Origin | None) -> list[str]:
+    count = analysis.counts[rule.name]
+    blocks = [f"{rule.name}: applied {count} time{'s' * (count != 1)}."]
+    places = [done.nodes for done in analysis.rewrites if done.rule is rule and done.nodes]
+    if places := [nodes for nodes in places if at is None or at in nodes]:
+        alike = f", and at {len(places) - 1} more" * (len(places) > 1)
+        replaced = ", ".join(map(_origin_text, places[0][:_MAX_SHOWN])) + ", ..." * (
+            len(places[0]) > _MAX_SHOWN
+        )
+        blocks.append(f"rewritten at {_origin_text(places[0][-1])}{alike}\n  it replaced {replaced}")
+    return blocks
+
+
+def explanation(analysis: Analysis, rule: Rule, at: Origin | None = None) -> str:
+    blocks = (_rewrites_text if rule.rewrites else _groups_text)(analysis, rule, at)
     found = findings(analysis, rule, at)
     misses = [finding for finding in found if finding.kind == "near miss"]
     for finding in [finding for finding in found if finding.kind != "near miss"] + misses[:_MAX_SHOWN]:
@@ -164,6 +183,6 @@ def explanation(analysis: Analysis, rule: Rule, at: Origin | None = None) -> str
         blocks.append(
             f"{len(misses) - _MAX_SHOWN} more kinds of near miss got less far; --at NODE shows one place."
         )
-    if len(blocks) == 1 and (at or not count):
+    if len(blocks) == 1 and (at or not analysis.counts[rule.name]):
         blocks.append(f"Nothing {f'around {_origin_text(at)}' if at else 'in the model'} comes near it.")
     return "\n\n".join(blocks) + "\n"

@@ -1,7 +1,7 @@
 """A model and rules in; counts and groups out."""
 
 from collections import Counter
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Sequence, Set
 from dataclasses import dataclass, field
 
 import onnx_ir as ir
@@ -86,7 +86,7 @@ def _candidates(
     terms: Terms, rules: Sequence[Rule], topology: Topology, analysis: Analysis
 ) -> Iterator[Candidate]:
     found = find_matches(terms, [*rules, *(other for rule in rules for other in rule.except_in)])
-    instances: dict[str, dict[Match, set[ir.Node]]] = {}
+    instances: dict[str, dict[Match, Set[ir.Node]]] = {}
     for rule in rules:
         ruled_out = excepted(rule, found)
         for match, outer in ruled_out.items():

@@ -79,9 +79,13 @@ VECTORS = (
         ("(x, c) { yield Min(Max(x, c), c) }", "a = Max(r, u) m = Min(a, v)", "b = Max(s, u) n = Min(b, w)"),
         ("(x) { yield Elu(x, alpha=2) }", "m = Elu<alpha=2.0>(r)", "n = Elu<alpha=3.0>(s)"),
         ("(x, c: weight) { yield Max(x, c) where c < 2 }", "m = Max(r, u)", "n = Max(s, w)"),
-        ("(x, rest) { yield Elu(Elu(x, ...rest), ...rest) }", "a = Elu(r) m = Elu(a)", "b = Elu<alpha=3.0>(s) n = Elu(b)"),
+        (
+            "(x, rest) { yield Elu(Elu(x, ...rest), ...rest) }",
+            "a = Elu(r) m = Elu(a)",
+            "b = Elu<alpha=3.0>(s) n = Elu(b)",
+        ),
     ],
-)  # fmt: skip
+)
 @pytest.mark.parametrize("order", [1, -1])
 def test_a_layer_that_differs_in_one_detail_is_searched_anew(rule, first, second, order):
     body = " ".join([ALIKE, *[first, second][::order], "y = Sum(m, n, t)"])
@@ -101,12 +105,12 @@ def test_callers_share_the_body_of_a_call_and_keep_their_own_arguments():
         rule plain(x) { yield layer_norm(x, ...) }
         rule after_relu(x) { yield layer_norm(Relu(x), ...) }
         rule after_tanh(x) { yield layer_norm(Tanh(x), ...) }"""
-    norm = "m = ReduceMean(a, last) c = Sub(a, m) q = Mul(c, c) v = ReduceMean(q, last) s = Sqrt(v) y = Div(c, s)"
-    graph = model(f"a = Tanh(x) {norm}", constants="int64[1] last = {-1}")
+    variance = "m = ReduceMean(a, last) c = Sub(a, m) q = Mul(c, c) v = ReduceMean(q, last)"
+    graph = model(f"a = Tanh(x) {variance} s = Sqrt(v) y = Div(c, s)", constants="int64[1] last = {-1}")
     assert analysed(graph, text).counts == {"plain": 1, "after_relu": 0, "after_tanh": 1}
     entries = compile_rules(tuple(rules(text))).entries
     bodies = [
-        [e.seed._body for e in entries if e.rule.name == name][0] for name in ("after_relu", "after_tanh")
+        next(e.seed._body for e in entries if e.rule.name == name) for name in ("after_relu", "after_tanh")
     ]
     assert bodies[0] is bodies[1]
 
