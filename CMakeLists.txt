@@ -41,20 +41,29 @@ function(add_instruction_set name)
   set_source_files_properties(${native}/cpu/isa/${name}.cc PROPERTIES COMPILE_OPTIONS "-O2;${ARGN}")
 endfunction()
 
+# Only where the compiler knows the feature.
+function(add_x86_extension name feature)
+  check_cxx_source_compiles("int main() { return __builtin_cpu_supports(\"${feature}\"); }" HAS_${name})
+  if(HAS_${name})
+    add_instruction_set(${name} ${ARGN} -m${feature})
+  endif()
+endfunction()
+
 add_instruction_set(portable)
 
 if(CMAKE_SYSTEM_PROCESSOR MATCHES "^(x86_64|AMD64|amd64)$")
   # GCC 12 warns about the undefined vectors in its own AVX-512 header.
   set(avx512 -mfma -mavx512f -mavx512dq -mavx512bw -mavx512vl -Wno-uninitialized
              $<$<CXX_COMPILER_ID:GNU>:-Wno-maybe-uninitialized>)
-  add_instruction_set(avx2 -mavx2 -mfma)
+  set(avx2 -mavx2 -mfma -mf16c)
+  add_instruction_set(avx2 ${avx2})
   add_instruction_set(avx512 ${avx512})
-  check_cxx_source_compiles("int main() { return __builtin_cpu_supports(\"avx512bf16\"); }" HAS_AVX512_BF16)
-  if(HAS_AVX512_BF16)
-    add_instruction_set(avx512_bf16 ${avx512} -mavx512bf16)
-  endif()
+  add_x86_extension(avx_vnni avxvnni ${avx2})
+  add_x86_extension(avx512_vnni avx512vnni ${avx512})
+  add_x86_extension(avx512_bf16 avx512bf16 ${avx512})
 elseif(CMAKE_SYSTEM_PROCESSOR MATCHES "^(aarch64|arm64|ARM64)$")
   add_instruction_set(neon)
+  add_instruction_set(neon_dot -march=armv8.2-a+dotprod)
 endif()
 
 add_library(fusematch SHARED ${native}/ort/library.cc)

@@ -61,6 +61,31 @@ void gather_floats(const Worker& worker, const Access& access, const Piece& piec
   }
 }
 
+void gather_halves(const Worker& worker, const Access& access, const Piece& piece, const Target& to) {
+  const Index run = piece.col_stride == 1 ? to.cols : 1;
+  for (Index row = 0; row < to.rows; ++row) {
+    const uint16_t* from = worker.at<uint16_t>(access, piece.offset + row * piece.row_stride);
+    float* out = to.data + row * to.stride;
+    if (piece.col_stride == 0) {
+      worker.kernels.from_halves(from, out, 1);
+      std::fill_n(out + 1, to.cols - 1, *out);
+      continue;
+    }
+    for (Index col = 0; col < to.cols; col += run)
+      worker.kernels.from_halves(from + col * piece.col_stride, out + col, run);
+  }
+}
+
+void write_halves(const Worker& worker, const Access& access, const Piece& piece, const Tile& from) {
+  const Index run = piece.col_stride == 1 && !from.uniform ? piece.cols : 1;
+  for (Index row = 0; row < piece.rows; ++row) {
+    uint16_t* to = worker.at<uint16_t>(access, piece.offset + row * piece.row_stride);
+    for (Index col = 0; col < piece.cols; col += run)
+      worker.kernels.to_halves(from.data + row * from.stride + (from.uniform ? 0 : col),
+                               to + col * piece.col_stride, run);
+  }
+}
+
 template <class T>
 void write(const Worker& worker, const Access& access, const Piece& piece, const Tile& from) {
   const Index cols = piece.cols, col_stride = piece.col_stride, step = from.uniform ? 0 : 1;
@@ -92,6 +117,8 @@ void gather(const Worker& worker, const Access& access, const Block& block, floa
     switch (access.type) {
       case Type::kFloat:
         return gather_floats(worker, access, piece, target);
+      case Type::kFloat16:
+        return gather_halves(worker, access, piece, target);
       case Type::kBool:
       case Type::kUint8:
         return convert<uint8_t>(worker, access, piece, target);
@@ -129,6 +156,8 @@ void scatter(const Worker& worker, const Access& access, const Block& block, con
                     from.uniform};
     if (access.type == Type::kBool) {
       write<bool>(worker, access, piece, part);
+    } else if (access.type == Type::kFloat16) {
+      write_halves(worker, access, piece, part);
     } else if (piece.col_stride == 1) {
       copy(worker, part, {worker.at(access, piece.offset), piece.row_stride, piece.rows, piece.cols});
     } else {
@@ -154,6 +183,15 @@ void hint(Worker& worker, const Access& access, const Block& block) {
       for (Index row = 0; row < rows; ++row, address += row_bytes) *next++ = address;
     }
   });
+}
+
+// Without a sign, floats are ordered like their bits.
+void raise_cell(uint32_t* cell, float magnitude) {
+  uint32_t bits, known = __atomic_load_n(cell, __ATOMIC_RELAXED);
+  std::memcpy(&bits, &magnitude, sizeof bits);
+  while (bits > known &&
+         !__atomic_compare_exchange_n(cell, &known, bits, true, __ATOMIC_RELAXED, __ATOMIC_RELAXED)) {
+  }
 }
 
 void pack(const Worker& worker, const Access& access, const Block& block, float* panels) {

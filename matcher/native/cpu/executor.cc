@@ -28,14 +28,15 @@ struct Span {
 }  // namespace
 
 struct Executor::Call {
-  std::vector<Tensor> inputs;  // may be longer than the program needs
-  std::vector<Index> key;      // all that a plan depends on
+  std::vector<Tensor> inputs;        // may be longer than the program needs
+  std::vector<Index> key;            // all that a plan depends on
+  std::vector<Shape> output_shapes;  // may be longer too
   std::vector<void*> outputs;
   std::vector<Span> written;
   std::vector<std::vector<char>> saved;  // inputs that an output will overwrite
   std::vector<uintptr_t> bases;
   std::deque<Counter> counters;
-  Scratch scratch;
+  Scratch scratch, zeroed;
 };
 
 struct Executor::Pools {
@@ -74,6 +75,21 @@ void Executor::read_inputs(Host& host, Call& call) const {
   }
 }
 
+// Whether the input is a cache that shares its memory with its present, and that nothing else reads.
+bool Executor::grows_in_place(const Plan& plan, const Call& call, size_t input) const {
+  size_t sharers = 0, readers = 0;
+  for (const CachedAttention& cache : plan.caches) {
+    for (int i = 0; i < 2; ++i) {
+      if (size_t(i ? cache.past_values : cache.past_keys) != input) continue;
+      const Index output = plan.buffers[cache.present[i].buffer].place;
+      ++readers;
+      sharers += call.outputs[output] == call.inputs[input].data &&
+                 call.output_shapes[output] == call.inputs[input].shape;
+    }
+  }
+  return sharers == 1 && readers == 1 && program_.dependences[input] == Dependence::kShapeButPastLength;
+}
+
 // A caller may bind an output to an input's memory. The kernels then read a copy of that input.
 void Executor::make_outputs(Host& host, const Plan& plan, Call& call) const {
   call.outputs.clear();
@@ -83,16 +99,24 @@ void Executor::make_outputs(Host& host, const Plan& plan, Call& call) const {
     return std::any_of(call.written.begin(), call.written.end(),
                        [&](const Span& other) { return span.overlaps(other); });
   };
+  if (call.output_shapes.size() < plan.output_shapes.size())
+    call.output_shapes.resize(plan.output_shapes.size());
+  std::copy(plan.output_shapes.begin(), plan.output_shapes.end(), call.output_shapes.begin());
+  for (const CachedAttention& cache : plan.caches) {
+    const Index length = check_extents(cache, call.inputs);
+    for (const Access& present : cache.present)
+      call.output_shapes[plan.buffers[present.buffer].place][2] = length;
+  }
   for (size_t i = 0; i < program_.outputs.size(); ++i) {
-    call.outputs.push_back(host.make_output(i, program_.outputs[i], plan.output_shapes[i]));
-    const Span span(call.outputs[i], program_.outputs[i], plan.output_shapes[i]);
+    call.outputs.push_back(host.make_output(i, program_.outputs[i], call.output_shapes[i]));
+    const Span span(call.outputs[i], program_.outputs[i], call.output_shapes[i]);
     require(!is_written(span), "two outputs overlap in memory");
     call.written.push_back(span);
   }
   for (size_t i = 0; i < program_.inputs.size(); ++i) {
     Tensor& input = call.inputs[i];
     const Span span(input.data, input.type, input.shape);
-    if (!is_written(span)) continue;
+    if (!is_written(span) || grows_in_place(plan, call, i)) continue;
     const char* bytes = static_cast<const char*>(input.data);
     input.data = call.saved.emplace_back(bytes, bytes + (span.end - span.start)).data();
   }
@@ -106,6 +130,8 @@ void Executor::run(Host& host) {
       plans_->plan_for(call->inputs, seen ? seen : processors(), call->key);
   make_outputs(host, *plan, *call);
   float* shared = call->scratch.at_least(plan->shared_scratch);
+  float* zeroed = call->zeroed.at_least(plan->zeroed_scratch);
+  std::fill_n(zeroed, plan->zeroed_scratch, 0.f);
   call->bases.clear();
   for (const Buffer& buffer : plan->buffers) {
     const void* data = nullptr;
@@ -122,13 +148,16 @@ void Executor::run(Host& host) {
       case Buffer::Home::kShared:
         data = shared + buffer.place;
         break;
+      case Buffer::Home::kZeroed:
+        data = zeroed + buffer.place;
+        break;
       case Buffer::Home::kWorker:
         break;
     }
     call->bases.push_back(reinterpret_cast<uintptr_t>(data));
   }
 
-  Scheduler scheduler(*plan, kernels_, call->bases, call->counters, pools_->workers);
+  Scheduler scheduler(*plan, kernels_, call->inputs, call->bases, call->counters, pools_->workers);
   if (plan->parallel) {
     // Room for more threads than were seen so far, or their number could never grow.
     const Index places = seen ? std::min(processors(), 4 * seen) : processors();
@@ -139,6 +168,7 @@ void Executor::run(Host& host) {
     scheduler.work();
   }
   if (!scheduler.finished()) throw std::bad_alloc();
+  require(!scheduler.met_bad_index(), "an index is out of range");
 }
 
 }  // namespace fusematch

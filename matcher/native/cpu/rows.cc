@@ -1,9 +1,54 @@
 // The interpreter of row programs: each instruction is one vector loop over a block that stays in L1.
 #include <algorithm>
+#include <cmath>
 
 #include "cpu/worker.h"
 
 namespace fusematch {
+
+namespace {
+
+Index index_at(const Worker& worker, const Access& indices, Index row) {
+  const Index offset = locate(indices.factors, row);
+  if (indices.type == Type::kInt64) return *worker.at<int64_t>(indices, offset);
+  if (indices.type == Type::kInt32) return *worker.at<int32_t>(indices, offset);
+  float number;
+  gather(worker, indices, {row, 1, 0, 1}, &number, 1);
+  return std::abs(number) < float(kMaxElements) ? Index(number) : kMaxElements;
+}
+
+void look_up(Worker& worker, const Instruction& instruction, const Block& block, const Target& to) {
+  const Operation& lookup = *instruction.operation;
+  for (Index row = 0; row < block.rows; ++row) {
+    Index entry = index_at(worker, instruction.settings[0], block.row + row);
+    if (entry < -lookup.entries || entry >= lookup.entries) worker.bad_index = true, entry = 0;
+    if (entry < 0) entry += lookup.entries;
+    float* out = to.data + row * to.stride;
+    if (lookup.weight.format == Format::kComputed) {
+      gather(worker, instruction.settings[1], {entry, 1, block.col, block.cols}, out, to.stride);
+    } else {
+      read_column(worker, lookup.weight, entry, block.col, block.cols, out);
+    }
+  }
+}
+
+void note_reach(const Worker& worker, const Instruction& instruction, const Block& block, const Tile& from) {
+  float reach[2];
+  worker.kernels.reach(from, block.rows, block.cols, reach);
+  for (int i = 0; i < 2; ++i) raise_cell(worker.at<uint32_t>(instruction.stores[0], i), reach[i]);
+}
+
+void quantize(const Worker& worker, const Instruction& instruction, const Block& block, const Tile& from) {
+  const Quantization& how = instruction.operation->quantization;
+  QuantizationTask task{
+      how,        from.data, from.stride, worker.at(instruction.stores[0], block.row * how.stride),
+      block.rows, block.col, block.cols,  {}};
+  for (size_t i = 0; i < instruction.settings.size(); ++i)
+    gather(worker, instruction.settings[i], {0, 1, 0, 1}, task.parameters + i, 1);
+  worker.kernels.integer.by_format[static_cast<int>(how.format)].quantize(task);
+}
+
+}  // namespace
 
 void run_code(Worker& worker, const TiledStep& step, size_t length, const Block& block, float* product) {
   using Kind = Instruction::Kind;
@@ -18,7 +63,15 @@ void run_code(Worker& worker, const TiledStep& step, size_t length, const Block&
                   own.cols};
     Tile& result = worker.registers[i];
 
-    if (instruction.kind == Kind::kLoad) {
+    if (instruction.kind == Kind::kReach || instruction.kind == Kind::kQuantize) {
+      (instruction.kind == Kind::kReach ? note_reach : quantize)(worker, instruction, block,
+                                                                 worker.registers[instruction.operands[0]]);
+      continue;
+    }
+    if (instruction.kind == Kind::kLookup) {
+      look_up(worker, instruction, block, target);
+      result = {target.data, target.stride, false};
+    } else if (instruction.kind == Kind::kLoad) {
       result = instruction.spread ? Tile{} : view_of(worker, instruction.from, own);
       if (!result.data) result = fetch(worker, instruction.from, own, spare, target.stride);
     } else if (instruction.kind != Kind::kProduct) {

@@ -3,8 +3,6 @@
 #include <algorithm>
 #include <thread>
 
-#include "cpu/worker.h"
-
 namespace fusematch {
 namespace {
 
@@ -41,6 +39,19 @@ Task task_numbered(const Stage& stage, Index number) {
            std::min(job->task_cols, job->steps[0].cols - col)}};
 }
 
+Upcoming weights_after(const std::vector<TiledStep>& steps, size_t i, Upcoming otherwise) {
+  while (++i < steps.size()) {
+    if (steps[i].product.format != Format::kComputed) return {&steps[i], 0};
+  }
+  return otherwise;
+}
+
+Upcoming weights_of(const Task& task) {
+  const std::vector<TiledStep>& steps = task.job->steps;
+  return steps[0].product.format != Format::kComputed ? Upcoming{&steps[0], task.block.col}
+                                                      : weights_after(steps, 0, {});
+}
+
 void run_task(Worker& worker, const Plan& plan, const Task& task, Upcoming after) {
   const std::vector<TiledStep>& steps = task.job->steps;
   Block block = task.block;
@@ -58,8 +69,11 @@ void run_task(Worker& worker, const Plan& plan, const Task& task, Upcoming after
       case Step::Kind::kAttention:
         run_attention(worker, step, block);
         break;
+      case Step::Kind::kCachedAttention:
+        run_cached_attention(worker, step, block);
+        break;
       case Step::Kind::kMatmul:
-        run_matmul(worker, step, block, i + 1 < steps.size() ? Upcoming{&steps[i + 1], 0} : after);
+        run_matmul(worker, step, block, weights_after(steps, i, after));
         break;
     }
   }
@@ -67,10 +81,12 @@ void run_task(Worker& worker, const Plan& plan, const Task& task, Upcoming after
 
 }  // namespace
 
-Scheduler::Scheduler(const Plan& plan, const Kernels& kernels, const std::vector<uintptr_t>& bases,
-                     std::deque<Counter>& counters, Pool<WorkerMemory>& memories)
+Scheduler::Scheduler(const Plan& plan, const Kernels& kernels, const std::vector<Tensor>& inputs,
+                     const std::vector<uintptr_t>& bases, std::deque<Counter>& counters,
+                     Pool<WorkerMemory>& memories)
     : plan_(plan),
       kernels_(kernels),
+      inputs_(inputs),
       bases_(bases),
       counters_(counters),
       memories_(memories),
@@ -78,6 +94,17 @@ Scheduler::Scheduler(const Plan& plan, const Kernels& kernels, const std::vector
   const size_t needed = plan.stages.size() * (lanes_ + 1);
   while (counters.size() < needed) counters.emplace_back();
   for (size_t i = 0; i < needed; ++i) counters[i].value.store(0, std::memory_order_relaxed);
+}
+
+Upcoming Scheduler::first_weights_after(size_t stage, Index lane) const {
+  while (++stage < plan_.stages.size()) {
+    const Stage& later = plan_.stages[stage];
+    const Index first = ceil_div(later.tasks * lane, lanes_);
+    if (const Upcoming found = first < later.tasks ? weights_of(task_numbered(later, first)) : Upcoming{};
+        found.step)
+      return found;
+  }
+  return {};
 }
 
 bool Scheduler::finished() const {
@@ -90,7 +117,11 @@ void Scheduler::work() noexcept try {
   const auto memory = memories_.borrow();
   memory->bases = bases_;
   if (memory->registers.size() < plan_.registers) memory->registers.resize(plan_.registers);
-  Worker worker{kernels_, memory->bases.data(), memory->scratch.at_least(plan_.worker_scratch),
+  Worker worker{kernels_,
+                inputs_,
+                bad_index_,
+                memory->bases.data(),
+                memory->scratch.at_least(plan_.worker_scratch),
                 memory->registers.data()};
   const Index own_lane = arrived_.value.fetch_add(1, std::memory_order_relaxed);
 
@@ -106,11 +137,8 @@ void Scheduler::work() noexcept try {
       while (first + begun.load(std::memory_order_relaxed) < end) {
         const Index task = first + begun.fetch_add(1, std::memory_order_relaxed);
         if (task >= end) break;
-        Upcoming after{};
-        if (task + 1 < end) {
-          const Task next = task_numbered(stage, task + 1);
-          after = {&next.job->steps[0], next.block.col};
-        }
+        const Upcoming after = task + 1 < end ? weights_of(task_numbered(stage, task + 1))
+                                              : first_weights_after(number, own_lane % lanes_);
         run_task(worker, plan_, task_numbered(stage, task), after);
         ++done;
       }

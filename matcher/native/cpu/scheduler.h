@@ -8,7 +8,7 @@
 #include <deque>
 
 #include "cpu/pool.h"
-#include "graph/plan.h"
+#include "cpu/worker.h"
 
 namespace fusematch {
 
@@ -24,17 +24,19 @@ struct alignas(64) Counter {
 
 class Scheduler {
  public:
-  Scheduler(const Plan& plan, const Kernels& kernels, const std::vector<uintptr_t>& bases,
-            std::deque<Counter>& counters, Pool<WorkerMemory>& memories);
+  Scheduler(const Plan& plan, const Kernels& kernels, const std::vector<Tensor>& inputs,
+            const std::vector<uintptr_t>& bases, std::deque<Counter>& counters, Pool<WorkerMemory>& memories);
 
   // Each thread calls this, and it returns when the whole plan has run. One without memory does nothing.
   void work() noexcept;
 
   bool finished() const;
+  bool met_bad_index() const { return bad_index_; }
   // How many threads took part.
   Index size() const { return arrived_.value.load(); }
 
  private:
+  Upcoming first_weights_after(size_t stage, Index lane) const;
   // Each stage has a count of finished tasks, and for each lane a count of begun ones.
   std::atomic<Index>& finished_in(size_t stage) const { return counters_[stage * (lanes_ + 1)].value; }
   std::atomic<Index>& begun_in(size_t stage, Index lane) const {
@@ -43,11 +45,13 @@ class Scheduler {
 
   const Plan& plan_;
   const Kernels& kernels_;
+  const std::vector<Tensor>& inputs_;
   const std::vector<uintptr_t>& bases_;
   std::deque<Counter>& counters_;
   Pool<WorkerMemory>& memories_;
   const Index lanes_;
   Counter arrived_;
+  std::atomic<bool> bad_index_{false};
 };
 
 }  // namespace fusematch

@@ -1,5 +1,7 @@
-// One thread's part in a run: its memory, and the three kernels that work in it.
+// One thread's part in a run: its memory, and the kernels that work in it.
 #pragma once
+
+#include <atomic>
 
 #include "graph/plan.h"
 
@@ -11,6 +13,8 @@ struct Block {
 
 struct Worker {
   const Kernels& kernels;
+  const std::vector<Tensor>& inputs;
+  std::atomic<bool>& bad_index;  // a task cannot throw
   uintptr_t* bases;  // by buffer; integers, because a chain's local buffer starts before its memory
   float* scratch;
   Tile* registers;
@@ -49,13 +53,16 @@ void pack(const Worker& worker, const Access& access, const Block& block, float*
 // Adds the block's cache lines to the worker's hints.
 void hint(Worker& worker, const Access& access, const Block& block);
 
+// Raises a zeroed cell, which threads share, to a magnitude or NaN.
+void raise_cell(uint32_t* cell, float magnitude);
+
 // rows.cc: row programs.
 
 // Runs the first `length` instructions. A product is in register 0, and its scratch block is `product`.
 void run_code(Worker& worker, const TiledStep& step, size_t length, const Block& block, float* product);
 void run_rows(Worker& worker, const TiledStep& step, const Block& task);
 
-// matmul.cc and attention.cc.
+// matmul.cc, narrow.cc and the two attentions.
 
 // The weights that a thread is likely to need next.
 struct Upcoming {
@@ -64,6 +71,18 @@ struct Upcoming {
 };
 
 void run_matmul(Worker& worker, const TiledStep& step, const Block& task, Upcoming after);
+// Where a block of a product goes: its first store if that takes whole panels, or else scratch memory.
+Tile product_home(const Worker& worker, const TiledStep& step, const Block& block);
+// How many of a block's remaining rows to finish at once.
+inline Index epilogue_rows(Index left) { return left <= kMaxEpilogueRows ? left : kEpilogueRows; }
+// `row` is the place of these rows in their block.
+void run_epilogue(Worker& worker, const TiledStep& step, const Block& part, const Tile& product, Index row);
+
+Panels panels_of(const Worker& worker, const Weight& weight, Index col, Index cols);
+void run_narrow_block(Worker& worker, const TiledStep& step, const Block& block, Upcoming next);
+void read_column(const Worker& worker, const Weight& weight, Index col, Index first, Index count, float* to);
+
 void run_attention(Worker& worker, const TiledStep& step, const Block& task);
+void run_cached_attention(Worker& worker, const TiledStep& step, const Block& task);
 
 }  // namespace fusematch

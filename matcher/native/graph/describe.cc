@@ -31,11 +31,13 @@ class Printer {
 
   void print(const Step& step) {
     const ProductShape& product = step.product;
+    if (step.cached) return print(*step.cached);
     if (step.kind == Step::Kind::kRows) {
       out_ << "    rows " << shape_text({step.rows, step.cols}) << "\n";
     } else {
       out_ << (step.kind == Step::Kind::kMatmul ? "    matmul " : "    attention ") << product.batch << " x "
-           << shape_text({product.m, product.k}) << " @ " << shape_text({product.k, product.n}) << "\n";
+           << shape_text({product.m, product.k}) << " @ " << shape_text({product.k, product.n}) << " "
+           << traits_of(product.format).name << "\n";
     }
     for (size_t i = 0; i < step.code.size(); ++i) {
       out_ << "      r" << i << " = ";
@@ -47,6 +49,14 @@ class Printer {
          << (step.mix->slope > 0 ? ", streamed" : "")
          << (step.mix->skips_keys ? ", skipping hidden keys" : "");
     print_stores(step.mix->stores);
+  }
+
+  void print(const CachedAttention& attention) {
+    constexpr const char* kParts[] = {"append and attend", "append", "attend"};
+    out_ << "    cache " << shape_text({attention.batch, attention.heads, attention.queries, attention.depth})
+         << ": " << kParts[int(attention.part)];
+    for (const Access* write : attention.writes()) out_ << " -> " << name(*write);
+    out_ << "\n";
   }
 
   void print(const Step& step, const Instruction& instruction) {
@@ -62,6 +72,15 @@ class Printer {
         break;
       case Instruction::Kind::kRow:
         out_ << name_of(instruction.row);
+        break;
+      case Instruction::Kind::kLookup:
+        out_ << "take " << name(instruction.settings[0]);
+        break;
+      case Instruction::Kind::kReach:
+        out_ << "reach";
+        break;
+      case Instruction::Kind::kQuantize:
+        out_ << "quantize";
         break;
     }
     for (int operand : instruction.operands) out_ << " r" << operand;

@@ -36,6 +36,12 @@ std::optional<Walk> destination(const Operation& copy, Index source_count) {
   return Walk{copy.result.buffer, 0, coalesced(factors)};
 }
 
+// If not, a product's epilogue can quantize each block of columns as it finishes it.
+bool needs_whole_rows(const Quantization& how) {
+  return how.rounding == Rounding::kBlocks ? kBlockCols % how.block != 0
+                                           : how.rounding == Rounding::kRow || how.weight_zeros;
+}
+
 class Grouper {
  public:
   explicit Grouper(const Trace& trace)
@@ -79,9 +85,14 @@ class Grouper {
     }
     if (best < 0) best = start(operation);
     join(best, operation);
+    if (operation.cached) {
+      for (const Access* write : operation.cached->writes()) writers_[write->buffer] = {best};
+      return;
+    }
     const int buffer = operation.result.buffer;
-    maker_[buffer] = best;
     writers_[buffer] = {best};
+    if (!operation.gives_register()) return;
+    maker_[buffer] = best;
     if (trace_.buffers[buffer].home == Buffer::Home::kOutput) store(buffer);
   }
 
@@ -95,7 +106,9 @@ class Grouper {
 
   void join(int number, const Operation& operation) {
     Group& group = groups_[number];
-    if (operation.kind == Kind::kRow) group.cols = operation.cols, group.whole_rows = true;
+    if (operation.kind == Kind::kRow) group.whole_rows = true;
+    if (operation.kind == Kind::kQuantize) group.whole_rows |= needs_whole_rows(operation.quantization);
+    if (operation.cols) group.cols = operation.cols;
     group.closed = operation.kind == Kind::kProduct && !group.members.empty();
     group.members.push_back(&operation);
     for (const Walk& operand : operation.operands) {
@@ -141,10 +154,20 @@ class Grouper {
                (group.whole_rows && operation.count == group.count / group.cols);
       case Kind::kRow:
         return operation.count == group.count && (group.cols == 0 || group.cols == operation.cols) &&
-               (!has_product || (first.product.packing == Packing::kNone && first.product.k <= kMaxHeadSize));
+               (!has_product ||
+                (first.product.format == Format::kComputed && first.product.k <= kMaxHeadSize));
+      case Kind::kReach:
+        return operation.count == group.count;
+      case Kind::kQuantize:
+        return operation.count == group.count && (group.cols == 0 || group.cols == operation.cols) &&
+               !(has_product && needs_whole_rows(operation.quantization));
+      case Kind::kCopy:
+      case Kind::kLookup:
+      case Kind::kCachedAttention:
+        return false;
       default: {
         const ProductShape &scores = first.product, &mix = operation.product;
-        return has_product && group.whole_rows && mix.packing == Packing::kNone &&
+        return has_product && group.whole_rows && mix.format == Format::kComputed &&
                mix.batch == scores.batch && mix.m == scores.m && mix.k == scores.n && mix.n <= kMaxHeadSize;
       }
     }

@@ -8,6 +8,9 @@
 
 namespace fusematch {
 
+// A matmul's task is this wide: its weights for kBlockSteps steps, and the next such block, fit in L2.
+constexpr Index kBlockCols = 4 * kPanel;
+
 // Works on `count` elements as rows of `cols`. Members pass values to each other without storing
 // them; each such value has `count` elements, or one for each row.
 struct Group {

@@ -35,7 +35,22 @@ Index reserve(Index& used, Index rows, Index cols) {
 // Cuts `count` into the fewest even parts of at most `limit`.
 Index even_part(Index count, Index limit) { return ceil_div(count, ceil_div(count, limit)); }
 
+void tile_cached_attention(TiledStep& step) {
+  const CachedAttention& attention = *step.cached;
+  const Index rows = attention.task_queries() * attention.group(),
+              width = round_up(attention.value_depth, kPanel);
+  Index& used = step.scratch;
+  step.a_at = reserve(used, rows, attention.depth);
+  step.b_at = reserve(used, kKeyBlock, attention.depth);
+  step.c_at = reserve(used, kFewQueries, kKeyBlock);
+  step.values_at = reserve(used, kKeyBlock, width);
+  step.streamed_at = reserve(used, rows, width);
+  step.statistics_at = reserve(used, rows, 2);
+  step.temporaries_at = reserve(used, 1, std::max(kKeyBlock, 2 * attention.depth));
+}
+
 void tile(TiledStep& step, Index task_rows) {
+  if (step.cached) return tile_cached_attention(step);
   const Index k = step.product.k, width = round_up(step.cols, kPanel);
   Index& used = step.scratch;
   if (step.kind == Kind::kRows) {
@@ -52,11 +67,14 @@ void tile(TiledStep& step, Index task_rows) {
     step.block_cols = kBlockCols;
     step.temporary_size = kMaxEpilogueRows * kBlockCols;
     step.c_at = reserve(used, step.block_rows, kBlockCols);
-    const bool in_place = step.product.packing != Packing::kBfloat16 && step.a.has_float_rows() &&
-                          step.a.is_even_over(step.product.m);
-    step.a_at = reserve(used, in_place ? 0 : step.block_rows + 1, round_up(k, kPanel) + kPanel);
-    step.b_at =
-        reserve(used, step.product.packing == Packing::kNone ? std::min(k, kBlockSteps) : 0, kBlockCols);
+    const Format format = step.product.format;
+    const bool is_narrow_in_floats = is_narrow(format) && step.quantization.rounding == Rounding::kNone;
+    const Index length = is_narrow_in_floats ? step.weight.blocks() * step.weight.block : k;
+    const bool in_place = format != Format::kBfloat16 && step.a.has_float_rows() &&
+                          step.a.is_even_over(step.product.m) && length == k;
+    step.a_at = reserve(used, in_place ? 0 : step.block_rows + 1, round_up(length, kPanel) + kPanel);
+    const bool repacks = format == Format::kComputed || is_narrow_in_floats;
+    step.b_at = reserve(used, repacks ? round_up(std::min(k, kBlockSteps), 8) : 0, kBlockCols);
   } else {
     const Index tiles = std::clamp<Index>(kScoreElements / (width * kTileRows), 1, 8);
     const bool streams =
@@ -94,6 +112,8 @@ void cut(Job& job, Index threads) {
     // Each band reads all the weights, so thin ones are made only to give every thread work.
     job.task_rows =
         even_part(job.rows, std::min(rows_for(kTasksPerThread, kBandRows), rows_for(2, kMinBandRows)));
+  } else if (step.cached) {
+    job.task_rows = 1;
   } else if (step.kind == Kind::kAttention) {
     job.task_rows = round_up(even_part(job.rows, kTaskQueries), kStreamedQueries);
   } else {
@@ -108,6 +128,9 @@ void cut(Job& job, Index threads) {
 }
 
 double work_of(const Step& step) {
+  if (const CachedAttention* attention = step.cached.get())  // the plan does not know the length of the past
+    return double(attention->batch * attention->heads) * double(attention->queries + 1) *
+           double(attention->depth) * 512;
   const Index products = (step.kind == Kind::kRows ? 0 : step.product.k) + (step.mix ? step.mix->cols : 0);
   const Index rows =
       std::max(step.rows, step.kind == Kind::kMatmul ? kTileRows : 1);  // weights must still be read
@@ -171,12 +194,13 @@ class StageBuilder {
   // Whether the step's row r is row r of the whole buffer.
   bool is_by_rows(const Access& access, const Step& step) const {
     const Index count = plan_.buffers[access.buffer].count;
-    return access.is_dense(count) && count % step.rows == 0 && count / step.rows == access.cols;
+    return access.is_dense(count) && plan_.buffers[access.buffer].home != Home::kZeroed &&
+           count % step.rows == 0 && count / step.rows == access.cols;
   }
 
   bool continues(const Job& job, const Step& next) const {
     auto is_link = [&](const Step& step) {
-      return step.rows == next.rows && (step.kind == Kind::kRows || step.product.packing != Packing::kNone);
+      return step.rows == next.rows && (step.kind == Kind::kRows || step.product.format != Format::kComputed);
     };
     if (!is_link(next) || !is_link(job.steps[0]) || next.rows < kMinChainRows * plan_.threads) return false;
     if (job.steps.size() >= 16) return false;
@@ -202,6 +226,7 @@ class StageBuilder {
     for (size_t number = 0; number < lives.size(); ++number) {
       Buffer& buffer = plan_.buffers[number];
       const Life& life = lives[number];
+      if (buffer.home == Home::kZeroed) buffer.place = reserve(plan_.zeroed_scratch, 1, buffer.count);
       if (buffer.home != Home::kShared || !life.used) continue;
       if (Job& job = jobs_[life.job]; life.local) {
         buffer.home = Home::kWorker;
@@ -238,6 +263,8 @@ Plan make_plan(const Program& program, const std::vector<Tensor>& inputs, Index 
   stages.finish();
   plan.constants = std::move(traced.constants);
   plan.output_shapes = std::move(traced.output_shapes);
+  plan.operations = std::move(traced.operations);
+  plan.caches = std::move(traced.caches);
   return plan;
 }
 

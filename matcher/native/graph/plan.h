@@ -7,8 +7,6 @@
 
 namespace fusematch {
 
-// A matmul's task is this wide: its weights for kBlockSteps steps, and the next such block, fit in L2.
-constexpr Index kBlockCols = 4 * kPanel;
 constexpr Index kBlockSteps = 384;
 // With few rows memory sets the speed, and short blocks keep the prefetching even.
 constexpr Index kFewRows = 48;
@@ -56,9 +54,11 @@ struct Stage {
 struct Plan {
   std::vector<Buffer> buffers;
   std::vector<float> constants;
-  std::vector<Shape> output_shapes;
+  std::vector<Shape> output_shapes;  // with -1 for the length of a cache
+  std::vector<Operation> operations;
+  std::vector<CachedAttention> caches;
   std::vector<Stage> stages;
-  Index shared_scratch = 0, worker_scratch = 0;
+  Index shared_scratch = 0, worker_scratch = 0, zeroed_scratch = 0;
   size_t registers = 0;
   Index threads = 1;  // that it was cut for; any number can run it, with the same results
   bool parallel = false;

@@ -48,9 +48,15 @@ void PlanCache::fill_key(const std::vector<Tensor>& inputs, std::vector<Index>& 
   key.clear();
   for (size_t i = 0; i < program_.inputs.size(); ++i) {
     const Tensor& input = inputs[i];
-    key.push_back(Index(input.shape.size()));
-    key.insert(key.end(), input.shape.begin(), input.shape.end());
-    if (!program_.shapes_data[i]) continue;
+    const Dependence dependence = program_.dependences[i];
+    if (dependence == Dependence::kNothing) continue;
+    const size_t rank = input.shape.size();
+    const size_t open = dependence == Dependence::kShapeButPastLength ? 2
+                        : dependence == Dependence::kShapeButLastAxis ? rank - 1
+                                                                      : rank;
+    key.push_back(Index(rank));
+    for (size_t axis = 0; axis < rank; ++axis) key.push_back(axis == open ? 0 : input.shape[axis]);
+    if (dependence != Dependence::kContents) continue;
     const Index length = element_count(input.shape);
     require(length <= Index{kMaxRank}, "a shape has too many axes");
     const Index* sizes = static_cast<const Index*>(input.data);

@@ -35,7 +35,11 @@ class StepBuilder {
 
   Step run() && {
     for (const Operation* member : group_.members) {
-      if (member->kind != Operation::Kind::kProduct) {
+      if (member->kind == Operation::Kind::kLookup) {
+        add_lookup(*member);
+      } else if (!member->gives_register()) {
+        add_writer(*member);
+      } else if (member->kind != Operation::Kind::kProduct) {
         if (!fold_into_product(*member)) add(*member);
       } else if (step_.code.empty()) {
         add_product(*member);
@@ -67,7 +71,10 @@ class StepBuilder {
   void add_product(const Operation& operation) {
     step_.kind = group_.whole_rows ? Step::Kind::kAttention : Step::Kind::kMatmul;
     step_.product = operation.product;
-    step_.a = access(operation.operands[0], operation.product.k);
+    step_.weight = operation.weight;
+    step_.quantization = operation.quantization;
+    const bool quantized = operation.quantization.rounding != Rounding::kNone;
+    step_.a = access(operation.operands[0], quantized ? operation.quantization.stride : operation.product.k);
     step_.b = access(operation.operands[1], operation.product.n);
     Instruction instruction;
     instruction.kind = Kind::kProduct;
@@ -99,6 +106,36 @@ class StepBuilder {
     return true;
   }
 
+  int register_for(const Walk& operand, bool per_row, bool spread) {
+    if (auto found = registers_.find(operand.buffer); found != registers_.end()) return found->second;
+    Instruction load;
+    load.per_row = per_row;
+    load.spread = spread;
+    load.from = access(operand, per_row ? step_.rows : step_.cols);
+    return emit(std::move(load));
+  }
+
+  void add_lookup(const Operation& operation) {
+    Instruction instruction;
+    instruction.kind = Kind::kLookup;
+    instruction.operation = &operation;
+    for (const Walk& operand : operation.operands)
+      instruction.settings.push_back(access(operand, instruction.settings.empty() ? 1 : step_.cols));
+    registers_[operation.result.buffer] = emit(std::move(instruction));
+  }
+
+  void add_writer(const Operation& operation) {
+    const bool quantizes = operation.kind == Operation::Kind::kQuantize;
+    Instruction instruction;
+    instruction.kind = quantizes ? Kind::kQuantize : Kind::kReach;
+    instruction.operation = &operation;
+    instruction.operands = {register_for(operation.operands[0], false, true)};
+    for (size_t i = 1; i < operation.operands.size(); ++i)
+      instruction.settings.push_back(access(operation.operands[i], 1));
+    instruction.stores = {access(operation.result, quantizes ? operation.quantization.stride : 1)};
+    emit(std::move(instruction));
+  }
+
   void add(const Operation& operation) {
     const bool is_row = operation.kind == Operation::Kind::kRow;
     Instruction instruction;
@@ -107,17 +144,9 @@ class StepBuilder {
     instruction.row = operation.row;
     instruction.parameter = operation.parameter;
     instruction.per_row = is_row ? reduces(operation.row) : operation.count != group_.count;
-    for (const Walk& operand : operation.operands) {
-      if (auto found = registers_.find(operand.buffer); found != registers_.end()) {
-        instruction.operands.push_back(found->second);
-        continue;
-      }
-      Instruction load;
-      load.per_row = instruction.per_row && !is_row;
-      load.spread = is_row || load.per_row;
-      load.from = access(operand, load.per_row ? step_.rows : step_.cols);
-      instruction.operands.push_back(emit(std::move(load)));
-    }
+    const bool per_row = instruction.per_row && !is_row;
+    for (const Walk& operand : operation.operands)
+      instruction.operands.push_back(register_for(operand, per_row, is_row || per_row));
     if (operation.kind == Operation::Kind::kCopy) {
       step_.code.back().stores.push_back(access(operation.result, step_.cols));
     } else {
@@ -161,31 +190,21 @@ class StepBuilder {
 
 }  // namespace
 
-Access::Access(const Walk& walk, const Buffer& source, Index columns)
-    : Walk(walk), type(source.type), cols(columns) {
-  regular = cols == 1 || factors.back().size % cols == 0;
-  if (!regular) return;
-  rows = factors;
-  if (cols > 1) {
-    col_stride = rows.back().stride;
-    rows.back() = {rows.back().size / cols, col_stride * cols};
-    if (rows.back().size == 1) rows.pop_back();
-  }
-  if (rows.empty()) rows.push_back({1, cols * col_stride});
-}
-
 std::vector<const Access*> Step::reads() const {
+  if (cached) return cached->reads();
   std::vector<const Access*> all;
   if (kind != Kind::kRows) all = {&a, &b};
   if (addend) all.push_back(&*addend);
   if (mix) all.push_back(&mix->values);
   for (const Instruction& instruction : code) {
     if (instruction.kind == Instruction::Kind::kLoad) all.push_back(&instruction.from);
+    for (const Access& setting : instruction.settings) all.push_back(&setting);
   }
   return all;
 }
 
 std::vector<const Access*> Step::writes() const {
+  if (cached) return cached->writes();
   std::vector<const Access*> all;
   for (const Instruction& instruction : code) {
     for (const Access& store : instruction.stores) all.push_back(&store);
@@ -194,6 +213,13 @@ std::vector<const Access*> Step::writes() const {
   return all;
 }
 
-Step make_step(const Group& group, const Trace& trace) { return StepBuilder(group, trace).run(); }
+Step make_step(const Group& group, const Trace& trace) {
+  if (!group.members[0]->cached) return StepBuilder(group, trace).run();
+  Step step;
+  step.kind = Step::Kind::kCachedAttention;
+  step.cached = group.members[0]->cached;
+  step.rows = group.count, step.cols = 1;
+  return step;
+}
 
 }  // namespace fusematch

@@ -8,27 +8,9 @@
 
 namespace fusematch {
 
-// A walk, seen as a matrix with `cols` columns.
-struct Access : Walk {
-  Access() = default;
-  Access(const Walk& walk, const Buffer& buffer, Index cols);
-
-  Type type = Type::kFloat;
-  Index cols = 1;
-  bool regular = false;  // element (r, c) is at offset + locate(rows, r) + c * col_stride
-  Factors rows;          // never empty if regular
-  Index col_stride = 1;
-
-  bool has_float_rows() const { return regular && col_stride == 1 && type == Type::kFloat; }
-  // Whether every block of rows that stays within a multiple of `period` has one row stride.
-  bool is_even_over(Index period) const {
-    return regular && (rows.size() == 1 || rows.back().size % period == 0);
-  }
-};
-
 // Instruction i defines register i, which holds a block of a value or one number for each of its rows.
 struct Instruction {
-  enum class Kind { kProduct, kLoad, kMap, kRow };
+  enum class Kind { kProduct, kLoad, kMap, kRow, kLookup, kReach, kQuantize };
   Kind kind = Kind::kLoad;
   MapOp map = MapOp::identity;
   RowOp row = RowOp::reduce_sum;
@@ -37,6 +19,9 @@ struct Instruction {
   bool per_row = false;
   bool spread = false;  // a load whose reader takes no uniform tile
   Access from;
+  std::vector<Access>
+      settings;  // a lookup's indices and table, or the two numbers that a quantization goes by
+  const Operation* operation = nullptr;  // for those two; it lives in the plan
   std::vector<Access> stores;
   int temporary = 0;  // the block of scratch memory that it may use; a product has block 0
 };
@@ -55,7 +40,7 @@ struct Mix {
 };
 
 struct Step {
-  enum class Kind { kRows, kMatmul, kAttention };
+  enum class Kind { kRows, kMatmul, kAttention, kCachedAttention };
   Kind kind = Kind::kRows;
   Index rows = 0, cols = 0;
   bool whole_rows = false;
@@ -64,8 +49,11 @@ struct Step {
 
   ProductShape product;
   Access a, b;
+  Weight weight;
+  Quantization quantization;     // of `a`
   std::optional<Access> addend;  // added to a matmul's tiles while they are in registers
   std::optional<Mix> mix;
+  std::shared_ptr<const CachedAttention> cached;  // its tasks are the rows
 
   std::vector<const Access*> reads() const;
   std::vector<const Access*> writes() const;

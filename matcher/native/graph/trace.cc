@@ -12,15 +12,6 @@ using Kind = Operation::Kind;
 
 constexpr Index kMaxConstants = Index{1} << 24;  // so positions are exact as floats
 
-Shape part(const Shape& shape, size_t first, size_t end) {
-  return {shape.begin() + first, shape.begin() + end};
-}
-
-Shape joined(Shape a, const Shape& b) {
-  a.insert(a.end(), b.begin(), b.end());
-  return a;
-}
-
 Index length(const View& view, Index axis) { return view.size(view.axis(axis)); }
 
 float reduction_of_nothing(RowOp op) {
@@ -75,6 +66,7 @@ View Tracer::evaluate(const Statement& statement) {
       require(numbers[1] >= 0 && numbers[1] <= Index{kMaxRank}, "a constant has too many axes");
       return filled(float_from_bits(numbers[0]), Shape(numbers[1], 1));
     case Opcode::kIntegers:
+    case Opcode::kWeight:  // read by the statements that use it
       return {};
     case Opcode::kMap:
       return map(statement);
@@ -86,6 +78,15 @@ View Tracer::evaluate(const Statement& statement) {
       return contract(operand(statement, 0), operand(statement, 1), numbers[0], numbers[1]);
     case Opcode::kDense:
       return dense(statement);
+    case Opcode::kProject:
+      return project(statement);
+    case Opcode::kTake:
+      return take(statement);
+    case Opcode::kAttend:
+      return attend(statement);
+    case Opcode::kPresent:
+      present(statement);
+      return {};
     case Opcode::kBand:
       return band(statement);
     case Opcode::kPadKeys:
@@ -102,6 +103,11 @@ View Tracer::evaluate(const Statement& statement) {
 View Tracer::allocate(const Shape& shape) {
   trace_.buffers.push_back({Home::kShared, Type::kFloat, element_count(shape), 0});
   return View::dense(int(trace_.buffers.size()) - 1, shape);
+}
+
+int Tracer::zeroed(Index count) {
+  trace_.buffers.push_back({Home::kZeroed, Type::kFloat, count, 0});
+  return int(trace_.buffers.size()) - 1;
 }
 
 View Tracer::filled(float number, const Shape& shape) {
@@ -214,29 +220,6 @@ View Tracer::contract(View a, View b, Index batch_axes, Index summed_axes) {
                  b.broadcast_to(joined(joined(batch, k), n)).walk(),
                  {element_count(batch), element_count(m), element_count(k), element_count(n)},
                  joined(joined(batch, m), n));
-}
-
-// Numbers: how many axes are summed, then the shape of the weight before packing, summed axes first.
-View Tracer::dense(const Statement& statement) {
-  const View& a = operand(statement, 0);
-  const View& weight = operand(statement, 1);
-  const Shape left = a.shape(), right = part(statement.numbers, 1, statement.numbers.size());
-  const Index summed = statement.numbers[0];
-  require(summed >= 0 && summed <= Index(std::min(left.size(), right.size())), "a product has too few axes");
-  const Shape m = part(left, 0, left.size() - summed), k = part(right, 0, summed),
-              n = part(right, summed, right.size());
-  require(joined(m, k) == left, "the inner sizes of a matrix product differ");
-
-  const Type type = trace_.buffers[weight.buffer].type;
-  ProductShape sizes{1, element_count(m), element_count(k), element_count(n),
-                     type == Type::kFloat ? Packing::kFloat32 : Packing::kBfloat16};
-  const Index panels = ceil_div(sizes.n, kPanel);
-  const Shape packed =
-      type == Type::kFloat ? Shape{panels, sizes.k, kPanel} : Shape{panels, ceil_div(sizes.k, 2), kPanel, 2};
-  require(program_.statements[statement.operands[1]].opcode == Opcode::kInput && weight.shape() == packed &&
-              (type == Type::kFloat || type == Type::kBfloat16 || type == Type::kUint16),
-          "a weight is not packed as the program says");
-  return product(a, weight.walk(), sizes, joined(m, n));
 }
 
 View Tracer::product(const View& a, const Walk& b, const ProductShape& product, const Shape& shape) {

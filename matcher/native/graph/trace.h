@@ -3,46 +3,53 @@
 // All shape checks happen here. Every walk of a trace lies inside its buffer, and no operation is empty.
 #pragma once
 
+#include <memory>
 #include <vector>
 
-#include "graph/view.h"
-#include "program/program.h"
+#include "graph/cached_attention.h"
+#include "program/formats.h"
 
 namespace fusematch {
 
-struct Tensor {
-  Type type;
-  Shape shape;
-  const void* data;
-};
+// A [k, n] matrix in panels, and the buffers of its parts.
+struct Weight {
+  Format format = Format::kComputed;
+  Index k = 0, n = 0;
+  Index block = 1;  // elements along K that share a scale; all, with their padding, unless it has blocks
+  int data = -1, scales = -1, sums = -1, zeros = -1;
+  bool half_scales = false;
 
-struct Buffer {
-  enum class Home { kInput, kOutput, kConstants, kShared, kWorker };
-  Home home;
-  Type type;
-  Index count;
-  Index place;  // the number of an input or output, or an offset into scratch memory
+  Index blocks() const { return ceil_div(k, block); }
+  Index steps() const { return blocks() * block / traits_of(format).elements; }
 };
-
-enum class Packing { kNone, kFloat32, kBfloat16 };
 
 // `batch` products of [m, k] by [k, n].
 struct ProductShape {
   Index batch = 1, m = 1, k = 1, n = 1;
-  Packing packing = Packing::kNone;
+  Format format = Format::kComputed;
 };
 
 struct Operation {
-  enum class Kind { kCopy, kMap, kRow, kProduct };
+  // A reach notes how far its operand extends below and above 0, for a quantization by that range.
+  enum class Kind { kCopy, kMap, kRow, kProduct, kLookup, kReach, kQuantize, kCachedAttention };
   Kind kind;
   std::vector<Walk> operands;
   Walk result;  // all of a new buffer, except for a copy
-  Index count;  // of a row op's operand, or else of the result
+  Index count;  // of the first operand where that is read by rows, or else of the result
   MapOp map = MapOp::identity;
   RowOp row = RowOp::reduce_sum;
   float parameter = 0;
-  Index cols = 0;  // of a row op
+  Index cols = 0;  // of those rows, or of a table's entries
+  Index entries = 0;
   ProductShape product = {};
+  Weight weight = {};
+  Quantization quantization = {};
+  std::shared_ptr<const CachedAttention> cached = {};
+
+  // The others write their results to memory themselves.
+  bool gives_register() const {
+    return kind != Kind::kReach && kind != Kind::kQuantize && kind != Kind::kCachedAttention;
+  }
 };
 
 struct Trace {
@@ -52,6 +59,7 @@ struct Trace {
   std::vector<float> constants;
   std::vector<Operation> operations;
   std::vector<Shape> output_shapes;
+  std::vector<CachedAttention> caches;
 };
 
 Trace trace(const Program& program, const std::vector<Tensor>& inputs);

@@ -1,5 +1,7 @@
-// The state of trace(), shared by trace.cc (ops that compute) and trace_views.cc (ops that rearrange).
+// The state of trace(), shared by trace.cc and the files that trace one family of instructions each.
 #pragma once
+
+#include <map>
 
 #include "graph/trace.h"
 
@@ -15,6 +17,8 @@ class Tracer {
   const View& operand(const Statement& statement, size_t i) const { return values_[statement.operands[i]]; }
 
   View allocate(const Shape& shape);
+  int zeroed(Index count);
+  static int buffer_of_input(int number) { return Trace::kConstants + 1 + number; }
   View filled(float number, const Shape& shape);
   void copy(const View& from, const View& to);
   View contiguous(const View& view);
@@ -24,11 +28,21 @@ class Tracer {
   View row(const Statement& statement);
   View matmul(View a, View b);
   View contract(View a, View b, Index batch_axes, Index summed_axes);
-  View dense(const Statement& statement);
   View product(const View& a, const Walk& b, const ProductShape& product, const Shape& shape);
   View band(const Statement& statement);
   View pad_keys(const View& mask, Index keys);
   View positions(Index count);
+
+  View dense(const Statement& statement);
+  Weight weight(const Statement& statement) const;
+  View project(const Statement& statement);
+  View quantized(const Statement& statement, const Quantization& how);
+  View take(const Statement& statement);
+
+  View attend(const Statement& statement);
+  void add_options(const Statement& statement, CachedAttention& attention);
+  void present(const Statement& statement);
+  Access access_to(const View& view, Index cols) const;
 
   View rearrange(const Statement& statement);
   Shape integers(int value) const;
@@ -39,6 +53,8 @@ class Tracer {
   const Program& program_;
   const std::vector<Tensor>& inputs_;
   std::vector<View> values_;
+  std::map<std::vector<Index>, View> quantized_;
+  std::map<int, size_t> caches_;  // by statement
   Trace trace_;
 };
 

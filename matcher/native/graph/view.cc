@@ -123,6 +123,15 @@ std::optional<View> View::sliced(size_t axis, Index start, Index count, Index st
   return view;
 }
 
+Shape part(const Shape& shape, size_t first, size_t end) {
+  return {shape.begin() + first, shape.begin() + end};
+}
+
+Shape joined(Shape a, const Shape& b) {
+  a.insert(a.end(), b.begin(), b.end());
+  return a;
+}
+
 Shape broadcast(const Shape& a, const Shape& b) {
   Shape result = a.size() >= b.size() ? a : b;
   const Shape& shorter = a.size() >= b.size() ? b : a;

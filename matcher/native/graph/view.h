@@ -76,6 +76,8 @@ struct View {
   std::optional<View> sliced(size_t axis, Index start, Index count, Index step) const;
 };
 
+Shape part(const Shape& shape, size_t first, size_t end);
+Shape joined(Shape a, const Shape& b);
 Shape broadcast(const Shape& a, const Shape& b);
 
 }  // namespace fusematch

@@ -1,6 +1,7 @@
 #include "program/program.h"
 
 #include <algorithm>
+#include <array>
 #include <charconv>
 #include <cstring>
 #include <string>
@@ -48,6 +49,11 @@ constexpr Signature kSignatures[] = {{"input", Opcode::kInput, 0, 0, 1, 1},
                                      {"matmul", Opcode::kMatmul, 2, 2, 0, 0},
                                      {"contract", Opcode::kContract, 2, 2, 2, 2},
                                      {"dense", Opcode::kDense, 2, 2, 2, kMany},
+                                     {"weight", Opcode::kWeight, 1, 4, 4, 4},
+                                     {"project", Opcode::kProject, 2, 4, 1, 1},
+                                     {"take", Opcode::kTake, 2, 2, 0, 0},
+                                     {"attend", Opcode::kAttend, 5, 11, 8, 8},
+                                     {"present", Opcode::kPresent, 1, 1, 1, 1},
 
 #include "cpu/kernels/elementwise.def"
                                      FUSEMATCH_ROW_OPS(FUSEMATCH_ROW)};
@@ -99,31 +105,83 @@ Type type_numbered(Index number) {
   return static_cast<Type>(number);
 }
 
+bool is_shape(const Statement& statement, size_t i) {
+  const Opcode opcode = statement.opcode;
+  return i == 1 && (opcode == Opcode::kReshape || opcode == Opcode::kExpand || opcode == Opcode::kTile);
+}
+
+// Which of an `attend`'s operands are its lengths, or 0.
+size_t first_length(const Statement& attend) {
+  const Index given = attend.numbers[0];
+  return given & kHasLengths ? kAttendOperands + (given & kHasMask) : 0;
+}
+
+// Shapes, weights and outputs are no tensors, and some operands must be inputs.
+void check_operand(const Program& program, const Statement& statement, size_t i) {
+  const size_t operand = static_cast<size_t>(statement.operands[i]);
+  const Opcode opcode = statement.opcode, source = program.statements[operand].opcode;
+  auto is_input = [&](Type type) { return source == Opcode::kInput && program.inputs[operand] == type; };
+  bool fits = source != Opcode::kIntegers && source != Opcode::kOutput && source != Opcode::kWeight &&
+              source != Opcode::kPresent;
+  if (is_shape(statement, i)) fits = source == Opcode::kIntegers || is_input(Type::kInt64);
+  if (opcode == Opcode::kProject && i == 1) fits = source == Opcode::kWeight;
+  if (opcode == Opcode::kTake && i == 0) fits |= source == Opcode::kWeight;
+  if (opcode == Opcode::kPresent) fits = source == Opcode::kAttend;
+  if (opcode == Opcode::kAttend && (i == 3 || i == 4)) fits = is_input(Type::kFloat);
+  if (opcode == Opcode::kAttend && first_length(statement) && i - first_length(statement) < 2)
+    fits = is_input(Type::kInt32);
+  require(fits, "wrong kind of operand");
+}
+
+Dependence dependence_on(const Statement& statement, size_t i) {
+  if (is_shape(statement, i)) return Dependence::kContents;
+  if (statement.opcode != Opcode::kAttend) return Dependence::kShape;
+  if (i == 3 || i == 4) return Dependence::kShapeButPastLength;
+  return i == kAttendOperands && statement.numbers[0] & kHasMask ? Dependence::kShapeButLastAxis
+                                                                 : Dependence::kShape;
+}
+
 void append(Program& program, Statement statement) {
   const Opcode opcode = statement.opcode;
+  const Index first = statement.numbers.empty() ? 0 : statement.numbers[0];
+  if (opcode == Opcode::kAttend) {
+    const size_t pairs = bool(first & kHasLengths) + bool(first & kHasRotation);
+    require(statement.operands.size() ==
+                kAttendOperands + bool(first & kHasMask) + bool(first & kHasSinks) + 2 * pairs,
+            "wrong count of operands");
+  }
   for (size_t i = 0; i < statement.operands.size(); ++i) {
-    const size_t operand = static_cast<size_t>(statement.operands[i]);
-    const Opcode source = program.statements[operand].opcode;
-    const bool is_shape =
-        i == 1 && (opcode == Opcode::kReshape || opcode == Opcode::kExpand || opcode == Opcode::kTile);
-    if (is_shape && source == Opcode::kInput) {
-      require(program.inputs[operand] == Type::kInt64, "a shape is not int64");
-      program.shapes_data[operand] = true;
-    } else {
-      require(is_shape == (source == Opcode::kIntegers) && source != Opcode::kOutput,
-              "wrong kind of operand");
-    }
+    check_operand(program, statement, i);
+    if (size_t(statement.operands[i]) >= program.inputs.size()) continue;
+    Dependence& known = program.dependences[statement.operands[i]];
+    const Dependence own = dependence_on(statement, i);
+    known = known == Dependence::kNothing || known == own ? own : std::max({known, own, Dependence::kShape});
   }
   if (opcode == Opcode::kInput) {
     require(program.inputs.size() == program.statements.size(), "inputs must come first");
-    program.inputs.push_back(type_numbered(statement.numbers[0]));
-    program.shapes_data.push_back(false);
+    program.inputs.push_back(type_numbered(first));
+    program.dependences.push_back(Dependence::kNothing);
   } else if (opcode == Opcode::kOutput) {
-    Type type = type_numbered(statement.numbers[0]);
-    require(type == Type::kFloat || type == Type::kBool, "an output is neither float32 nor bool");
+    Type type = type_numbered(first);
+    require(type == Type::kFloat || type == Type::kFloat16 || type == Type::kBool,
+            "an output is not float32, float16 or bool");
     program.outputs.push_back(type);
+  } else if (opcode == Opcode::kPresent) {
+    require(first == 0 || first == 1, "a present is neither keys nor values");
+    program.outputs.push_back(Type::kFloat);
   }
   program.statements.push_back(std::move(statement));
+}
+
+void check_presents(const Program& program) {
+  std::vector<std::array<int, 2>> counts(program.statements.size());
+  for (const Statement& statement : program.statements) {
+    if (statement.opcode == Opcode::kPresent) ++counts[statement.operands[0]][statement.numbers[0]];
+  }
+  for (size_t i = 0; i < counts.size(); ++i) {
+    require(program.statements[i].opcode != Opcode::kAttend || counts[i] == std::array{1, 1},
+            "an attend lacks a present, or has one twice");
+  }
 }
 
 }  // namespace
@@ -136,6 +194,7 @@ Index size_of(Type type) {
       return 1;
     case Type::kUint16:
     case Type::kInt16:
+    case Type::kFloat16:
     case Type::kBfloat16:
       return 2;
     case Type::kFloat:
@@ -175,9 +234,9 @@ float float_from_bits(Index bits) {
 }
 
 Program decode(Index version, std::string_view text) {
-  if (version != kFormatVersion) {
+  if (version < 1 || version > kFormatVersion) {
     throw Error("the kernel program has format version " + std::to_string(version) +
-                ", but this library reads version " + std::to_string(kFormatVersion));
+                ", but this library reads versions 1 to " + std::to_string(kFormatVersion));
   }
   Program program;
   try {
@@ -186,6 +245,7 @@ Program decode(Index version, std::string_view text) {
       append(program, parse(take_until(text, '\n'), program.statements.size()));
     }
     require(!program.outputs.empty(), "no output");
+    check_presents(program);
   } catch (const Error& error) {
     throw Error("damaged kernel program, line " + std::to_string(program.statements.size() + 1) + ": " +
                 error.what());

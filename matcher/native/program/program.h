@@ -8,7 +8,8 @@
 
 namespace fusematch {
 
-constexpr Index kFormatVersion = 1;
+// The newest. Each version only adds instructions and types to the one before.
+constexpr Index kFormatVersion = 2;
 
 // Numbered as in ONNX.
 enum class Type {
@@ -20,6 +21,7 @@ enum class Type {
   kInt32,
   kInt64,
   kBool = 9,
+  kFloat16,
   kUint32 = 12,
   kUint64,
   kBfloat16 = 16,
@@ -56,7 +58,19 @@ enum class Opcode {
   kMatmul,
   kContract,
   kDense,
+  kWeight,
+  kProject,
+  kTake,
+  kAttend,
+  kPresent,
 };
+
+// The first number of `attend` says which operands follow its queries, keys, values and their two pasts.
+constexpr size_t kAttendOperands = 5;
+enum AttendOption { kHasMask = 1, kHasLengths = 2, kHasRotation = 4, kHasSinks = 8, kRotatesByPosition = 16 };
+
+// What a plan needs to know of an input.
+enum class Dependence { kNothing, kShapeButPastLength, kShapeButLastAxis, kShape, kContents };
 
 // Statement i defines value i, and reads only earlier values.
 struct Statement {
@@ -71,7 +85,7 @@ struct Program {
   std::vector<Statement> statements;
   std::vector<Type> inputs;
   std::vector<Type> outputs;
-  std::vector<bool> shapes_data;  // for each input: its contents are a shape, so plans depend on them
+  std::vector<Dependence> dependences;  // for each input
 };
 
 // Checks all that does not depend on shapes.

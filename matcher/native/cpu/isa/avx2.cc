@@ -1,43 +1,4 @@
-// AVX2 with FMA: a tile of 6 x 16 takes 12 of the 16 registers.
-#include "cpu/isa/avx_transpose.h"
-
-namespace fusematch {
-namespace {
-
-constexpr int kLanes = 8;
-typedef float Vec __attribute__((vector_size(32)));
-
-constexpr int kTileRows = 6;
-constexpr int tile_panels(int rows) { return rows == 1 ? 4 : rows == 2 ? 2 : 1; }
-
-inline Vec fused(Vec a, Vec b, Vec c) { return _mm256_fmadd_ps(a, b, c); }
-inline Vec root(Vec x) { return _mm256_sqrt_ps(x); }
-// Both give b if either is NaN, on every instruction set.
-inline Vec larger(Vec a, Vec b) { return _mm256_max_ps(a, b); }
-inline Vec smaller(Vec a, Vec b) { return _mm256_min_ps(a, b); }
-
-template <int kDistance>
-inline Vec swap_lanes(Vec x) {
-  if constexpr (kDistance == 4) return _mm256_permute2f128_ps(x, x, 1);
-  return _mm256_permute_ps(x, kDistance == 2 ? 0x4e : 0xb1);
-}
-
-// For 0 < count < kLanes. The other lanes are zero, and their memory is not touched.
-inline Vec load_first(const float* from, Index count) {
-  __m256i lanes = _mm256_setr_epi32(0, 1, 2, 3, 4, 5, 6, 7);
-  return _mm256_maskload_ps(from, _mm256_cmpgt_epi32(_mm256_set1_epi32(static_cast<int>(count)), lanes));
-}
-
-// In pieces, because a masked store is microcoded on AMD.
-inline void store_first(float* to, Vec x, Index count) {
-  __m128 part = _mm256_castps256_ps128(x);
-  if (count & 4) _mm_storeu_ps(to, part), to += 4, part = _mm256_extractf128_ps(x, 1);
-  if (count & 2) to[0] = part[0], to[1] = part[1], to += 2, part = _mm_movehl_ps(part, part);
-  if (count & 1) to[0] = part[0];
-}
-
-}  // namespace
-}  // namespace fusematch
+#include "cpu/isa/avx2.h"
 
 #include "cpu/kernels/table.h"
 

@@ -1,15 +1,16 @@
 // AVX-512: a tile of 6 x 64 takes 24 of the 32 registers.
 #pragma once
 
-#include "cpu/isa/avx_transpose.h"
+#include "cpu/isa/avx.h"
 
 namespace fusematch {
 namespace {
 
 constexpr int kLanes = 16;
 typedef float Vec __attribute__((vector_size(64)));
+typedef int32_t Ints __attribute__((vector_size(64)));
 
-constexpr int kTileRows = 6;
+constexpr int kRegisters = 32, kTileRows = 6;
 constexpr int tile_panels(int) { return 4; }
 
 inline Vec fused(Vec a, Vec b, Vec c) { return _mm512_fmadd_ps(a, b, c); }
@@ -35,6 +36,26 @@ inline Vec load_first(const float* from, Index count) {
   return _mm512_maskz_loadu_ps(first_mask(count), from);
 }
 inline void store_first(float* to, Vec x, Index count) { _mm512_mask_storeu_ps(to, first_mask(count), x); }
+
+inline void stream(float* to, Vec x) { _mm512_stream_ps(to, x); }
+
+inline Vec load_halves(const uint16_t* from) {
+  return _mm512_cvtph_ps(_mm256_loadu_si256(reinterpret_cast<const __m256i*>(from)));
+}
+inline void store_halves(uint16_t* to, Vec x) {
+  _mm256_storeu_si256(reinterpret_cast<__m256i*>(to), _mm512_cvtps_ph(x, 0));
+}
+inline Ints load_bytes(const uint8_t* from) {
+  return (Ints)_mm512_cvtepu8_epi32(_mm_loadu_si128(reinterpret_cast<const __m128i*>(from)));
+}
+
+inline Ints multiply_pairs(Ints a, Ints b) { return (Ints)_mm512_madd_epi16((__m512i)a, (__m512i)b); }
+inline Ints multiply_byte_pairs(Ints a, Ints b) { return (Ints)_mm512_maddubs_epi16((__m512i)a, (__m512i)b); }
+
+template <int kElements, int kPasses, bool kWide>
+inline void store_codes(char* to, const Ints* codes) {
+  store_shorts<kElements, kPasses, kWide>(to, _mm512_cvtepi32_epi16((__m512i)codes[0]));
+}
 
 }  // namespace
 }  // namespace fusematch

@@ -6,7 +6,7 @@
 namespace fusematch {
 namespace {
 
-struct PairFormat : Float32Format {
+struct PairReader : Float32Reader {
   static FUSEMATCH_INLINE Vec accumulate(Vec sum, const float* a, Vec b) {
     int32_t pair;
     memcpy(&pair, a, sizeof pair);
@@ -15,11 +15,8 @@ struct PairFormat : Float32Format {
 };
 
 void pair_row(const float* row, Index count, float* out) {
-  auto part = [&](Index i) {
-    return i + kLanes <= count ? load(row + i) : i < count ? load_first(row + i, count - i) : Vec{};
-  };
   for (Index i = 0; i < count; i += 2 * kLanes) {
-    Vec pairs = (Vec)_mm512_cvtne2ps_pbh(part(i + kLanes), part(i));
+    Vec pairs = (Vec)_mm512_cvtne2ps_pbh(load_within(row, i + kLanes, count), load_within(row, i, count));
     if (i + 2 * kLanes <= count) {
       store(out + i / 2, pairs);
     } else {
@@ -30,6 +27,6 @@ void pair_row(const float* row, Index count, float* out) {
 
 }  // namespace
 
-const Bfloat16Kernels kAvx512Bfloat16 = {PairFormat::kPasses, pair_row, multiply<PairFormat>};
+const Bfloat16Kernels kAvx512Bfloat16 = {PairReader::kPasses, pair_row, multiply<PairReader>};
 
 }  // namespace fusematch

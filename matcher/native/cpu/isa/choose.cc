@@ -4,6 +4,10 @@
 
 #include "program/error.h"
 
+#if defined(FUSEMATCH_NEON_DOT) && defined(__linux__)
+#include <sys/auxv.h>
+#endif
+
 // The tests build the AVX-512 sources over an emulation, which runs anywhere.
 #ifndef FUSEMATCH_CPU_HAS
 #define FUSEMATCH_CPU_HAS(feature) __builtin_cpu_supports(feature)
@@ -12,28 +16,50 @@
 namespace fusematch {
 namespace {
 
+#ifdef FUSEMATCH_NEON_DOT
+bool has_neon_dot() {
+#ifdef __linux__
+  return getauxval(AT_HWCAP) & HWCAP_ASIMDDP;
+#else
+  return true;  // as on all of Apple's 64-bit computers
+#endif
+}
+#endif
+
+// An extension is the set before it, with other kernels for some weights.
+[[maybe_unused]] Kernels& extend(std::vector<InstructionSet>& sets, const char* name) {
+  return sets.emplace_back(InstructionSet{name, sets.back().kernels}).kernels;
+}
+
 std::vector<InstructionSet> detect() {
-  std::vector<InstructionSet> sets;
-#ifdef FUSEMATCH_AVX512
-  if (FUSEMATCH_CPU_HAS("avx512f") && FUSEMATCH_CPU_HAS("avx512dq") && FUSEMATCH_CPU_HAS("avx512bw") &&
-      FUSEMATCH_CPU_HAS("avx512vl")) {
-#ifdef FUSEMATCH_AVX512_BF16
-    if (FUSEMATCH_CPU_HAS("avx512bf16")) {
-      sets.push_back({"avx512bf16", kAvx512});
-      sets.back().kernels.bfloat16 = kAvx512Bfloat16;
-    }
-#endif
-    sets.push_back({"avx512", kAvx512});
-  }
-#endif
-#ifdef FUSEMATCH_AVX2
-  if (__builtin_cpu_supports("avx2") && __builtin_cpu_supports("fma")) sets.push_back({"avx2", kAvx2});
-#endif
+  std::vector<InstructionSet> sets = {{"portable", kPortable}};
 #ifdef FUSEMATCH_NEON
   sets.push_back({"neon", kNeon});
 #endif
-  sets.push_back({"portable", kPortable});
-  return sets;
+#ifdef FUSEMATCH_NEON_DOT
+  if (has_neon_dot()) extend(sets, "neondot").integer = kNeonDot;
+#endif
+#ifdef FUSEMATCH_AVX2
+  if (__builtin_cpu_supports("avx2") && __builtin_cpu_supports("fma")) {  // all such CPUs have F16C too
+    sets.push_back({"avx2", kAvx2});
+#ifdef FUSEMATCH_AVX_VNNI
+    if (FUSEMATCH_CPU_HAS("avxvnni")) extend(sets, "avxvnni").integer = kAvxVnni;
+#endif
+  }
+#endif
+#ifdef FUSEMATCH_AVX512
+  if (FUSEMATCH_CPU_HAS("avx512f") && FUSEMATCH_CPU_HAS("avx512dq") && FUSEMATCH_CPU_HAS("avx512bw") &&
+      FUSEMATCH_CPU_HAS("avx512vl")) {
+    sets.push_back({"avx512", kAvx512});
+#ifdef FUSEMATCH_AVX512_VNNI
+    if (FUSEMATCH_CPU_HAS("avx512vnni")) extend(sets, "avx512vnni").integer = kAvx512Vnni;
+#endif
+#ifdef FUSEMATCH_AVX512_BF16
+    if (FUSEMATCH_CPU_HAS("avx512bf16")) extend(sets, "avx512bf16").bfloat16 = kAvx512Bfloat16;
+#endif
+  }
+#endif
+  return {sets.rbegin(), sets.rend()};
 }
 
 }  // namespace

@@ -10,6 +10,7 @@ namespace {
 
 constexpr int kLanes = 4;
 typedef float Vec __attribute__((vector_size(16)));
+typedef int32_t Ints __attribute__((vector_size(16)));
 
 inline Vec larger(Vec a, Vec b) { return a > b ? a : b; }
 inline Vec smaller(Vec a, Vec b) { return a < b ? a : b; }
@@ -36,6 +37,20 @@ inline void transpose_square(const float* in, Index in_stride, float* out, Index
   for (int i = 0; i < 4; ++i) {
     Vec column = {rows[0][i], rows[1][i], rows[2][i], rows[3][i]};
     memcpy(out + i * out_stride, &column, sizeof column);
+  }
+}
+
+inline Ints load_bytes(const uint8_t* from) { return Ints{from[0], from[1], from[2], from[3]}; }
+
+// Sixteen integers go to memory in the order of dots.h, as int16 or as bytes.
+template <int kElements, int kPasses, bool kWide>
+inline void store_codes(char* to, const Ints* codes) {
+  _Pragma("GCC unroll 16") for (int slot = 0; slot < 16; ++slot) {
+    const int each = kElements / kPasses, within = slot % kElements;
+    const int element = slot - within + within % each * kPasses + within / each;
+    const int16_t code = static_cast<int16_t>(codes[element / kLanes][element % kLanes]);
+    if constexpr (kWide) memcpy(to + 2 * slot, &code, 2);
+    if constexpr (!kWide) to[slot] = static_cast<char>(code);
   }
 }
 

@@ -4,15 +4,9 @@
 // the linker could otherwise pick their copy of an inline function for a CPU that cannot run it.
 #pragma once
 
-#include <stddef.h>
-#include <stdint.h>
+#include "cpu/kernels/formats.h"
 
 namespace fusematch {
-
-using Index = int64_t;
-
-// Weights are stored in panels of this many columns: one cache line for each step along K.
-constexpr Index kPanel = 16;
 
 constexpr float kInfinity = __builtin_inff();
 constexpr float kLog2E = 1.44269504f;
@@ -79,6 +73,21 @@ struct Multiplication {
   float* totals;  // only for `weigh`: kPanel partial sums for each row
 };
 
+// One query's scores for some keys, on their way into a softmax that is taken block by block.
+struct Scores {
+  float* data;  // become weights, and 0 outside the visible keys
+  Index count;
+  Index first_visible, end_visible;
+  float scale, cap;   // a cap of 0 is none
+  const float* bias;  // may be null
+  bool bias_hides;    // it is 0 for a hidden key, and 1 for others
+};
+
+// The softmax so far: the sums of the values are weighted by exp(score - peak), and so is the total.
+struct Running {
+  float peak, total;
+};
+
 using MapKernel = void (*)(const Tile* operands, const Target& out);
 // `in` is never uniform. A reduction writes out.rows consecutive numbers.
 using RowKernel = void (*)(const Tile& in, const Target& out, float parameter);
@@ -106,10 +115,25 @@ struct Kernels {
   void (*multiply)(const Multiplication&);
   // c = 2^(a @ b) * e^addend, and its rows are added to `totals`
   void (*weigh)(const Multiplication&);
+  // Raises `running` to the scores' peak, and scales the `depth` sums to fit.
+  void (*fold_scores)(const Scores&, Running& running, float* sums, Index depth);
+  // out = x * cos + partner * sin. Pairs are neighbours or halves; `halved` tables have one entry a pair.
+  void (*rotate)(const float* x, const float* cos, const float* sin, Index width, bool interleaved,
+                 bool halved, float* out);
+  // Copies without filling the CPU's cache with the copy. Other threads see it after finish_copies.
+  void (*copy_past_cache)(const float* from, float* to, Index count);
+  void (*finish_copies)();
+  // How far the block's numbers reach below 0, and above it.
+  void (*reach)(const Tile& in, Index rows, Index cols, float* out);
+  void (*from_halves)(const uint16_t* from, float* to, Index count);
+  void (*to_halves)(const float* from, uint16_t* to, Index count);
   Bfloat16Kernels bfloat16;
+  WideningKernels widening[static_cast<int>(Format::kCount)];
+  IntegerTable integer;
 };
 
 extern const Kernels kPortable, kNeon, kAvx2, kAvx512;
 extern const Bfloat16Kernels kAvx512Bfloat16;
+extern const IntegerTable kNeonDot, kAvxVnni, kAvx512Vnni;
 
 }  // namespace fusematch

@@ -8,8 +8,8 @@ namespace {
 
 constexpr int kPanelVectors = kPanel / kLanes;
 
-// A format says how one step along K is read: in kPasses passes, each with one word of `a`.
-struct Float32Format {
+// A reader says how one step along K is read: in kPasses passes, each with one word of `a`.
+struct Float32Reader {
   static constexpr int kPasses = 1;
   static constexpr bool kPrefetches = true, kStrided = false, kWeighs = false;
   static FUSEMATCH_INLINE Vec weights(const float* b, int) { return load(b); }
@@ -17,22 +17,22 @@ struct Float32Format {
 };
 
 // For a right operand that was just packed.
-struct CachedFormat : Float32Format {
+struct CachedReader : Float32Reader {
   static constexpr bool kPrefetches = false;
 };
 
 // For one that is read where it lies.
-struct StridedFormat : CachedFormat {
+struct StridedReader : CachedReader {
   static constexpr bool kStrided = true;
 };
 
 // Scores leave the registers as softmax weights.
-struct WeightFormat : CachedFormat {
+struct WeightReader : CachedReader {
   static constexpr bool kWeighs = true;
 };
 
 // Each word of `b` is a pair of bfloat16; `a` holds rounded float32.
-struct WidenedFormat : Float32Format {
+struct WidenedReader : Float32Reader {
   static constexpr int kPasses = 2;
   static FUSEMATCH_INLINE Vec weights(const float* b, int pass) {
     return from_bits(pass ? bits_of(load(b)) & 0xffff0000u : bits_of(load(b)) << 16);
@@ -57,10 +57,10 @@ FUSEMATCH_INLINE T* bytes_after(T* pointer, Index bytes) {
   return reinterpret_cast<T*>(reinterpret_cast<uintptr_t>(pointer) + static_cast<uintptr_t>(bytes));
 }
 
-template <class Format, int kRows, int kPanels>
+template <class Reader, int kRows, int kPanels>
 FUSEMATCH_INLINE void multiply_tile(const Multiplication& m, const Band& band, Index panel) {
   constexpr int kVectors = kPanels * kPanelVectors, kTrios = (kRows + 2) / 3;
-  const Index b_stride = Format::kStrided ? m.b_stride : kPanel;
+  const Index b_stride = Reader::kStrided ? m.b_stride : kPanel;
   Index row_bytes = m.a_stride * Index{sizeof(float)};
   const float *a[kTrios], *b[kPanels];  // one address reaches three rows
   FUSEMATCH_UNROLL for (int t = 0; t < kTrios; ++t) a[t] = m.a + (band.row + 3 * t) * m.a_stride;
@@ -71,35 +71,35 @@ FUSEMATCH_INLINE void multiply_tile(const Multiplication& m, const Band& band, I
   }
 
   auto step = [&](int k) __attribute__((always_inline)) {
-    FUSEMATCH_UNROLL for (int pass = 0; pass < Format::kPasses; ++pass) {
+    FUSEMATCH_UNROLL for (int pass = 0; pass < Reader::kPasses; ++pass) {
       Vec weights[kVectors];
       FUSEMATCH_UNROLL for (int v = 0; v < kVectors; ++v) {
-        weights[v] = Format::weights(b[v / kPanelVectors] + k * b_stride + v % kPanelVectors * kLanes, pass);
+        weights[v] = Reader::weights(b[v / kPanelVectors] + k * b_stride + v % kPanelVectors * kLanes, pass);
       }
       FUSEMATCH_UNROLL for (int r = 0; r < kRows; ++r) {
-        const float* row = bytes_after(a[r / 3] + k * Format::kPasses + pass, r % 3 * row_bytes);
+        const float* row = bytes_after(a[r / 3] + k * Reader::kPasses + pass, r % 3 * row_bytes);
         FUSEMATCH_UNROLL for (int v = 0; v < kVectors; ++v) {
-          sums[r][v] = Format::accumulate(sums[r][v], row, weights[v]);
+          sums[r][v] = Reader::accumulate(sums[r][v], row, weights[v]);
         }
       }
     }
   };
   auto advance = [&](int steps) __attribute__((always_inline)) {
-    FUSEMATCH_UNROLL for (int t = 0; t < kTrios; ++t) opaque(a[t] += steps * Format::kPasses);
+    FUSEMATCH_UNROLL for (int t = 0; t < kTrios; ++t) opaque(a[t] += steps * Reader::kPasses);
     FUSEMATCH_UNROLL for (int p = 0; p < kPanels; ++p) opaque(b[p] += steps * b_stride);
     opaque(row_bytes);
   };
   Index lead = static_cast<Index>(band.ahead - reinterpret_cast<uintptr_t>(m.b));
   auto prefetch = [&](Index gain) __attribute__((always_inline)) {
-    if (!Format::kPrefetches) return;
+    if (!Reader::kPrefetches) return;
     FUSEMATCH_UNROLL for (int p = 0; p < kPanels; ++p) __builtin_prefetch(bytes_after(b[p], lead), 0, 2);
     opaque(lead += gain);
   };
 
   constexpr Index kStepBytes = kPanel * sizeof(float);
   Index left = m.steps;
-  if constexpr (kRows > 3 && (kPanels == tile_panels(kRows) || !Format::kPrefetches)) {
-    const Index turns = !Format::kPrefetches || band.pace <= 64 ? left / 4 : 0;
+  if constexpr (kRows > 3 && (kPanels == tile_panels(kRows) || !Reader::kPrefetches)) {
+    const Index turns = !Reader::kPrefetches || band.pace <= 64 ? left / 4 : 0;
     const Index hinted = least(turns, m.hints->count - m.hints->taken), gain = band.pace - 4 * kStepBytes;
     auto turn = [&]() __attribute__((always_inline)) {
       prefetch(gain), step(0), step(1), step(2), step(3), advance(4);
@@ -122,73 +122,73 @@ FUSEMATCH_INLINE void multiply_tile(const Multiplication& m, const Band& band, I
       opaque(addend);
       FUSEMATCH_UNROLL for (int v = 0; v < kVectors; ++v) {
         const Vec term = load(addend + v * kLanes);
-        sums[r][v] = Format::kWeighs ? fused(term, splat(kLog2E), sums[r][v]) : sums[r][v] + term;
+        sums[r][v] = Reader::kWeighs ? fused(term, splat(kLog2E), sums[r][v]) : sums[r][v] + term;
       }
       addend = bytes_after(addend, m.addend_stride * Index{sizeof(float)});
     }
   }
   const Index c_bytes = m.c_stride * Index{sizeof(float)};
   float* c = m.c + band.row * m.c_stride + panel * kPanel;
-  float* const totals = Format::kWeighs ? m.totals + band.row * kPanel : nullptr;
+  float* const totals = Reader::kWeighs ? m.totals + band.row * kPanel : nullptr;
   FUSEMATCH_UNROLL for (int r = 0; r < kRows; ++r) {
     opaque(c);
-    Vec total = Format::kWeighs ? load(totals + r * kPanel) : Vec{};
+    Vec total = Reader::kWeighs ? load(totals + r * kPanel) : Vec{};
     FUSEMATCH_UNROLL for (int v = 0; v < kVectors; ++v) {
-      const Vec result = Format::kWeighs ? binary_exponential(sums[r][v]) : sums[r][v];
+      const Vec result = Reader::kWeighs ? binary_exponential(sums[r][v]) : sums[r][v];
       store(c + v * kLanes, result);
       total += result;
     }
-    if constexpr (Format::kWeighs) store(totals + r * kPanel, total);
+    if constexpr (Reader::kWeighs) store(totals + r * kPanel, total);
     c = bytes_after(c, c_bytes);
   }
 }
 
-template <class Format, int kRows, int kPanels = tile_panels(kRows)>
+template <class Reader, int kRows, int kPanels = tile_panels(kRows)>
 __attribute__((noinline)) void multiply_band(const Multiplication& m, const Band& band, Index panel) {
-  for (; panel + kPanels <= m.panels; panel += kPanels) multiply_tile<Format, kRows, kPanels>(m, band, panel);
+  for (; panel + kPanels <= m.panels; panel += kPanels) multiply_tile<Reader, kRows, kPanels>(m, band, panel);
   if constexpr (kPanels > 1) {
-    if (panel < m.panels) multiply_band<Format, kRows, kPanels / 2>(m, band, panel);
+    if (panel < m.panels) multiply_band<Reader, kRows, kPanels / 2>(m, band, panel);
   }
 }
 
-template <class Format, int kRows = kTileRows>
+template <class Reader, int kRows = kTileRows>
 FUSEMATCH_INLINE void multiply_rows(const Multiplication& m, const Band& band, Index rows) {
   if (rows == kRows) {
-    multiply_band<Format, kRows>(m, band, 0);
+    multiply_band<Reader, kRows>(m, band, 0);
   } else if constexpr (kRows > 1) {
-    multiply_rows<Format, kRows - 1>(m, band, rows);
+    multiply_rows<Reader, kRows - 1>(m, band, rows);
   }
 }
 
 // Bands are as even as can be: 13 rows are 5 + 4 + 4, since a band of one row would idle the FMA units.
-template <class Format>
+template <class Reader>
 void multiply(const Multiplication& m) {
   Band band = {0, m.ahead_bytes ? m.ahead : reinterpret_cast<uintptr_t>(m.b), 0};
-  if constexpr (kPanelVectors == 1 && !Format::kPrefetches && !Format::kWeighs) {
+  if constexpr (kPanelVectors == 1 && !Reader::kPrefetches && !Reader::kWeighs) {
     // A tile that is one vector wide needs more rows to hide the latency.
     for (; m.panels == 1 && band.row + 2 * kTileRows <= m.rows; band.row += 2 * kTileRows) {
-      multiply_band<Format, 2 * kTileRows, 1>(m, band, 0);
+      multiply_band<Reader, 2 * kTileRows, 1>(m, band, 0);
     }
     if (band.row == m.rows) return;
   }
   const Index left = m.rows - band.row, bands = (left + kTileRows - 1) / kTileRows;
   Index share = 0;
-  if (Format::kPrefetches && m.ahead_bytes) {
+  if (Reader::kPrefetches && m.ahead_bytes) {
     share = (m.ahead_bytes + bands - 1) / bands;
     band.pace = least(256, (4 * share + m.steps - 1) / m.steps);
   }
   const Index height = left / bands, taller = left % bands;
   for (Index i = 0; i < bands; ++i) {
     const Index rows = height + (i < taller);
-    multiply_rows<Format>(m, band, rows);
+    multiply_rows<Reader>(m, band, rows);
     band.row += rows;
     band.ahead += static_cast<uintptr_t>(share);
   }
 }
 
 inline void multiply_floats(const Multiplication& m) {
-  if (m.b_stride != kPanel) return multiply<StridedFormat>(m);
-  return m.ahead_bytes ? multiply<Float32Format>(m) : multiply<CachedFormat>(m);
+  if (m.b_stride != kPanel) return multiply<StridedReader>(m);
+  return m.ahead_bytes ? multiply<Float32Reader>(m) : multiply<CachedReader>(m);
 }
 
 }  // namespace

@@ -1,8 +1,9 @@
 // The remaining small kernels, and the table of them all. An instruction set includes this last.
 #pragma once
 
-#include "cpu/kernels/multiply.h"
-#include "cpu/kernels/rows.h"
+#include "cpu/kernels/decoding.h"
+#include "cpu/kernels/integer.h"
+#include "cpu/kernels/widening.h"
 
 namespace fusematch {
 namespace {
@@ -41,6 +42,37 @@ void round_row(const float* row, Index count, float* out) {
   if (count % 2) out[count] = 0;
 }
 
+void reach(const Tile& in, Index rows, Index cols, float* out) {
+  Vec low[2] = {}, high[2] = {};
+  for (Index row = 0; row < rows; ++row) {
+    for (Index col = 0; col < cols; col += 2 * kLanes) {
+      FUSEMATCH_UNROLL for (int i = 0; i < 2; ++i) {
+        const Vec x = load_within(in.data + row * in.stride, col + i * kLanes, cols);
+        low[i] = smaller(x, low[i]), high[i] = larger(x, high[i]);
+      }
+    }
+  }
+  out[0] = highest(magnitude(smaller(low[0], low[1])));
+  out[1] = highest(magnitude(larger(high[0], high[1])));
+}
+
+void from_halves(const uint16_t* from, float* to, Index count) {
+  for (; count >= kLanes; count -= kLanes, from += kLanes, to += kLanes) store(to, load_halves(from));
+  if (!count) return;
+  uint16_t rest[kLanes] = {};
+  memcpy(rest, from, size_t(count) * sizeof *rest);
+  store_first(to, load_halves(rest), count);
+}
+
+void to_halves(const float* from, uint16_t* to, Index count) {
+  for (; count >= kLanes; count -= kLanes, from += kLanes, to += kLanes)
+    store_halves(to, nearest_float16(load(from)));
+  if (!count) return;
+  uint16_t rest[kLanes];
+  store_halves(rest, nearest_float16(load_first(from, count)));
+  memcpy(to, rest, size_t(count) * sizeof *rest);
+}
+
 constexpr Kernels make_kernels() {
 #define FUSEMATCH_MAP(name, operands, ...) map<operands, ops::name>,
 #define FUSEMATCH_ROW(name, reduces) ops::name,
@@ -54,8 +86,23 @@ constexpr Kernels make_kernels() {
           transpose,
           dots,
           multiply_floats,
-          multiply<WeightFormat>,
-          {WidenedFormat::kPasses, round_row, multiply<WidenedFormat>}};
+          multiply<WeightReader>,
+          fold_scores,
+          rotate,
+          copy_past_cache,
+          finish_copies,
+          reach,
+          from_halves,
+          to_halves,
+          {WidenedReader::kPasses, round_row, multiply<WidenedReader>},
+          {{},
+           {},
+           {},
+           widening_kernels<Halves>(),
+           widening_kernels<SignedBytes>(),
+           widening_kernels<Fields<8>>(),
+           widening_kernels<Fields<4>>()},
+          integer_table<PairDot<Format::kInt8>, PairDot<Format::kInt8Blocks>, NibbleDot>()};
 }
 
 }  // namespace

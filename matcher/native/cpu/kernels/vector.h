@@ -1,4 +1,4 @@
-// What every instruction set gets from the compiler's vector extensions, given `kLanes` and `Vec`.
+// What every instruction set gets from the compiler's vector extensions, given `kLanes`, `Vec` and `Ints`.
 //
 // Like all of kernels/, this has internal linkage and uses nothing from the C++ library.
 #pragma once
@@ -13,7 +13,6 @@
 namespace fusematch {
 namespace {
 
-typedef int32_t Ints __attribute__((vector_size(sizeof(Vec))));
 typedef uint32_t Bits __attribute__((vector_size(sizeof(Vec))));
 
 constexpr float kNan = __builtin_nanf("");
@@ -38,19 +37,29 @@ FUSEMATCH_INLINE void store(float* to, Vec x) {
   *reinterpret_cast<Unaligned*>(to) = x;
 }
 
+// Zeros past the end of the row.
+FUSEMATCH_INLINE Vec load_within(const float* row, Index at, Index count) {
+  return at + kLanes <= count ? load(row + at) : at < count ? load_first(row + at, count - at) : Vec{};
+}
+
 // The first `count` lanes of x, and `rest` in the others.
 FUSEMATCH_INLINE Vec first_lanes(Vec x, Index count, float rest) {
   static constexpr float kNumbers[] = {0, 1, 2, 3, 4, 5, 6, 7, 8, 9, 10, 11, 12, 13, 14, 15};
   return load(kNumbers) < splat(static_cast<float>(count)) ? x : splat(rest);
 }
 
-// Combines all lanes, as a tree.
+// Combines all lanes, as a tree. Each lane gets the result.
 template <class Combine>
-FUSEMATCH_INLINE float fold(Vec x, Combine combine) {
+FUSEMATCH_INLINE Vec fold_lanes(Vec x, Combine combine) {
   if constexpr (kLanes > 8) x = combine(x, swap_lanes<8>(x));
   if constexpr (kLanes > 4) x = combine(x, swap_lanes<4>(x));
   x = combine(x, swap_lanes<2>(x));
-  return combine(x, swap_lanes<1>(x))[0];
+  return combine(x, swap_lanes<1>(x));
+}
+
+template <class Combine>
+FUSEMATCH_INLINE float fold(Vec x, Combine combine) {
+  return fold_lanes(x, combine)[0];
 }
 
 FUSEMATCH_INLINE float total(Vec x) {

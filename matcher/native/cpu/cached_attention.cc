@@ -1,0 +1,291 @@
+// Rotates new queries and keys, appends to the cache, and attends to it with a softmax taken block by block.
+#include <algorithm>
+#include <cmath>
+#include <cstring>
+
+#include "cpu/worker.h"
+
+namespace fusematch {
+namespace {
+
+using Part = CachedAttention::Part;
+
+// A key with a bias below kAbsorbed has a weight of exactly 0 beside one above kVisible, if no score
+// exceeds kMaxScore.
+constexpr float kAbsorbed = -1e30f, kVisible = -1e20f, kMaxScore = 1e18f;
+// A shorter split costs more to merge than a thread gains by it.
+constexpr Index kMinSplit = 64;
+
+// Keys or values of one head, as a matrix.
+struct Rows {
+  const float *keys, *values;
+};
+
+class CacheTask {
+ public:
+  CacheTask(Worker& worker, const TiledStep& step, Index number)
+      : worker_(worker),
+        kernels_(worker.kernels),
+        a_(*step.cached),
+        each_(a_.tasks() / (a_.batch * a_.key_heads)),
+        head_(number / each_),
+        part_(number % each_),
+        sequence_(head_ / a_.key_heads),
+        extent_(extent_of(a_, worker.inputs, sequence_)),
+        width_(round_up(a_.value_depth, kPanel)),
+        queries_(worker.scratch + step.a_at),
+        keys_(worker.scratch + step.b_at),
+        scores_(worker.scratch + step.c_at),
+        values_(worker.scratch + step.values_at),
+        sums_(worker.scratch + step.streamed_at),
+        running_(reinterpret_cast<Running*>(worker.scratch + step.statistics_at)),
+        spare_(worker.scratch + step.temporaries_at) {}
+
+  void run() {
+    if (a_.part == Part::kAttend) return run_queries();
+    const Index length = std::max(kMinSplit, round_up(ceil_div(extent_.past, a_.splits), kPanel));
+    // The last split that has any of the past also takes the new keys.
+    const Index splits = std::max<Index>(1, ceil_div(extent_.past, length));
+    if (part_ >= splits) return;
+    if (a_.part == Part::kBoth) begin(0, a_.queries, part_ == 0);
+    const Index end = std::min(extent_.past, (part_ + 1) * length);
+    for (Index key = part_ * length; key < end; key += kKeyBlock) {
+      const Index count = std::min(kKeyBlock, end - key);
+      copy_past(key, count);
+      use(rows_of(a_.past, extent_.past_slots, key), key, count);
+    }
+    kernels_.finish_copies();
+    if (part_ == splits - 1) {
+      append();
+      use(present_at(extent_.past), extent_.past, std::max<Index>(0, extent_.keys - extent_.past));
+    }
+    if (a_.part == Part::kBoth && (splits == 1 || merge(splits))) deliver();
+  }
+
+ private:
+  Rows rows_of(const Access (&tensors)[2], Index slots, Index key) const {
+    const Index row = head_ * slots + key;
+    return {worker_.at(tensors[0], row * a_.depth), worker_.at(tensors[1], row * a_.value_depth)};
+  }
+  Rows present_at(Index key) const { return rows_of(a_.present, extent_.present_slots, key); }
+  uint32_t* cell() const { return worker_.at<uint32_t>(a_.cells, head_ * kPanel); }
+
+  void copy_past(Index key, Index count) const {
+    const Rows from = rows_of(a_.past, extent_.past_slots, key), to = present_at(key);
+    auto copy = [&](const float* source, const float* target, Index depth) {
+      if (source != target) kernels_.copy_past_cache(source, const_cast<float*>(target), count * depth);
+    };
+    copy(from.keys, to.keys, a_.depth);
+    copy(from.values, to.values, a_.value_depth);
+  }
+
+  // A head of a query or a key, turned to its position.
+  void read_turned(const Access& from, Index row, Index token, float* to) const {
+    gather(worker_, from, {row, 1, 0, a_.depth}, to, a_.depth);
+    if (!a_.cos) return;
+    const Block entry{a_.table_rows ? extent_.past + token : sequence_ * a_.queries + token, 1, 0,
+                      a_.cos->cols};
+    const Tile cos = fetch(worker_, *a_.cos, entry, spare_, entry.cols);
+    const Tile sin = fetch(worker_, *a_.sin, entry, spare_ + entry.cols, entry.cols);
+    kernels_.rotate(to, cos.data, sin.data, a_.rotary, a_.interleaved, entry.cols < a_.rotary, to);
+  }
+
+  void append() const {
+    const Rows to = present_at(extent_.past), past = rows_of(a_.past, extent_.past_slots, extent_.past);
+    float *keys = const_cast<float*>(to.keys), *values = const_cast<float*>(to.values);
+    const Index count = a_.new_keys, unused = extent_.present_slots - extent_.past - count;
+    for (Index i = 0; i < count; ++i) read_turned(a_.k, head_ * count + i, i, keys + i * a_.depth);
+    if (count) gather(worker_, a_.v, {head_ * count, count, 0, a_.value_depth}, values, a_.value_depth);
+    if (to.keys != past.keys) std::fill_n(keys + count * a_.depth, unused * a_.depth, 0.f);
+    if (to.values != past.values) std::fill_n(values + count * a_.value_depth, unused * a_.value_depth, 0.f);
+  }
+
+  // With few queries, attends to these keys. With many, notes their size for the step that will.
+  void use(const Rows& rows, Index key, Index count) {
+    if (a_.part == Part::kBoth) return attend(rows, key, count);
+    if (!a_.mask) return;
+    raise_cell(cell(), kernels_.largest_magnitude(rows.keys, count * a_.depth));
+    raise_cell(cell(), kernels_.largest_magnitude(rows.values, count * a_.value_depth));
+  }
+
+  void run_queries() {
+    // Later queries see more keys. Taking both ends in turn evens out the threads' shares.
+    const Index turn = part_ % 2 ? part_ / 2 : each_ - 1 - part_ / 2;
+    const Index first = turn * a_.task_queries();
+    begin(first, std::min(a_.task_queries(), a_.queries - first), true);
+    float largest;
+    std::memcpy(&largest, cell(), sizeof largest);
+    skips_ = a_.mask && largest * kernels_.largest_magnitude(queries_, rows_ * a_.depth) * float(a_.depth) *
+                                std::abs(a_.scale) <
+                            kMaxScore;
+    for (Index key = 0; key < extent_.keys; key += kKeyBlock)
+      attend(present_at(key), key, std::min(kKeyBlock, extent_.keys - key));
+    deliver();
+  }
+
+  // A row is one head of one token. The heads of a group are neighbours, and share each block of keys.
+  Index token_of(Index row) const { return first_token_ + row / a_.group(); }
+  Index head_of(Index row) const { return head_ % a_.key_heads * a_.group() + row % a_.group(); }
+
+  void begin(Index first_token, Index tokens, bool with_sinks) {
+    first_token_ = first_token;
+    rows_ = tokens * a_.group();
+    std::fill_n(sums_, rows_ * width_, 0.f);
+    for (Index row = 0; row < rows_; ++row) {
+      const Index head = head_of(row), token = token_of(row);
+      read_turned(a_.q, (sequence_ * a_.heads + head) * a_.queries + token, token, queries_ + row * a_.depth);
+      running_[row] = {-kInfinity, 0};
+      if (!a_.sinks || !with_sinks) continue;
+      gather(worker_, *a_.sinks, {head, 1, 0, 1}, &running_[row].peak, 1);
+      running_[row].total = 1;
+    }
+  }
+
+  Index mask_length() const {
+    return a_.mask_input < 0 ? a_.mask_shape[3] : worker_.inputs[a_.mask_input].shape.back();
+  }
+
+  // Keys beyond a short mask are hidden. A mask of length 1 serves them all.
+  Index end_of(Index row) const {
+    const Index end = a_.causal ? std::min(extent_.keys, extent_.past + token_of(row) + 1) : extent_.keys;
+    return a_.mask && mask_length() != 1 ? std::min(end, mask_length()) : end;
+  }
+  Index start_of(Index row) const { return a_.window ? extent_.past + token_of(row) + 1 - a_.window : 0; }
+
+  const float* bias_of(Index row, Index key, Index count) const {
+    if (!a_.mask) return nullptr;
+    const Index place[] = {sequence_, head_of(row), token_of(row)}, length = mask_length();
+    Index offset = 0;
+    for (int axis = 0; axis < 3; ++axis)
+      offset = offset * a_.mask_shape[axis] + place[axis] % a_.mask_shape[axis];
+    if (length != 1)
+      return fetch(worker_, *a_.mask, {0, 1, offset * length + key, count}, spare_, count).data;
+    gather(worker_, *a_.mask, {0, 1, offset, 1}, spare_, 1);
+    std::fill_n(spare_ + 1, count - 1, *spare_);
+    return spare_;
+  }
+
+  // How many of these keys can have any weight for some of these rows.
+  Index keys_needed(Index first_row, Index rows, Index key, Index count) const {
+    if (key + count <= start_of(first_row)) return 0;
+    count = std::clamp<Index>(end_of(first_row + rows - 1) - key, 0, count);
+    if (!skips_ || count == 0) return count;
+    const bool hides = a_.mask->type == Type::kBool;
+    Index needed = 0;
+    for (Index row = first_row + rows; row-- > first_row && needed < count;) {
+      const float* bias = bias_of(row, key, count);
+      const Index kept = kernels_.trimmed_length(bias, count, hides ? 0.5f : kAbsorbed);
+      const bool has_visible =
+          hides || running_[row].peak > kVisible ||
+          (kept > 0 && bias[kept - 1] > kVisible && key + kept > start_of(row) && key + kept <= end_of(row));
+      needed = std::max(needed, has_visible ? kept : count);
+    }
+    return needed;
+  }
+
+  // Keys become panels. So do values, unless their rows are whole panels already.
+  void pack(const Rows& from, Index count) const {
+    for (Index key = 0; key < count; key += kPanel) {
+      float* panel = keys_ + key * a_.depth;
+      if (count - key < kPanel) std::fill_n(panel, a_.depth * kPanel, 0.f);
+      kernels_.transpose(from.keys + key * a_.depth, a_.depth,
+                         {panel, kPanel, a_.depth, std::min(kPanel, count - key)});
+    }
+    for (Index key = 0; width_ != a_.value_depth && key < count; ++key) {
+      float* row = values_ + key * width_;
+      std::fill(std::copy_n(from.values + key * a_.value_depth, a_.value_depth, row), row + width_, 0.f);
+    }
+  }
+
+  void attend(const Rows& from, Index key, Index available) {
+    const float* values = width_ == a_.value_depth ? from.values : values_;
+    worker_.hints.taken = worker_.hints.count = 0;
+    bool packed = false;
+    for (Index first = 0; first < rows_; first += kFewQueries) {
+      const Index rows = std::min(kFewQueries, rows_ - first),
+                  count = keys_needed(first, rows, key, available);
+      if (count == 0) continue;
+      if (!packed) pack(from, available);
+      packed = true;
+      kernels_.multiply({queries_ + first * a_.depth, a_.depth, keys_, kPanel, a_.depth * kPanel, scores_,
+                         kKeyBlock, nullptr, 0, rows, ceil_div(count, kPanel), a_.depth, 0, 0, &worker_.hints,
+                         nullptr});
+      for (Index row = first; row < first + rows; ++row) {
+        const Scores scores{scores_ + (row - first) * kKeyBlock,
+                            count,
+                            start_of(row) - key,
+                            std::min(count, end_of(row) - key),
+                            a_.scale,
+                            a_.cap,
+                            bias_of(row, key, count),
+                            a_.mask && a_.mask->type == Type::kBool};
+        kernels_.fold_scores(scores, running_[row], sums_ + row * width_, width_);
+      }
+      float* sums = sums_ + first * width_;
+      kernels_.multiply({scores_, kKeyBlock, values, width_, kPanel, sums, width_, sums, width_, rows,
+                         width_ / kPanel, count, 0, 0, &worker_.hints, nullptr});
+    }
+  }
+
+  float* partial(Index split, Index row) const {
+    return worker_.at(a_.partials, ((head_ * a_.splits + split) * rows_ + row) * a_.partial_stride());
+  }
+
+  // Hands in this split's sums. The last to do so adds up all of them in order, and gets true.
+  bool merge(Index splits) {
+    for (Index row = 0; row < rows_; ++row)
+      std::memcpy(std::copy_n(sums_ + row * width_, width_, partial(part_, row)), &running_[row],
+                  sizeof(Running));
+    if (Index{__atomic_add_fetch(cell(), 1, __ATOMIC_ACQ_REL)} < splits) return false;
+    for (Index row = 0; row < rows_; ++row) {
+      float peak = -kInfinity, total = 0, *sums = sums_ + row * width_;
+      for (Index split = 0; split < splits; ++split) peak = std::max(peak, partial(split, row)[width_]);
+      std::fill_n(sums, width_, 0.f);
+      for (Index split = 0; split < splits; ++split) {
+        const float* own = partial(split, row);
+        const float weight = own[width_] == -kInfinity ? 0 : std::exp(own[width_] - peak);
+        total += weight * own[width_ + 1];
+        for (Index i = 0; i < width_; ++i) sums[i] += weight * own[i];
+      }
+      running_[row] = {peak, total};
+    }
+    return true;
+  }
+
+  void deliver() const {
+    for (Index row = 0; row < rows_; ++row) {
+      const auto [peak, total] = running_[row];
+      float* to = worker_.at(
+          a_.result, ((sequence_ * a_.queries + token_of(row)) * a_.heads + head_of(row)) * a_.value_depth);
+      if (extent_.keys == 0 || (peak <= a_.floor && total == total)) {
+        std::fill_n(to, a_.value_depth, 0.f);
+        continue;
+      }
+      const float factor = 1 / total;
+      const Tile operands[] = {{sums_ + row * width_, width_, false}, {&factor, 0, true}};
+      kernels_.map[static_cast<int>(MapOp::mul)](operands, {to, a_.value_depth, 1, a_.value_depth});
+    }
+  }
+
+  Worker& worker_;
+  const Kernels& kernels_;
+  const CachedAttention& a_;
+  const Index each_;  // tasks for each head of keys
+  const Index head_, part_, sequence_;
+  const Extent extent_;
+  const Index width_;
+  float *const queries_, *const keys_, *const scores_, *const values_, *const sums_;
+  Running* const running_;
+  float* const spare_;
+  Index first_token_ = 0, rows_ = 0;
+  bool skips_ = false;
+};
+
+}  // namespace
+
+void run_cached_attention(Worker& worker, const TiledStep& step, const Block& task) {
+  worker.kept_for(step);
+  CacheTask(worker, step, task.row).run();
+}
+
+}  // namespace fusematch

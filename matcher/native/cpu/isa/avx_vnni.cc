@@ -1,0 +1,17 @@
+// AVX-VNNI has a dot product of bytes. All else is plain AVX2.
+#include "cpu/isa/avx2.h"
+
+#include "cpu/kernels/integer.h"
+
+namespace fusematch {
+namespace {
+
+inline Ints dot(Ints sum, Ints a, Ints b) {
+  return (Ints)_mm256_dpbusd_avx_epi32((__m256i)sum, (__m256i)a, (__m256i)b);
+}
+
+}  // namespace
+
+const IntegerTable kAvxVnni = integer_table<MixedDot, dot>();
+
+}  // namespace fusematch

@@ -1,0 +1,17 @@
+// Armv8.2 has a dot product of bytes. All else is plain NEON.
+#include "cpu/isa/neon.h"
+
+#include "cpu/kernels/integer.h"
+
+namespace fusematch {
+namespace {
+
+inline Ints dot(Ints sum, Ints a, Ints b) {
+  return (Ints)vdotq_s32((int32x4_t)sum, (int8x16_t)a, (int8x16_t)b);
+}
+
+}  // namespace
+
+const IntegerTable kNeonDot = integer_table<SignedDot, dot>();
+
+}  // namespace fusematch

@@ -1,0 +1,95 @@
+// The ways in which instruction sets multiply small integers. All are exact for operands of the full range.
+//
+// A word of weights is read in kPasses passes, each against one word of activations. Slot s of that word
+// holds element s * kPasses + pass. Weights for each channel are signed, and their activations unsigned;
+// weights in blocks are unsigned, and their activations signed.
+#pragma once
+
+#include "cpu/kernels/panels.h"
+
+namespace fusematch {
+namespace {
+
+typedef int16_t Shorts __attribute__((vector_size(sizeof(Vec))));
+
+// Keeps GCC from regrouping a chain of sums, after which they no longer fit the registers.
+FUSEMATCH_INLINE Ints settled(Ints sum) {
+#if defined(__AVX2__) && !defined(__clang__)
+  asm("" : "+v"(sum));
+#endif
+  return sum;
+}
+
+template <Format kFormat>
+struct DotBase {
+  static constexpr bool kBlocks = kFormat != Format::kInt8;
+  static constexpr int kBits = kFormat == Format::kInt4Blocks ? 4 : 8, kElements = 32 / kBits;
+  static constexpr int kPasses = 8 / kBits, kMaxRows = kTileRows;
+  static constexpr bool kWide = false;         // activations are int16, with their zero point taken off
+  static constexpr int kActivationShift = 0;   // they are stored less this
+  static constexpr int kWeightShift = 0;       // and weights() gives the weights less this
+  static constexpr bool kShortSums = false;    // sums are int16, until finish()
+  static constexpr Index kMaxBlock = 1 << 30;  // elements that one sum may take
+
+  static FUSEMATCH_INLINE Ints weights(Ints word, int pass) {
+    return kBits == 8 ? word : (Ints)((Bits)word >> 4 * pass) & 0x0f0f0f0f;
+  }
+  static FUSEMATCH_INLINE Ints finish(Ints sum) { return sum; }
+};
+
+// Pairs of int16, for CPUs with no dot product of bytes. x86's pairs of bytes would saturate.
+template <Format kFormat, class Base = DotBase<kFormat>>
+struct PairDot : Base {
+  static constexpr int kPasses = 16 / Base::kBits;
+  static constexpr bool kWide = true;
+  static constexpr int kMaxRows = Base::kBlocks && kRegisters == 16 && kTileRows > 5 ? 5 : kTileRows;
+
+  static FUSEMATCH_INLINE Ints weights(Ints word, int pass) {
+    typedef uint16_t Unsigned __attribute__((vector_size(sizeof(Vec))));
+    if constexpr (Base::kBlocks)
+      return (Ints)((Unsigned)word >> Base::kBits * pass & ((1 << Base::kBits) - 1));
+    return (Ints)((Shorts)((Unsigned)word << 8 * (1 - pass)) >> 8);
+  }
+  static FUSEMATCH_INLINE Ints accumulate(Ints sum, Ints a, Ints b) {
+    return settled((Ints)((Bits)sum + (Bits)multiply_pairs(a, b)));
+  }
+};
+
+#ifdef FUSEMATCH_HAS_BYTE_PAIRS
+// Sixteen products of four bits by eight fit int16.
+struct NibbleDot : DotBase<Format::kInt4Blocks> {
+  static constexpr bool kShortSums = true;
+  static constexpr Index kMaxBlock = 32;
+  static constexpr int kMaxRows = kRegisters == 16 ? 5 : kTileRows;
+
+  static FUSEMATCH_INLINE Ints accumulate(Ints sum, Ints a, Ints b) {
+    return settled((Ints)((Shorts)sum + (Shorts)multiply_byte_pairs(b, a)));
+  }
+  static FUSEMATCH_INLINE Ints finish(Ints sum) { return multiply_pairs(sum, Ints{} + 0x00010001); }
+};
+#else
+using NibbleDot = PairDot<Format::kInt4Blocks>;
+#endif
+
+// VNNI: unsigned by signed bytes.
+template <Format kFormat, auto kDot, class Base = DotBase<kFormat>>
+struct MixedDot : Base {
+  static FUSEMATCH_INLINE Ints accumulate(Ints sum, Ints a, Ints b) {
+    return Base::kBlocks ? kDot(sum, b, a) : kDot(sum, a, b);
+  }
+};
+
+// Arm: signed by signed bytes.
+template <Format kFormat, auto kDot, class Base = DotBase<kFormat>>
+struct SignedDot : Base {
+  static constexpr int kActivationShift = Base::kBlocks ? 0 : 128;
+  static constexpr int kWeightShift = kFormat == Format::kInt8Blocks ? 128 : 0;
+
+  static FUSEMATCH_INLINE Ints weights(Ints word, int pass) {
+    return kWeightShift ? (Ints)((Bits)word ^ 0x80808080u) : Base::weights(word, pass);
+  }
+  static FUSEMATCH_INLINE Ints accumulate(Ints sum, Ints a, Ints b) { return kDot(sum, b, a); }
+};
+
+}  // namespace
+}  // namespace fusematch

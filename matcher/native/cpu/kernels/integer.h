@@ -1,0 +1,165 @@
+// Quantized rows times integer weights. Sums are exact in int32 within a block, and floats across blocks.
+#pragma once
+
+#include "cpu/kernels/quantize.h"
+
+namespace fusematch {
+namespace {
+
+FUSEMATCH_INLINE Ints repeated_word(const void* from) {
+  int32_t word;
+  memcpy(&word, from, sizeof word);
+  return Ints{} + word;
+}
+
+// Wrapping, as the sums do. Only the end result needs to fit.
+FUSEMATCH_INLINE Ints times_plus(Ints a, Ints b, Ints c) { return (Ints)((Bits)a * (Bits)b + (Bits)c); }
+
+template <class Dot>
+struct IntegerTile {
+  static constexpr int kMaxRows = Dot::kMaxRows;
+
+  // Where a tile is in its rows and panels. One address reaches three rows.
+  template <int kRows, int kPanels>
+  struct Cursor {
+    static constexpr int kVectors = kPanels * kPanelVectors, kTrios = (kRows + 2) / 3,
+                         kPairs = (kPanels + 1) / 2;
+    const float* a[kTrios];
+    const char* b[kPairs];
+    Index row_bytes, panel_bytes;
+
+    FUSEMATCH_INLINE Cursor(const NarrowProduct& m, Index row, Index panel)
+        : row_bytes(m.a_stride * Index{sizeof(float)}), panel_bytes(m.b.blocks * m.b.block_steps * kLine) {
+      FUSEMATCH_UNROLL for (int t = 0; t < kTrios; ++t) a[t] = m.a + (row + 3 * t) * m.a_stride + m.header;
+      FUSEMATCH_UNROLL for (int p = 0; p < kPairs; ++p) b[p] = m.b.data + (panel + 2 * p) * panel_bytes;
+    }
+
+    FUSEMATCH_INLINE void multiply(Index steps, Ints (&sums)[kRows][kVectors], Prefetcher& ahead) {
+      do {
+        FUSEMATCH_UNROLL for (int p = 0; p < kPrefetches<kRows, kPanels>; ++p) ahead.next_weights();
+        FUSEMATCH_UNROLL for (int pass = 0; pass < Dot::kPasses; ++pass) multiply_pass(pass, sums);
+        FUSEMATCH_UNROLL for (int t = 0; t < kTrios; ++t) opaque(a[t] += Dot::kPasses);
+        FUSEMATCH_UNROLL for (int p = 0; p < kPairs; ++p) opaque(b[p] += kLine);
+        opaque(row_bytes);
+      } while (--steps);
+    }
+
+    FUSEMATCH_INLINE void multiply_pass(int pass, Ints (&sums)[kRows][kVectors]) {
+      Ints weights[kVectors];
+      // Each pass reads the word again, since keeping it would take a register.
+      for (int p = 0; pass && p < kPairs; ++p) opaque(b[p]);
+      FUSEMATCH_UNROLL for (int v = 0; v < kVectors; ++v) {
+        const int p = v / kPanelVectors;
+        weights[v] =
+            Dot::weights(load_words(b[p / 2] + p % 2 * panel_bytes + v % kPanelVectors * sizeof(Vec)), pass);
+      }
+      FUSEMATCH_UNROLL for (int r = 0; r < kRows; ++r) {
+        const Ints x = repeated_word(bytes_after(a[r / 3] + pass, r % 3 * row_bytes));
+        FUSEMATCH_UNROLL for (int v = 0; v < kVectors; ++v) sums[r][v] =
+            Dot::accumulate(sums[r][v], x, weights[v]);
+      }
+    }
+  };
+
+  template <int kRows, int kPanels>
+  static FUSEMATCH_INLINE void run(const NarrowProduct& m, Index row, Index panel, Prefetcher& ahead) {
+    if constexpr (Dot::kBlocks) {
+      m.b.zeros ? by_blocks<kRows, kPanels, true>(m, row, panel, ahead)
+                : by_blocks<kRows, kPanels, false>(m, row, panel, ahead);
+    } else {
+      by_channels<kRows, kPanels>(m, row, panel, ahead);
+    }
+  }
+
+  template <int kRows, int kPanels>
+  static FUSEMATCH_INLINE void by_channels(const NarrowProduct& m, Index row, Index panel,
+                                           Prefetcher& ahead) {
+    constexpr int kVectors = kPanels * kPanelVectors;
+    const float* const headers = m.a + row * m.a_stride;
+    auto field = [&](int r, size_t offset) { return headers + r * m.a_stride + offset / sizeof(float); };
+    Ints sums[kRows][kVectors] = {};
+    FUSEMATCH_UNROLL for (int v = 0; v < (Dot::kWide ? 0 : kVectors); ++v) {
+      const Ints columns = load_words(reinterpret_cast<const char*>(m.b.sums + panel * kPanel + v * kLanes));
+      FUSEMATCH_UNROLL for (int r = 0; r < kRows; ++r) sums[r][v] =
+          times_plus(repeated_word(field(r, offsetof(RowHeader, less_zero))), columns, Ints{});
+    }
+    Cursor<kRows, kPanels>(m, row, panel).multiply(m.b.block_steps, sums, ahead);
+
+    FUSEMATCH_UNROLL for (int p = 0; p < kPanels; ++p) ahead.next_scales();
+    float* const c = m.c + row * m.c_stride + panel * kPanel;
+    const Index c_stride = m.c_stride, addend_stride = m.addend_stride;
+    const float* const addend = m.addend;
+    const uint8_t* const zeros = m.b.zeros;
+    FUSEMATCH_UNROLL for (int v = 0; v < kVectors; ++v) {
+      const Index col = panel * kPanel + v * kLanes;
+      const Vec scales = scales_at(m.b, col);
+      FUSEMATCH_UNROLL for (int r = 0; r < kRows; ++r) {
+        Ints sum = sums[r][v];
+        if (__builtin_expect(zeros != nullptr, 0))
+          sum = times_plus(repeated_word(field(r, offsetof(RowHeader, less_sum))),
+                           load_bytes(zeros + col) - 128, sum);
+        Vec result = floats_of(sum) * (scales * *field(r, offsetof(RowHeader, scale)));
+        if (addend) result += load(addend + (row + r) * addend_stride + col);
+        store(c + r * c_stride + v * kLanes, result);
+      }
+    }
+  }
+
+  template <int kRows, int kPanels, bool kZeros>
+  static FUSEMATCH_INLINE void by_blocks(const NarrowProduct& m, Index row, Index panel, Prefetcher& ahead) {
+    constexpr int kVectors = kPanels * kPanelVectors;
+    const Panels b = m.b;
+    const Index steps = least(b.block_steps, Dot::kMaxBlock / Dot::kElements);
+    const float* headers = m.a + row * m.a_stride;
+    Cursor<kRows, kPanels> cursor(m, row, panel);
+    Totals<kRows, kVectors> totals(m, row, panel);
+    for (Index block = 0; block < b.blocks; ++block) {
+      FUSEMATCH_UNROLL for (int p = 0; p < kPrefetches<kRows, kPanels>; ++p) ahead.next_scales();
+      for (Index left = b.block_steps; left > 0; left -= steps, headers += 2) {
+        opaque(headers);
+        auto header = [&](int r) { return bytes_after(headers, r * cursor.row_bytes); };
+        auto start = [&](int r, int v) {
+          const Ints given = repeated_word(header(r) + 1);
+          if constexpr (!kZeros) return given;
+          return times_plus(given, load_bytes(b.zeros + place_of(b, panel, block, v)) - Dot::kWeightShift,
+                            Ints{});
+        };
+        Ints sums[kRows][kVectors];
+        FUSEMATCH_UNROLL for (int r = 0; r < kRows; ++r) {
+          FUSEMATCH_UNROLL for (int v = 0; v < kVectors; ++v) sums[r][v] =
+              Dot::kShortSums ? Ints{} : start(r, v);
+        }
+        cursor.multiply(steps, sums, ahead);
+        FUSEMATCH_UNROLL for (int v = 0; v < kVectors; ++v) {
+          const Vec scales = scales_at(b, place_of(b, panel, block, v));
+          FUSEMATCH_UNROLL for (int r = 0; r < kRows; ++r) {
+            const Ints sum =
+                Dot::kShortSums ? (Ints)((Bits)Dot::finish(sums[r][v]) + (Bits)start(r, v)) : sums[r][v];
+            totals.add(r, v, floats_of(sum), scales * *header(r));
+          }
+        }
+      }
+    }
+    totals.deliver(m, row, panel);
+  }
+};
+
+template <class Channels, class Bytes, class Nibbles>
+constexpr IntegerTable integer_table() {
+  IntegerTable table = {};
+  table.by_format[int(Format::kInt8)] = {quantize_rows<Channels>, run_tiles<IntegerTile<Channels>>};
+  table.by_format[int(Format::kInt8Blocks)] = {quantize_blocks<Bytes>, run_tiles<IntegerTile<Bytes>>};
+  table.by_format[int(Format::kInt4Blocks)] = {quantize_blocks<Nibbles>, run_tiles<IntegerTile<Nibbles>>};
+  return table;
+}
+
+// For an instruction set with one dot product of bytes.
+template <template <Format, auto, class> class Dot, auto kDot>
+constexpr IntegerTable integer_table() {
+  return integer_table<Dot<Format::kInt8, kDot, DotBase<Format::kInt8>>,
+                       Dot<Format::kInt8Blocks, kDot, DotBase<Format::kInt8Blocks>>,
+                       Dot<Format::kInt4Blocks, kDot, DotBase<Format::kInt4Blocks>>>();
+}
+
+}  // namespace
+}  // namespace fusematch

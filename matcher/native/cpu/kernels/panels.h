@@ -1,0 +1,109 @@
+// What the kernels for narrow weights share: reading a panel's scales, and walking the tiles of a product.
+#pragma once
+
+#include "cpu/kernels/multiply.h"
+
+namespace fusematch {
+namespace {
+
+FUSEMATCH_INLINE Ints load_words(const char* from) {
+  return (Ints)load(reinterpret_cast<const float*>(from));
+}
+FUSEMATCH_INLINE Vec floats_of(Ints x) { return __builtin_convertvector(x, Vec); }
+
+// Where vector `v` of the panels from `panel` on has its scales and zero points.
+FUSEMATCH_INLINE Index place_of(const Panels& b, Index panel, Index block, int v) {
+  return ((panel + v / kPanelVectors) * b.blocks + block) * kPanel + v % kPanelVectors * kLanes;
+}
+
+FUSEMATCH_INLINE Vec scales_at(const Panels& b, Index place) {
+  return b.half_scales ? load_halves(reinterpret_cast<const uint16_t*>(b.scales) + place)
+                       : load(reinterpret_cast<const float*>(b.scales) + place);
+}
+
+// Asks for the next task's weights at the pace at which this task gets through its own.
+struct Prefetcher {
+  uintptr_t data, scales;
+  Index pace, scale_pace;
+
+  FUSEMATCH_INLINE void next_weights() {
+    __builtin_prefetch(reinterpret_cast<const void*>(data), 0, 2);
+    data += static_cast<uintptr_t>(pace);
+  }
+  FUSEMATCH_INLINE void next_scales() {
+    __builtin_prefetch(reinterpret_cast<const void*>(scales), 0, 2);
+    scales += static_cast<uintptr_t>(scale_pace);
+  }
+};
+
+// The float sums of a tile over its blocks. Large tiles keep them in L1, and the registers for one block.
+template <int kRows, int kVectors>
+struct Totals {
+  Vec values[kRows * kVectors];
+  Vec* at = values;
+
+  FUSEMATCH_INLINE Totals(const NarrowProduct& m, Index row, Index panel) {
+    if constexpr (kRows * kVectors > kRegisters / 4) opaque(at);
+    FUSEMATCH_UNROLL for (int r = 0; r < kRows; ++r) {
+      FUSEMATCH_UNROLL for (int v = 0; v < kVectors; ++v) {
+        at[r * kVectors + v] =
+            m.addend ? load(m.addend + (row + r) * m.addend_stride + panel * kPanel + v * kLanes) : Vec{};
+      }
+    }
+  }
+  FUSEMATCH_INLINE void add(int r, int v, Vec sum, Vec scale) {
+    at[r * kVectors + v] = fused(sum, scale, at[r * kVectors + v]);
+  }
+  FUSEMATCH_INLINE void deliver(const NarrowProduct& m, Index row, Index panel) const {
+    float* c = m.c + row * m.c_stride + panel * kPanel;
+    FUSEMATCH_UNROLL for (int r = 0; r < kRows; ++r, c += m.c_stride) {
+      FUSEMATCH_UNROLL for (int v = 0; v < kVectors; ++v) store(c + v * kLanes, at[r * kVectors + v]);
+    }
+  }
+};
+
+// A tile type has kMaxRows, and run<kRows, kPanels>(product, row, panel, prefetcher).
+template <class Tile, int kRows, int kPanels = tile_panels(kRows)>
+__attribute__((noinline)) void run_band(const NarrowProduct& m, Index row, Index panel, Prefetcher& ahead) {
+  for (; panel + kPanels <= m.b.count; panel += kPanels) {
+    Prefetcher own = ahead;  // in registers
+    Tile::template run<kRows, kPanels>(m, row, panel, own);
+    ahead = own;
+  }
+  if constexpr (kPanels > 1) {
+    if (panel < m.b.count) run_band<Tile, kRows, 1>(m, row, panel, ahead);
+  }
+}
+
+template <class Tile, int kRows = Tile::kMaxRows>
+FUSEMATCH_INLINE void run_rows(const NarrowProduct& m, Index row, Index rows, Prefetcher& ahead) {
+  if (rows == kRows) {
+    run_band<Tile, kRows>(m, row, 0, ahead);
+  } else if constexpr (kRows > 1) {
+    run_rows<Tile, kRows - 1>(m, row, rows, ahead);
+  }
+}
+
+// How many lines a tile prefetches in each step. Tall tiles come in several bands, which share the work.
+constexpr int prefetches(int rows, int panels) { return rows <= 4 ? panels : (panels + 1) / 2; }
+template <int kRows, int kPanels>
+constexpr int kPrefetches = prefetches(kRows, kPanels);
+
+template <class Tile>
+void run_tiles(const NarrowProduct& m) {
+  const Index bands = (m.rows + Tile::kMaxRows - 1) / Tile::kMaxRows;
+  const Index height = m.rows / bands, taller = m.rows % bands;
+  const int width = tile_panels(int(height + (taller > 0)));
+  const Index lines = m.b.count * m.b.blocks * m.b.block_steps;
+  const Index turns = bands * lines * prefetches(int(height + (taller > 0)), width) / width + 1;
+  const Index pace = least(kLine, m.ahead.data_bytes / turns + 1);
+  Prefetcher ahead = {m.ahead.data, m.ahead.scales, pace, m.b.half_scales ? (pace + 1) / 2 : pace};
+  for (Index band = 0, row = 0; band < bands; ++band) {
+    const Index rows = height + (band < taller);
+    run_rows<Tile>(m, row, rows, ahead);
+    row += rows;
+  }
+}
+
+}  // namespace
+}  // namespace fusematch

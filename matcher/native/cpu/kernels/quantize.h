@@ -1,0 +1,131 @@
+// Rows of floats become the quantized rows that integer.h multiplies.
+#pragma once
+
+#include "cpu/kernels/dots.h"
+
+namespace fusematch {
+namespace {
+
+// The header of a row, for weights with a scale for each channel.
+struct RowHeader {
+  float scale;
+  int32_t less_zero;  // minus the zero point, as the integers are stored
+  int32_t less_sum;   // minus their sum, with the zero point taken off; only if the weights have zero points
+};
+
+// The header of a row is one of these for each block, or for each kMaxBlock elements of it.
+struct BlockHeader {
+  float scale;
+  int32_t start;  // minus the sum of the integers; if the weights have no zero points, times their middle
+};
+
+FUSEMATCH_INLINE Ints nearest_integers(Vec x) {
+  return (Ints)(bits_of(x + kRounder) - bits_of(splat(kRounder)));
+}
+FUSEMATCH_INLINE int32_t sum_of(Ints x) {
+  return ((Ints)fold_lanes((Vec)x, [](Vec a, Vec b) { return (Vec)((Bits)a + (Bits)b); }))[0];
+}
+
+// Stores integers(x) + shift for elements `first` to `end` of a row, and returns the sums of integers(x).
+template <class Dot, class Integers>
+FUSEMATCH_INLINE Ints encode(const float* row, Index first, Index end, Index count, int shift, char* to,
+                             Integers integers) {
+  Ints sum = {};
+  for (Index i = first; i < end; i += kPanel) {
+    Ints codes[kPanelVectors];
+    FUSEMATCH_UNROLL for (int v = 0; v < kPanelVectors; ++v) {
+      codes[v] = integers(load_within(row, i + v * kLanes, count));
+      sum = (Ints)((Bits)sum + (Bits)codes[v]);
+      codes[v] += shift;
+    }
+    store_codes<Dot::kElements, Dot::kPasses, Dot::kWide>(to + i * (Dot::kWide ? 2 : 1), codes);
+  }
+  return sum;
+}
+
+struct Steps {
+  float scale, zero;
+};
+
+// As DynamicQuantizeLinear chooses them.
+FUSEMATCH_INLINE Steps steps_for(float below, float above) {
+  const float scale = above + below == 0 ? 1 : (above + below) / 255;
+  return {scale, nearest_whole(smaller(larger(splat(below / scale), Vec{}), splat(255)))[0]};
+}
+
+// The scale is NaN if the row is not finite, as the product in floats would be.
+FUSEMATCH_INLINE Steps steps_of_row(const float* row, Index count) {
+  Vec low[2] = {}, high[2] = {}, spoilt = {};
+  for (Index i = 0; i < count; i += 2 * kLanes) {
+    const Vec x = load_within(row, i, count), y = load_within(row, i + kLanes, count);
+    low[0] = smaller(x, low[0]), low[1] = smaller(y, low[1]);
+    high[0] = larger(x, high[0]), high[1] = larger(y, high[1]);
+    spoilt = fused(x + y, Vec{}, spoilt);
+  }
+  const float above = highest(larger(high[0], high[1]));
+  return steps_for(highest(-smaller(low[0], low[1])), (above > 1e-30f ? above : 1e-30f) + total(spoilt));
+}
+
+template <class Dot>
+void quantize_rows(const QuantizationTask& task) {
+  constexpr Index kRowsAtOnce = 8;  // so that the CPU overlaps their folds and divisions
+  const Rounding rounding = task.how.rounding;
+  const Steps common = rounding == Rounding::kGiven ? Steps{task.parameters[0], task.parameters[1]}
+                                                    : steps_for(task.parameters[0], task.parameters[1]);
+  const Index cols = task.cols;
+  for (Index first = 0; first < task.rows; first += kRowsAtOnce) {
+    const Index rows = least(kRowsAtOnce, task.rows - first);
+    Steps steps[kRowsAtOnce];
+    for (Index r = 0; r < rows; ++r)
+      steps[r] = rounding == Rounding::kRow ? steps_of_row(task.from + (first + r) * task.from_stride, cols)
+                                            : common;
+    for (Index r = 0; r < rows; ++r) {
+      const float* from = task.from + (first + r) * task.from_stride;
+      float* const row = task.to + (first + r) * task.how.stride;
+      char* const to = reinterpret_cast<char*>(row + task.how.header) + task.col * (Dot::kWide ? 2 : 1);
+      const float scale = steps[r].scale, inverse = 1 / scale;
+      const Vec zero = smaller(larger(splat(steps[r].zero), Vec{}), splat(255)), low = -zero,
+                high = 255.f - zero;
+      const int shift = Dot::kWide ? 0 : static_cast<int>(zero[0]) - Dot::kActivationShift;
+      auto clamped = [=](Vec x) { return nearest_integers(smaller(larger(x, low), high)); };
+      // A file's own rounding divides, and ties depend on that.
+      const Ints sum =
+          rounding == Rounding::kRow
+              ? encode<Dot>(from, 0, cols, cols, shift, to, [=](Vec x) { return clamped(x * inverse); })
+              : encode<Dot>(from, 0, cols, cols, shift, to, [=](Vec x) { return clamped(x / scale); });
+      const RowHeader header = {scale, -shift, task.how.weight_zeros ? -sum_of(sum) : 0};
+      if (task.col == 0) memcpy(row, &header, sizeof header);
+    }
+  }
+}
+
+template <class Dot>
+void quantize_blocks(const QuantizationTask& task) {
+  const Index block = task.how.block, part = least(block, Dot::kMaxBlock), cols = task.cols;
+  const int32_t factor = task.how.weight_zeros ? -1 : Dot::kWeightShift - (1 << (Dot::kBits - 1));
+  const Index first_part = task.col / part;
+  for (Index r = 0; r < task.rows; ++r) {
+    const float* from = task.from + r * task.from_stride;
+    float* const row = task.to + r * task.how.stride;
+    char* const to = reinterpret_cast<char*>(row + task.how.header) + task.col * (Dot::kWide ? 2 : 1);
+    float* header = row + 2 * first_part;
+    for (Index first = 0; first < cols; first += block) {
+      // As integers, the bits of NaN are the largest.
+      auto wider = [](Vec a, Vec b) { return (Vec)((Ints)a > (Ints)b ? (Ints)a : (Ints)b); };
+      Vec peak = {};
+      for (Index i = first; i < first + block; i += kLanes)
+        peak = wider(peak, magnitude(load_within(from, i, cols)));
+      const float largest = fold(peak, wider);
+      const float inverse = largest > 1e-30f && largest < kInfinity ? 127 / largest : 0;
+      for (Index i = first; i < first + block; i += part, header += 2) {
+        const Ints sum =
+            encode<Dot>(from, i, i + part, cols, 0, to, [=](Vec x) { return nearest_integers(x * inverse); });
+        const BlockHeader own = {largest / 127, int32_t(uint32_t(factor) * uint32_t(sum_of(sum)))};
+        memcpy(header, &own, sizeof own);
+      }
+    }
+  }
+}
+
+}  // namespace
+}  // namespace fusematch

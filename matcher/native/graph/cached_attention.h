@@ -1,0 +1,62 @@
+// Attention over a cache of keys and values. Its plan holds for any length of the past.
+#pragma once
+
+#include <optional>
+
+#include "graph/access.h"
+
+namespace fusematch {
+
+// With at most this many queries for each head of keys, one pass copies the past and attends to it.
+constexpr Index kFewQueries = 24;
+constexpr Index kTaskQueryRows = 96;
+constexpr Index kKeyBlock = 128;
+
+struct CachedAttention {
+  enum class Part { kBoth, kAppend, kAttend };
+  Part part = Part::kBoth;
+
+  Index batch = 0, heads = 0, key_heads = 0, queries = 0, new_keys = 0, depth = 0, value_depth = 0;
+  float scale = 1, cap = 0;
+  float floor = 0;  // a row with no score above it gives zeros
+  bool causal = false;
+  Index window = 0;  // how many keys a query sees, with its own; 0 for all
+  Index rotary = 0;  // how many leading elements of a head turn
+  bool interleaved = false;
+  Index table_rows = 0;  // if cos and sin have a row for each position, and not for each token
+
+  Access q, k, v, result;
+  std::optional<Access> cos, sin, sinks, mask;
+  Shape mask_shape;  // of rank 4
+
+  // Numbers of inputs, whose shapes or contents each run reads anew.
+  int past_keys = -1, past_values = -1, mask_input = -1, lengths = -1, total = -1;
+  Access past[2], present[2];  // keys, then values
+
+  Index splits = 1;  // of the past, for each head of keys
+  Access partials;   // what each split has summed
+  Access cells;      // for each head of keys, a count of finished splits, or the largest key or value
+
+  Index group() const { return heads / key_heads; }
+  Index task_queries() const { return part == Part::kBoth ? queries : ceil_div(kTaskQueryRows, group()); }
+  Index tasks() const {
+    return batch * key_heads * (part == Part::kAttend ? ceil_div(queries, task_queries()) : splits);
+  }
+  Index partial_stride() const { return round_up(value_depth, kPanel) + kPanel; }
+
+  std::vector<const Access*> reads() const;
+  std::vector<const Access*> writes() const;
+};
+
+// Where one sequence's keys are in this run.
+struct Extent {
+  Index past_slots, present_slots;  // the lengths of the two tensors
+  Index past;                       // the new keys go here
+  Index keys;                       // that count, with the new ones
+};
+
+Extent extent_of(const CachedAttention& attention, const std::vector<Tensor>& inputs, Index sequence);
+// Throws unless every sequence of this run lies within its tensors. Returns the length of the present.
+Index check_extents(const CachedAttention& attention, const std::vector<Tensor>& inputs);
+
+}  // namespace fusematch

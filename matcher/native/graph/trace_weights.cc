@@ -1,0 +1,166 @@
+// The instructions that read a packed weight, or a table.
+#include <algorithm>
+
+#include "graph/tracer.h"
+#include "program/error.h"
+
+namespace fusematch {
+namespace {
+
+using Kind = Operation::Kind;
+
+}  // namespace
+
+// Numbers: how many axes are summed, then the shape of the weight before packing, summed axes first.
+View Tracer::dense(const Statement& statement) {
+  const View& a = operand(statement, 0);
+  const View& weight = operand(statement, 1);
+  const Shape left = a.shape(), right = part(statement.numbers, 1, statement.numbers.size());
+  const Index summed = statement.numbers[0];
+  require(summed >= 0 && summed <= Index(std::min(left.size(), right.size())), "a product has too few axes");
+  const Shape m = part(left, 0, left.size() - summed), k = part(right, 0, summed),
+              n = part(right, summed, right.size());
+  require(joined(m, k) == left, "the inner sizes of a matrix product differ");
+
+  const Type type = trace_.buffers[weight.buffer].type;
+  ProductShape sizes{1, element_count(m), element_count(k), element_count(n),
+                     type == Type::kFloat ? Format::kFloat32 : Format::kBfloat16};
+  const Index panels = ceil_div(sizes.n, kPanel);
+  const Shape packed =
+      type == Type::kFloat ? Shape{panels, sizes.k, kPanel} : Shape{panels, ceil_div(sizes.k, 2), kPanel, 2};
+  require(program_.statements[statement.operands[1]].opcode == Opcode::kInput && weight.shape() == packed &&
+              (type == Type::kFloat || type == Type::kBfloat16 || type == Type::kUint16),
+          "a weight is not packed as the program says");
+  return product(a, weight.walk(), sizes, joined(m, n));
+}
+
+// Operands: data, scales, the sums of the columns, zero points; as far as the format has them.
+// Numbers: format, K, N, and the length of a block.
+Weight Tracer::weight(const Statement& statement) const {
+  const std::vector<Index>& numbers = statement.numbers;
+  require(numbers[0] > 0 && numbers[0] < Index(Format::kCount) && Format(numbers[0]) != Format::kBfloat16,
+          "unknown weight format");
+  Weight weight{Format(numbers[0]), numbers[1], numbers[2]};
+  const FormatTraits& traits = traits_of(weight.format);
+  require(element_count({weight.k, weight.n}) > 0, "a weight is empty");
+  weight.block = traits.in_blocks ? numbers[3] : round_up(weight.k, traits.elements);
+  require(!traits.in_blocks ||
+              (weight.block >= kPanel && weight.block <= 4096 && !(weight.block & (weight.block - 1))),
+          "a block's length is no power of two from 16 to 4096");
+
+  const Index panels = ceil_div(weight.n, kPanel), cells = checked_product(panels * kPanel, weight.blocks());
+  size_t next = 0;
+  auto next_part = [&](Index count, Type type, Type other) {
+    require(next < statement.operands.size(), "a part of a weight is missing");
+    const int number = values_[statement.operands[next++]].buffer;
+    const Buffer& buffer = trace_.buffers[number];
+    require(buffer.home == Buffer::Home::kInput && buffer.count == count &&
+                (buffer.type == type || buffer.type == other),
+            "a weight is not packed as the program says");
+    return number;
+  };
+  weight.data = next_part(checked_product(panels, weight.steps() * kLine / size_of(traits.type)), traits.type,
+                          traits.type);
+  if (traits.scaled) {
+    weight.scales = next_part(cells, Type::kFloat, Type::kFloat16);
+    weight.half_scales = trace_.buffers[weight.scales].type == Type::kFloat16;
+    if (!traits.in_blocks) weight.sums = next_part(cells, Type::kInt32, Type::kInt32);
+    if (next < statement.operands.size()) weight.zeros = next_part(cells, Type::kUint8, Type::kUint8);
+  }
+  require(next == statement.operands.size(), "a weight has too many parts");
+  return weight;
+}
+
+// Operands: x, a weight, and for a given rounding its scale and zero point. Numbers: the rounding.
+View Tracer::project(const Statement& statement) {
+  const View& x = operand(statement, 0);
+  const Weight packed = weight(program_.statements[statement.operands[1]]);
+  require(statement.numbers[0] >= 0 && statement.numbers[0] < Index(Rounding::kCount), "unknown rounding");
+  const Rounding rounding = Rounding(statement.numbers[0]);
+  const FormatTraits& traits = traits_of(packed.format);
+  require(
+      rounding == Rounding::kNone || (traits.scaled && traits.in_blocks == (rounding == Rounding::kBlocks)),
+      "the weight's format has no kernel for that rounding");
+  require(statement.operands.size() == (rounding == Rounding::kGiven ? 4 : 2), "wrong count of operands");
+  Shape shape = x.shape();
+  require(!shape.empty() && shape.back() == packed.k, "the inner sizes of a matrix product differ");
+  const Index rows = element_count(shape) / packed.k;
+  shape.back() = packed.n;
+  if (rows == 0) return filled(0, shape);
+
+  Quantization how;
+  if (rounding != Rounding::kNone) {
+    how = {rounding, packed.format, traits.in_blocks ? packed.block : 0, packed.zeros >= 0};
+    // Room for what any instruction set needs: a header for each 16 elements, and two bytes for each element.
+    const Index length = round_up(packed.blocks() * packed.block, kPanel);
+    how.header = round_up(traits.in_blocks ? 2 * length / std::min<Index>(packed.block, 32) : 3, kPanel);
+    how.stride =
+        (how.header + round_up(length / 2, kPanel)) | kPanel;  // odd in lines, to spread over the sets
+  }
+  const View result =
+      product(rounding == Rounding::kNone ? x : quantized(statement, how),
+              Walk{packed.data, 0, {{packed.n, 1}}}, {1, rows, packed.k, packed.n, packed.format}, shape);
+  trace_.operations.back().weight = packed;
+  trace_.operations.back().quantization = how;
+  return result;
+}
+
+// Products that round one operand in the same way share its quantized rows.
+View Tracer::quantized(const Statement& statement, const Quantization& how) {
+  std::vector<Index> key = {Index(how.rounding), Index(how.format), how.block, how.weight_zeros,
+                            statement.operands[0]};
+  key.insert(key.end(), statement.operands.begin() + 2, statement.operands.end());
+  if (auto found = quantized_.find(key); found != quantized_.end()) return found->second;
+
+  const View& x = operand(statement, 0);
+  const Index count = element_count(x.shape());
+  Operation operation{Kind::kQuantize, {x.walk()}, Walk(), count};
+  operation.cols = x.size(x.rank() - 1);
+  operation.quantization = how;
+  if (how.rounding == Rounding::kTensor) {
+    const int cell = zeroed(kPanel);
+    trace_.operations.push_back({Kind::kReach, {x.walk()}, {cell, 0, {}}, operation.count});
+    operation.operands.insert(operation.operands.end(), {{cell, 0, {}}, {cell, 1, {}}});
+  }
+  for (size_t i = 2; i < statement.operands.size(); ++i) {
+    const View& number = operand(statement, i);
+    const Buffer::Home home = trace_.buffers[number.buffer].home;
+    require(element_count(number.shape()) == 1 &&
+                (home == Buffer::Home::kInput || home == Buffer::Home::kConstants),
+            "a scale or zero point is not one given number");
+    operation.operands.push_back(number.walk());
+  }
+  const View rows = allocate({operation.count / operation.cols, how.stride});
+  operation.result = rows.walk();
+  trace_.operations.push_back(std::move(operation));
+  return quantized_[key] = rows;
+}
+
+// The entries of a table along its first axis. Those of a packed weight are its columns.
+View Tracer::take(const Statement& statement) {
+  const Statement& source = program_.statements[statement.operands[0]];
+  const View& indices = operand(statement, 1);
+  Operation operation{Kind::kLookup, {indices.walk()}, Walk(), 0};
+  Shape shape = indices.shape();
+  if (source.opcode == Opcode::kWeight) {
+    operation.weight = weight(source);
+    operation.entries = operation.weight.n;
+    shape.push_back(operation.cols = operation.weight.k);
+  } else {
+    const View& table = operand(statement, 0);
+    require(table.rank() > 0, "a table has no axes");
+    const Shape sizes = table.shape(), entry(sizes.begin() + 1, sizes.end());
+    operation.entries = sizes[0];
+    operation.cols = element_count(entry);
+    operation.operands.push_back(table.walk());
+    shape.insert(shape.end(), entry.begin(), entry.end());
+  }
+  const View result = allocate(shape);
+  operation.result = result.walk();
+  operation.count = element_count(shape);
+  require(operation.entries > 0 || operation.count == 0, "an index is out of range");
+  if (operation.count) trace_.operations.push_back(std::move(operation));
+  return result;
+}
+
+}  // namespace fusematch

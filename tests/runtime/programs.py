@@ -1,0 +1,292 @@
+"""Kernel programs written out, with what they must give. They cover each weight format and the cache."""
+
+import itertools
+from dataclasses import dataclass, field
+
+import numpy as np
+from onnx import helper
+
+PROGRAMS = {}
+FLOAT32, FLOAT16, INT8, INT8_BLOCKS, INT4_BLOCKS = 1, 3, 4, 5, 6
+EXACT, GIVEN, TENSOR, ROW, BLOCKS = range(5)
+
+
+@dataclass
+class Program:
+    """`p("add", x, y)` adds a line. Inputs may come at any time."""
+
+    random: np.random.Generator = field(default_factory=lambda: np.random.default_rng(0))
+    arrays: list = field(default_factory=list)
+    lines: list = field(default_factory=list)
+    expected: list = field(default_factory=list)
+
+    def normal(self, *shape):
+        return self.random.standard_normal(shape, np.float32)
+
+    def input(self, array):
+        self.arrays.append(np.asarray(array, order="C"))
+        return "input", len(self.arrays) - 1
+
+    def __call__(self, op, *operands, numbers=()):
+        operands = [
+            self.input(item) if isinstance(item, np.ndarray | np.generic) else item for item in operands
+        ]
+        words = [np.float32(n).view(np.uint32) if isinstance(n, float) else int(n) for n in numbers]
+        self.lines.append((op, operands, words))
+        return "line", len(self.lines) - 1
+
+    def output(self, value, expected, dtype=np.float32):
+        self("output", value, numbers=[helper.np_dtype_to_tensor_dtype(np.dtype(dtype))])
+        self.expected.append(expected.astype(dtype))
+
+    @property
+    def text(self):
+        lines = [f"input : {helper.np_dtype_to_tensor_dtype(array.dtype)}" for array in self.arrays]
+        for op, operands, numbers in self.lines:
+            places = [number + (kind == "line") * len(self.arrays) for kind, number in operands]
+            lines.append(" ".join(map(str, [op, *places, ":", *numbers])))
+        return "\n".join(lines)
+
+    @property
+    def feeds(self):
+        return {f"input{i}": array for i, array in enumerate(self.arrays)}
+
+    @property
+    def results(self):
+        return {f"output{i}": array for i, array in enumerate(self.expected)}
+
+    def model(self):
+        """One node, which only the library can run."""
+
+        def declared(arrays):
+            types = {name: helper.np_dtype_to_tensor_dtype(array.dtype) for name, array in arrays.items()}
+            return [helper.make_tensor_value_info(name, dtype, None) for name, dtype in types.items()]
+
+        node = helper.make_node(
+            "Fused0", list(self.feeds), list(self.results), domain="fusematch", version=2, program=self.text
+        )
+        graph = helper.make_graph([node], "program", declared(self.feeds), declared(self.results))
+        opsets = [helper.make_opsetid("", 21), helper.make_opsetid("fusematch", 1)]
+        return helper.make_model(graph, opset_imports=opsets, ir_version=10)
+
+
+def programs(*rows):
+    def register(build):
+        for row in rows:
+
+            def made(row=row):
+                build(
+                    program := Program(),
+                    *([] if isinstance(row, dict) else row),
+                    **(row if isinstance(row, dict) else {}),
+                )
+                return program
+
+            words = [f"{k}={v}" for k, v in row.items()] if isinstance(row, dict) else map(str, row)
+            PROGRAMS["-".join([build.__name__, *words]).replace(" ", "")] = made
+        return build
+
+    return register
+
+
+# Weights
+
+
+def in_panels(matrix, rows=1, per_step=1):
+    """[K, N] as [panels, steps, 16, per_step], with K padded to a multiple of `rows`."""
+    k, n = matrix.shape
+    padded = np.pad(matrix, [(0, -k % rows), (0, -n % 16)])
+    return padded.reshape(-1, per_step, padded.shape[1] // 16, 16).transpose(2, 0, 3, 1)
+
+
+def weight(p, form, k, n, block=32, zeros=False, extreme=False):
+    """Its line, and the float64 matrix that it stands for."""
+    if form in (FLOAT32, FLOAT16):
+        matrix = (p.normal(k, n) / np.sqrt(k)).astype(np.float32 if form == FLOAT32 else np.float16)
+        data = in_panels(matrix, 1 if form == FLOAT32 else 2)
+        return p("weight", data, numbers=[form, k, n, 0]), matrix.astype(np.float64)
+    levels, block = 16 if form == INT4_BLOCKS else 256, k if form == INT8 else block
+    codes = p.random.integers(0, levels, (k, n), np.uint8)
+    if extreme:
+        codes[:] = np.arange(n) % 2 * (levels - 1)
+    cells = (-(-k // block), n)
+    scales = (p.random.uniform(1, 4, cells) / levels / np.sqrt(k)).astype(np.float16 if k % 2 else np.float32)
+    points = p.random.integers(0, levels, cells, np.uint8) if zeros else np.full(cells, levels // 2)
+    if form == INT8:
+        signed = (codes ^ 128).view(np.int8)
+        parts = [
+            in_panels(signed, 4, 4),
+            in_panels(scales),
+            in_panels(signed.sum(0, np.int32, keepdims=True)),
+        ]
+    else:
+        padded = np.pad(codes, [(0, -k % block), (0, 0)])
+        data = padded if form == INT8_BLOCKS else padded[0::2] | padded[1::2] << 4
+        parts = [in_panels(data, 4, 4), in_panels(scales)]
+    line = p("weight", *parts, *[in_panels(points)] * zeros, numbers=[form, k, n, block])
+    rows = np.arange(k) // block
+    return line, (codes.astype(np.float64) - points[rows]) * scales[rows]
+
+
+def snapped(x, scale, zero, steps=None):
+    steps = x / scale if steps is None else steps
+    return (np.clip(np.rint(steps) + zero, 0, 255) - zero).astype(np.float64) * scale
+
+
+def rounded(x, rounding, block):
+    """In float32 up to the rounding itself, so that it falls the same way."""
+    if rounding == GIVEN:
+        return snapped(x, np.float32(0.02), 101)
+    if rounding in (TENSOR, ROW):
+        axis = None if rounding == TENSOR else -1
+        low, high = x.min(axis, keepdims=True, initial=0), x.max(axis, keepdims=True, initial=0)
+        scale = (high - low) / np.float32(255)
+        return snapped(x, scale, np.rint(-low / scale), x * (1 / scale) if rounding == ROW else None)
+    if rounding == BLOCKS:
+        k = x.shape[-1]
+        blocks = np.pad(x, [(0, 0), (0, -k % block)]).reshape(len(x), -1, block)
+        peak = abs(blocks).max(-1, keepdims=True)
+        steps = np.rint(blocks * (np.float32(127) / np.maximum(peak, np.float32(1e-30))))
+        return (steps.astype(np.float64) * (peak / np.float32(127))).reshape(len(x), -1)[:, :k]
+    return x.astype(np.float64)
+
+
+def project(p, x, line, rounding):
+    return p("project", x, line, *[np.float32(0.02), np.uint8(101)] * (rounding == GIVEN), numbers=[rounding])
+
+
+WAYS = [(FLOAT32, EXACT), (FLOAT16, EXACT), *((INT8, rounding) for rounding in (EXACT, GIVEN, TENSOR, ROW))]
+WAYS += itertools.product((INT8_BLOCKS, INT4_BLOCKS), (EXACT, BLOCKS))
+SIZES = [(1, 96, 80, 32, False), (2, 7, 3, 16, True), (3, 130, 64, 128, False), (4, 64, 33, 32, True)]
+SIZES += [(5, 33, 64, 16, False), (13, 403, 70, 64, True), (60, 128, 64, 32, False)]
+
+
+@programs(*((*way, *size) for way in WAYS for size in SIZES))
+def product(p, form, rounding, m, k, n, block, zeros):
+    line, matrix = weight(p, form, k, n, block, zeros)
+    x, bias, residual = p.normal(m, k), p.normal(n), p.normal(m, n)
+    result = p("add", p("tanh", p("add", project(p, x, line, rounding), bias)), residual)
+    p.output(result, np.tanh(rounded(x, rounding, block) @ matrix + bias) + residual)
+
+
+@programs(*((*way, m) for way in WAYS if way[1] != EXACT for m in (1, 7)))
+def operands_of_the_full_range(p, form, rounding, m):
+    line, matrix = weight(p, form, 256, 32, 128, extreme=True)
+    x = np.full((m, 256), 9, np.float32) * np.float32(-1) ** np.arange(m, dtype=np.float32)[:, None]
+    p.output(project(p, x, line, rounding), rounded(x, rounding, 128) @ matrix)
+
+
+@programs(*((*way, m) for way in WAYS if way[1] != EXACT for m in (3, 700)))
+def quantized_in_an_epilogue(p, form, rounding, m):
+    """The first product is exact, so that the second rounds the same numbers as the reference."""
+    x, up = (p.random.integers(-9, 9, shape).astype(np.float32) / 16 for shape in [(m, 8), (8, 150)])
+    hidden = p("relu", project(p, x, p("weight", in_panels(up), numbers=[FLOAT32, 8, 150, 0]), EXACT))
+    for zeros in (False, False, True):
+        line, matrix = weight(p, form, 150, 16, 32, zeros)
+        p.output(project(p, hidden, line, rounding), rounded(np.maximum(x @ up, 0), rounding, 32) @ matrix)
+
+
+@programs(*((form, zeros) for form in (FLOAT32, FLOAT16, INT8, INT8_BLOCKS, INT4_BLOCKS) for zeros in (0, 1)))
+def columns_of_a_weight(p, form, zeros):
+    line, matrix = weight(p, form, 300 + zeros, 37, 32, zeros)
+    indices = np.array([[0, 36, -1], [17, -37, 17]], np.int32 if zeros else np.int64)
+    p.output(p("neg", p("take", line, indices)), -matrix.T[indices])
+
+
+@programs(("float32",), ("uint8",), ("float16",))
+def entries_of_a_table(p, dtype):
+    table, indices = abs(p.normal(9, 3, 7) * 50).astype(dtype), np.array([8, -9, 3, 3])
+    p.output(p("take", table, indices), table[indices])
+
+
+@programs(())
+def ties_of_a_requantization(p):
+    x = np.arange(-300, 300, dtype=np.float32) / 4
+    p.output(p("requantize", x, np.float32(0.5), np.uint8(7)), snapped(x, 0.5, 7))
+
+
+@programs(())
+def float16_in_and_out(p):
+    every = np.arange(2**16, dtype=np.uint16).view(np.float16)[::7].reshape(3, -1)
+    with np.errstate(all="ignore"):
+        p.output(p("transpose", every), every.T)
+        p.output(p("mul", every, np.float32(1.5)), every.astype(np.float32) * 1.5, np.float16)
+
+
+# Attention over a cache
+
+
+def turned(x, cos, sin, rotary, interleaved):
+    pair = np.arange(rotary // 2)
+    i, j = (2 * pair, 2 * pair + 1) if interleaved else (pair, pair + len(pair))
+    own, other = (i, j) if cos.shape[-1] == rotary else (pair, pair)
+    y = x.copy()
+    y[..., i] = x[..., i] * cos[..., own] - x[..., j] * sin[..., own]
+    y[..., j] = x[..., j] * cos[..., other] + x[..., i] * sin[..., other]
+    return y
+
+
+def mask_of(p, kind, batch, tokens, keys):
+    visible = (np.arange(keys) <= np.arange(keys - tokens, keys)[:, None]) & (
+        np.arange(keys) >= 2 * np.arange(batch)[:, None, None, None]  # padded on the left
+    )
+    hidden = {"lowest": np.finfo(np.float32).min, "infinite": -np.inf}
+    if kind == "relative":
+        return p.normal(1, 4, tokens, keys + 3)
+    return visible if kind == "bool" else np.where(visible, 0, hidden[kind]).astype(np.float32)
+
+
+OPTIONS = [
+    {"mask": "lowest", "rotary": 16},
+    {"mask": "bool", "floor": -np.inf, "rotary": 8, "halved": True, "interleaved": True},
+    {"mask": "infinite", "key_heads": 4},
+    {"mask": "relative", "causal": True, "depth": 5},
+    {"causal": True, "window": 20, "cap": 2.0, "sinks": True, "key_heads": 1},
+    {"rotary": 12, "interleaved": True},
+]
+
+
+@programs(
+    *(
+        {"past": past, "tokens": tokens} | options
+        for options in OPTIONS
+        for past, tokens in [(0, 1), (203, 1), (70, 5), (0, 61), (131, 30)]
+    )
+)
+def cache(p, past, tokens, key_heads=2, depth=16, mask=None, rotary=0, halved=False, interleaved=False,
+          causal=False, window=0, cap=0.0, floor=np.nan, sinks=False):  # fmt: skip
+    batch, heads, keys = 2, 4, past + tokens
+    q, k, v = (p.normal(batch, count, tokens, depth) for count in (heads, key_heads, key_heads))
+    pasts = [p.normal(batch, key_heads, past, depth) for _ in range(2)]
+    masks = [mask_of(p, mask, batch, tokens, keys)] if mask else []
+    tables = [p.normal(batch, 1, tokens, rotary // (1 + halved)) for _ in range(2 * bool(rotary))]
+    extra = p.normal(heads) if sinks else np.full(heads, -np.inf)
+    numbers = [
+        bool(mask) + 4 * bool(rotary) + 8 * sinks,
+        0.25,
+        cap,
+        floor,
+        causal,
+        window,
+        rotary,
+        interleaved,
+    ]
+    line = p("attend", q, k, v, *pasts, *masks, *tables, *[extra] * sinks, numbers=numbers)
+
+    q, k = (turned(x, *tables, rotary, interleaved) if rotary else x for x in (q, k))
+    presents = [np.concatenate(parts, 2) for parts in zip(pasts, (k, v), strict=True)]
+    k, v = (np.repeat(x, heads // key_heads, 1).astype(np.float64) for x in presents)
+    scores = q @ k.swapaxes(2, 3) * 0.25
+    scores = cap * np.tanh(scores / cap) if cap else scores
+    for bias in masks:
+        scores = np.where(bias, scores, -np.inf) if mask == "bool" else scores + bias[..., :keys]
+    age = past + np.arange(tokens)[:, None] - np.arange(keys)
+    scores = np.where((causal & (age < 0)) | (age >= (window or np.inf)), -np.inf, scores)
+    peak = np.maximum(scores.max(-1, keepdims=True), extra[:, None, None])
+    with np.errstate(invalid="ignore"):
+        powers = np.exp(scores - peak)
+        mixed = powers @ v / (powers.sum(-1, keepdims=True) + np.exp(extra[:, None, None] - peak))
+    p.output(line, np.where(peak <= floor, 0, mixed))
+    for which, present in enumerate(presents):
+        p("present", line, numbers=[which])
+        p.expected.append(present)
