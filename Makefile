@@ -20,7 +20,7 @@ lint: install
 	$(BIN)/ruff check .
 	$(BIN)/ruff format --check .
 	$(BIN)/mypy
-	$(BIN)/match fmt --check rules rules/policies
+	$(BIN)/match fmt --check rules rules/policies rules/lowering
 
 install: $(VENV)/installed
 
