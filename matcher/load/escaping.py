@@ -26,13 +26,13 @@ def escape_all(model: onnx.ModelProto) -> None:
                 continue
             held = getattr(message, field.name)
             if isinstance(held, bytes):
-                setattr(message, field.name, _escaped(held))
+                setattr(message, field.name, escaped(held))
             elif isinstance(held, Message):
                 messages += [held] if message.HasField(field.name) else []
             elif field.type == field.TYPE_MESSAGE:
                 messages += held
             elif not isinstance(held, str) and bytes in map(type, held):
-                held[:] = [*map(_escaped, held)]
+                held[:] = [*map(escaped, held)]
 
 
 def escape_remarks(model: ir.Model) -> None:
@@ -45,11 +45,11 @@ def escape_remarks(model: ir.Model) -> None:
     for holder in holders:
         for name in _REMARKS:
             if isinstance(text := getattr(holder, name, None), bytes):
-                setattr(holder, name, _escaped(text))
-        entries = {_escaped(key): _escaped(text) for key, text in holder.metadata_props.items()}
+                setattr(holder, name, escaped(text))
+        entries = {escaped(key): escaped(text) for key, text in holder.metadata_props.items()}
         holder.metadata_props.clear()
         holder.metadata_props.update(entries)
 
 
-def _escaped(text: str | bytes) -> str:
+def escaped(text: str | bytes) -> str:
     return text if isinstance(text, str) else text.decode(errors="backslashreplace")

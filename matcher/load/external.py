@@ -2,7 +2,7 @@
 
 import os
 import stat
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, MutableMapping
 from pathlib import Path
 
 import onnx
@@ -14,7 +14,7 @@ from matcher.load.skeleton import OWN_FILE
 
 _CAME_WITH_EXTERNAL_DATA = "external_data"
 _BLOBS = "blobs"
-_HOLDERS = frozenset(ir.AttributeType[name] for name in ("TENSOR", "TENSORS", "GRAPH", "GRAPHS"))
+_Replace = Callable[[ir.TensorProtocol], ir.TensorProtocol]
 
 
 class DataFiles:
@@ -97,40 +97,37 @@ def came_with_external_data(model: ir.Model) -> bool:
     return bool(model.meta.get(_CAME_WITH_EXTERNAL_DATA))
 
 
-def replace_tensors(
-    model: ir.Model, replace: Callable[[ir.TensorProtocol], ir.TensorProtocol], weights_only: bool = False
-) -> None:
+def replace_tensors(model: ir.Model, replace: _Replace, weights_only: bool = False) -> None:
     """Put every initializer and tensor attribute through `replace`, in bodies and functions too.
 
     With `weights_only`, the only attributes are those of Constant nodes.
     """
     graphs = [model.graph, *(function.graph for function in model.functions.values())]
 
-    def replaced(attributes: Iterable[ir.Attr], with_tensors: bool) -> dict[str, ir.Attr]:
-        changed = {}
-        for attribute in attributes:
-            name, kind = attribute.name, attribute.type
-            if kind not in _HOLDERS or attribute.value is None:
-                continue
-            if kind == ir.AttributeType.GRAPH:
+    def replace_in(attributes: MutableMapping[str, ir.Attr], with_tensors: bool) -> None:
+        for name, attribute in list(attributes.items()):
+            if attribute.type == ir.AttributeType.GRAPH and not attribute.is_ref():
                 graphs.append(attribute.value)
-            elif kind == ir.AttributeType.GRAPHS:
+            elif attribute.type == ir.AttributeType.GRAPHS and not attribute.is_ref():
                 graphs.extend(attribute.value)
-            elif with_tensors and kind == ir.AttributeType.TENSORS:
-                tensors = [replace(tensor) for tensor in attribute.value]
-                changed[name] = ir.AttrTensors(name, tensors, attribute.doc_string)
-            elif with_tensors and (tensor := replace(attribute.value)) is not attribute.value:
-                changed[name] = ir.AttrTensor(name, tensor, attribute.doc_string)
-        return changed
+            elif with_tensors:
+                attributes[name] = attribute_with(attribute, replace)
 
     for function in model.functions.values():
-        function.attributes.update(replaced(function.attributes.values(), not weights_only))
+        replace_in(function.attributes, not weights_only)
     for graph in graphs:  # grows as bodies are found
         for value in graph.initializers.values():
             if value.const_value is not None:
                 value.const_value = replace(value.const_value)
         for node in graph:
-            if attributes := node.attributes.data:
-                with_tensors = not weights_only or node.op_type == "Constant"
-                if changed := replaced(attributes.values(), with_tensors):
-                    node.attributes.update(changed)
+            if node.attributes:
+                replace_in(node.attributes, not weights_only or node.op_type == "Constant")
+
+
+def attribute_with(attribute: ir.Attr, replace: _Replace) -> ir.Attr:
+    """With its tensors, if it has any, put through `replace`."""
+    if attribute.type == ir.AttributeType.TENSOR and attribute.value is not None:
+        return ir.AttrTensor(attribute.name, replace(attribute.value), attribute.doc_string)
+    if attribute.type == ir.AttributeType.TENSORS and attribute.value is not None:
+        return ir.AttrTensors(attribute.name, [*map(replace, attribute.value)], attribute.doc_string)
+    return attribute

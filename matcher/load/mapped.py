@@ -50,7 +50,7 @@ def mapped_tensor(like: ir.TensorProtocol, file: DataFile, offset: int) -> ir.Te
         cache=False,
         name=like.name,
         doc_string=like.doc_string,
-        metadata_props=like.metadata_props or None,
+        metadata_props=dict(like.metadata_props),
     )
 
 

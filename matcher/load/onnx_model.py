@@ -7,7 +7,8 @@ from pathlib import Path
 import onnx
 import onnx_ir as ir
 
-from matcher.graph.origin import Origin, Source, set_origins
+from matcher.graph.origin import Origin, Source
+from matcher.load.deserialize import deserialize
 from matcher.load.external import DataFiles
 from matcher.load.faults import ModelFaultError, quoted, root_cause
 from matcher.load.map_types import MAP_TYPES, take_map_types
@@ -18,7 +19,6 @@ from matcher.support.errors import InputError
 
 _FIRST_IR_WITH_CONSTANT_INITIALIZERS = 4
 _OPSET_WHEN_UNUSED = 13
-_BODIES = (ir.AttributeType.GRAPH, ir.AttributeType.GRAPHS)
 
 
 def load_onnx(
@@ -30,10 +30,8 @@ def load_onnx(
         in_order = _check(proto, TensorChecker(files))
         _modernize(proto)
         map_types = take_map_types(proto.graph)
-        model = _deserialize(proto)
+        model, origins = _deserialize(proto, files)
         model.meta[MAP_TYPES] = map_types
-        files.attach(model)
-        origins = _number_nodes(proto.graph, model.graph)
         if not in_order:
             model.graph.sort()
             for function in model.functions.values():
@@ -89,27 +87,11 @@ def _modernize(proto: onnx.ModelProto) -> None:
             graphs += (body for node in graph.node for a in node.attribute for body in subgraphs(a))
 
 
-def _deserialize(proto: onnx.ModelProto) -> ir.Model:
+def _deserialize(proto: onnx.ModelProto, files: DataFiles) -> tuple[ir.Model, list[Origin]]:
     try:
-        return ir.serde.deserialize_model(proto)
+        return deserialize(proto, files)
     except (ir.serde.SerdeError, ValueError, TypeError, NotImplementedError) as error:
         raise ModelFaultError(f"not a usable ONNX model: {quoted(str(root_cause(error)))}") from None
-
-
-def _number_nodes(proto: onnx.GraphProto, main: ir.Graph) -> list[Origin]:
-    """The main graph first, then the bodies, level by level."""
-    origins: list[Origin] = []
-    graphs = [(proto, main)]
-    for written, graph in graphs:  # grows as bodies are found
-        for entry, node in zip(written.node, graph, strict=True):
-            origins.append(Origin(len(origins), node.op_type, entry.name))
-            set_origins(node, origins[-1])
-            for name, attribute in node.attributes.data.items():
-                if (kind := attribute.type) in _BODIES and not attribute.is_ref():
-                    bodies = [attribute.value] if kind == ir.AttributeType.GRAPH else attribute.value
-                    stored = {stored.name: stored for stored in entry.attribute}[name]
-                    graphs += zip(subgraphs(stored), bodies, strict=True)
-    return origins
 
 
 def _pick_outputs(model: ir.Model, names: Sequence[str]) -> None:

@@ -10,6 +10,7 @@ from collections.abc import Iterator
 import numpy as np
 import onnx
 import onnx_ir as ir
+from numpy.typing import DTypeLike
 
 from matcher.load.escaping import escape_all
 from matcher.load.faults import ModelFaultError, quoted
@@ -25,7 +26,7 @@ _Attribute = onnx.AttributeProto
 # onnxruntime takes its newest. These are known to the oldest release that we support.
 _OPSETS_WHEN_UNSTATED = {"": 25, "ai.onnx.ml": 5}
 _MAX_REDEFINED_BYTES = 127  # of two larger constants with one name, onnxruntime may keep either
-_LITERAL_TYPES: dict[int, type] = {
+_LITERAL_TYPES: dict[int, DTypeLike] = {
     **dict.fromkeys([_Attribute.FLOAT, _Attribute.FLOATS], np.float32),
     **dict.fromkeys([_Attribute.INT, _Attribute.INTS], np.int64),
     **dict.fromkeys([_Attribute.STRING, _Attribute.STRINGS], object),

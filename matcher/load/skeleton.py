@@ -20,7 +20,10 @@ OWN_FILE = "\0own file"  # a location that no file has
 _Tensor = onnx.TensorProto
 _BITS = {kind.value: kind.bitwidth for kind in ir.DataType if kind.name not in ("UNDEFINED", "STRING")}
 # A packed list of these types has the same bytes as `raw_data`.
-_LISTS = {_Tensor.FLOAT: _Tensor.FLOAT_DATA_FIELD_NUMBER, _Tensor.DOUBLE: _Tensor.DOUBLE_DATA_FIELD_NUMBER}
+_LISTS: dict[int, int] = {
+    _Tensor.FLOAT: _Tensor.FLOAT_DATA_FIELD_NUMBER,
+    _Tensor.DOUBLE: _Tensor.DOUBLE_DATA_FIELD_NUMBER,
+}
 _LOCATION = re.compile(rb"\n\x08location\x12")  # an entry of `external_data`, up to the value's length
 
 

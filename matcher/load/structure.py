@@ -127,10 +127,10 @@ class _Checker:
             form = (node.domain, node.op_type, node.overload, tuple(map(bool, reads)), len(outputs), kinds)
             if form not in unit.sound and (fault := self._node_fault(unit, *form)):
                 raise ModelFaultError(f"{node_label(position, node, where)} {fault}")
-            if type(node.name) is bytes:
+            if not isinstance(node.name, str):
                 raise ModelFaultError(f"{node_label(position, node, where)} {_NOT_TEXT}")
             for attribute in attributes:
-                if attribute.type not in _PLAIN:
+                if attribute.type not in _PLAIN and not self._is_sound_tensor(attribute):
                     inside = f" in {node_label(position, node, '')}"
                     self.tensors.check_attribute(attribute, inside + where)
                     for graph in subgraphs(attribute):
@@ -161,6 +161,10 @@ class _Checker:
                 label = node_label(first, nodes[first][0], where)
                 raise ModelFaultError(f"the graph has a cycle: {label} depends on its own output") from None
         return captured
+
+    def _is_sound_tensor(self, attribute: onnx.AttributeProto) -> bool:
+        """Spares each of the many Constant nodes the wording of its place."""
+        return attribute.type == _Attribute.TENSOR and not self.tensors.fault(attribute.t)
 
     def _node_fault(
         self,

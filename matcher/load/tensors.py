@@ -52,11 +52,11 @@ class TensorChecker:
         return self._files.attached(ir.serde.deserialize_tensor(tensor))
 
     def _check(self, tensor: onnx.TensorProto, where: str) -> None:
-        if fault := self._fault(tensor):
+        if fault := self.fault(tensor):
             name = f"tensor {quoted(tensor.name)}" if tensor.name else "the tensor"
             raise ModelFaultError(f"{name}{where} {fault}")
 
-    def _fault(self, tensor: onnx.TensorProto) -> str | None:
+    def fault(self, tensor: onnx.TensorProto) -> str | None:
         kind, dims = tensor.data_type, tensor.dims[:]
         if not _is_shape(dims):
             return f"has an impossible shape, {dims[:8]}"

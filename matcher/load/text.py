@@ -12,7 +12,7 @@ _START = re.compile(
     rb"""(?:\s++|\#[^\r\n]*+)*+(?:
         (?P<onnxtxt><(?:\s++|\#[^\r\n]*+)*+(?:ir_version|opset_import|producer_\w+|domain|model_version)\s*+:)
       | (?P<textproto>ir_version\s*+:)
-      | (?P<json>\{\s*+"(?:ir_version|irVersion)"))""",
+      | (?P<json>\{\s*+"(?:ir_version|irVersion|graph)"))""",
     re.VERBOSE,
 )
 _MARKS = b"\0\xef\xbb\xbf\xfe\xff"  # without these, the ASCII of any Unicode encoding is plain

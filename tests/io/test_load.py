@@ -14,6 +14,8 @@ from matcher.export.save import temporary_model
 from matcher.graph.facts import is_constant
 from matcher.graph.origin import origins_of
 from matcher.load import limits, load
+from matcher.load.deserialize import deserialize
+from matcher.load.external import DataFiles
 from matcher.load.skeleton import skeleton_of
 from matcher.support.errors import InputError
 from tests.io.models import cached, linear, normal, parse, saved, weights_everywhere
@@ -41,6 +43,31 @@ def test_nodes_keep_their_file_positions_when_sorted_and_bodies_are_numbered_las
     source = load(parse(BRANCHES))
     assert source.nodes == [(0, "If", "first"), (1, "Relu", "second"), (2, "Neg", "inner"), (3, "Abs", "")]
     assert [origins_of(node)[0].order for node in source.model.graph.all_nodes()] == [1, 0, 2, 3]
+
+
+def with_rare_fields():
+    proto = weights_everywhere()
+    graph = proto.graph
+    graph.quantization_annotation.add(tensor_name="q").quant_parameter_tensor_names.add(
+        key="SCALE_TENSOR", value="s"
+    )
+    graph.value_info.append(helper.make_tensor_value_info("a", 1, ["n", 64], "doc", ["DATA_BATCH", ""]))
+    for holder in (proto, graph, graph.node[1], graph.value_info[0], graph.input[0], graph.initializer[0]):
+        holder.doc_string = "remark"
+        holder.metadata_props.add(key="key", value="value")
+    proto.ir_version = 11
+    proto.configuration.add(name="pair", num_devices=2)
+    graph.node[1].device_configurations.add(configuration_id="pair").sharding_spec.add(
+        tensor_name="w", device=[0, 1]
+    )
+    return proto
+
+
+def test_a_model_is_read_as_onnx_ir_reads_it():
+    paths = [*TRAPS.glob("*.onnx"), *sorted(ZOO.glob("*.onnx"))[::4]]
+    for proto in (with_rare_fields(), *map(onnx.load, paths)):
+        model, _ = deserialize(proto, DataFiles(None))
+        assert ir.to_proto(model) == ir.to_proto(ir.from_proto(proto)), proto.graph.name
 
 
 def test_a_callers_proto_is_never_changed():
