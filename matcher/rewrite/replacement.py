@@ -103,8 +103,6 @@ def build(
         raise BuildError("an Einsum stands for '@' here, in another layout")
     bindings = {slot: _current(bound) for slot, bound in match.bindings.items()}
     is_replacement = patterns[0] in (*match.rule.replacements, match.rule.emit)
-    if is_replacement:
-        safety.check_sizes_are_proven(match)
     instantiator = Instantiator(builder, bindings, old[0].dtype, old, is_replacement)
     new = [instantiator.value(pattern, value.dtype) for pattern, value in zip(patterns, old, strict=True)]
     for node in builder.nodes[::-1]:  # those of an alternative that was given up

@@ -1,7 +1,6 @@
 """What no replacement may do, whatever its rule says. Each check raises BuildError."""
 
 from collections.abc import Callable, Collection, Iterator, Sequence
-from functools import lru_cache
 
 import onnx
 import onnx_ir as ir
@@ -15,7 +14,6 @@ from matcher.graph.nesting import bodies_of
 from matcher.graph.region import escapes
 from matcher.ops import op_of
 from matcher.rewrite.spelling import formal_types
-from patterns import pattern as p
 
 _CHEAP = ("Shape", "Size", "ConstantOfShape", "Range", "Pad")  # besides elementwise ops, moves and reductions
 
@@ -28,35 +26,6 @@ def check_types(node: ir.Node, opset: int) -> None:
             name = f"tensor({onnx.TensorProto.DataType.Name(value.dtype).lower()})"
             if name not in types or chosen.setdefault(variable, value.dtype) != value.dtype:
                 raise BuildError(f"{node.op_type} cannot take a {name} as its input {position + 1} here")
-
-
-def check_sizes_are_proven(match: Match) -> None:
-    """Guards trust the sizes that a file declares for inner values, which may be stale.
-
-    A rewrite may rely on none of those, and an emit may not write one into the model.
-    """
-    for named, written in _guarded(match.rule):
-        shape = shape_of(bound) if isinstance(bound := match.bindings.get(named.slot), ir.Value) else None
-        for guard in named.guards if shape else ():
-            wanted = list(guard.shape or ())
-            if "..." in wanted:
-                at = wanted.index("...")
-                wanted[at : at + 1] = ["_"] * (len(shape or ()) - len(wanted) + 1)
-            for axis, size in zip(wanted, shape or (), strict=False):
-                matters = axis in written or (match.rule.rewrites and axis != "_")
-                if matters and dims.as_declared(size) != dims.as_declared(size, hints=False):
-                    raise BuildError(
-                        f"the file declares the shape of '{named.slot.name}', but nothing proves it"
-                    )
-
-
-@lru_cache(maxsize=1024)
-def _guarded(rule: p.Rule) -> list[tuple[p.Named, set[p.Slot]]]:
-    """The names that have a shape, each with the dimensions that the replacement reads."""
-    read = (part for replacement in rule.replacements for part in p.read_by(replacement))
-    written = {part.slot for part in read if isinstance(part, p.Dimension)}
-    named = (part for root in rule.roots for part in p.walk(root) if isinstance(part, p.Named))
-    return [(part, written) for part in named if any(guard.shape for guard in part.guards)]
 
 
 def check_same_form(
