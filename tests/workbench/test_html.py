@@ -94,6 +94,21 @@ def test_a_reader_can_click_search_step_through_layers_and_unfold(tmp_path):
     assert seen["unfolded"] == [0, 12, 1]
 
 
+def test_a_rewritten_box_shows_its_new_ops_its_old_nodes_and_its_rule(tmp_path):
+    text = "rule flip(x) { yield Abs(Neg(x))  rewrite Abs(x) }\nrule undo(x) { yield Log(Exp(x))  rewrite x }"
+    proto = model("e = Exp(x) l = Log(e) s = Sin(l) n = Neg(s) y = Abs(n)", "float[2,4] x")
+    steps = """
+        seen.boxes = text(".box b");
+        seen.removed = text(".rewritten");
+        all(".box")[1].click();
+        seen.clicked = [text(".rewritten"), text(".nodes td:last-child")];
+    """
+    seen = observe(page_of(proto, text), steps, tmp_path, "#node=0")
+    assert seen["boxes"] == ["Sin", "Abs"]
+    assert seen["removed"] == ["Rewritten by undo."]
+    assert seen["clicked"] == [["Rewritten by flip."], ["n", "y"]]
+
+
 def test_a_near_miss_names_its_constant_and_hostile_names_stay_text(tmp_path):
     proto = onnx.load(TRAPS / "gelu_wrong_constant.onnx")
     proto.graph.node[0].name = proto.graph.node[0].input[0] = HOSTILE

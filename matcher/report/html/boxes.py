@@ -7,7 +7,7 @@ from dataclasses import dataclass
 import onnx_ir as ir
 
 from matcher.graph.nesting import bodies_of
-from matcher.graph.origin import Origin, origins_of
+from matcher.graph.origin import Origin, absorbed_by, origins_of
 from matcher.report.groups import Group, Report
 from matcher.rewrite.analysis import Analysis
 
@@ -28,8 +28,9 @@ def boxes_of(analysis: Analysis, report: Report) -> list[Box]:
     for node in analysis.source.model.graph.all_nodes():
         origins = origins_of(node)
         group = group_of.get(origins[0]) if origins else None
+        listed = tuple(sorted({*origins, *absorbed_by(node)})) if absorbed_by(node) else origins
         key = group.id if group else origins[0] if origins else node
-        box = box_of[node] = by_key.setdefault(key, Box(group, group.nodes if group else origins, []))
+        box = box_of[node] = by_key.setdefault(key, Box(group, group.nodes if group else listed, []))
         box.nodes.append(node)
     reads = {
         box: {box_of[source] for node in box.nodes for source in _producers(node) if source in box_of} - {box}

@@ -6,7 +6,7 @@ from pathlib import PurePath
 from typing import Any
 
 from matcher.graph.facts import shape_of
-from matcher.graph.origin import name_in_file
+from matcher.graph.origin import absorbed_by, name_in_file
 from matcher.report.explain import remaining_misses
 from matcher.report.groups import Report
 from matcher.report.html.boxes import Box, boxes_of
@@ -32,6 +32,7 @@ def page_data(analysis: Analysis, report: Report, stops: Sequence[Stop]) -> Data
         "rules": _rules(analysis.rules, report),
         "grouped": len(analysis.source.nodes) - len(report.ungrouped),
         "boxes": [_box(box) for box in boxes],
+        "rewritten": _rewritten(analysis),
         "repeats": [repeat._asdict() for repeat in repeats],
         "stops": _stops(stops, report),
         "stopsInFile": len(stops),
@@ -53,6 +54,7 @@ def _rules(rules: Sequence[Rule], report: Report) -> list[Data]:
             "name": rule.name,
             "place": _place(rule.head),
             "text": rule.span.text,
+            "rewrites": rule.rewrites,
             "instances": report.counts[rule.name],
             "groups": groups[rule.name],
             "native": native[rule.name],
@@ -60,6 +62,15 @@ def _rules(rules: Sequence[Rule], report: Report) -> list[Data]:
         }
         for rule in sorted(rules, key=lambda rule: (-nodes[rule.name], -report.counts[rule.name], rule.name))
     ]
+
+
+def _rewritten(analysis: Analysis) -> list[tuple[int, list[str]]]:
+    """The rules that rewrote each node, in the order of their first turn."""
+    rules: dict[int, dict[str, None]] = {}
+    for rewrite in analysis.rewrites:
+        for origin in rewrite.nodes:
+            rules.setdefault(origin.order, {})[rewrite.rule.name] = None
+    return [(order, list(names)) for order, names in rules.items()]
 
 
 def _box(box: Box) -> Data:
@@ -74,10 +85,16 @@ def _box(box: Box) -> Data:
         names = {"inputs": group.inputs, "outputs": group.outputs}
         return data | names | {"label": group.rule, "group": group.id, "kernel": group.kernel}
     return data | {
-        "label": box.origins[0].op if box.origins else last.op_type,
+        "label": _label(box),
         "inputs": [name_in_file(value) for value in box.nodes[0].inputs if value is not None],
         "outputs": [name_in_file(value) for value in last.outputs],
     }
+
+
+def _label(box: Box) -> str:
+    if any(map(absorbed_by, box.nodes)):
+        return ", ".join(node.op_type for node in box.nodes)
+    return box.origins[0].op if box.origins else box.nodes[-1].op_type
 
 
 def _stops(stops: Sequence[Stop], report: Report) -> list[Data]:

@@ -8,6 +8,7 @@ function readReport() {
   report.rules.forEach((rule, position) => (rule.hue = HUES[position % HUES.length]));
   report.loose = report.boxes.filter((box) => !box.group).length;
   report.ruleNamed = new Map(report.rules.map((rule) => [rule.name, rule]));
+  report.rewritten = new Map(report.rewritten);
   report.boxes.forEach((box, at) => box.nodes.forEach((order) => (report.nodes.get(order).box = at)));
   for (const order of report.misses.flatMap((miss) => miss.places)) {
     const box = report.boxes[report.nodes.get(order).box];
@@ -49,7 +50,9 @@ function start() {
       showDetails(removedDetails(report, node));
     },
     rule(rule) {
-      const first = report.boxes.findIndex((box) => box.group && box.label === rule.name);
+      const first = report.boxes.findIndex((box) =>
+        rule.rewrites ? rewritersOf(report, box.nodes).includes(rule) : box.group && box.label === rule.name,
+      );
       drawing.choose(first < 0 ? null : first);
       showDetails(ruleDetails(rule));
     },

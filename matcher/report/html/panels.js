@@ -85,7 +85,9 @@ function searchResults(report, nodes, go) {
       ? `group ${box.group}, ${box.label}`
       : box
         ? "in no group"
-        : "removed before matching";
+        : report.rewritten.has(node.order)
+          ? "rewritten away"
+          : "removed before matching";
     return entry(nodeText(node), `order ${node.order} · ${home}`, () => go.node(node.order));
   };
   return [heading(`${counted(nodes.length, "node")} found`), ...listed(nodes, show)];
@@ -96,7 +98,23 @@ function ruleText(rule) {
   return [heading(`Rule, at ${rule.place}`), element("pre", { className: "rule" }, lines)];
 }
 
+function rewritersOf(report, orders) {
+  const names = new Set(orders.flatMap((order) => report.rewritten.get(order) ?? []));
+  return [...names].map((name) => report.ruleNamed.get(name));
+}
+
+function rewriteDetails(report, orders) {
+  return rewritersOf(report, orders).flatMap((rule) => [
+    element("p", { className: "rewritten" }, `Rewritten by ${rule.name}.`),
+    ...ruleText(rule),
+  ]);
+}
+
 function ruleDetails(rule) {
+  if (rule.rewrites) {
+    const applied = element("p", {}, `${counted(rule.instances, "instance")} rewritten.`);
+    return [heading(rule.name), applied, ...ruleText(rule)];
+  }
   const inside = rule.instances > rule.groups ? " The others lie in larger groups, or overlap them." : "";
   const counts = `${counted(rule.instances, "instance")}, ${rule.groups} as a group (${rule.native} native).`;
   return [heading(rule.name), element("p", {}, counts + inside), ...ruleText(rule)];
@@ -126,6 +144,7 @@ function boxDetails(report, box, chosenNode) {
       element("pre", {}, miss.excerpt),
     ]),
     ...(rule ? ruleText(rule) : []),
+    ...rewriteDetails(report, box.nodes),
     heading(counted(box.nodes.length, "node")),
     nodeTable(report, box.nodes, chosenNode),
     element(
@@ -141,7 +160,9 @@ function boxDetails(report, box, chosenNode) {
 function removedDetails(report, node) {
   return [
     heading(node.op),
-    remark("Not drawn: it is constant, unused or without effect, and was removed before matching."),
+    ...(report.rewritten.has(node.order)
+      ? rewriteDetails(report, [node.order])
+      : [remark("Not drawn: it is constant, unused or without effect, and was removed before matching.")]),
     nodeTable(report, [node.order]),
   ];
 }
