@@ -7,7 +7,9 @@ from patterns import ops, syntax
 from patterns.builtins import CONSTANTS, GUARD_WORDS
 from patterns.diagnostics import Diagnostic, suggestion
 from patterns.functions import FUNCTIONS, arity
+from patterns.limits import MAX_INSTANCES
 from patterns.op_checks import op_faults
+from patterns.op_parameters import instances, op_parameters
 from patterns.scope import Item, Scope
 
 
@@ -68,12 +70,21 @@ class _Checker:
         if isinstance(item, syntax.Definition):
             if name.text[0].isupper():
                 yield Diagnostic(name.span, "capitalised names are ops and classes; use lower case")
-            yield from self._definition(item)
+            yield from self._instances(item)
             return
         if not name.text[0].isupper() or name.text in self.classes or ops.signature(name.text):
             yield Diagnostic(name.span, "a class needs a capitalised name that no op or built-in class has")
         for member in item.members:
             yield from self._step(member)
+
+    def _instances(self, definition: syntax.Definition) -> Iterator[Diagnostic]:
+        named = op_parameters(definition)
+        faults = [fault for names in named.values() for name in names for fault in self._step(name)]
+        if named and (not definition.is_rule or any(len(each.formulas) > 1 for each in definition.yields)):
+            faults.append(Diagnostic(definition.name.span, "only a rule with one root can take an op"))
+        if len(written_out := [] if faults else instances(definition, self.scope)) > MAX_INSTANCES:
+            faults.append(Diagnostic(definition.name.span, f"its ops combine in over {MAX_INSTANCES} ways"))
+        yield from faults or (fault for instance in written_out for fault in self._definition(instance))
 
     def _definition(self, definition: syntax.Definition) -> Iterator[Diagnostic]:
         bindings = definition.parameters + definition.lets
@@ -193,6 +204,9 @@ def _argument_faults(call: syntax.Call, callee: syntax.Definition) -> Iterator[D
     given = set(names[: len(call.arguments)])
     if call.rest:
         yield Diagnostic(call.rest.span, f"only an op takes '...{call.rest.text}'; pass it as an argument")
+    if op_parameters(callee):
+        yield Diagnostic(call.span, f"'{callee.name.text}' takes an op, so it cannot be called")
+        return
     if any(len(statement.formulas) > 1 for statement in callee.yields):
         yield Diagnostic(call.span, f"'{callee.name.text}' has several roots, so it cannot be called")
     for keyword, _ in call.keywords:

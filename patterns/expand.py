@@ -13,27 +13,40 @@ from patterns.evaluation import UnprovenError, evaluate
 from patterns.examples import Examples
 from patterns.functions import ARITHMETIC, FUNCTIONS, OF_VALUES
 from patterns.limits import MAX_DEPTH, MAX_PATTERN_SIZE
+from patterns.op_parameters import instances
 from patterns.rule_checks import math_hint
 from patterns.scope import Scope
 
 
 def expand(definition: syntax.Definition, scope: Scope, with_exceptions: bool = True) -> p.Rule:
     """Raises RuleError for the faults that show only now, such as a division by zero."""
-    expander = _Expander(definition.name.span)
-    frame = expander.enter(definition, scope, {})
-    roots = [expander.formula(formula, frame) for formula in definition.yields[0].formulas]
-    for root in roots:
-        if bare := _bare_result(root):
-            raise _fault(bare.span, math_hint(bare) or f"'{definition.name.text}' can match without any op")
-    conditions = (*expander.conditions, *(expander.condition(w, frame) for w in definition.conditions))
-    statement = next(iter(definition.replacements), None)
-    replacements = _replacements(statement, len(roots), expander, frame) if statement else ()
+    expander, written_out = _Expander(definition.name.span), instances(definition, scope)
+    rules = [_rule(instance, scope, expander) for instance in written_out]
     exceptions = [
         expand(other, scope.home_of(other), with_exceptions=False)
         for name in (definition.except_in if with_exceptions else ())
         for other in scope.candidates(name)[:1]
         if isinstance(other, syntax.Definition)
     ]
+    examples = [partial(_example, example, written_out[0], scope) for example in written_out[0].examples]
+    rule = rules[0] if len(rules) == 1 else _any_of(rules)
+    return replace(
+        rule,
+        except_in=tuple(exceptions),
+        examples=Examples(examples),
+        conditions=(*expander.conditions, *rule.conditions),
+        calls={**rule.calls, **expander.calls},
+    )
+
+
+def _rule(definition: syntax.Definition, scope: Scope, expander: "_Expander") -> p.Rule:
+    frame = expander.enter(definition, scope, {})
+    roots = [expander.formula(formula, frame) for formula in definition.yields[0].formulas]
+    for root in roots:
+        if bare := _bare_result(root):
+            raise _fault(bare.span, math_hint(bare) or f"'{definition.name.text}' can match without any op")
+    statement = next(iter(definition.replacements), None)
+    replacements = _replacements(statement, len(roots), expander, frame) if statement else ()
     return p.Rule(
         definition.name.text,
         definition.name.span,
@@ -41,15 +54,37 @@ def expand(definition: syntax.Definition, scope: Scope, with_exceptions: bool = 
         roots[0],
         definition.priority,
         definition.as_written,
-        tuple(exceptions),
-        _emitted(replacements[0]) if statement and statement.keyword == "emit" else None,
-        Examples([partial(_example, example, definition, scope) for example in definition.examples]),
-        tuple(roots[1:]),
-        conditions,
-        replacements,
-        statement is not None and statement.keyword == "rewrite",
-        definition.counts_as.text if definition.counts_as else None,
-        expander.calls | {roots[0]: expander.calls.get(roots[0], frame.parameters)},
+        emit=_emitted(replacements[0]) if statement and statement.keyword == "emit" else None,
+        other_roots=tuple(roots[1:]),
+        conditions=tuple(expander.condition(where, frame) for where in definition.conditions),
+        replacements=replacements,
+        rewrites=statement is not None and statement.keyword == "rewrite",
+        counts_as=definition.counts_as.text if definition.counts_as else None,
+        calls={roots[0]: frame.parameters},
+    )
+
+
+def _any_of(rules: Sequence[p.Rule]) -> p.Rule:
+    """One rule that matches what each does, and then has that one's conditions and replacement."""
+    first, slots = rules[0], [p.Slot(rule.name) for rule in rules]
+    if first.emit and any(rule.emit and rule.emit.op != first.emit.op for rule in rules):
+        raise _fault(first.emit.span, "a rule emits one op, whichever it has matched; use 'rewrite'")
+
+    def chosen(low: int, high: int) -> p.Pattern:
+        if high - low == 1:
+            return rules[low].replacements[0]
+        span, middle = first.replacements[0].span, (low + high) // 2
+        marks = (p.Named(span, slot, p.Anything(span)) for slot in slots[low:middle])
+        test = p.Computed(span, "Or", tuple(p.Computed(span, "present", (mark,)) for mark in marks))
+        return p.Computed(span, "If", (test, chosen(low, middle), chosen(middle, high)))
+
+    pairs = list(zip(rules, slots, strict=True))
+    return replace(
+        first,
+        pattern=p.Choice(first.pattern.span, tuple(_marked(rule.pattern, slot) for rule, slot in pairs)),
+        conditions=tuple(replace(each, within=slot) for rule, slot in pairs for each in rule.conditions),
+        replacements=(chosen(0, len(rules)),) if first.replacements else (),
+        calls={},
     )
 
 

@@ -257,6 +257,19 @@ def test_runs_of_inputs_are_bound_and_spliced():
     assert ops_after(graph(body.format(1)), text) == "Exp Concat"
 
 
+@pytest.mark.parametrize(
+    ("first", "second", "left"),
+    [("Max", "Max", "ReduceMax"), ("Sum", "Sum", "ReduceSum"), ("Sum", "Max", "ReduceSum ReduceMax")],
+)
+def test_a_parameter_stands_for_the_same_op_in_all_its_places(first, second, left):
+    text = """rule r(reduce: ReduceMax | ReduceMin | ReduceSum, x, a, b) {
+      yield reduce(reduce(x, axes=a), axes=b)
+      where a != b
+      rewrite reduce(x, axes=[*a, *b])
+    }"""
+    assert ops_after(graph(f"t = Reduce{first}(x, a) y = Reduce{second}(t, b)", a=[0], b=[-1]), text) == left
+
+
 def test_sizes_that_vary_are_computed_at_run_time():
     text = "rule r(x: [B, S, D]) { yield Flatten(x, axis=2)  rewrite Reshape(x, [B * S, D]) }"
     assert ops_after(graph("y = Flatten<axis=2>(x)", "float[B,S,4] x"), text).endswith("Reshape")

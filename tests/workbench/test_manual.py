@@ -7,9 +7,10 @@ import shlex
 import numpy as np
 import pytest
 
-from matcher.engine.search import algebra, completion, repetition, state
+from matcher.engine.search import algebra, completion, joining, repetition, state
 from matcher.engine.select import growth
 from matcher.ops import CLASSES
+from matcher.rewrite import progress
 from patterns import limits
 from patterns.builtins import CONSTANTS, GUARD_WORDS
 from patterns.functions import FUNCTIONS
@@ -18,17 +19,21 @@ from tests.support import ROOT
 from tests.workbench.texts import KEYWORDS
 
 TUTORIAL, LANGUAGE = ((ROOT / f"docs/{name}.md").read_text("utf-8") for name in ("tutorial", "language"))
-SPELLINGS = re.findall(r"^\| `(.*?)` \| `(.*?)` \|", LANGUAGE.partition("## Spellings")[2], re.MULTILINE)
+WORKED = LANGUAGE.partition("### A worked rewrite")[2].partition("\n## ")[0]
+SPELLINGS = re.findall(
+    r"^\| `(.*?)` \| `(.*?)` \|", LANGUAGE.partition("## Spellings")[2].partition("\n#")[0], re.MULTILINE
+)
 
 
 def blocks(page):
     return re.findall(r"^```(\w+)\n(.*?)^```", page, re.MULTILINE | re.DOTALL)
 
 
-def test_the_tutorial_prints_what_it_shows(match, tmp_path, capfd):
+@pytest.mark.parametrize("page", [TUTORIAL, WORKED], ids=["tutorial", "worked rewrite"])
+def test_a_walk_through_prints_what_it_shows(page, match, tmp_path, capfd):
     """A block of code is the file that its first line names. In a transcript, `...` is any text."""
     commands = 0
-    for kind, text in blocks(TUTORIAL):
+    for kind, text in blocks(page):
         if kind != "console":
             (tmp_path / text.split()[1]).write_text(text, encoding="utf-8")
             continue
@@ -43,11 +48,13 @@ def test_the_tutorial_prints_what_it_shows(match, tmp_path, capfd):
             assert re.fullmatch(".*".join(map(re.escape, shown.split("..."))), printed, re.DOTALL), printed
             assert status == bool(re.search("error:|FAIL", shown)), line
             commands += 1
-    assert commands == TUTORIAL.count("\n$ ")
+    assert commands == page.count("\n$ ")
 
 
 @pytest.mark.parametrize(
-    "text", [text for _, text in blocks(LANGUAGE)], ids=lambda text: re.search(r"rule (\w+)", text)[1]
+    "text",
+    [text for _, text in blocks(LANGUAGE.replace(WORKED, ""))],
+    ids=lambda text: re.search(r"rule (\w+)", text)[1],
 )
 def test_an_example_of_the_reference_is_sound_and_formatted(match, tmp_path, text):
     (tmp_path / "a.fuse").write_text(text, encoding="utf-8")
@@ -86,10 +93,16 @@ def test_the_limits_are_those_of_the_code():
         limits.MAX_FILE_BYTES >> 20,
         limits.MAX_DEPTH,
         limits.MAX_PATTERN_SIZE,
+        limits.MAX_LIST_LENGTH,
+        limits.MAX_INSTANCES,
         state.MAX_STEPS,
         state.MAX_MEAN_STEPS,
         completion.MAX_WAYS,
         growth.MAX_GROWTH,
         repetition.MAX_NODES,
         algebra._SPARE_NODES,
+        joining.MAX_NODES,
+        progress.MAX_GENERATIONS,
+        progress.MAX_GROWTH,
+        progress._SPARE_NODES,
     ]
