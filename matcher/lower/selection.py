@@ -34,8 +34,8 @@ class Selector:
         self._matches: dict[ir.Value, list[Match]] = {}
         graph, inside = region.nodes[0].graph, set(region.nodes)
         assert graph is not None
-        found = find_matches(Terms(graph, opset), lowering_rules(), at=region.nodes)
-        matches = [match for own in found.values() for match in own if match.core <= inside]
+        found = find_matches(Terms(graph, opset, within=inside), lowering_rules(), at=region.nodes)
+        matches = [match for own in found.values() for match in own]
         for match in sorted(matches, key=lambda match: (-len(match.core), -match.rule.priority)):
             if all(map(_keeps_float32, match.core)):
                 self._matches.setdefault(match.root, []).append(match)

@@ -38,9 +38,9 @@ CASES = [
         "found that it is not proven",
     ),
     (
-        "(x, i) { yield Tanh(x) where shape(x) is [i, 3] }",
+        "(x) { yield Tanh(x) where shape(x) is [_, 3] }",
         "y = Tanh(x)",
-        "is [i, 3]', found that it does not",
+        "is [_, 3]', found that it does not",
     ),
     (
         "(x) { yield Relu(x), Exp(x) }",

@@ -28,6 +28,9 @@ class Cone(NamedTuple):
         return leaves >= len(parts) and all(plain & a or inverted & b for a, b in parts)
 
 
+NO_CONE = Cone()
+
+
 class Summary(NamedTuple):
     """A state of the automaton. The cones include the value itself."""
 
@@ -42,8 +45,8 @@ class Outline(NamedTuple):
     words: frozenset[str]  # of the guards that hold
     rank: int | None = None
     terms: tuple[tuple[str, tuple[int, ...]], ...] = ()
-    sum: Cone = Cone()
-    product: Cone = Cone()
+    sum: Cone = NO_CONE
+    product: Cone = NO_CONE
     op: str = ""  # of its own node
     flow: int = 0  # the inputs through which `then` passes that node
     view_flow: int = 0  # the same where only views count

@@ -1,7 +1,7 @@
 """Guards hold only where that is proven."""
 
 import sys
-from collections.abc import Callable, Mapping
+from collections.abc import Mapping
 from typing import Any
 
 from matcher.engine.search.operands import FLOAT_TYPES, Operand, data_of, is_fixed, operand_shape, scalar_of
@@ -9,34 +9,21 @@ from matcher.graph.dims import as_declared
 from patterns import pattern as p
 from patterns.builtins import ELEMENT_TYPES
 
-
-def _is_scalar(operand: Operand) -> bool:
-    shape = operand_shape(operand)
-    return shape is not None and all(size == 1 for size in shape)
-
-
-def _is_axes(operand: Operand) -> bool:
-    data = None if operand.dtype in FLOAT_TYPES else data_of(operand)
-    return isinstance(data, tuple) and all(isinstance(axis, int) for axis in data)
-
-
-def _has_type(code: int) -> Callable[[Operand], bool]:
-    return lambda operand: operand.dtype == code
-
-
-_WORDS: dict[str, Callable[[Operand], bool]] = {
-    "const": lambda operand: scalar_of(operand) is not None,
-    "weight": is_fixed,
-    "scalar": _is_scalar,
-    "computed": lambda operand: not is_fixed(operand),
-    "axes": _is_axes,
-    "float": lambda operand: operand.dtype in FLOAT_TYPES,
-    **{name: _has_type(code) for name, code in ELEMENT_TYPES.items()},
+_TYPE_WORDS: dict[int | None, list[str]] = {
+    code: [name, *["float"] * (code in FLOAT_TYPES)] for name, code in ELEMENT_TYPES.items()
 }
 
 
 def words_of(operand: Operand) -> frozenset[str]:
-    return frozenset([word for word, holds in _WORDS.items() if holds(operand)])
+    """The words of all guards that hold."""
+    dtype, shape, fixed = operand.dtype, operand_shape(operand), is_fixed(operand)
+    words = ["weight" if fixed else "computed", *_TYPE_WORDS.get(dtype, ())]
+    if shape is not None and shape.count(1) == len(shape):
+        words += ["scalar", "const"] if fixed and scalar_of(operand) is not None else ["scalar"]
+    axes = data_of(operand) if fixed and dtype not in FLOAT_TYPES and len(shape or ()) == 1 else None
+    if isinstance(axes, tuple) and all(isinstance(axis, int) for axis in axes):
+        words.append("axes")
+    return frozenset(words)
 
 
 def ranks_of(guard: p.Guard) -> range | None:
@@ -50,9 +37,8 @@ def satisfy(
     guard: p.Guard, operand: Operand, bindings: Mapping[p.Slot, Any], hints: bool
 ) -> dict[p.Slot, Any] | None:
     """The dimensions that the guard newly binds, or None. With `hints`, noted sizes count too."""
-    for word in guard.words:
-        if not _WORDS[word](operand):
-            return None
+    if guard.words and not guard.words <= words_of(operand):
+        return None
     sizes: dict[p.Slot, Any] = {}
     if guard.shape is None:
         return sizes

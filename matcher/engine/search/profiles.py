@@ -1,18 +1,21 @@
 """All that a search can tell of a value without opening its node or reading a weight."""
 
-from collections.abc import Hashable
+from collections.abc import Hashable, Iterable
 from dataclasses import dataclass
 
 import onnx_ir as ir
 
-from matcher.engine.search.automaton import FILLED, Automaton, Cone, Outline, Summary
+from matcher.engine.search.automaton import FILLED, NO_CONE, Automaton, Cone, Outline, Summary
 from matcher.engine.search.guards import words_of
 from matcher.engine.search.operands import Known, Operand, uniform_of
-from matcher.engine.search.terms import Terms, flows_in
+from matcher.engine.search.terms import PRODUCT_OPS, SUM_OPS, Terms, flows_in
 from matcher.graph.facts import TRACKED_TYPES, shape_of, small_constant
 from patterns.builtins import GUARD_WORDS
 
 _EVERY_WORD = frozenset([*GUARD_WORDS, FILLED])
+_PLAIN_ATTRIBUTES = {
+    ir.AttributeType[kind + many] for kind in ("INT", "FLOAT", "STRING") for many in ("", "S")
+}
 
 
 @dataclass(eq=False, slots=True)
@@ -36,34 +39,31 @@ class Profiles(dict[Operand | None, Profile]):
         self.neighbours: dict[ir.Value, tuple[ir.Value | None, ...]] = {}
         known = automaton.step(Outline(_EVERY_WORD))
         self._known = Profile(known, known.bits)
-        self[None] = Profile(Summary(0, Cone(), Cone()), 0)
+        self[None] = Profile(Summary(0, NO_CONE, NO_CONE), 0)
 
     def __missing__(self, operand: Operand) -> Profile:
         if isinstance(operand, Known):
             return self._known
         pending = [operand]  # a graph is too deep for recursion
         while pending:
-            value = pending.pop()
-            node = value.producer()
-            if node is None or node.graph is not self._terms.graph:
-                self[value] = self._of_leaf(value)
+            value = pending[-1]
+            if (node := self._terms.producer(value)) is None:
+                self[pending.pop()] = self._of_leaf(value)
                 continue
-            neighbours = (*node.inputs, node.outputs[0]) if value.index() else tuple(node.inputs)
-            if missing := [given for given in neighbours if given not in self]:
-                pending.append(value)
-                pending += missing  # type: ignore[arg-type]
-            elif value not in self:
-                self.neighbours[value] = neighbours
-                label = (_node_label(node), value.index(), _value_label(value))
-                key = (label, *map(self.__getitem__, neighbours))
-                self[value] = self._steps.get(key) or self._steps.setdefault(
-                    key, self._new(value, label, node)
-                )
+            index = value.index()
+            neighbours = (*node.inputs, node.outputs[0]) if index else tuple(node.inputs)
+            if None in (profiles := [*map(self.get, neighbours)]):
+                pending += {given: None for given in neighbours if given not in self}  # type: ignore[arg-type]
+                continue
+            label = (_node_label(node), index, _value_label(value))
+            if (profile := self._steps.get(key := (label, *profiles))) is None:
+                profile = self._steps[key] = self._new(value, label, node)
+            self[pending.pop()], self.neighbours[value] = profile, neighbours
         return self[operand]
 
     def _of_leaf(self, value: ir.Value) -> Profile:
         label = _value_label(value)
-        if value.producer() is not None or "term" in value.meta.data:  # from an outer graph, or virtual
+        if value.const_value is None:  # a virtual value, or one from outside, has more to it than its label
             return self._new(value, label, None)
         return self._steps.get(label) or self._steps.setdefault(label, self._new(value, label, None))
 
@@ -80,23 +80,28 @@ class Profiles(dict[Operand | None, Profile]):
         )
 
     def _outline(self, value: ir.Value, node: ir.Node | None, filled: bool) -> Outline:
-        shape, flows = shape_of(value), [0, 0]
-        for views_only in (False, True) if node else ():
-            for given in flows_in(node, views_only):  # type: ignore[arg-type]
-                flows[views_only] |= self[given].bits
+        words, shape, terms = words_of(value), shape_of(value), self._terms.of(value)
+        words, rank = words | {FILLED} if filled else words, None if shape is None else len(shape)
+        if not node and not terms:
+            return Outline(words, rank)
+        ops = {term.op for term in terms}
         return Outline(
-            words_of(value) | {FILLED} if filled else words_of(value),
-            None if shape is None else len(shape),
-            tuple(
-                (term.op, tuple(self[given].bits for given in term.inputs)) for term in self._terms.of(value)
-            ),
-            self._cone(value, is_sum=True),
-            self._cone(value, is_sum=False),
+            words,
+            rank,
+            tuple([(term.op, tuple([self[given].bits for given in term.inputs])) for term in terms]),
+            self._cone(value, is_sum=True) if ops & SUM_OPS else NO_CONE,
+            self._cone(value, is_sum=False) if ops & PRODUCT_OPS else NO_CONE,
             node.op_type if node else "",
-            flows[False],
-            flows[True],
+            self._bits_of(flows_in(node, views_only=False) if node else ()),
+            self._bits_of(flows_in(node, views_only=True) if node else ()),
             self[node.outputs[0]].bits if node and value.index() else 0,
         )
+
+    def _bits_of(self, values: Iterable[ir.Value]) -> int:
+        bits = 0
+        for value in values:
+            bits |= self[value].bits
+        return bits
 
     def _cone(self, value: ir.Value, is_sum: bool) -> Cone:
         plain = inverted = most = 0
@@ -118,16 +123,16 @@ class Profiles(dict[Operand | None, Profile]):
 
 
 def _node_label(node: ir.Node) -> Hashable:
-    attributes = tuple([(name, _attribute_label(a)) for name, a in node.attributes.data.items()])
-    return node.domain, node.op_type, len(node.inputs), len(node.outputs), attributes
+    attributes = node.attributes.data
+    settings = tuple(map(_attribute_label, attributes.values())) if attributes else ()
+    return node.domain, node.op_type, len(node.inputs), len(node.outputs), settings
 
 
 def _attribute_label(attribute: ir.Attr) -> Hashable:
-    value = attribute.value
-    if attribute.type == ir.AttributeType.TENSOR and value.size == 1:
-        return value.dtype, repr(value.numpy().tolist())
-    plain = isinstance(value, int | float | str) or attribute.type.name in ("INTS", "FLOATS", "STRINGS")
-    return repr(value) if plain else id(attribute)
+    kind, value = attribute.type, attribute.value
+    if kind == ir.AttributeType.TENSOR and value.size == 1:
+        return attribute.name, value.dtype, repr(value.numpy().tolist())
+    return (attribute.name, kind, repr(value)) if kind in _PLAIN_ATTRIBUTES else id(attribute)
 
 
 def _value_label(value: ir.Value) -> Hashable:

@@ -6,7 +6,7 @@ import onnx_ir as ir
 
 from matcher.engine.search.automaton import Automaton, ThenTest
 from matcher.engine.search.matchers import Matcher
-from matcher.engine.search.operands import Operand
+from matcher.engine.search.operands import Known, Operand
 from matcher.engine.search.state import Search, Slack, State
 from matcher.engine.search.terms import flows_in
 from patterns import pattern as p
@@ -23,11 +23,10 @@ class _Upstream:
         self.sources: list[Operand] = []  # those that lead no further back
         queue, passed = [end], []
         for value in queue:
-            node = value.producer() if isinstance(value, ir.Value) else None
+            node = None if isinstance(value, Known) else search.producer(value)
             if (
                 node is None
                 or node.op_type not in then.ops
-                or node.graph is not search.graph
                 or len(queue) > MAX_NODES
                 or self.depths[value] == then.most
                 or not (inputs := flows_in(node, then.views_only))

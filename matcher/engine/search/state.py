@@ -135,7 +135,7 @@ class Search(Budget):
 
     def __init__(self, terms: Terms, automaton: Automaton) -> None:
         super().__init__()
-        self.graph, self.opset, self._terms = terms.graph, terms.opset, terms
+        self.graph, self.opset, self._terms, self.producer = terms.graph, terms.opset, terms, terms.producer
         self.profiles = Profiles(terms, automaton)
         self.footprint = Footprint()
         self.memo: dict[Any, Any] = {}

@@ -4,9 +4,9 @@ A value has the term of its own node, and may have others that mean the same: a 
 MatMul and an Add. Those pass through virtual values, which belong to no graph.
 """
 
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Container, Iterator, Sequence
 from dataclasses import dataclass, field
-from functools import cached_property
+from functools import cache, cached_property
 from itertools import combinations
 
 import onnx_ir as ir
@@ -57,14 +57,23 @@ def is_interior(operand: Operand) -> bool:
 
 
 class Terms:
-    """Reads one graph. What an outer graph computes is an input here."""
+    """Reads one graph, or only the nodes `within` it. What other nodes compute is an input here."""
 
-    def __init__(self, graph: ir.Graph, opset: int, as_written: bool = False) -> None:
+    def __init__(
+        self, graph: ir.Graph, opset: int, as_written: bool = False, within: Container[ir.Node] | None = None
+    ) -> None:
         self.graph = graph
         self.opset = opset
-        self._as_written = as_written
+        self._as_written, self._within = as_written, within
         self._cache: dict[Operand, tuple[Term, ...]] = {}
         self._openings: tuple[dict[Operand, tuple[Opening, ...]], ...] = ({}, {})
+
+    def producer(self, value: ir.Value) -> ir.Node | None:
+        node = value.producer()
+        inside = (
+            node is not None and node.graph is self.graph and (self._within is None or node in self._within)
+        )
+        return node if inside else None
 
     def of(self, operand: Operand) -> tuple[Term, ...]:
         if isinstance(operand, Known):
@@ -78,6 +87,8 @@ class Terms:
         if (openings := self._openings[is_sum].get(operand)) is None:
             found = []
             for term in self.of(operand):
+                if term.op not in (SUM_OPS if is_sum else PRODUCT_OPS):
+                    continue
                 inputs = [given for given in term.inputs if given is not None]
                 if (
                     items := _sum_items(term.op, inputs)
@@ -89,23 +100,22 @@ class Terms:
         return openings
 
     def virtuals(self, operand: Operand) -> list[Operand]:
-        """The virtual values in the operand's terms, at any depth."""
-        inputs = [
-            given for term in self.of(operand) for given in term.inputs if given and virtual_term(given)
-        ]
-        return [value for given in inputs for value in (given, *self.virtuals(given))]
+        """The virtual values in the operand's derived terms, at any depth."""
+        found: list[Operand] = []
+        for term in self.of(operand):
+            for given in () if term.opset else term.inputs:
+                found += [given, *self.virtuals(given)] if given and virtual_term(given) else ()
+        return found
 
     def _read(self, value: ir.Value) -> Iterator[Term]:
-        node = value.producer()
-        if node is None or node.graph is not self.graph:
+        if (node := self.producer(value)) is None:
             yield from filter(None, [virtual_term(value)])
         elif node.domain:
             yield Term(f"{node.domain}.{node.op_type}", _trimmed(node.inputs), node, self.opset or 1)
         elif value.index() == 0 or node.op_type == "Split":
-            signature = ops.signature(node.op_type)
-            names = input_names(node.op_type, self.opset)
-            settings = [signature is not None and name in signature.attributes for name in names]
-            inputs = [None if settings[i : i + 1] == [True] else given for i, given in enumerate(node.inputs)]
+            inputs = node.inputs
+            if settings := _setting_positions(node.op_type, self.opset):
+                inputs = [None if position in settings else given for position, given in enumerate(inputs)]
             yield Term(node.op_type, _trimmed(inputs), node, self.opset)
             if node.op_type == "Pad" and len(node.inputs) > 3 and (given := over_all_axes(node, self.opset)):
                 changed = settings_of(node, self.opset)[1] - {"axes"}
@@ -127,8 +137,6 @@ def flows_in(node: ir.Node, views_only: bool) -> list[ir.Value]:
 
 
 def _sum_items(op: str, inputs: list[Operand]) -> list[Item]:
-    if op not in SUM_OPS:
-        return []
     return [
         (given, -1 if op == "Neg" or (op == "Sub" and position) else 1)
         for position, given in enumerate(inputs)
@@ -138,7 +146,7 @@ def _sum_items(op: str, inputs: list[Operand]) -> list[Item]:
 def _product_items(op: str, inputs: list[Operand], result: Operand) -> list[Item]:
     if op in ("Mul", "Neg"):
         return [(inputs[0], 1), (MINUS_ONE if op == "Neg" else inputs[1], 1)]
-    if op not in PRODUCT_OPS or result.dtype not in FLOAT_TYPES:  # integer division truncates
+    if result.dtype not in FLOAT_TYPES:  # integer division truncates
         return []
     if op != "Pow":
         return [(inputs[0], 1), (inputs[1], -1)] if op == "Div" else [(inputs[0], -1)]
@@ -146,6 +154,13 @@ def _product_items(op: str, inputs: list[Operand], result: Operand) -> list[Item
     if power is None or not 1 <= abs(power) <= MAX_POWER or power != int(power):
         return []
     return [(inputs[0], 1 if power > 0 else -1)] * int(abs(power))
+
+
+@cache
+def _setting_positions(op: str, opset: int) -> frozenset[int]:
+    """Of the inputs that are attributes in other opsets."""
+    attributes = signature.attributes if (signature := ops.signature(op)) else ()
+    return frozenset(position for position, name in enumerate(input_names(op, opset)) if name in attributes)
 
 
 def _trimmed(inputs: Sequence[ir.Value | None]) -> Sequence[ir.Value | None]:
