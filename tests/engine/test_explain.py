@@ -38,9 +38,9 @@ CASES = [
         "found that it is not proven",
     ),
     (
-        "(x) { yield Tanh(x) where shape(x) is [_, 3] }",
-        "y = Tanh(x)",
-        "is [_, 3]', found that it does not",
+        "(x) { yield Tanh(x) where x is not Relu(_) }",
+        "a = Relu(x) y = Tanh(a)",
+        "is not Relu(_)', found that it does not",
     ),
     (
         "(x) { yield Relu(x), Exp(x) }",

@@ -92,6 +92,14 @@ def test_a_layer_that_differs_in_one_detail_is_searched_anew(rule, first, second
     assert roots(model(body, constants=VECTORS), f"rule r{rule}") == ["m"]
 
 
+@pytest.mark.parametrize(("guard", "expected"), [("[_, _]", "ab"), ("[_, 4]", "a"), ("[N, N]", "b")])
+def test_layers_of_different_widths_share_a_search_unless_a_guard_asks(guard, expected, searches):
+    body = "p = Exp(x) a = Relu(p) q = Exp(z) b = Relu(q) y = MatMul(b, a)"
+    graph = model(body, "float[2,4] x, float[2,2] z")
+    assert roots(graph, f"rule r(x: {guard}) {{ yield Relu(x) }}") == list(expected)
+    assert len(searches) == (1 if guard == "[_, _]" else 2)
+
+
 def test_a_replayed_match_binds_its_own_weights_even_inside_a_gemm():
     weights = ", ".join(f"float[4,4] w{n} = {{{', '.join([str(n)] + ['1'] * 15)}}}" for n in range(4))
     graph = layers(4, "a{n} = Gemm<transB=1>({x}, w{n}) y{n} = Relu(a{n})", weights)

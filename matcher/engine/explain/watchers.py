@@ -74,7 +74,7 @@ class _Named(NamedMatcher):
         return matched
 
     def _match_guarded(self, operand: Operand, state: State, search: Search) -> Iterator[State]:
-        if self._sizes(operand, state):
+        if self._sizes(operand, state, search):
             yield from super()._match_guarded(operand, state, search)
             return
         sizes = [

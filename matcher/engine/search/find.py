@@ -81,7 +81,7 @@ class _Finder:
         if len(search.memo) > _MAX_MEMO:
             search.memo.clear()
         search.footprint = Footprint()
-        entries = (entry for entry in self._rules.entries if entry.seed.mask & profile.bits)
+        entries = [entry for entry in self._rules.entries if entry.seed.mask & profile.bits]
         found = [(entry, ways) for entry in entries if (ways := self._searched(entry, root))]
         traces.appendleft(Trace(root, search.footprint, found, search.profiles, self._terms))
         return found

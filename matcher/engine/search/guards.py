@@ -6,6 +6,7 @@ from typing import Any
 
 from matcher.engine.search.operands import FLOAT_TYPES, Operand, data_of, is_fixed, operand_shape, scalar_of
 from matcher.graph.dims import as_declared
+from matcher.graph.facts import Shape
 from patterns import pattern as p
 from patterns.builtins import ELEMENT_TYPES
 
@@ -33,16 +34,18 @@ def ranks_of(guard: p.Guard) -> range | None:
     return range(rank - 1, sys.maxsize) if "..." in guard.shape else range(rank, rank + 1)
 
 
-def satisfy(
-    guard: p.Guard, operand: Operand, bindings: Mapping[p.Slot, Any], hints: bool
+def needs_sizes(guard: p.Guard) -> bool:
+    return any(axis not in ("_", "...") for axis in guard.shape or ())
+
+
+def fit_shape(
+    guard: p.Guard, shape: Shape | None, bindings: Mapping[p.Slot, Any], hints: bool
 ) -> dict[p.Slot, Any] | None:
     """The dimensions that the guard newly binds, or None. With `hints`, noted sizes count too."""
-    if guard.words and not guard.words <= words_of(operand):
-        return None
     sizes: dict[p.Slot, Any] = {}
     if guard.shape is None:
         return sizes
-    if (shape := operand_shape(operand)) is None:
+    if shape is None:
         return None
     wanted = list(guard.shape)
     if "..." in wanted:

@@ -10,8 +10,8 @@ import onnx_ir as ir
 
 from matcher.engine.search.automaton import ALWAYS, FILLED, Automaton, GuardTest, Heads, OpTest, ResultTest
 from matcher.engine.search.forms import alignments, items_of, node_of
-from matcher.engine.search.guards import ranks_of, satisfy
-from matcher.engine.search.operands import Operand, equals_literal, same_operand
+from matcher.engine.search.guards import fit_shape, needs_sizes, ranks_of
+from matcher.engine.search.operands import Operand, equals_literal, operand_shape, same_operand
 from matcher.engine.search.settings import rest_of
 from matcher.engine.search.state import Inexact, Pending, Respelling, Search, State
 from matcher.engine.search.terms import Term, is_interior
@@ -70,7 +70,7 @@ class LiteralMatcher(Matcher):
 
 class NamedMatcher(Matcher):
     def __init__(self, pattern: p.Named, inner: Matcher, automaton: Automaton, hints: bool) -> None:
-        self._hints = hints
+        self._hints, self._needs_sizes = hints, any(map(needs_sizes, pattern.guards))
         self.span, self.heads, self.mask = pattern.span, inner.heads, inner.mask
         self._slot, self._guards, self._inner = pattern.slot, pattern.guards, inner
         if self._guards:
@@ -85,15 +85,16 @@ class NamedMatcher(Matcher):
         return self._match_guarded(operand, state, search)
 
     def _match_guarded(self, operand: Operand, state: State, search: Search) -> Iterator[State]:
-        for sizes in self._sizes(operand, state):
+        for sizes in self._sizes(operand, state, search):
             bound = State({**state.bindings, **sizes, self._slot: operand}, state.steps)
             yield from self._inner.match(operand, bound, search)
 
-    def _sizes(self, operand: Operand, state: State) -> list[dict[p.Slot, Any]]:
+    def _sizes(self, operand: Operand, state: State, search: Search) -> list[dict[p.Slot, Any]]:
         """What the guards that hold bind, without repeats."""
-        found = []
+        words, found = search.words(operand), []
+        shape = search.shape(operand) if self._needs_sizes else operand_shape(operand)
         for guard in self._guards:
-            sizes = satisfy(guard, operand, state.bindings, self._hints)
+            sizes = fit_shape(guard, shape, state.bindings, self._hints) if guard.words <= words else None
             if sizes is not None and sizes not in found:
                 found.append(sizes)
         return found

@@ -10,9 +10,11 @@ from matcher.engine.search.guards import words_of
 from matcher.engine.search.operands import Known, Operand, uniform_of
 from matcher.engine.search.terms import PRODUCT_OPS, SUM_OPS, Terms, flows_in
 from matcher.graph.facts import TRACKED_TYPES, shape_of, small_constant
+from matcher.ops import op_of
 from patterns.builtins import GUARD_WORDS
 
 _EVERY_WORD = frozenset([*GUARD_WORDS, FILLED])
+_READ_WITHOUT_SIZES = {"MatMul", "Gemm", "Softmax", "Transpose", "LayerNormalization"}
 _PLAIN_ATTRIBUTES = {
     ir.AttributeType[kind + many] for kind in ("INT", "FLOAT", "STRING") for many in ("", "S")
 }
@@ -20,10 +22,11 @@ _PLAIN_ATTRIBUTES = {
 
 @dataclass(eq=False, slots=True)
 class Profile:
-    """Values with the same op, attributes, type, shape, small contents and summary share one."""
+    """Values with the same op, attributes, type, rank, small contents and summary share one."""
 
     summary: Summary
     bits: int  # of the summary
+    words: frozenset[str] = frozenset()  # of the guards that hold
     number: float | None = None  # that it is throughout, if that is known without reading a weight
     opaque: bool = False  # it has contents that the profile leaves out
 
@@ -74,9 +77,11 @@ class Profiles(dict[Operand | None, Profile]):
         else:
             opaque = _listed_contents(value) is None
             number = None if opaque else uniform_of(value)
-        summary = self._automaton.step(self._outline(value, node, filled=number is not None))
+        outline = self._outline(value, node, filled=number is not None)
+        summary = self._automaton.step(outline)
         return self._shared.setdefault(
-            (label, summary, number), Profile(summary, summary.bits, number, opaque)
+            (label, summary, outline.words, number),
+            Profile(summary, summary.bits, outline.words, number, opaque),
         )
 
     def _outline(self, value: ir.Value, node: ir.Node | None, filled: bool) -> Outline:
@@ -125,7 +130,15 @@ class Profiles(dict[Operand | None, Profile]):
 def _node_label(node: ir.Node) -> Hashable:
     attributes = node.attributes.data
     settings = tuple(map(_attribute_label, attributes.values())) if attributes else ()
-    return node.domain, node.op_type, len(node.inputs), len(node.outputs), settings
+    return node.domain, node.op_type, len(node.inputs), len(node.outputs), settings, _sizes_label(node)
+
+
+def _sizes_label(node: ir.Node) -> Hashable:
+    """The terms and the default settings of most ops depend on sizes."""
+    op = op_of(node)
+    if op.elementwise or op.reduces or node.op_type in _READ_WITHOUT_SIZES:
+        return None
+    return tuple([value and shape_of(value) for value in (*node.inputs, *node.outputs)])
 
 
 def _attribute_label(attribute: ir.Attr) -> Hashable:
@@ -136,9 +149,12 @@ def _attribute_label(attribute: ir.Attr) -> Hashable:
 
 
 def _value_label(value: ir.Value) -> Hashable:
+    """Sizes other than 0 and 1 are left out, so that layers of different widths are alike."""
+    shape = shape_of(value)
+    axes = shape and tuple([size if type(size) is int and size < 2 else None for size in shape])
     if value.const_value is None:
-        return value.dtype, shape_of(value)
-    return value.dtype, shape_of(value), value.is_graph_input(), _listed_contents(value)
+        return value.dtype, axes
+    return value.dtype, axes, value.is_graph_input(), _listed_contents(value)
 
 
 def _listed_contents(constant: ir.Value) -> bytes | None:

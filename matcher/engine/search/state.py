@@ -8,9 +8,11 @@ from typing import Any, NamedTuple, TypeAlias, TypeVar
 import onnx_ir as ir
 
 from matcher.engine.search.automaton import Automaton
-from matcher.engine.search.operands import Known, Operand, Rest, uniform_of
+from matcher.engine.search.guards import words_of
+from matcher.engine.search.operands import Known, Operand, Rest, operand_shape, uniform_of
 from matcher.engine.search.profiles import Profiles
 from matcher.engine.search.terms import Opening, Term, Terms
+from matcher.graph.facts import Shape
 from matcher.support.errors import InputError
 from patterns import pattern as p
 
@@ -91,7 +93,7 @@ class Way(NamedTuple):
 
 
 class Read(NamedTuple):
-    """A question about contents that profiles leave out, and its answer."""
+    """A question about contents or sizes that profiles leave out, and its answer."""
 
     question: Callable[..., Any]
     arguments: tuple[Any, ...]
@@ -160,6 +162,14 @@ class Search(Budget):
                 self.footprint.reads.append(Read(question, arguments, answer))
                 break
         return answer
+
+    def words(self, operand: Operand) -> frozenset[str]:
+        return words_of(operand) if isinstance(operand, Known) else self.profiles[operand].words
+
+    def shape(self, operand: Operand) -> Shape | None:
+        """For a question that the rank does not answer."""
+        self.footprint.reads.append(Read(operand_shape, (operand,), shape := operand_shape(operand)))
+        return shape
 
     def number(self, operand: Operand) -> float | None:
         """The number that the operand is throughout."""
