@@ -98,13 +98,16 @@ class _Arguments:
             self._settle(open_settings.AFTER_THE_FIRST)
         if not self._earlier:
             raise MisfitError(f"{op.op} reads nothing, so it is folded before rules are matched")
-        if op.op in ("Conv", "ConvTranspose") and self._earlier[1:]:
+        if op.op in hints.CONVOLUTIONS and self._earlier[1:]:
             self._known["window"] = self._earlier[1].shape[2:]
         self._settle(open_settings.in_drawing_order(list(self._open)))
         self._bind(inputs)
+        derived = self._known.get("auto_pad", "").startswith("SAME")
+        if derived and not isinstance(op.settings.get("pads"), p.Anything | None):
+            raise MisfitError(f"{op.op} has no 'pads' where 'auto_pad' decides them")
         first = self._earlier[0].shape
         settings = open_settings.without_implied(self._name, self._settings, first, self._known, self._dice)
-        made = make(op.op, inputs, settings, op.domain, self._results)
+        made = make(op.op, inputs, settings, op.domain, self._results, op in self._generator.may_idle)
         if self._name in ("Shape", "Size"):
             self._generator.bound.unpinned |= set(first)
         return replace(made, sealed=True) if isinstance(op, Step) else replace(made, required=True)
@@ -209,7 +212,7 @@ class _Arguments:
 
     def _choose_types(self) -> None:
         declared, want = self._schema, self._want
-        if want.dtype in declared.result.types:
+        if want.dtype in declared.result.types and self._name != "QuantizeLinear":
             self._types[declared.result.variable] = want.dtype
         if self._name not in ("Cast", "CastLike"):
             return
@@ -243,10 +246,8 @@ class _Arguments:
 
     def _operand_want(self, formal: Formal, at: int) -> Want:
         op, wanted, earlier = self._name, self._want, self._earlier
-        usual = wanted.dtype if wanted.dtype in formal.types and wanted.dtype in FLOATS else formal.types[0]
-        want = Want(
-            self._types.get(formal.variable, usual), wanted.shape, positive=formal.name.endswith("var")
-        )
+        dtype = self._types.get(formal.variable) or self._usual_type(formal)
+        want = Want(dtype, wanted.shape, positive=formal.name.endswith("var"))
         if op == "Shape" and wanted.data:
             self._known["whole sizes"] = True
             return replace(want, shape=tuple(abs(size) or 1 for size in wanted.data()), exact=True)
@@ -271,6 +272,13 @@ class _Arguments:
         if earlier and formal.name == "indices":
             want = replace(want, extent=min(earlier[0].shape, default=1))
         return replace(want, beside="" if all(map(is_constant, earlier)) else op)
+
+    def _usual_type(self, formal: Formal) -> int:
+        if self._want.dtype in formal.types and self._want.dtype in FLOATS:
+            return self._want.dtype
+        eight_bits = [dtype for dtype in (TensorProto.UINT8, TensorProto.INT8) if dtype in formal.types]
+        is_quantized = eight_bits and formal.types[0] != BOOL and FLOAT not in formal.types
+        return self._dice.vary("type", eight_bits) if is_quantized else formal.types[0]
 
     def _outline(self, at: int) -> hints.Outline | None:
         """A filter has the rank of its image."""

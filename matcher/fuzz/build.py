@@ -41,7 +41,12 @@ def apply(op: str, *inputs: Value | None, domain: str = "", **settings: Any) -> 
 
 
 def make(
-    op: str, inputs: Sequence[Value | None], settings: Mapping[str, Any], domain: str = "", results: int = 0
+    op: str,
+    inputs: Sequence[Value | None],
+    settings: Mapping[str, Any],
+    domain: str = "",
+    results: int = 0,
+    may_idle: bool = False,
 ) -> Apply:
     """Raises MisfitError for an op that is invalid, or that normalization would remove."""
     given = [value for value in (*inputs, *settings.values()) if isinstance(value, Value)]
@@ -54,7 +59,7 @@ def make(
     node = Apply(found[0].dtype, found[0].shape, op, tuple(inputs), dict(settings), domain)
     if math.prod(node.shape) > MAX_ELEMENTS:
         raise MisfitError(f"{op} gives too large a tensor")
-    if not domain and _changes_nothing(node, given[0]):
+    if not may_idle and changes_nothing(node):
         raise MisfitError(f"{op} changes nothing, so it is removed before rules are matched")
     if not domain and not _operands_agree(node, given):
         raise MisfitError(f"{op} cannot take {_described(given)}")
@@ -69,7 +74,11 @@ def remake(node: Apply, **changes: Any) -> Apply:
     return replace(make(new.op, new.inputs, new.settings, new.domain, len(node.results)), name=node.name)
 
 
-def _changes_nothing(node: Apply, first: Value) -> bool:
+def changes_nothing(node: Value) -> bool:
+    """Normalization then removes it, unless it gives an output of the graph."""
+    if not isinstance(node, Apply) or node.domain:
+        return False
+    first = operands_of(node)[0]
     if node.op in ("Cast", "CastLike"):
         return node.dtype == first.dtype
     if node.op == "Transpose":

@@ -9,7 +9,7 @@ from hashlib import sha256
 
 import onnx
 
-from matcher.fuzz.build import apply, substitute
+from matcher.fuzz.build import apply, changes_nothing, substitute
 from matcher.fuzz.dice import Dice
 from matcher.fuzz.formula import FLOATS, Apply, Leaf, MisfitError, Value, in_order
 from matcher.fuzz.instances import Instance, draw_instance
@@ -108,7 +108,9 @@ def _surround(roots: Sequence[Value], dice: Dice, as_written: bool) -> tuple[Val
         return apply("Identity", value) if not stays and dice.one_in(8) else value
 
     return tuple(
-        apply(dice.pick(("Abs", "Softsign")), root) if root.dtype in FLOATS and dice.one_in(2) else root
+        apply(dice.pick(("Abs", "Softsign")), root)
+        if root.dtype in FLOATS and not changes_nothing(root) and dice.one_in(2)
+        else root
         for root in substitute(roots, change)
     )
 

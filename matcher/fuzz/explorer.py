@@ -1,8 +1,8 @@
 """Decide which case comes next, so that every option of every open choice is seen to matter or not.
 
-A case tells something only if the rule fired and results were compared. Options that have been in few
-such cases are drawn more often. Every other case also starts from one that told, and changes it to take the
-option that has been in the fewest.
+A case tells something only if the rule fired and results were compared. The options of a choice are drawn
+in even shares. Every other case also starts from one that told, and changes it to take the option that has
+been in the fewest such cases.
 """
 
 import random
@@ -16,15 +16,15 @@ from patterns import pattern as p
 
 _Option = tuple[Key, int]
 
-_STEPS = 20  # towards satisfying the conditions
-_FIRST_STEPS = 150  # the same, until that has once been done
+_STEPS = 12  # towards satisfying the conditions
+_FIRST_STEPS = 150  # the same in the first few cases, until that has once been done
 _FALSE_EVERY = 6  # cases, one has a condition that fails
 
 
 class Explorer:
     def __init__(self, rule: p.Rule, source: random.Random, typical: bool, opset: int | None) -> None:
         self._rule, self._source, self._typical, self._opset = rule, source, typical, opset
-        self._told, self._tried = Counter[_Option](), Counter[_Option]()
+        self._drawn, self._tried, self._told = (Counter[_Option]() for _ in range(3))
         self._options: dict[Key, set[int]] = {}
         self._telling: list[Rolls] = []
         self._satisfying: list[Rolls] = []
@@ -37,8 +37,10 @@ class Explorer:
     def _weigh(self, key: Key, positions: Sequence[int]) -> int:
         self._options.setdefault(key, set()).update(positions)
         shares = Counter(positions)
-        weights = [(1 + self._tried[key, position] / shares[position]) ** -2 for position in positions]
-        return self._source.choices(positions, weights)[0]
+        weights = [(1 + self._drawn[key, position] / shares[position]) ** -3 for position in positions]
+        (position,) = self._source.choices(positions, weights)
+        self._drawn[key, position] += 1
+        return position
 
     def next_rolls(self) -> Rolls:
         """Those of an instance. Raises MisfitError."""
@@ -91,7 +93,7 @@ class Explorer:
     def _climb(self, start: Rolls, fixed: Rolls) -> tuple[Rolls, Instance]:
         """Change a little at a time, and keep what satisfies no fewer conditions."""
         rolls, instance = self._draw({**start, **fixed})
-        for _ in range(_STEPS if self._satisfying else _FIRST_STEPS):
+        for _ in range(_FIRST_STEPS if self._turn < _FALSE_EVERY and not self._satisfying else _STEPS):
             if instance.doubts <= self._fewest_doubts:
                 break
             try:

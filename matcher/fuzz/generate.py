@@ -4,7 +4,7 @@ A wanted type and shape flow down the pattern, and each operand adapts to those 
 """
 
 import math
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable, Collection, Iterable, Sequence
 from dataclasses import replace
 from functools import cache, partial
 from typing import Any, TypeVar
@@ -67,6 +67,7 @@ class Generator:
         self._descriptions = {
             _slot_of(condition.test): condition for condition in conditions if condition.subject
         }
+        self.may_idle: Collection[p.Pattern] = ()  # ops that are matched even if they change nothing
         self._parts = 0
 
     def value(self, pattern: p.Pattern, want: Want) -> Value:
@@ -223,11 +224,11 @@ class Generator:
             shape = dice.vary(
                 "factor", (*[matrix if weight else shape] * 6, shape if weight else matrix, vector)
             )
-        if want.dtype == BOOL and math.prod(shape) < 2 and "weight" not in words:
+        if want.beside == "Where" and want.dtype == BOOL and math.prod(shape) < 2 and "weight" not in words:
             role = "input"  # a Where on one constant is folded
         if math.prod(shape) > MAX_ELEMENTS:
             raise MisfitError(f"'{want.name}' is too large a tensor")
-        return self.values.tensor(want.name, role, want.dtype, shape, want.positive)
+        return self.values.tensor(want.name, role, want.dtype, shape, want.positive, want.beside)
 
     def _named(self, named: p.Named, guard: p.Guard | None, want: Want) -> Value:
         name, inner = named.slot.name, replace(want, name=named.slot.name)

@@ -19,6 +19,7 @@ Outline = tuple[int | None, ...]  # a shape of which only some sizes are settled
 Known = Mapping[str, Any]  # an op's settings and constant inputs so far, by name
 
 _PER_CHANNEL = {"BatchNormalization", "InstanceNormalization", "GroupNormalization"}
+CONVOLUTIONS = ("Conv", "ConvTranspose", "ConvInteger")
 _BLOCKS = {"DepthToSpace", "SpaceToDepth"}
 _WINDOW = ("kernel_shape", "strides", "dilations", "output_padding")
 
@@ -174,13 +175,13 @@ def later_operand(op: str, want: Shape, earlier: Sequence[Value], known: Known, 
             return (columns, inner) if known.get("transB") else (inner, columns)
         columns = earlier[1].shape[0 if known.get("transB") else -1] if earlier[1].shape else 1
         return dice.vary("bias", ((columns,), (1, columns), (rows, columns), (rows, 1), (), (1,)))
-    if op in ("Conv", "ConvTranspose") and len(first) > 2:
+    if op in CONVOLUTIONS and len(first) > 2:
         return _conv_operand(op, want, earlier, known, dice)
     if op == "Gather":
         return with_rank((), dice.below(3), dice)
     if op == "Concat" and isinstance(axis := known.get("axis"), int) and -len(first) <= axis < len(first):
         sizes = list(first)
-        sizes[axis] = dice.pick((sizes[axis], dice.size(outer=True)))
+        sizes[axis] = dice.vary("length", (sizes[axis], 1, 2, 3, 0))
         return tuple(sizes)
     if op in _PER_CHANNEL:
         return first[1:2]
@@ -190,6 +191,8 @@ def later_operand(op: str, want: Shape, earlier: Sequence[Value], known: Known, 
         return _einsum_operand(known, earlier, dice)
     if op == "Attention" and len(earlier) < 3:
         return first
+    if op in ("QuantizeLinear", "DequantizeLinear"):
+        return earlier[1].shape if earlier[1:] else dice.vary("scale", ((), (), first[1:2]))
     last = earlier[-1].shape
     likely = (
         first,
@@ -208,12 +211,14 @@ def later_operand(op: str, want: Shape, earlier: Sequence[Value], known: Known, 
 def _conv_operand(op: str, want: Shape, earlier: Sequence[Value], known: Known, dice: Dice) -> Shape:
     image, groups = earlier[0].shape, max(known.get("group", 1), 1)
     if earlier[1:] and len(filters := earlier[1].shape) > 1:
-        return (filters[0] if op == "Conv" else filters[1] * groups,)
+        return (filters[0] if op != "ConvTranspose" else filters[1] * groups,)
     each = want[1] // groups if len(want) == len(image) and 0 < want[1] < 20 else 0
     each = each or dice.pick((2, 3, 1))
     sizes = (2, 3, 3, 2, 1) if dice.typical else (1, 3, 2)
     window = [size or dice.pick(sizes) for size in known.get("kernel_shape", [None] * (len(image) - 2))]
-    return (each * groups, image[1] // groups, *window) if op == "Conv" else (image[1], each, *window)
+    return (
+        (each * groups, image[1] // groups, *window) if op != "ConvTranspose" else (image[1], each, *window)
+    )
 
 
 def _einsum_operand(known: Known, earlier: Sequence[Value], dice: Dice) -> Shape:

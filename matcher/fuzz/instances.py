@@ -106,6 +106,7 @@ def draw_instance(rule: p.Rule, dice: Dice, opset: int | None = None) -> Instanc
 def instance_of(rule: p.Rule, dice: Dice, want: Want, opset: int | None = None) -> Instance:
     """Raises MisfitError."""
     generator = Generator(dice, Values(dice, _named_numbers(rule)), rule.conditions, opset)
+    generator.may_idle = _last_ops(rule.roots) if rule.rewrites else ()
     roots = tuple(generator.value(root, want) for root in rule.roots)
     if any(isinstance(root, Leaf) for root in roots):
         raise MisfitError("no op is left")
@@ -124,6 +125,14 @@ def instance_of(rule: p.Rule, dice: Dice, want: Want, opset: int | None = None) 
 
     roots = substitute(roots, unrequired) if generator.described else roots
     return Instance(roots, bound, opset, verdicts, generator.values)
+
+
+def _last_ops(patterns: Iterable[p.Pattern]) -> list[p.Pattern]:
+    return [
+        op
+        for pattern in patterns
+        for op in (_last_ops(p.children(pattern)) if isinstance(pattern, p.Named | p.Choice) else [pattern])
+    ]
 
 
 def _opsets(rule: p.Rule, possible: list[int]) -> list[int]:

@@ -148,11 +148,13 @@ def _axes(site: Site) -> tuple[int, ...]:
 def _perm(site: Site) -> tuple[int, ...]:
     """Drawn before the operand, for which `first` then stands."""
     axes = list(range(max(site.rank, 2)))
-    match site.dice.vary("perm", ("reversed", "last two", "any", "any", "rotated")):
+    match site.dice.vary("perm", ("reversed", "last two", "any", "any", "rotated", "none")):
         case "reversed":
             return tuple(axes[::-1])
         case "last two":
             return (*axes[:-2], axes[-1], axes[-2])
+        case "none":
+            return tuple(axes)
         case "rotated":
             return (*axes[1:], 0)
     return tuple(site.dice.shuffled(axes[::-1]))

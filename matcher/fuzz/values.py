@@ -86,15 +86,26 @@ class Values:
     def indices(self, shape: Shape, bound: int) -> Array:
         return np.asarray(self._random("indices").integers(-bound, max(bound, 1), shape))
 
-    def tensor(self, name: str, role: str, dtype: int, shape: Shape, positive: bool = False) -> Leaf:
+    def tensor(
+        self, name: str, role: str, dtype: int, shape: Shape, positive: bool = False, reader: str = ""
+    ) -> Leaf:
         dice, random = self._dice, self._random(name)
         if dtype == BOOL:
-            mask = np.asarray(random.random(shape) < dice.pick((0.5, 0.9, 0.1)))
-            if role == "weight" and mask.size > 1:  # a constant that is all one way would be folded
+            mask = np.asarray(random.random(shape) < dice.vary("mask", (0.5, 0.5, 0.9, 0.1, 1, 0)))
+            if role == "weight" and mask.size > 1 and reader == "Where":  # all one way, it would be folded
                 mask.flat[-1] = not mask.flat[0]
             return leaf(name, role, mask, dtype)
         if dtype not in FLOATS:
-            signed = helper.tensor_dtype_to_np_dtype(dtype).kind == "i"
+            limits = np.iinfo(helper.tensor_dtype_to_np_dtype(dtype))
+            signed, ends = limits.min < 0, [limits.min, limits.max] * (limits.bits == 8)
+            numbers = [int(number) for number in (*self.named, *ends) if limits.min <= number <= limits.max]
+            options = [
+                None,
+                None,
+                *(number for number in numbers if number or reader not in ("Div", "Mod", "")),
+            ]
+            if role == "weight" and (number := dice.vary("whole weights", options)) is not None:
+                return leaf(name, role, np.full(shape, number), dtype)
             return leaf(
                 name, role, random.integers(1, 9, shape) * random.choice((1, -1)[: 1 + signed], shape), dtype
             )

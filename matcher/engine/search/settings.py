@@ -105,7 +105,7 @@ def _window_defaults(node: ir.Node, given: Mapping[str, Any]) -> dict[str, Any]:
     usual: dict[str, Any] = {"strides": (1,) * count, "dilations": (1,) * count}
     if window and all(isinstance(size, int) for size in window):
         usual["kernel_shape"] = window
-    if given.get("auto_pad", "NOTSET") == "NOTSET" and "output_shape" not in given:
+    if given.get("auto_pad", "NOTSET") in ("NOTSET", "VALID") and "output_shape" not in given:
         usual["pads"] = (0,) * 2 * count
     if node.op_type == "ConvTranspose":
         usual["output_padding"] = (0,) * count
