@@ -34,7 +34,7 @@ class Result:
     headline: bool
     milliseconds: dict[str, float] = field(default_factory=dict)
     errors: dict[str, float] = field(default_factory=dict)  # relative to the output's largest value
-    inexact: list[str] = field(default_factory=list)  # outside the bound that `match verify` applies
+    inexact: list[str] = field(default_factory=list)  # beyond `MAX_ERRORS`
     failures: dict[str, str] = field(default_factory=dict)
     limit_ms: float | None = None  # the matrix products at the FMA peak
     footprints: dict[str, dict[str, float]] = field(default_factory=dict)

@@ -15,11 +15,10 @@ from benchmarks import machine
 from benchmarks.engines import ENGINES, Engine
 from benchmarks.models import ROOT, UnavailableError
 from benchmarks.report import Result, draw_chart, markdown
-from benchmarks.workloads import ROUNDINGS, WORKLOADS, Workload
+from benchmarks.workloads import MAX_ERRORS, WORKLOADS, Workload
 from matcher.runtime.timing import time_in_turns
 from matcher.verify.arrays import Feeds
-from matcher.verify.compare import compare
-from matcher.verify.rounding import Rounding
+from matcher.verify.distance import distance
 
 
 def measure(workload: Workload, engines: list[Engine], seconds: float, quick: bool) -> Result:
@@ -47,11 +46,10 @@ def measure(workload: Workload, engines: list[Engine], seconds: float, quick: bo
 
 
 def _check(result: Result, engine: Engine, workload: Workload, actual: Any, expected: Any) -> None:
-    least = Rounding.BFLOAT16 if engine.bfloat16 else Rounding.NONE
-    rounding = max(least, ROUNDINGS.get(workload.model.name, least))
-    differences = [compare(actual[name], wanted, rounding) for name, wanted in expected.items()]
-    result.errors[engine.name] = max(difference.max_relative for difference in differences)
-    if any(difference.fault for difference in differences):
+    error = max(distance(actual[name], wanted).max_relative for name, wanted in expected.items())
+    result.errors[engine.name] = error
+    of_engine = MAX_ERRORS["bfloat16" if engine.bfloat16 else "float32"]
+    if error > max(of_engine, MAX_ERRORS.get(workload.model.name, 0)):
         result.inexact.append(engine.name)
 
 

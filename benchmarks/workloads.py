@@ -11,9 +11,9 @@ from benchmarks.models import MODELS, Model
 from matcher.runtime.runner import reference_session
 from matcher.runtime.timing import profile
 from matcher.verify.arrays import Feeds
-from matcher.verify.rounding import Rounding
 
-ROUNDINGS = {"minilm_quantized": Rounding.QUANTIZED, "minilm_float16": Rounding.FLOAT16}  # not float32
+# The error, as a share of an output's largest value, above which an engine's time does not count.
+MAX_ERRORS = {"float32": 1e-3, "bfloat16": 0.1, "minilm_float16": 0.02, "minilm_quantized": 0.5}
 _TYPES = {"tensor(int64)": np.int64, "tensor(int32)": np.int32, "tensor(float)": np.float32}
 
 
@@ -55,7 +55,7 @@ class Workload:
 
     def flops(self, feeds: Feeds) -> float | None:
         """Of the original's matrix products, whether or not an engine does them all. None if not float32."""
-        if self.model.name in ROUNDINGS:
+        if self.model.name in MAX_ERRORS:
             return None
 
         def start(options: ort.SessionOptions) -> ort.InferenceSession:

@@ -16,6 +16,7 @@ from matcher.support.errors import VerificationError
 from matcher.support.rulebook import RulePaths, load_rules, rule_paths
 from matcher.verify import verdict as verification
 from matcher.verify.arrays import Inputs
+from matcher.verify.bound import Tolerance
 
 
 @collector_paused()
@@ -42,14 +43,18 @@ def fuse(
     verify: bool = True,
     inputs: Inputs | None = None,
     inline: bool = False,
+    rtol: float | None = None,
+    atol: float | None = None,
     **options: Unpack[LoadOptions],
 ) -> Report:
     """Write a model in which each group is one node.
 
     It is first held against the original, on `inputs` (an .npz file or arrays by name) or on generated
-    ones. If they disagree, VerificationError is raised and nothing is written.
+    ones. If they disagree, VerificationError is raised and nothing is written. `rtol` and `atol` bound
+    the outputs, in place of the model's own rounding. Without `verify`, the model must still load.
     """
     check_precision(precision)
+    Tolerance.given(rtol, atol)  # refuses bad ones before the long work
     rules = rule_paths(rules)
     loses_nothing = precision == "float32" and not options.get("outputs")
     check_output(output, model, inputs=inputs, rules=rules, in_place=loses_nothing)
@@ -60,8 +65,11 @@ def fuse(
     with staged_model(fused_model(plan), output, follow_link=not in_place) as staged:
         del plan  # with it go the weights, before the sessions load theirs
         if verify:
-            verdict = verification.verify(model, staged, inputs, **options)
-            if verdict.status == "differs":
-                raise VerificationError(f"{verdict.summary} Nothing was written to {os.fspath(output)}.")
+            verdict = verification.verify(model, staged, inputs, rtol=rtol, atol=atol, **options)
             report = replace(report, verification=verdict)
+            fault = verdict.summary if verdict.status == "differs" else None
+        else:
+            fault = verification.why_unloadable(model, staged, **options)
+        if fault:
+            raise VerificationError(f"{fault} Nothing was written to {os.fspath(output)}.")
     return report

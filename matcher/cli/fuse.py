@@ -18,6 +18,8 @@ def command(
     precision: o.PrecisionOption = o.Precision.float32,
     inputs: o.Inputs = None,
     verify: Annotated[bool, typer.Option(help="Compare with the original before writing.")] = True,
+    rtol: o.Rtol = None,
+    atol: o.Atol = None,
     inline: Annotated[
         bool, typer.Option("--inline", help="Write no functions, for runtimes that lack them.")
     ] = False,
@@ -37,6 +39,8 @@ def command(
             verify=verify,
             inputs=inputs,
             inline=inline,
+            rtol=rtol,
+            atol=atol,
             **options,
         )
     verdict = report.verification.summary if report.verification else "The model is unverified, as asked."

@@ -32,6 +32,11 @@ Output = Annotated[Path | None, typer.Option("--output", "-o", help="Write to th
 Inputs = Annotated[
     Path | None, typer.Option("--inputs", help="An .npz file of inputs by name. Default: generated.")
 ]
+Rtol = Annotated[
+    float | None,
+    typer.Option("--rtol", help="The relative error allowed in outputs. Default: the model's own rounding."),
+]
+Atol = Annotated[float | None, typer.Option("--atol", help="The absolute error allowed in outputs.")]
 PrecisionOption = Annotated[Precision, typer.Option("--precision", help="Of matrix products.")]
 Threads = Annotated[
     int | None, typer.Option("--threads", min=1, max=1024, help="Default: one for each core.")

@@ -16,6 +16,8 @@ def command(
     original: Annotated[Path, typer.Argument(metavar="ORIGINAL")],
     fused: Annotated[Path, typer.Argument(metavar="FUSED")],
     inputs: o.Inputs = None,
+    rtol: o.Rtol = None,
+    atol: o.Atol = None,
     *,
     options: o.LoadOptions,
 ) -> None:
@@ -23,7 +25,7 @@ def command(
     from matcher.verify.verdict import verify
 
     with progress():
-        verdict = verify(original, fused, inputs, **options)
+        verdict = verify(original, fused, inputs, rtol=rtol, atol=atol, **options)
     if verdict.status == "unverified":
         raise InputError(f"{original}: {verdict.summary}")
     lines = [

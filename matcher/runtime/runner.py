@@ -1,7 +1,7 @@
 """Quiet sessions, with onnxruntime's failures as short InputErrors."""
 
 import re
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping
 from contextlib import contextmanager
 from pathlib import Path
 from typing import Any, TypeAlias
@@ -60,11 +60,9 @@ class Runner:
         self._options = ort.RunOptions()
         self._options.log_severity_level = _FATAL
 
-    def __call__(self, feeds: Mapping[str, Any], names: Sequence[str] = ()) -> Outputs:
-        """The outputs that are named, or else all."""
-        names = list(names) or self._names
+    def __call__(self, feeds: Mapping[str, Any]) -> Outputs:
         with _shortened("run"):
-            return dict(zip(names, self.session.run(names, feeds, self._options), strict=True))
+            return dict(zip(self._names, self.session.run(None, feeds, self._options), strict=True))
 
 
 @contextmanager

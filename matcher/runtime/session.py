@@ -18,6 +18,8 @@ __all__ = ["active_instruction_set", "instruction_sets", "library_path", "sessio
 
 _LIBRARY = "libfusematch.dylib" if sys.platform == "darwin" else "libfusematch.so"
 
+ISA_VARIABLE = "FUSEMATCH_ISA"
+
 _DISABLED_KEY, _SEPARATOR = "optimization.disable_specified_optimizers", ";"
 # Each of these rewrites of onnxruntime's changes the results of some valid models.
 _UNSAFE_OPTIMIZERS = (
@@ -58,10 +60,10 @@ def instruction_sets() -> tuple[str, ...]:
 
 def active_instruction_set() -> str:
     """What a session that is made now will use: the best, unless FUSEMATCH_ISA names another."""
-    wanted = os.environ.get("FUSEMATCH_ISA") or instruction_sets()[0]
+    wanted = os.environ.get(ISA_VARIABLE) or instruction_sets()[0]
     if wanted not in instruction_sets():
         raise InputError(
-            f"FUSEMATCH_ISA is {wanted!r}, but this machine runs only {', '.join(instruction_sets())}"
+            f"{ISA_VARIABLE} is {wanted!r}, but this machine runs only {', '.join(instruction_sets())}"
         )
     return wanted
 

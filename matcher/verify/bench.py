@@ -7,11 +7,12 @@ from matcher.load import LoadOptions, Model
 from matcher.runtime.runner import Runner, library_session, optimized_session
 from matcher.runtime.session import session
 from matcher.runtime.timing import Timing, node_times, time_in_turns
+from matcher.runtime.ways import Way
 from matcher.support.errors import InputError
 from matcher.support.progress import announce
-from matcher.verify.arrays import Inputs, read_inputs
+from matcher.verify.arrays import Feeds, Inputs, read_inputs
 from matcher.verify.inputs import NoInputsError, sizes_of, typical_inputs
-from matcher.verify.runner import runnable
+from matcher.verify.runnable import Runnable, runnable
 
 
 def bench(
@@ -28,8 +29,8 @@ def bench(
         feeds = None if inputs is None else read_inputs(inputs, before.inputs)
         announce("Timing")
         try:
+            feeds = _tried_in_a_child(before, feeds)
             stock = Runner(lambda: optimized_session(before.path, threads))
-            feeds = typical_inputs(before.inputs, stock) if feeds is None else feeds
             ours = Runner(lambda: library_session(after.path, threads))
             medians = time_in_turns(
                 {"original": partial(stock, feeds), "fused": partial(ours, feeds)}, seconds
@@ -44,3 +45,12 @@ def bench(
         announce("Profiling")
         nodes = node_times(partial(session, after.path, threads), feeds)
     return Timing(1e3 * medians["original"], 1e3 * medians["fused"], sizes_of(feeds), nodes)
+
+
+def _tried_in_a_child(model: Runnable, feeds: Feeds | None) -> Feeds:
+    """The timed sessions share this process, which a crash would end."""
+    with model.open(Way.STOCK, limited=feeds is None) as run:
+        if feeds is None:
+            return typical_inputs(model, run)
+        run(feeds)
+        return feeds

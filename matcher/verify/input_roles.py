@@ -2,13 +2,14 @@
 
 import enum
 import math
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 
 import numpy as np
 import onnx_ir as ir
 
 from matcher.graph.facts import Array
+from matcher.ops import name_of, op_of
 
 # Ops whose results hold their operands' elements: those of the first operand, or of any.
 _MOVES_FIRST = frozenset(
@@ -21,6 +22,9 @@ _TESTS = frozenset(
     {"And", "CumSum", "Equal", "Greater", "Less", "NonZero", "Not", "Or", "ReduceSum", "Where"}
 )
 _MASKING_FACTOR = 1e3  # only a mask is multiplied by this much
+_WINDOWED = frozenset({"Conv", "ConvInteger", "QLinearConv", "FusedConv", "STFT", "Resize", "AveragePool"})
+_IMAGE_SIDES, _MAP_SIDES = (224, 96), (32, 16)  # for pictures, and for what has more channels than one
+_MAX_COLOURS = 3
 _MAX_STEPS = 10_000  # of a walk from one input
 
 
@@ -29,6 +33,28 @@ class Role(enum.Enum):
     INDICES = enum.auto()
     MASK = enum.auto()
     POSITIONS = enum.auto()
+    LENGTH = enum.auto()  # of the cached and the new positions together
+    LAST_POSITION = enum.auto()
+    CACHE = enum.auto()  # a decoder's past keys or values
+    SIGNAL = enum.auto()  # an image or a sound
+    DIVISOR = enum.auto()  # such as a speed or a temperature
+
+
+# Operands of attention ops, by position.
+_OPERAND_ROLES = {
+    "Attention": {4: Role.CACHE, 5: Role.CACHE},
+    "com.microsoft.Attention": {3: Role.MASK, 4: Role.CACHE},
+    "com.microsoft.QAttention": {5: Role.MASK, 8: Role.CACHE},
+    "com.microsoft.MultiHeadAttention": {4: Role.MASK, 6: Role.CACHE, 7: Role.CACHE},
+    "com.microsoft.GroupQueryAttention": {
+        3: Role.CACHE,
+        4: Role.CACHE,
+        5: Role.LAST_POSITION,
+        6: Role.LENGTH,
+        9: Role.POSITIONS,
+    },
+    "com.microsoft.EmbedLayerNormalization": {7: Role.MASK, 8: Role.POSITIONS},
+}
 
 
 @dataclass(frozen=True)
@@ -40,7 +66,7 @@ class InputSpec:
     role: Role = Role.NUMBERS
     bound: int = 0  # indices stay below it
     implied: tuple[tuple[int, int], ...] = ()  # (axis, size) that a weight demands
-    likely_sizes: tuple[int, ...] = ()  # for its other axes
+    extents: tuple[int, ...] = ()  # likely sizes for a signal's other axes, the likeliest first
 
     def __str__(self) -> str:
         kind = "not a tensor" if self.dtype is None else type_name(self.dtype)
@@ -67,14 +93,15 @@ def _describe(value: ir.Value, model: ir.Model) -> InputSpec:
     if optional:
         return InputSpec(name, declared.dtype, shape, optional)
 
-    readers = list(_readers(value, model))
+    readers = list(_readers(value, model, _moves))
     bounds = [bound for use in readers if (bound := _table_size(*use))]
-    role = Role.INDICES if bounds else _role(declared.dtype, readers)
-    implied = dict(filter(None, (_implied_dim(*use) for use in _readers(value, model, same_shape=True))))
-    convolved = any(node.op_type == "Conv" for node, _ in readers)
-    likely = _sizes_that_fill_a_table(model.graph) if convolved else ()
+    role = Role.INDICES if bounds else _named_role(value, readers) or _role(declared.dtype, readers)
+    implied = dict(filter(None, (_implied_dim(*use) for use in _readers(value, model, _keeps_shape))))
+    extents: tuple[int, ...] = ()
+    if role == Role.NUMBERS and (window := _first_window(value, model)):
+        role, extents = Role.SIGNAL, _extents(window, model.graph, len(shape or ()))
     bound = min(bounds, default=0)
-    return InputSpec(name, declared.dtype, shape, False, role, bound, tuple(implied.items()), likely)
+    return InputSpec(name, declared.dtype, shape, False, role, bound, tuple(implied.items()), extents)
 
 
 def _declared_dim(dim: int | ir.SymbolicDim) -> int | str | None:
@@ -83,8 +110,10 @@ def _declared_dim(dim: int | ir.SymbolicDim) -> int | str | None:
     return dim.value if dim.value not in ("", "?", "None", "-1") else None
 
 
-def _readers(start: ir.Value, model: ir.Model, same_shape: bool = False) -> Iterator[tuple[ir.Node, int]]:
-    """Each (node, operand position) that gets the elements of `start`, moved about or shifted."""
+def _readers(
+    start: ir.Value, model: ir.Model, passes: Callable[[ir.Node, int], bool]
+) -> Iterator[tuple[ir.Node, int]]:
+    """Each (node, operand position) that reads `start`, or the result of such a one that `passes`."""
     values, seen = [start], {start}
     for value in values:
         for node, position in value.uses():
@@ -92,14 +121,18 @@ def _readers(start: ir.Value, model: ir.Model, same_shape: bool = False) -> Iter
                 onward = list(function.inputs[position : position + 1])
             else:
                 yield node, position
-                passes = node.op_type in ("Cast", "Identity") if same_shape else _moves(node, position)
-                onward = list(node.outputs) if passes else []
+                onward = list(node.outputs) if passes(node, position) else []
             if len(values) < _MAX_STEPS:
                 values += (result for result in onward if result not in seen)
                 seen.update(onward)
 
 
+def _keeps_shape(node: ir.Node, position: int) -> bool:
+    return position == 0 and node.op_type in ("Cast", "Identity", "QuantizeLinear", "DequantizeLinear")
+
+
 def _moves(node: ir.Node, position: int) -> bool:
+    """Its result holds the operand's elements, moved about or shifted."""
     if node.op_type in ("Add", "Sub") and len(node.inputs) == 2:
         other = node.inputs[1 - position]
         return _scalar(other) is not None or (other is not None and _selects(other.producer()))
@@ -116,6 +149,28 @@ def _selects(node: ir.Node | None) -> bool:
         return False
     casts = (factor for factor in node.predecessors() if factor.op_type == "Cast")
     return any(test.op_type in ("Less", "Not") for cast in casts for test in cast.predecessors())
+
+
+def _named_role(value: ir.Value, readers: list[tuple[ir.Node, int]]) -> Role | None:
+    """One that an op's definition gives its operand."""
+    assert value.dtype is not None
+    rank, is_float = len(value.shape or ()), value.dtype.is_floating_point()
+    for node, position in readers:
+        if role := _OPERAND_ROLES.get(name_of(node), {}).get(position):
+            return Role.LENGTH if role == Role.MASK and rank == 1 else role
+        if is_float and rank > 2 and position == 0 and _appends_to(node):
+            return Role.CACHE
+        if is_float and rank < 2 and node.op_type == "Div" and position == 1:
+            return Role.DIVISOR
+    return None
+
+
+def _appends_to(node: ir.Node) -> bool:
+    """A Concat that puts computed values behind an input, along an axis that is open."""
+    if node.op_type != "Concat" or len(node.inputs) != 2 or (new := node.inputs[1]) is None:
+        return False
+    axis = node.attributes.get_int("axis", 0)
+    return bool(axis and new.producer()) and _tensor(new) is None and _dim(node.inputs[0], axis) is None
 
 
 def _role(dtype: ir.DataType, readers: list[tuple[ir.Node, int]]) -> Role:
@@ -163,18 +218,34 @@ def _implied_dim(node: ir.Node, position: int) -> tuple[int, int] | None:
     return None
 
 
-def _sizes_that_fill_a_table(graph: ir.Graph) -> tuple[int, ...]:
+def _first_window(value: ir.Value, model: ir.Model) -> ir.Node | None:
+    """The op that slides over this input, once that has been normalized, padded or quantized."""
+
+    def prepares(node: ir.Node, position: int) -> bool:
+        if op_of(node).elementwise or node.op_type.endswith(("Normalization", "QuantizeLinear")):
+            return True
+        return _moves(node, position)
+
+    windows = (node for node, at in _readers(value, model, prepares) if at == 0 and node.op_type in _WINDOWED)
+    return next(windows, None)
+
+
+def _extents(window: ir.Node, graph: ir.Graph, rank: int) -> tuple[int, ...]:
     """Patches or frames get one row each of the first constant table that is added to them."""
-    stride, planar = 1, False
+    stride, planar = 1, rank > 3
+    if window.op_type == "STFT":
+        stride = int(_scalar(window.inputs[1]) or 1)
     for node in graph:
-        if node.op_type == "Conv":
-            strides = node.attributes.get_ints("strides", ())
-            stride, planar = stride * max(strides, default=1), planar or len(strides) > 1
+        if node.op_type in _WINDOWED:
+            stride *= max(node.attributes.get_ints("strides", ()), default=1)
         elif node.op_type == "Add" and _tensor(node.inputs[1]) is not None:
             rows = _dim(node.inputs[1], -2) or 1
             if rows > 1:
                 return (stride * math.isqrt(rows),) if planar else (stride * rows,)
-    return () if planar else (12 * stride, 20 * stride)  # with no table, enough sound for some frames
+    if not planar:
+        return (12 * stride, 20 * stride)  # enough sound for some frames
+    channels = _dim(window.inputs[1], 1) if window.op_type == "Conv" else None
+    return _IMAGE_SIDES if rank == 4 and (channels or 1) <= _MAX_COLOURS else _MAP_SIDES
 
 
 def _tensor(value: ir.Value | None) -> ir.TensorProtocol | None:

@@ -1,17 +1,19 @@
-"""Guesses at input shapes that belong together, the likeliest first."""
+"""Shapes for all inputs that belong together, from the names of their axes and from their roles."""
 
 import ast
 import itertools
 import operator
 from collections.abc import Callable, Iterator, Sequence
+from typing import NamedTuple
 
 from matcher.verify.input_roles import InputSpec, Role
 
 Shapes = dict[str, tuple[int, ...]]
-_Declared = dict[str, list[int | str | None]]
+_Declared = dict[str, list[int | str]]
 
 _RANKS_IF_UNKNOWN = (2, 3, 1, 4, 0)
 _MAX_FORMULA_LENGTH = 200
+_MAX_MASKS = 3
 _OPERATORS: dict[type[ast.operator], Callable[[int, int], int]] = {
     ast.Add: operator.add,
     ast.Sub: operator.sub,
@@ -21,46 +23,62 @@ _OPERATORS: dict[type[ast.operator], Callable[[int, int], int]] = {
 }
 
 
-def guess_shapes(specs: Sequence[InputSpec], batch: int, length: int) -> Iterator[Shapes]:
-    """Open leading axes get `batch`, and the others `length` or a little more."""
+class Sizes(NamedTuple):
+    """For each kind of open axis."""
+
+    batch: int
+    length: int  # of tokens, and of any axis of no other kind
+    past: int = 0  # of a decoder's cache
+    extent: int = 0  # of an image's sides, or of a sound
+
+
+def guess_shapes(specs: Sequence[InputSpec], sizes: Sizes) -> Iterator[Shapes]:
+    """The likeliest first."""
     for rank in _RANKS_IF_UNKNOWN if any(spec.shape is None for spec in specs) else (0,):
         declared = {spec.name: _declared(spec, rank) for spec in specs}
-        # Sizes that differ catch a mix-up of axes, but many exports name one axis in several ways.
+        # Lengths that differ catch a mix-up of axes, but many exports name one axis in several ways.
         for step in (2, 0):
-            shapes = _assign(declared, batch, length, step)
+            shapes = _assign(specs, declared, sizes, step)
+            yield from _with_masks_over_the_cache(specs, declared, shapes, sizes)
             yield shapes
-            yield from _with_a_cache(specs, declared, shapes)
-        yield _assign(declared, length, length, 0)
+        yield _assign(specs, declared, sizes._replace(batch=sizes.length), 0)
 
 
-def _declared(spec: InputSpec, rank_if_unknown: int) -> list[int | str | None]:
+def _declared(spec: InputSpec, rank_if_unknown: int) -> list[int | str]:
     dims: list[int | str | None] = [None] * rank_if_unknown if spec.shape is None else list(spec.shape)
     for axis, size in spec.implied:
         if -len(dims) <= axis < len(dims) and not isinstance(dims[axis], int):
             dims[axis] = size
-    return dims
+    return [f"axis {axis} of {len(dims)}" if dim is None else dim for axis, dim in enumerate(dims)]
 
 
-def _assign(declared: _Declared, batch: int, length: int, step: int) -> Shapes:
-    lengths = itertools.count(length, step)
-    sizes: dict[str, int] = {}
+def _assign(specs: Sequence[InputSpec], declared: _Declared, sizes: Sizes, step: int) -> Shapes:
+    open_axes = {name: [dim for dim in dims if isinstance(dim, str)] for name, dims in declared.items()}
+    later = {symbol for symbols in open_axes.values() for symbol in symbols[1:]}
+    known = {dims[0]: sizes.batch for dims in declared.values() if dims and dims[0] not in later}
+    for spec in specs:
+        symbols = [symbol for symbol in open_axes[spec.name] if symbol not in known]
+        if spec.role == Role.CACHE:
+            known |= dict.fromkeys(symbols[:-1], sizes.batch) | dict.fromkeys(symbols[-1:], sizes.past)
+        elif spec.role == Role.SIGNAL:
+            known |= dict.fromkeys(symbols, sizes.extent)
+    lengths = itertools.count(sizes.length, step)
 
-    def size_of(symbol: str, axis: int) -> int:
-        if symbol not in sizes:
-            sizes[symbol] = next(lengths) if axis else batch
-        return sizes[symbol]
+    def size_of(symbol: str) -> int:
+        if symbol not in known:
+            known[symbol] = next(lengths)
+        return known[symbol]
 
-    def resolve(dim: int | str | None, axis: int, rank: int) -> int:
+    def resolve(dim: int | str) -> int:
         if isinstance(dim, int):
             return dim
-        symbol = dim or f"axis {axis} of {rank}"
-        value = _formula(symbol, lambda name: size_of(name, axis))
-        return value if value is not None and value > 0 else size_of(symbol, axis)
+        value = None if dim in known else _formula(dim, size_of)
+        return value if value is not None and value > 0 else size_of(dim)
 
-    return {
-        name: tuple(resolve(dim, axis, len(dims)) for axis, dim in enumerate(dims))
-        for name, dims in declared.items()
-    }
+    # The new tokens get `length` itself.
+    tokens_first = sorted(specs, key=lambda spec: (spec.role != Role.INDICES, spec.role == Role.MASK))
+    shapes = {spec.name: tuple(map(resolve, declared[spec.name])) for spec in tokens_first}
+    return {spec.name: shapes[spec.name] for spec in specs}
 
 
 def _formula(text: str, size_of: Callable[[str], int]) -> int | None:
@@ -82,28 +100,24 @@ def _formula(text: str, size_of: Callable[[str], int]) -> int | None:
         return None
 
 
-def _with_a_cache(specs: Sequence[InputSpec], declared: _Declared, shapes: Shapes) -> Iterator[Shapes]:
-    """A decoder's mask spans the cached positions and the new ones, of which there may be just one."""
+def cache_lengths(specs: Sequence[InputSpec], shapes: Shapes, sizes: Sizes) -> tuple[int, int]:
+    """How many positions are cached, and how many are new. The file may fix either."""
+    caches = [(spec, shapes[spec.name]) for spec in specs if spec.role == Role.CACHE]
+    past = next((sizes.past if sizes.past in shape else shape[-2] for _, shape in caches if shape[1:]), 0)
+    tokens = (spec for role in (Role.INDICES, Role.NUMBERS) for spec in specs if spec.role == role)
+    return past, next((shapes[spec.name][1] for spec in tokens if shapes[spec.name][1:]), sizes.length)
 
-    def open_ended(*roles: Role) -> list[str]:
-        names = (spec.name for spec in specs if spec.role in roles and len(shapes[spec.name]) > 1)
-        return [name for name in names if not isinstance(declared[name][-1], int)]
 
-    def ending_in(names: list[str], size: int) -> Shapes:
-        return {name: (*shapes[name][:-1], size) for name in names}
-
-    cached = dict.fromkeys(
-        shapes[spec.name][axis]
-        for spec in specs
-        for axis, dim in enumerate(declared[spec.name])
-        if axis and spec.role == Role.NUMBERS and not isinstance(dim, int)
-    )
-    masks, tokens = open_ended(Role.MASK), open_ended(Role.INDICES, Role.POSITIONS)
-    new = [
-        shapes[spec.name][1] for spec in specs if spec.role != Role.MASK and len(shapes[spec.name]) in (2, 3)
-    ]
-    for count in dict.fromkeys([*new[:1], 1]):
-        for past in itertools.islice(cached, 3):
-            step = shapes | ending_in(tokens, count)
-            yield step | ending_in(masks, past + count)
-            yield from (step | ending_in([mask], past + count) for mask in masks[:3])
+def _with_masks_over_the_cache(
+    specs: Sequence[InputSpec], declared: _Declared, shapes: Shapes, sizes: Sizes
+) -> Iterator[Shapes]:
+    """A decoder's mask spans the cached positions and the new ones. An encoder's mask beside it does not."""
+    if all(spec.role != Role.CACHE for spec in specs):
+        return
+    total = sum(cache_lengths(specs, shapes, sizes))
+    elsewhere = {dim for spec in specs if spec.role != Role.MASK for dim in spec.shape or ()}
+    masks = [spec.name for spec in specs if spec.role == Role.MASK and len(shapes[spec.name]) > 1]
+    masks = [name for name in masks if isinstance(declared[name][-1], str)]
+    own = [name for name in masks if declared[name][-1] not in elsewhere]
+    for names in (own, masks, *([mask] for mask in masks[:_MAX_MASKS])):
+        yield shapes | {name: (*shapes[name][:-1], total) for name in names}

@@ -1,24 +1,34 @@
-"""Make inputs on which a model really runs. The model itself judges each guess."""
+"""Make inputs on which a model really runs. The graph suggests sizes, and the model judges each guess."""
 
 import math
-from collections.abc import Callable, Iterator, Mapping, Sequence
+import time
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from functools import cached_property
 from typing import Any, NamedTuple
 
 import numpy as np
-import onnx_ir as ir
 
-from matcher.graph.facts import Array
+from matcher.graph.facts import MAX_ARRAY_RANK, Array
+from matcher.runtime.runner import Outputs
 from matcher.support.errors import InputError
 from matcher.verify.arrays import Feeds, flatten
-from matcher.verify.input_roles import InputSpec, Role
-from matcher.verify.input_shapes import Shapes, guess_shapes
+from matcher.verify.input_equations import Equations
+from matcher.verify.input_roles import Role
+from matcher.verify.input_shapes import Shapes, Sizes, cache_lengths, guess_shapes
+from matcher.verify.input_values import STYLES, Situation, fill
+from matcher.verify.runnable import Runnable
 
 __all__ = ["NoInputsError", "Sample", "generate_inputs", "sizes_of", "typical_inputs"]
 
+Run = Callable[[Feeds], Outputs]  # it raises InputError to refuse a guess
+
 MAX_ATTEMPTS = 400  # for each sample
 MAX_ELEMENTS = 2**26  # of all inputs together
-_USUAL_SIZES = (16, 32, 64, 128, 224, 256, 384, 512, 1024, 3000, 16000)  # of images and of sound
+_HEAVY_ELEMENTS = 2**16  # for one member of a batch, above which batches are kept small
+_RUNS_OF_PATIENCE = 3  # a search may take this many times the limit on one run
 _MAX_SPOILED_RUNS = 12  # a run that ends in NaN takes its full time, unlike most that fail
+_OTHER_LENGTHS = (16, 32, 64, 4, 2, 1)  # for windows that must divide them, and for short tables
+_OTHER_EXTENTS = (64, 32, 128, 224, 256, 384, 512, 1024, 3000, 16000, 9)
 
 
 class NoInputsError(InputError):
@@ -27,123 +37,51 @@ class NoInputsError(InputError):
 
 class Sample(NamedTuple):
     feeds: Feeds
-    outputs: dict[str, Any]
+    outputs: Outputs
 
 
-class _Style(NamedTuple):
-    """How to fill tensors. The first style is the most telling, and the later ones are safer."""
-
-    inverted: bool = False  # masks mark the padding, and flags are flipped
-    tame: bool = False  # floats are positive, and indices small
-    integer: str = "small"  # what other integers hold
-    padded: bool = True
-
-
-_STYLES = (
-    _Style(),
-    _Style(inverted=True),
-    _Style(tame=True, integer="length"),
-    _Style(tame=True, integer="one"),
-    _Style(tame=True, integer="zero"),
-)
-
-
-def generate_inputs(specs: Sequence[InputSpec], run: Callable[[Feeds], dict[str, Any]]) -> list[Sample]:
-    """Two samples, of different sizes where the model allows. `run` raises InputError to refuse one."""
-    specs = _required(specs)
-    likely = [size for spec in specs for size in spec.likely_sizes]
-    first = _search(specs, run, _shapes(specs, (2, 1), (*likely, 9, *_USUAL_SIZES, 4, 1)), seed=0)
-    shapes = {name: array.shape for name, array in first.feeds.items()}
-    longest = max((size for shape in shapes.values() for size in shape[1:]), default=1)
-    lengths = (*likely[::-1], 37, 14, 6, *(size for size in _USUAL_SIZES if size <= 2 * longest), 9, 3)
-    others = (guess for guess in _shapes(specs, (3, 1), lengths) if guess != shapes)
-    for guesses in (others, iter([shapes])):
-        try:
-            return [first, _search(specs, run, guesses, seed=1)]
-        except NoInputsError:
-            continue
-    return [first]
+def generate_inputs(model: Runnable, run: Run) -> list[Sample]:
+    """Two samples, of different sizes where the model allows. A decoder gets a third, with an empty cache."""
+    search = _Search(model, run)
+    wanted = [(2, 9, 7), (1, 9, 7), (2, 3, 2), (2, 1, 7)] if search.has_cache else [(2, 9, 0), (1, 9, 0)]
+    first = search.first_that_runs(search.ladder(wanted, search.extents), seed=0, flag=True)
+    heavy = sum(array.size for array in first.feeds.values()) > 2 * _HEAVY_ELEMENTS
+    batches = (1, 2) if heavy else (3, 1)
+    if search.has_cache:
+        steps = [(batch, 1, past) for past in (12, 3) for batch in batches]
+        prompts = [(batch, new, past) for past in (0, 1) for new in (11, 3, 1) for batch in (2, 1)]
+        further = [
+            (search.ladder(steps, search.extents), True),
+            (search.ladder(prompts, search.extents), False),
+        ]
+    else:
+        wanted = [(batch, length, 0) for length in (37, 14, 6) for batch in batches]
+        further = [(search.ladder(wanted, search.extents[::-1]), False)]
+    samples = [first]
+    for ladder, flag in further:
+        for repeat in (False, True):
+            try:
+                samples.append(search.first_that_runs(ladder, len(samples), flag, repeat))
+                break
+            except NoInputsError:
+                continue
+    return samples
 
 
-def typical_inputs(specs: Sequence[InputSpec], run: Callable[[Feeds], dict[str, Any]]) -> Feeds:
+def typical_inputs(model: Runnable, run: Run) -> Feeds:
     """Inputs to time a model on: if it allows, a batch of one, 128 long, with no padding."""
-    specs = _required(specs)
-    likely = (size for spec in specs for size in spec.likely_sizes)
-    guesses = _shapes(specs, (1, 2), (*likely, 128, 48, 9, *_USUAL_SIZES, 4, 1))
-    return _search(specs, run, guesses, seed=0, padded=False).feeds
-
-
-def _required(specs: Sequence[InputSpec]) -> list[InputSpec]:
-    if odd := next((spec for spec in specs if spec.dtype is None and not spec.optional), None):
-        raise NoInputsError(f"input {odd.name!r} is not a tensor")
-    return [spec for spec in specs if not spec.optional]
+    search = _Search(model, run, padded=False)
+    lengths = [(1, 128), (1, 3)] if search.has_cache else [(128, 0), (48, 0), (9, 0)]
+    wanted = [(batch, *pair) for pair in lengths for batch in (1, 2)]
+    return search.first_that_runs(search.ladder(wanted, search.extents), seed=0, flag=True).feeds
 
 
 def sizes_of(feeds: Mapping[str, Array]) -> str:
     """Such as `2x9`, or `2x9, 2x4x11x8` for inputs of two shapes."""
-    shapes = dict.fromkeys("x".join(map(str, array.shape)) or "scalar" for array in feeds.values())
+    shapes = dict.fromkeys(
+        "x".join(map(str, getattr(array, "shape", "?"))) or "scalar" for array in feeds.values()
+    )
     return ", ".join(shapes) or "no inputs"
-
-
-def _shapes(specs: Sequence[InputSpec], batches: Sequence[int], lengths: Sequence[int]) -> Iterator[Shapes]:
-    seen = set()
-    for length in lengths:
-        for batch in batches:
-            for shapes in guess_shapes(specs, batch, length):
-                key = tuple(shapes.values())
-                if key not in seen and sum(map(math.prod, key)) <= MAX_ELEMENTS:
-                    seen.add(key)
-                    yield shapes
-
-
-def _search(
-    specs: Sequence[InputSpec],
-    run: Callable[[Feeds], dict[str, Any]],
-    guesses: Iterator[Shapes],
-    seed: int,
-    padded: bool = True,
-) -> Sample:
-    """The first guess whose results are all finite, or else the one with the most that are."""
-    best, best_share, spoiled, refusal = None, 0.0, 0, ""
-    for feeds in _attempts(specs, guesses, seed, padded):
-        try:
-            sample = Sample(feeds, run(feeds))
-        except InputError as error:
-            refusal = refusal or f"the model refused all that were tried; at {sizes_of(feeds)}, {error}"
-            continue
-        share = finite_share(sample.outputs)
-        if share == 1:
-            return sample
-        if share > best_share:
-            best, best_share = sample, share
-        spoiled += 1
-        if spoiled >= (len(_STYLES) if best else _MAX_SPOILED_RUNS):
-            break
-    if best:
-        return best
-    if spoiled:
-        raise NoInputsError("all that were tried gave only NaN, infinite or empty results")
-    raise NoInputsError(refusal or f"they would have more than {MAX_ELEMENTS:,} elements")
-
-
-def _attempts(
-    specs: Sequence[InputSpec], guesses: Iterator[Shapes], seed: int, padded: bool
-) -> Iterator[Feeds]:
-    made = 0
-    for shapes in guesses:
-        tried: list[Feeds] = []
-        for style in (style._replace(padded=padded) for style in _STYLES):
-            length = max((shape[1] for shape in shapes.values() if len(shape) > 1), default=4)
-            feeds = {
-                spec.name: _fill(spec, shapes[spec.name], style, length, (seed, index))
-                for index, spec in enumerate(specs)
-            }
-            if not any(all(np.array_equal(feeds[name], old[name]) for name in feeds) for old in tried):
-                tried.append(feeds)
-                yield feeds
-        made += len(tried)
-        if made >= MAX_ATTEMPTS:
-            return
 
 
 def finite_share(outputs: Mapping[str, Any]) -> float:
@@ -153,34 +91,90 @@ def finite_share(outputs: Mapping[str, Any]) -> float:
     return float(finite / max(1, sum(array.size for array in arrays)))
 
 
-def _fill(
-    spec: InputSpec, shape: tuple[int, ...], style: _Style, length: int, seed: tuple[int, int]
-) -> Array:
-    assert spec.dtype is not None
-    random = np.random.default_rng(seed)
-    values: Any
-    if spec.dtype == ir.DataType.STRING:
-        return np.array(random.choice(["alpha", "Beta", "gamma delta", "7"], shape), object)
-    if spec.role == Role.INDICES:
-        values = random.integers(0, min(spec.bound, 2) if style.tame else spec.bound, shape)
-    elif spec.role == Role.POSITIONS:
-        values = np.broadcast_to(np.arange(shape[-1]) if shape else 1, shape)
-    elif spec.role == Role.MASK and (len(shape) > 1 or spec.dtype == ir.DataType.BOOL or not style.tame):
-        values = _mask(shape, flag=seed[0] == 0, padded=style.padded) ^ style.inverted
-    elif not spec.dtype.is_integer():
-        values = random.uniform(0.1, 0.9, shape) if style.tame else random.standard_normal(shape, np.float32)
-    elif style.integer == "small":  # never zero, which may be a divisor
-        values = random.integers(1, 128 if spec.dtype.bitwidth == 8 else 8, shape)
-    else:
-        values = np.full(shape, {"length": length, "one": 1, "zero": 0}[style.integer])
-    return np.array(values).astype(spec.dtype.numpy(), order="C")
+class _Search:
+    def __init__(self, model: Runnable, run: Run, padded: bool = True) -> None:
+        self._model, self._run, self._padded = model, run, padded
+        self._specs = [spec for spec in model.inputs if not spec.optional]
+        if odd := next((spec for spec in self._specs if spec.dtype is None), None):
+            raise NoInputsError(f"input {odd.name!r} is not a tensor")
+        if deep := next((spec for spec in self._specs if len(spec.shape or ()) > MAX_ARRAY_RANK), None):
+            raise NoInputsError(
+                f"input {deep.name!r} has more than the {MAX_ARRAY_RANK} axes that numpy can hold"
+            )
+        self._found: list[tuple[Shapes, Sizes]] = []
+        self.has_cache = any(spec.role == Role.CACHE for spec in self._specs)
+        self.extents = list(dict.fromkeys(size for spec in self._specs for size in spec.extents))
 
+    @cached_property
+    def _equations(self) -> Equations:
+        return Equations(self._model.annotated)
 
-def _mask(shape: tuple[int, ...], flag: bool, padded: bool) -> Array:
-    """The last row ends in padding. A single element is a flag, which each sample sets its own way."""
-    if math.prod(shape) <= 1:
-        return np.full(shape, flag)
-    mask = np.ones(shape, bool)
-    last_row = mask[-1] if len(shape) > 1 else mask
-    last_row[..., math.ceil(0.6 * shape[-1]) :] = not padded
-    return mask
+    def ladder(self, wanted: Sequence[tuple[int, int, int]], extents: Sequence[int]) -> list[Sizes]:
+        """The wanted sizes, and then others. Only images and sounds grow far."""
+        batch, length, past = wanted[0]
+        first = extents[0] if extents else 0
+        ladder = [Sizes(*sizes, extent) for extent in extents or [0] for sizes in wanted]
+        ladder += (
+            Sizes(size, length, past, extent) for extent in _OTHER_EXTENTS if extents for size in (batch, 1)
+        )
+        return ladder + [Sizes(size, other, past, first) for other in _OTHER_LENGTHS for size in (batch, 1)]
+
+    def first_that_runs(self, ladder: Iterable[Sizes], seed: int, flag: bool, repeat: bool = False) -> Sample:
+        """The first guess whose results are all finite, or else the one with the most that are.
+
+        With `repeat` the guess is the first sample's shapes, and otherwise any that no sample has.
+        """
+        best, best_share, spoiled, refusal = None, 0.0, 0, ""
+        deadline = time.monotonic() + _RUNS_OF_PATIENCE * self._model.limits.seconds
+        guesses = self._found[:1] if repeat else self._guesses(ladder)
+        for attempt, (guess, feeds) in enumerate(self._attempts(guesses, seed, flag)):
+            if attempt == MAX_ATTEMPTS or time.monotonic() > deadline:
+                break
+            try:
+                sample = Sample(feeds, self._run(feeds))
+            except InputError as error:
+                refusal = refusal or f"the model refused all that were tried; at {sizes_of(feeds)}, {error}"
+                continue
+            if (share := finite_share(sample.outputs)) > best_share:
+                best, best_share = (sample, guess), share
+            spoiled += 1
+            if share == 1 or spoiled >= (len(STYLES) if best else _MAX_SPOILED_RUNS):
+                break
+        if best:
+            self._found.append(best[1])
+            return best[0]
+        if spoiled:
+            raise NoInputsError("all that were tried gave only NaN, infinite or empty results")
+        raise NoInputsError(refusal or f"they would have more than {MAX_ELEMENTS:,} elements")
+
+    def _guesses(self, ladder: Iterable[Sizes]) -> Iterator[tuple[Shapes, Sizes]]:
+        seen = {tuple(shapes.values()) for shapes, _ in self._found}
+        for sizes in ladder:
+            for shapes in self._with_repairs(guess_shapes(self._specs, sizes), seen):
+                if (key := tuple(shapes.values())) not in seen and sum(map(math.prod, key)) <= MAX_ELEMENTS:
+                    seen.add(key)
+                    yield shapes, sizes
+
+    def _with_repairs(
+        self, guesses: Iterable[Shapes], seen: set[tuple[tuple[int, ...], ...]]
+    ) -> Iterator[Shapes]:
+        """Inferring shapes costs time, so it waits until a guess has been refused."""
+        for shapes in guesses:
+            if tuple(shapes.values()) not in seen:
+                yield shapes
+                yield self._equations.repair(shapes)
+
+    def _attempts(
+        self, guesses: Iterable[tuple[Shapes, Sizes]], seed: int, flag: bool
+    ) -> Iterator[tuple[tuple[Shapes, Sizes], Feeds]]:
+        for shapes, sizes in guesses:
+            situation = Situation(*cache_lengths(self._specs, shapes, sizes), flag, self._padded)
+            tried: list[Feeds] = []
+            for style in STYLES:
+                feeds = {
+                    spec.name: fill(spec, shapes[spec.name], style, situation, (seed, index))
+                    for index, spec in enumerate(self._specs)
+                }
+                if not any(all(np.array_equal(feeds[name], old[name]) for name in feeds) for old in tried):
+                    tried.append(feeds)
+                    yield (shapes, sizes), feeds

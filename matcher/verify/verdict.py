@@ -1,27 +1,29 @@
-"""Hold a fused model against its original."""
+"""Hold a fused model against its original (docs/verification.md)."""
 
-import gc
-from collections.abc import Callable, Iterator, Mapping, Sequence
-from dataclasses import dataclass, replace
-from typing import Literal, NamedTuple, Unpack
-
-import numpy as np
-import onnxruntime as ort
+import math
+from dataclasses import dataclass
+from typing import Literal, Unpack
 
 from matcher.export.calls import PRECISION_KEY
-from matcher.export.save import temporary_model
-from matcher.graph.facts import Array
-from matcher.load import load
-from matcher.runtime.runner import Outputs, Runner, library_session, reference_session
-from matcher.support.errors import InputError
+from matcher.graph.region import DOMAIN
+from matcher.load import LoadOptions, Model
 from matcher.support.progress import announce
-from matcher.verify.arrays import Feeds, Inputs, flatten, read_inputs
-from matcher.verify.compare import Difference, bound_text, compare
-from matcher.verify.inputs import Sample, generate_inputs, sizes_of
-from matcher.verify.rounding import Rounding, remove_quantization
-from matcher.verify.runner import LoadOptions, Model, Runnable, runnable
+from matcher.verify.arrays import Inputs, read_inputs
+from matcher.verify.bound import Tolerance
+from matcher.verify.coverage import Coverage
+from matcher.verify.dataflow import Dataflow
+from matcher.verify.divergence import Divergence
+from matcher.verify.inputs import NoInputsError, sizes_of
+from matcher.verify.jitter import LOSSES
+from matcher.verify.reference import Reference, open_original, samples_of
+from matcher.verify.runnable import Runnable, runnable
+from matcher.verify.sessions import SessionCheck
 
-__all__ = ["OutputDifference", "Verification", "verify"]
+__all__ = ["OutputDifference", "Verification", "verify", "why_unloadable"]
+
+_ONNXRUNTIME_DOMAINS = ("ai.onnx", "com.microsoft", "com.ms.", DOMAIN)
+_MAX_TELLING_ERROR = 0.01  # of outputs that are the only evidence
+_IMPORTED = "The reference is our own import of the TensorFlow model, not TensorFlow itself."
 
 
 @dataclass(frozen=True)
@@ -31,7 +33,7 @@ class OutputDifference:
     name: str
     max_absolute: float
     max_relative: float  # to the output's largest magnitude
-    comparable: bool = True  # false if two runs of the original differ; then the errors are NaN
+    comparable: bool = True  # false if it depends on a random op; then the errors are NaN
 
 
 @dataclass(frozen=True)
@@ -40,188 +42,126 @@ class Verification:
     summary: str
     outputs: tuple[OutputDifference, ...] = ()
     sizes: tuple[str, ...] = ()
-
-
-class _Reference(NamedTuple):
-    samples: list[Sample]
-    random: frozenset[str]  # outputs that change from run to run
-
-
-class _Finding(NamedTuple):
-    output: str
-    difference: Difference
-    circumstances: str
-
-
-class _UnverifiedError(Exception):
-    """Why there is nothing to compare with."""
-
-
-class _MismatchError(Exception):
-    """A difference that is not one of values."""
+    divergence: Divergence | None = None
 
 
 def verify(
-    original: Model, fused: Model, inputs: Inputs | None = None, **options: Unpack[LoadOptions]
+    original: Model,
+    fused: Model,
+    inputs: Inputs | None = None,
+    *,
+    rtol: float | None = None,
+    atol: float | None = None,
+    **options: Unpack[LoadOptions],
 ) -> Verification:
     """Run `fused` with the kernel library and without it, on `inputs` or on generated ones.
 
+    `rtol` and `atol` bound the outputs, in place of the bound that follows the model's rounding.
     `options` say how to load `original`. InputError means that a model or `inputs` is unusable.
     """
+    tolerance = Tolerance.given(rtol, atol)
     with runnable(original, **options) as before, runnable(fused) as after:
         feeds = None if inputs is None else read_inputs(inputs, before.inputs)
-        roundings = _allowed_roundings(before, after)
+        announce("Running the original")
         try:
-            _check_interface(before, after)
-            reference = _reference(before, None if feeds is None else [feeds])
-            findings = _compare_runs(after, reference, roundings)
-            verdict = _verdict(findings, reference, list(roundings), generated=feeds is None)
-            if verdict.status == "agreed" and _coarsest(findings) == Rounding.QUANTIZED:
-                return _confirm_unrounded(verdict, before, after, reference)
-            return verdict
-        except _UnverifiedError as reason:
-            return Verification("unverified", f"Unverified: {reason}.")
-        except _MismatchError as reason:
-            return Verification("differs", f"Differs from the original: {reason}.")
+            samples, excuse = samples_of(before, feeds), ""
+        except NoInputsError as error:
+            samples, excuse = [], f"no inputs could be generated, as {error}. Give some with --inputs"
+        if fault := _interface_fault(before, after):
+            return Verification("differs", f"Differs from the original: {fault}.")
+        if excuse:
+            if failure := SessionCheck(Reference(before), after).first_fault():
+                return Verification("differs", f"Differs from the original: {failure.text}.")
+            return Verification("unverified", f"Unverified: {excuse}.")
+        reference = Reference(before, samples, LOSSES.get(after.metadata.get(PRECISION_KEY, ""), 0))
+        return _verdict(reference, after, tolerance, "generated" if feeds is None else "the given")
 
 
-def _allowed_roundings(before: Runnable, after: Runnable) -> dict[str, Rounding]:
-    finest = Rounding.BFLOAT16 if after.metadata.get(PRECISION_KEY) == "bfloat16" else Rounding.NONE
-    return {name: max(rounding, finest) for name, rounding in before.roundings.items()}
+def why_unloadable(original: Model, fused: Model, **options: Unpack[LoadOptions]) -> str | None:
+    """Load `fused` with the library and without, and run nothing. An unloadable original is an InputError.
+
+    Ops that rules emit for another back end cannot load here, so a model with such ops passes.
+    """
+    with runnable(original, **options) as before, runnable(fused) as after:
+        with open_original(before):
+            pass
+        old, new = ({entry.domain for entry in model.skeleton.opset_import} for model in (before, after))
+        if any(domain and not domain.startswith(_ONNXRUNTIME_DOMAINS) for domain in new - old):
+            return None
+        fault = SessionCheck(Reference(before), after).first_fault()
+        return f"The fused model is unusable: {fault.text}." if fault else None
 
 
-def _check_interface(before: Runnable, after: Runnable) -> None:
-    if before.roundings.keys() != after.roundings.keys():
-        raise _MismatchError(f"its outputs are {list(after.roundings)} instead of {list(before.roundings)}")
+def _interface_fault(before: Runnable, after: Runnable) -> str | None:
+    if set(before.outputs) != set(after.outputs):
+        return f"its outputs are {after.outputs} instead of {before.outputs}"
     old, new = ({spec.name: spec.dtype for spec in model.inputs} for model in (before, after))
-    if changed := sorted(name for name, _ in old.items() ^ new.items()):
-        raise _MismatchError(f"input {changed[0]!r} is not in both models with one type")
+    changed = sorted(name for name, _ in old.items() ^ new.items())
+    return f"input {changed[0]!r} is not in both models with one type" if changed else None
 
 
-def _reference(model: Runnable, given: Sequence[Feeds] | None) -> _Reference:
-    announce("Running the original")
-    gc.collect()  # graphs are cyclic, and the ones loaded so far may hold gigabytes
-    try:
-        run = Runner(lambda: reference_session(model.path))
-    except InputError as error:
-        raise _UnverifiedError(f"the original is no reference, as {error}") from None
-    try:
-        samples = (
-            [Sample(feeds, run(feeds)) for feeds in given] if given else generate_inputs(model.inputs, run)
-        )
-        reruns = [(sample.outputs, run(sample.feeds)) for sample in samples]
-    except InputError as error:
-        if given:
-            raise InputError(f"{model.label}: on the given inputs, {error}") from None
-        raise _UnverifiedError(f"no inputs could be generated, as {error}. Give some with --inputs") from None
-    random = (
-        name
-        for first, second in reruns
-        for name in first
-        if any(difference.fault for difference in _differences(name, second, first, Rounding.NONE))
-    )
-    return _Reference(samples, frozenset(random))
+def _verdict(reference: Reference, fused: Runnable, tolerance: Tolerance | None, origin: str) -> Verification:
+    sessions, coverage = SessionCheck(reference, fused, tolerance), Coverage(reference, Dataflow(fused))
+    if not tolerance and not sessions.fails_outright():
+        announce("Checking each group")
+        coverage.check_every_path()
+    fault = None if coverage.divergence else sessions.first_fault()
+    if fault and fault.sample is not None:
+        coverage.check(fault.sample)
 
-
-def _compare_runs(
-    model: Runnable, reference: _Reference, roundings: Mapping[str, Rounding]
-) -> list[_Finding]:
-    ways: dict[str, Callable[[], ort.InferenceSession]] = {
-        "with the library": lambda: library_session(model.path),
-        "without the library": lambda: reference_session(model.path),
-    }
-    findings: list[_Finding] = []
-    for way, start in ways.items():
-        announce(f"Running the fused model {way}")
-        try:
-            run = Runner(start)
-            results = [run(sample.feeds) for sample in reference.samples]
-        except InputError as error:
-            raise _MismatchError(f"{way}, {error}") from None
-        del run  # one session at a time
-        findings += (
-            _Finding(name, difference, f"{way}, at input size {sizes_of(sample.feeds)}")
-            for sample, actual in zip(reference.samples, results, strict=True)
-            for name in sample.outputs
-            if name not in reference.random
-            for difference in _differences(name, actual, sample.outputs, roundings[name])
-        )
-    return findings
-
-
-def _differences(name: str, actual: Outputs, expected: Outputs, rounding: Rounding) -> Iterator[Difference]:
-    got: dict[str, Array] = flatten({name: actual[name]})
-    wanted = flatten({name: expected[name]})
-    if got.keys() != wanted.keys():
-        yield Difference(np.inf, np.inf, fault=f"holds {len(got)} tensors instead of {len(wanted)}")
-    else:
-        yield from (compare(got[part], wanted[part], rounding) for part in wanted)
-
-
-def _coarsest(findings: list[_Finding]) -> Rounding:
-    return max((finding.difference.rounding for finding in findings), default=Rounding.NONE)
-
-
-def _verdict(
-    findings: list[_Finding], reference: _Reference, names: list[str], generated: bool
-) -> Verification:
-    errors = tuple(_output_difference(name, findings, name not in reference.random) for name in names)
+    outputs = tuple(_output_difference(name, reference, sessions) for name in reference.model.outputs)
     sizes = tuple(dict.fromkeys(sizes_of(sample.feeds) for sample in reference.samples))
-    for name, difference, circumstances in findings:
-        if difference.fault:
-            summary = (
-                f"Differs from the original: {circumstances}, output {name!r} {difference.fault}. "
-                f"Allowed is {bound_text(difference.rounding)}."
-            )
-            return Verification("differs", summary, errors, sizes)
-
-    compared = [error for error in errors if error.comparable]
-    if not compared:
-        return Verification(
-            "unverified", "Unverified: every output of the original is random.", errors, sizes
-        )
-    origin = "generated" if generated else "the given"
-    summary = (
-        f"Agrees with the original, with the library and without it, on {origin} "
-        f"inputs ({'; '.join(sizes)}): the largest error is {max(e.max_absolute for e in compared):.2g} "
-        f"({max(e.max_relative for e in compared):.2g} of its output's largest value), "
-        f"within {bound_text(_coarsest(findings))}."
+    notes = [*sessions.notes, *[_IMPORTED] * reference.model.imported]
+    if fault or coverage.divergence:
+        found = coverage.divergence or coverage.doubt
+        causes = [cause.text for cause in (fault, found) if cause]
+        text = ". ".join([causes[0], *(cause[0].upper() + cause[1:] for cause in causes[1:])])
+        summary = " ".join([f"Differs from the original: {text}.", *notes])
+        return Verification("differs", summary, outputs, sizes, found)
+    if doubt := _too_little_evidence(outputs, coverage, tolerance):
+        return Verification("unverified", " ".join([f"Unverified: {doubt}.", *notes]), outputs, sizes)
+    opening = (
+        f"Agrees with the original, with the library and without it, on {origin} inputs ({'; '.join(sizes)})"
     )
-    if reference.random:
-        summary += f" Not compared, being random: {', '.join(map(repr, sorted(reference.random)))}."
-    return Verification("agreed", summary, errors, sizes)
+    summary = " ".join([opening + _evidence(outputs, coverage, tolerance, fused), *notes])
+    return Verification("agreed", summary, outputs, sizes)
 
 
-def _output_difference(name: str, findings: list[_Finding], comparable: bool) -> OutputDifference:
-    if not comparable:
-        return OutputDifference(name, np.nan, np.nan, comparable=False)
-    own = [finding.difference for finding in findings if finding.output == name] or [Difference()]
-    return OutputDifference(name, max(d.max_absolute for d in own), max(d.max_relative for d in own))
+def _output_difference(name: str, reference: Reference, sessions: SessionCheck) -> OutputDifference:
+    if name not in reference.comparable:
+        return OutputDifference(name, math.nan, math.nan, comparable=False)
+    worst = sessions.worst(name)
+    return OutputDifference(name, worst.max_absolute, worst.max_relative)
 
 
-def _confirm_unrounded(
-    verdict: Verification, before: Runnable, after: Runnable, reference: _Reference
-) -> Verification:
-    """The bound for quantized models could hide a real fault, so also compare both without the rounding."""
-    old, new = (load(model.path).model for model in (before, after))
-    loose = "Unverified: its quantization cannot be taken out, so only a loose check was possible."
-    inconclusive = replace(verdict, status="unverified", summary=f"{loose} {verdict.summary}")
-    if not (remove_quantization(old) and remove_quantization(new)):
-        return inconclusive
-    with temporary_model(old) as old_path, temporary_model(new) as new_path:
-        with runnable(old_path) as smooth:
-            roundings = _allowed_roundings(smooth, after)
-        try:
-            expected = _reference(smooth, [sample.feeds for sample in reference.samples])
-            findings = _compare_runs(replace(after, path=new_path), expected, roundings)
-        except (InputError, _UnverifiedError, _MismatchError):
-            return inconclusive
-    preface = "With the activations of both models left unrounded"
-    for name, difference, circumstances in findings:
-        if difference.fault:
-            summary = (
-                f"Differs from the original. {preface}, {circumstances}, output {name!r} {difference.fault}."
-            )
-            return replace(verdict, status="differs", summary=summary)
-    strict = f"{preface}, they agree within {bound_text(_coarsest(findings))}."
-    return replace(verdict, summary=f"{verdict.summary} {strict}")
+def _too_little_evidence(
+    outputs: tuple[OutputDifference, ...], coverage: Coverage, tolerance: Tolerance | None
+) -> str | None:
+    errors = [output.max_relative for output in outputs if output.comparable]
+    if not errors and (coverage.obstacle or not coverage.compared_anything):
+        return "every output of the original is random"
+    if coverage.obstacle and max(errors) > _MAX_TELLING_ERROR and not (tolerance or coverage.reference.loss):
+        return f"rounding could hide a fault in the outputs, and no group was checked: {coverage.obstacle}"
+    return None
+
+
+def _evidence(
+    outputs: tuple[OutputDifference, ...], coverage: Coverage, tolerance: Tolerance | None, fused: Runnable
+) -> str:
+    text = "."
+    if compared := [output for output in outputs if output.comparable]:
+        precision = f" in {fused.metadata[PRECISION_KEY]}" if coverage.reference.loss else ""
+        text = (
+            f": the largest error is {max(output.max_absolute for output in compared):.2g} "
+            f"({max(output.max_relative for output in compared):.2g} of its output's largest value), "
+            f"within {tolerance or f'what rounding{precision} does to this model'}."
+        )
+    checked, total = coverage.groups
+    if coverage.obstacle:
+        text += f" The groups could not be checked one by one: {coverage.obstacle}."
+    elif checked:
+        count = f"{checked:,} of {total:,} groups" if checked < total else f"all {total:,} groups"
+        text += f" Checked one by one: {'its group' if total == 1 else count}."
+    if random := [repr(output.name) for output in outputs if not output.comparable]:
+        text += f" Not compared, being random: {', '.join(random)}."
+    return text

@@ -86,11 +86,11 @@ def test_a_false_claim_fails_verification_and_leaves_the_old_file(match, tmp_pat
     assert "Differs" in match("verify", "mish.onnx", "out.onnx", status=1)[0]
 
 
-def test_an_unknown_op_passes_through_and_the_model_is_called_unverified(match):
+def test_a_model_with_an_unknown_op_is_matched_but_not_fused(match, tmp_path):
     onnx.save(model("a = custom.Thing<k=3>(x) b = Sigmoid(a) y = Mul(a, b)"), "custom.onnx")
-    assert "Unverified" in match("fuse", "custom.onnx", "-o", "out.onnx")[1]
-    first, second = onnx.load("out.onnx").graph.node
-    assert (first, second.domain) == (onnx.load("custom.onnx").graph.node[0], "fusematch")
+    assert "Thing" in match("custom.onnx")[0]
+    assert "onnxruntime cannot load it" in match("fuse", "custom.onnx", "-o", "out.onnx", status=2)[1]
+    assert not (tmp_path / "out.onnx").exists()
 
 
 @pytest.mark.parametrize(

@@ -2,9 +2,9 @@ import numpy as np
 import onnx
 import pytest
 
-from matcher.runtime.runner import Runner, reference_session
+from matcher.runtime.ways import Way
 from matcher.verify.inputs import NoInputsError, finite_share, generate_inputs, typical_inputs
-from matcher.verify.runner import runnable
+from matcher.verify.runnable import runnable
 from tests.io.models import normal, parse
 from tests.support import ROOT, TRAPS, ZOO, listing
 
@@ -12,8 +12,8 @@ MODELS = [*ZOO.glob("*.onnx"), *TRAPS.glob("*.onnx"), *(ROOT / "tests/data/archi
 
 
 def generated(model, generate=generate_inputs):
-    with runnable(model) as ready:
-        return generate(ready.inputs, Runner(lambda: reference_session(ready.path)))
+    with runnable(model) as ready, ready.open(Way.PLAIN, limited=True) as run:
+        return generate(ready, run)
 
 
 def shapes(sample):
@@ -36,7 +36,7 @@ def anonymous(name):
 
 @pytest.mark.parametrize("path", sorted(MODELS), ids=lambda path: path.stem)
 def test_every_model_gets_two_samples_with_finite_results(path):
-    first, second = generated(path)
+    first, second, *_ = generated(path)
     share = min(finite_share(first.outputs), finite_share(second.outputs))
     assert share > 0.5 if path.stem == "ln_exponent_3" else share == 1  # it takes the root of a mean cube
     declared = (dim for value in onnx.load(path).graph.input for dim in value.type.tensor_type.shape.dim)
@@ -93,7 +93,7 @@ def test_an_open_image_gets_the_size_that_fills_the_position_table():
         patches = Conv <strides = [6, 6]> (x, kernel)  row = Reshape(patches, flat)
         tokens = Transpose <perm = [0, 2, 1]> (row)  y = Add(tokens, table) }"""
     first, second = generated(parse(text, kernel=normal(4, 3, 6, 6), table=normal(1, 49, 4)))
-    assert (shapes(first)[0][:3], shapes(second)[0][:3]) == ((2, 3, 42), (3, 3, 42))
+    assert (shapes(first), shapes(second)) == ([(2, 3, 42, 42)], [(3, 3, 42, 42)])
 
 
 def test_defaults_are_left_alone_and_a_flag_goes_both_ways():
@@ -117,7 +117,7 @@ def test_inputs_for_timing_are_one_unpadded_row():
     [
         ("g (float[n] x) => (float[n] y) { zero = Sub(x, x)  y = Div(zero, zero) }", "only NaN"),
         (
-            "g (float[n] x) => (float[977] y) <int64[1] s = {977}> { y = Reshape(x, s) }",
+            "g (float[n, 2] x) => (float[977] y) <int64[1] s = {977}> { y = Reshape(x, s) }",
             "refused all.*Reshape",
         ),
         ("g (seq(float[n]) x) => (int64 y) { y = SequenceLength(x) }", "'x' is not a tensor"),

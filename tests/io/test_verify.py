@@ -1,48 +1,34 @@
 import numpy as np
-import onnx
 import pytest
-from onnx import numpy_helper
 
 import matcher
-from matcher.runtime.runner import reference_session
 from matcher.runtime.timing import time_in_turns
 from matcher.support.errors import InputError
-from matcher.verify import verdict as verifying
 from matcher.verify.bench import bench
-from matcher.verify.compare import compare
-from matcher.verify.runner import run_model
+from matcher.verify.distance import distance
+from matcher.verify.run import run_model
 from matcher.verify.verdict import verify
-from tests.io.models import linear, normal, parse, saved
-from tests.support import ZOO, arrays_beside, assert_same
+from tests.io.models import linear, normal, parse
+from tests.support import ROOT, TRAPS, ZOO, arrays_beside, assert_same
 
 XY = "g (float[n, 8] x) => (float[n, 8] y)"
+CASES, DEPLOYED = ROOT / "tests/data/cases", ROOT / "tests/data/deployed"
 
 
 def scaled(factor):
     return parse(XY + " { y = Mul(x, c) }", c=np.array(factor, np.float32))
 
 
-def with_gelu_scaled(name, factor):
-    proto = onnx.load(ZOO / name)
-    constants = (a.t for node in proto.graph.node for a in node.attribute if a.HasField("t"))
-    for tensor in (*proto.graph.initializer, *constants):
-        array = numpy_helper.to_array(tensor)
-        if array.size == 1 and abs(array.item() - 2**0.5) < 1e-3:
-            tensor.CopyFrom(numpy_helper.from_array((array * factor).astype(array.dtype), tensor.name))
-    return proto
-
-
-def test_a_small_error_agrees_and_is_reported():
-    result = verify(scaled(1), scaled(1.0005))
+def test_an_error_of_rounding_agrees_and_is_reported():
+    result = verify(scaled(1), scaled(1.000005))
     assert (result.status, result.sizes) == ("agreed", ("2x8", "3x8"))
-    assert result.outputs[0].max_relative == pytest.approx(5e-4, rel=0.01)
-    assert "rtol 0.001, atol 0.0001" in result.summary
+    assert result.outputs[0].max_relative == pytest.approx(5e-6, rel=0.03)
 
 
 @pytest.mark.parametrize(
     ("fused", "cause"),
     [
-        (scaled(1.002), "output 'y' has"),
+        (scaled(1.0005), "'y' has"),
         (scaled(np.nan), "has nan instead of"),
         (parse("g (float[n, 8] x) => (float[n, 8] z) { z = Identity(x) }"), "outputs are ['z']"),
         (parse("g (float[n, 8] z) => (float[n, 8] y) { y = Identity(z) }"), "input 'x'"),
@@ -62,14 +48,49 @@ def test_any_difference_is_found_quietly(fused, cause, capfd):
     assert capfd.readouterr() == ("", "")
 
 
-@pytest.mark.parametrize("wrong_with_library", [True, False])
-def test_the_fused_model_must_agree_both_with_the_library_and_without(
-    wrong_with_library, tmp_path, monkeypatch
-):
-    right, wrong = saved(scaled(1), tmp_path / "right.onnx"), saved(scaled(2), tmp_path / "wrong.onnx")
-    kernels, bodies = (wrong, right) if wrong_with_library else (right, wrong)
-    monkeypatch.setattr(verifying, "library_session", lambda _: reference_session(kernels))
-    assert f"{'with' if wrong_with_library else 'without'} the library, at" in verify(right, bodies).summary
+@pytest.mark.parametrize("scale", [1e-12, 1e12])
+def test_the_bound_follows_the_scale_of_an_output(scale):
+    assert verify(scaled(scale), scaled(scale * 1.000002)).status == "agreed"
+    assert verify(scaled(scale), scaled(scale * 1.001)).status == "differs"
+
+
+def test_a_product_with_results_in_the_hundreds_agrees(tmp_path):
+    model = parse(
+        "g (float[b, n, 2048] x) => (float[b, n, 256] y) { y = MatMul(x, w) }", w=normal(2048, 256) * 3
+    )
+    assert matcher.fuse(model, tmp_path / "fused.onnx").verification.status == "agreed"
+
+
+def test_the_bound_widens_where_the_original_cancels():
+    text = XY + " <float big = {1000.3}> { moved = Add(x, big)  y = Sub(moved, big) }"
+    result = verify(parse(text), scaled(1))
+    assert result.status == "agreed"
+    assert result.outputs[0].max_absolute > 1e-5
+    assert verify(parse(text), scaled(1.05)).status == "differs"
+
+
+def test_a_few_huge_elements_hide_no_fault_in_the_others():
+    outlier = np.array([1e6, 0, 0, 0, 0, 0, 0, 0], np.float32)
+    right, wrong = (
+        parse(XY + f" {{ {name} = Mul(x, c)  y = Add({name}, b) }}", c=np.array(c, np.float32), b=outlier)
+        for name, c in (("h", 1), ("k", 1.01))
+    )
+    assert verify(right, wrong).status == "differs"
+
+
+def test_a_tolerance_replaces_the_bound_both_ways():
+    def status(factor, **tolerance):
+        return verify(scaled(1), scaled(factor), **tolerance).status
+
+    assert [status(1.01, rtol=0.02), status(1.01, atol=0.1), status(1, rtol=0, atol=0)] == ["agreed"] * 3
+    assert [status(1.01, rtol=0.002), status(1.000002, rtol=0, atol=1e-9)] == ["differs"] * 2
+    assert "within rtol 0.02, atol 0.5" in verify(scaled(1), scaled(1.01), rtol=0.02, atol=0.5).summary
+
+
+@pytest.mark.parametrize("number", [-1, np.nan, np.inf])
+def test_a_senseless_tolerance_is_bad_input(number, tmp_path):
+    with pytest.raises(InputError, match="atol is"):
+        matcher.fuse(scaled(1), tmp_path / "fused.onnx", atol=number)
 
 
 def test_given_inputs_are_used_and_nan_equals_nan(tmp_path):
@@ -91,27 +112,29 @@ def test_inputs_that_the_original_cannot_take_are_bad_input():
 
 @pytest.mark.parametrize(
     ("body", "reason"),
-    [
-        ("y = acme.Thing(x)", "cannot load it"),
-        ("zero = Sub(x, x)  y = Div(zero, zero)", "only NaN"),
-        ("y = RandomNormalLike(x)", "random"),
-    ],
+    [("zero = Sub(x, x)  y = Div(zero, zero)", "only NaN"), ("y = RandomNormalLike(x)", "random")],
 )
 def test_a_model_with_nothing_to_compare_is_unverified(body, reason):
-    model = parse(f"{XY} {{ {body} }}", imports=', "acme": 1')
+    model = parse(f"{XY} {{ {body} }}")
     result = verify(model, model)
     assert result.status == "unverified"
     assert reason in result.summary
 
 
-def test_random_outputs_are_set_aside_and_the_others_compared():
-    text = (
-        "g (float[n, 8] x) => (float[n, 8] y, float[n, 8] noise) { y = OP(x)  noise = RandomNormalLike(x) }"
-    )
-    original = parse(text.replace("OP", "Neg"))
-    result = verify(original, original)
+def test_an_output_that_is_only_now_and_then_random_is_set_aside(tmp_path):
+    result = matcher.fuse(CASES / "rare_randomness.onnx", tmp_path / "fused.onnx").verification
     assert (result.status, [output.comparable for output in result.outputs]) == ("agreed", [True, False])
-    assert verify(original, parse(text.replace("OP", "Abs"))).status == "differs"
+
+
+def test_what_follows_a_random_op_is_checked_on_the_originals_draw():
+    text = XY + " { noise = RandomNormalLike(x)  h = Add(x, noise)  y = OP(h) }"
+    original, other = (parse(text.replace("OP", op)) for op in ("Neg", "Abs"))
+    assert (verify(original, original).status, verify(original, other).status) == ("agreed", "differs")
+
+
+def test_a_dropout_that_is_not_training_is_compared():
+    model = parse(XY + " <float p = {0.5}, bool training = {0}> { y = Dropout(x, p, training) }")
+    assert verify(model, model).outputs[0].comparable
 
 
 @pytest.mark.parametrize(
@@ -131,53 +154,73 @@ def test_sequences_strings_and_maps_are_compared(output, last):
 
 
 def test_large_integers_must_be_equal():
-    assert compare(np.array([2**60 + 1]), np.array([2**60])).fault
+    assert distance(np.array([2**60 + 1]), np.array([2**60])).unequal == 1
 
 
-def test_bfloat16_is_held_to_a_looser_bound_only_when_the_fused_model_says_so():
-    near, far = scaled(1.01), scaled(1.2)
-    assert verify(scaled(1), near).status == "differs"
+@pytest.mark.parametrize(("precision", "error"), [("bfloat16", 0.002), ("int8", 0.02), ("int4", 0.1)])
+def test_a_lower_precision_widens_the_bound_only_when_the_fused_model_says_so(precision, error):
+    def product(error):
+        weight = normal(64, 64) + error * normal(64, 64, seed=1)
+        return parse("g (float[b, n, 64] x) => (float[b, n, 64] y) { y = MatMul(x, w) }", w=weight)
+
+    near, far = product(error), product(10 * error)
+    assert verify(product(0), near).status == "differs"
     for model in (near, far):
-        model.metadata_props.add(key="fusematch.precision", value="bfloat16")
-    assert "within the bound for bfloat16" in verify(scaled(1), near).summary
-    assert verify(scaled(1), far).status == "differs"
-
-
-def test_float16_allows_a_last_place_and_no_real_change():
-    name = "bert_eager_ts14_float16.onnx"
-    assert verify(ZOO / name, with_gelu_scaled(name, 1.001)).status == "agreed"
-    assert verify(ZOO / name, with_gelu_scaled(name, 1.1)).status == "differs"
+        model.metadata_props.add(key="fusematch.precision", value=precision)
+    assert f"within what rounding in {precision} does" in verify(product(0), near).summary
+    assert verify(product(0), far).status == "differs"
 
 
 def test_weights_that_are_only_stored_as_float16_loosen_nothing():
     text = XY + " { c = Cast <to = 1> (stored)  y = Mul(x, c) }"
-    assert verify(parse(text, stored=np.array(1, np.float16)), scaled(1.005)).status == "differs"
+    assert verify(parse(text, stored=np.array(1.1, np.float16)), scaled(1.1)).status == "differs"
 
 
-def test_a_quantized_model_may_flip_a_rounding_but_not_change_its_formula(tmp_path):
-    name = "bert_eager_ts14_int8.onnx"
-    matcher.fuse(with_gelu_scaled(name, 1.00002), tmp_path / name, verify=False)
-    flipped = verify(ZOO / name, tmp_path / name)
-    assert "bound for quantized" in flipped.summary
-    assert "left unrounded, they agree within rtol 0.001" in flipped.summary
-    changed = verify(ZOO / name, with_gelu_scaled(name, 1.01))
-    assert changed.status == "differs"
-    assert "left unrounded" in changed.summary
+def test_a_quantizer_may_flip_a_step_but_not_many():
+    def quantized(name, factor):
+        text = f"""g (float[n, 65536] x) => (float[n, 65536] y) <float step = {{0.05}}, int8 zero = {{0}}> {{
+            {name} = Mul(x, c)  {name}8 = QuantizeLinear({name}, step, zero)
+            y = DequantizeLinear({name}8, step, zero) }}"""
+        return parse(text, c=np.array(factor, np.float32))
+
+    flipped = verify(quantized("h", 1), quantized("k", 1.000001))
+    assert (flipped.status, flipped.outputs[0].max_absolute) == ("agreed", pytest.approx(0.05, rel=0.01))
+    assert verify(quantized("h", 1), quantized("k", 1.001)).status == "differs"
 
 
-def statically_quantized(factor, ending):
-    text = f"""g (float[n, 4096] x) => (float[n, 4096] y) <float step = {{0.05}}, int8 zero = {{0}}> {{
-        h = Mul(x, c)  q = QuantizeLinear(h, step, zero)  {ending} }}"""
-    return parse(text, c=np.array(factor, np.float32))
+def test_an_integer_op_may_requantize_to_the_next_step():
+    def product(scale):
+        text = """g (uint8[n, 512, 16] x) => (uint8[n, 512, 512] y) <float one = {1}, uint8 z = {64}> {
+            y = QLinearMatMul(x, s, z, w, one, z, one, z) }"""
+        weight = np.random.default_rng(0).integers(0, 128, (16, 512), np.uint8)
+        return parse(text, s=np.array(scale, np.float32), w=weight)
+
+    assert verify(product(0.0125), product(0.012500003)).status == "agreed"
+    assert verify(product(0.012345), product(0.012345 * 1.01)).status == "differs"
 
 
-def test_static_quantization_is_taken_out_too_or_else_the_model_is_unverified():
-    pair, other = "y = DequantizeLinear(q, step, zero)", "y = Cast <to = 1> (q)"
-    statuses = [
-        verify(statically_quantized(1, ending), statically_quantized(factor, ending)).status
-        for factor, ending in ((1.0002, pair), (1.02, pair), (1.02, other), (2, other))
-    ]
-    assert statuses == ["agreed", "differs", "unverified", "differs"]
+def test_it_says_where_a_default_session_differs_and_that_the_original_does_too(tmp_path):
+    result = matcher.fuse(DEPLOYED / "dequantize_int4_blocks.onnx", tmp_path / "fused.onnx").verification
+    assert result.status == "agreed"
+    assert result.outputs[0].max_relative < 1e-5
+    assert "In a default onnxruntime session" in result.summary
+    assert "the original differs there too" in result.summary
+
+
+def test_it_says_when_only_the_fused_model_meets_an_unsafe_rewrite():
+    text = (
+        "g (int64[n] a, int64[n] b) => (int64[n] y) <int64 one = {1}> { q = Div(one, a)  BODY  y = Neg(p) }"
+    )
+    exposed = parse(text.replace("BODY", "p = Mul(q, b)"))
+    result = verify(parse(text.replace("BODY", "r = Abs(q)  p = Mul(r, b)")), exposed)
+    assert result.status == "agreed"
+    assert "the original does not" in result.summary
+
+
+def test_a_model_that_a_default_session_cannot_load_either_way_is_said_to_be_so(tmp_path):
+    result = matcher.fuse(TRAPS / "cast_round_trips.onnx", tmp_path / "fused.onnx").verification
+    assert result.status == "agreed"
+    assert "The original fails there too" in result.summary
 
 
 def test_load_options_apply_to_the_original():
@@ -185,10 +228,12 @@ def test_load_options_apply_to_the_original():
     assert verify(linear(), head, outputs=["h"]).status == "agreed"
 
 
-@pytest.mark.parametrize("name", ["tf1_bert.pb", "keras_encoder.pb", "keras_encoder_savedmodel"])
-def test_a_tensorflow_model_runs_as_imported_and_is_a_reference(name):
+@pytest.mark.parametrize("name", ["tf1_bert.pb", "keras_encoder_savedmodel"])
+def test_a_tensorflow_model_runs_as_imported_and_that_is_said_to_be_the_reference(name):
     assert_same(run_model(ZOO / name, arrays_beside(ZOO / name)), arrays_beside(ZOO / name, "expected"))
-    assert verify(ZOO / name, ZOO / name).status == "agreed"
+    result = verify(ZOO / name, ZOO / name)
+    assert result.status == "agreed"
+    assert "our own import of the TensorFlow model" in result.summary
 
 
 def test_bench_accounts_for_each_node_whatever_its_name():

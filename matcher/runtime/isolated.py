@@ -1,0 +1,167 @@
+"""Sessions in a child process, since onnxruntime crashes on some models and exhausts memory on others.
+
+Starting a child costs more than checking a small model, so an idle one waits a few seconds for more work.
+"""
+
+import atexit
+import os
+import pickle
+import select
+import signal
+import subprocess
+import sys
+from collections.abc import Mapping
+from contextlib import suppress
+from dataclasses import dataclass
+from typing import Any, Self
+
+from matcher.runtime.runner import Outputs
+from matcher.runtime.session import active_instruction_set
+from matcher.runtime.ways import Opening
+from matcher.support.errors import InputError
+
+__all__ = ["IsolatedSession", "Limits", "OnnxruntimeError"]
+
+
+class OnnxruntimeError(InputError):
+    """onnxruntime cannot load or run a model. The message leaves naming the model to the caller."""
+
+
+@dataclass(frozen=True)
+class Limits:
+    """On one run."""
+
+    seconds: float
+    memory: int  # in bytes, beyond what the loaded model takes
+
+
+class _GoneError(Exception):
+    """How the child came to its end."""
+
+
+class _Child:
+    def __init__(self) -> None:
+        theirs, ours = os.pipe()
+        self._lifeline = os.fdopen(ours, "wb")
+        path = os.pathsep.join(map(os.path.abspath, sys.path))
+        # A module of our own, where multiprocessing would run the user's __main__ again.
+        self._process = subprocess.Popen(
+            [sys.executable, "-P", "-m", "matcher.runtime.worker", str(theirs)],
+            stdin=subprocess.PIPE,
+            stdout=subprocess.PIPE,
+            stderr=subprocess.DEVNULL,
+            pass_fds=[theirs],
+            env={**os.environ, "PYTHONPATH": path, "OPENBLAS_NUM_THREADS": "1"},
+        )
+        os.close(theirs)
+        try:
+            self.ask("greet")
+        except _GoneError as error:
+            raise OSError(f"{sys.executable} cannot be started to run onnxruntime: {error}") from None
+
+    def ask(self, method: str, *arguments: Any, seconds: float | None = None) -> Any:
+        requests, replies = self._process.stdin, self._process.stdout
+        assert requests is not None and replies is not None
+        try:
+            pickle.dump((method, arguments), requests, pickle.HIGHEST_PROTOCOL)
+            requests.flush()
+            waiting = select.poll()
+            waiting.register(replies, select.POLLIN)
+            if not waiting.poll(seconds and 1e3 * seconds):
+                raise _GoneError(f"it takes more than {seconds:.0f} s")
+            return pickle.load(replies)
+        except (BrokenPipeError, EOFError, pickle.UnpicklingError):
+            status = self.kill()
+            cause = signal.strsignal(-status) if status < 0 else f"exit status {status}"
+            raise _GoneError(f"the process dies ({cause})") from None
+        except BaseException:  # such as Ctrl-C
+            self.kill()
+            raise
+
+    @property
+    def is_alive(self) -> bool:
+        return self._process.returncode is None
+
+    def kill(self) -> int:
+        self._process.kill()
+        self.let_go()
+        return self._process.wait()
+
+    def let_go(self) -> None:
+        for pipe in (self._process.stdin, self._process.stdout, self._lifeline):
+            with suppress(BrokenPipeError):
+                assert pipe is not None
+                pipe.close()
+
+
+_idle: list[_Child] = []
+
+
+def _idle_or_new_child() -> _Child:
+    while True:
+        try:
+            child = _idle.pop()
+        except IndexError:
+            return _Child()
+        with suppress(_GoneError):  # it has stopped waiting
+            child.ask("greet")
+            return child
+
+
+@atexit.register
+def _kill_idle_children() -> None:
+    while _idle:
+        _idle.pop().kill()
+
+
+def _disown_idle_children() -> None:
+    while _idle:
+        _idle.pop().let_go()
+
+
+os.register_at_fork(after_in_child=_disown_idle_children)
+
+
+class IsolatedSession:
+    """A context manager. After a run that has ended the child, the next loads the model in a new one."""
+
+    def __init__(self, opening: Opening, limits: Limits | None = None) -> None:
+        self._opening, self._limits = opening, limits
+        self.output_types = self._open()  # as onnxruntime writes them: "tensor(float)"
+
+    def __call__(self, feeds: Mapping[str, Any]) -> Outputs:
+        if not self._child.is_alive:
+            self._open()
+        seconds, memory = (self._limits.seconds, self._limits.memory) if self._limits else (None, None)
+        outputs: Outputs = self._ask("run", "run", dict(feeds), memory, seconds=seconds)
+        return outputs
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, kind: type[BaseException] | None = None, *_: object) -> None:
+        interrupted = kind is not None and not issubclass(kind, Exception)
+        with suppress(_GoneError):
+            if self._child.is_alive and not interrupted and self._child.ask("close"):
+                _idle.append(self._child)
+            else:
+                self._child.kill()
+
+    def _open(self) -> dict[str, str]:
+        instruction_set = active_instruction_set()
+        self._child = _idle_or_new_child()
+        try:
+            types: dict[str, str] = self._ask("load", "open", self._opening, instruction_set)
+        except OnnxruntimeError:
+            self.__exit__()
+            raise
+        return types
+
+    def _ask(self, verb: str, method: str, *arguments: Any, seconds: float | None = None) -> Any:
+        try:
+            answer = self._child.ask(method, *arguments, seconds=seconds)
+        except _GoneError as error:
+            raise OnnxruntimeError(f"onnxruntime cannot {verb} it: {error}") from None
+        if isinstance(answer, InputError):
+            raise OnnxruntimeError(str(answer))
+        return answer

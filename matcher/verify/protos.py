@@ -1,0 +1,53 @@
+"""Walks over a model as protobuf, which is quicker to cut into pieces than an onnx_ir graph."""
+
+from collections.abc import Iterable, Iterator
+
+import onnx
+
+from matcher.load.structure import subgraphs
+
+
+def bodies_of(node: onnx.NodeProto) -> list[onnx.GraphProto]:
+    return [body for attribute in node.attribute for body in subgraphs(attribute)]
+
+
+def nodes_within(nodes: Iterable[onnx.NodeProto]) -> Iterator[onnx.NodeProto]:
+    """The nodes, and those of their bodies."""
+    for node in nodes:
+        yield node
+        for body in bodies_of(node):
+            yield from nodes_within(body.node)
+
+
+def names_defined(graph: onnx.GraphProto) -> set[str]:
+    given = (value.name for value in (*graph.input, *graph.initializer))
+    sparse = (tensor.values.name for tensor in graph.sparse_initializer)
+    return {*given, *sparse, *(name for node in graph.node for name in node.output if name)}
+
+
+def names_read(node: onnx.NodeProto) -> list[str]:
+    """Its operands, and what its bodies take from outside."""
+    names = [name for name in node.input if name]
+    for body in bodies_of(node):
+        own = names_defined(body)
+        inner = (name for member in body.node for name in names_read(member))
+        names += (name for name in (*inner, *(value.name for value in body.output)) if name not in own)
+    return list(dict.fromkeys(names))
+
+
+def tensors_in(model: onnx.ModelProto) -> Iterator[onnx.TensorProto]:
+    nodes = list(nodes_within(node for holder in (model.graph, *model.functions) for node in holder.node))
+    graphs = [model.graph, *(body for node in nodes for body in bodies_of(node))]
+    attributes = [attribute for node in nodes for attribute in node.attribute]
+    attributes += (default for function in model.functions for default in function.attribute_proto)
+    sparse = [tensor for graph in graphs for tensor in graph.sparse_initializer]
+    sparse += (attribute.sparse_tensor for attribute in attributes if attribute.HasField("sparse_tensor"))
+    yield from (tensor for graph in graphs for tensor in graph.initializer)
+    yield from (attribute.t for attribute in attributes if attribute.HasField("t"))
+    yield from (tensor for attribute in attributes for tensor in attribute.tensors)
+    yield from (part for tensor in sparse for part in (tensor.values, tensor.indices))
+
+
+def op_name(node: onnx.NodeProto) -> str:
+    """As the op table has it."""
+    return node.op_type if node.domain in ("", "ai.onnx") else f"{node.domain}.{node.op_type}"

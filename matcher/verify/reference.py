@@ -1,0 +1,72 @@
+"""The original's results, and the bound around each."""
+
+from collections.abc import Sequence
+from functools import cached_property
+
+from matcher.runtime.isolated import IsolatedSession, OnnxruntimeError
+from matcher.runtime.ways import Way
+from matcher.support.errors import InputError
+from matcher.verify.arrays import Feeds
+from matcher.verify.bound import NoiseBound
+from matcher.verify.branches import Choices, open_branches
+from matcher.verify.dataflow import Dataflow
+from matcher.verify.inputs import Sample, generate_inputs
+from matcher.verify.runnable import Runnable
+
+
+def open_original(model: Runnable, limited: bool = False) -> IsolatedSession:
+    """As written if that loads. Some models load only once onnxruntime has rewritten an op that it lacks."""
+    errors = []
+    for way in (Way.PLAIN, Way.SAFE, Way.STOCK):
+        try:
+            return model.open(way, limited)
+        except OnnxruntimeError as error:
+            errors.append(error)
+    raise InputError(f"{model.label}: {errors[0]}")
+
+
+def samples_of(model: Runnable, feeds: Feeds | None) -> list[Sample]:
+    """The original's results on `feeds`, or on generated inputs."""
+    with open_original(model, limited=feeds is None) as run:
+        if feeds is None:
+            return generate_inputs(model, run)
+        try:
+            return [Sample(feeds, run(feeds))]
+        except OnnxruntimeError as error:
+            raise InputError(f"{model.label}: on the given inputs, {error}") from None
+
+
+class Reference:
+    """With no samples, it can only tell whether a model loads. `loss` is that of a lower precision."""
+
+    def __init__(self, model: Runnable, samples: Sequence[Sample] = (), loss: float = 0) -> None:
+        self.model, self.samples, self.loss = model, samples, loss
+        self._paths: dict[int, tuple[Dataflow, Choices]] = {}
+        self._bounds: dict[int, NoiseBound] = {}
+
+    @cached_property
+    def flow(self) -> Dataflow:
+        return Dataflow(self.model)
+
+    @cached_property
+    def comparable(self) -> list[str]:
+        """The outputs that depend on no random op. Two runs may agree by chance, so they cannot tell."""
+        random = self.flow.random_values(self.flow.steps)
+        return [name for name in self.model.outputs if name not in random]
+
+    def path_of(self, number: int) -> tuple[Dataflow, Choices]:
+        """The graph with the branches that a sample takes."""
+        if number not in self._paths:
+            flow, choices = open_branches(self.flow, self.samples[number].feeds)
+            self._paths[number] = next((p for p in self._paths.values() if p[1] == choices), (flow, choices))
+        return self._paths[number]
+
+    def bound(self, number: int) -> NoiseBound:
+        """On the outputs for a sample."""
+        if number not in self._bounds:
+            feeds, outputs = self.samples[number]
+            flow = self._paths.get(number, (self.flow,))[0]
+            self._bounds[number] = NoiseBound(
+                flow, flow.piece(self.comparable, feeds), feeds, outputs, self.loss
+            )
+        return self._bounds[number]
