@@ -31,11 +31,9 @@ _UNSAFE_OPTIMIZERS = (
     "DivMulFusion",  # (1 / n) * m becomes m / n, for integers too
     "DoubleQDQPairsRemover",  # a coarse rounding is lost in a finer one
     "WeightBiasQuantization",  # quantizes float weights
-    "Avx2WeightS8ToU8Transformer",  # comes with x64quantprecision, and changes a file's own integer ops
 )
 _SAFE_SETTINGS = {
     "session.qdq_matmulnbits_accuracy_level": "1",  # else the activations of DQ(w) are quantized too
-    "session.x64quantprecision": "1",  # else fused QDQ products saturate on AVX2 without VNNI
 }
 
 
