@@ -47,7 +47,7 @@ class _Constant(Facts):
         return data.from_array(self._given) if is_array else self._given
 
     def shape(self) -> tuple[Any, ...]:
-        return np.shape(self._given)
+        return tuple(np.shape(self._given))
 
     def dtype(self) -> int | None:
         is_array = isinstance(self._given, np.ndarray | np.generic)

@@ -274,7 +274,7 @@ class _Expander:
         return self._extents[pattern]
 
     def condition(self, where: syntax.Where, frame: _Frame, within: p.Slot | None = None) -> p.Condition:
-        subject = where.subject and self.formula(where.subject, frame)
+        subject = self.formula(where.subject, frame) if where.subject else None
         return p.Condition(where.span, self.formula(where.test, frame), subject, within, where.negated)
 
     def _formula(self, formula: syntax.Expression, frame: _Frame) -> p.Pattern:
@@ -333,7 +333,7 @@ class _Expander:
             # Where an opset takes it as an input, `a * b` may be a node of the graph.
             is_input = signature and key in signature.inputs
             settings[key] = _or_absent(value) if p.is_none(value) else value if is_input else _as_data(value)
-        rest = call.rest and _slot_of(call.rest, self.formula(call.rest, frame))
+        rest = _slot_of(call.rest, self.formula(call.rest, frame)) if call.rest else None
         return p.Op(
             call.span, name, _op(call.span, name, inputs).inputs, settings, domain, call.open_ended, rest
         )

@@ -121,9 +121,9 @@ def _limits(code: Any) -> tuple[Any, Any, int, float]:
         return 0, 1, 1, 1
     dtype = helper.tensor_dtype_to_np_dtype(code)
     if "INT" in TensorProto.DataType.Name(code):
-        integers = ml_dtypes.iinfo(dtype)
+        integers = ml_dtypes.iinfo(dtype)  # type: ignore[no-untyped-call]
         return int(integers.min), int(integers.max), int(integers.max).bit_length(), 1
-    floats = ml_dtypes.finfo(dtype)
+    floats = ml_dtypes.finfo(dtype)  # type: ignore[no-untyped-call]
     return float(floats.min), float(floats.max), floats.nmant + 1, float(floats.smallest_subnormal)
 
 
@@ -198,21 +198,30 @@ OF_DATA: dict[str, Function] = {
     "highest": lambda code: _limits(code)[1],
 }
 
-# These ask about a value or a model, and need no contents. Each has its number of arguments.
+# These ask about a value or a model, and need no contents. Each has its parameters.
 OF_VALUES = {
-    **dict.fromkeys(["rank", "shape", "size", "dtype", "readers", "constant", "present", "proven"], 1),
-    "axes_of": 2,
-    "opset": 0,
+    **dict.fromkeys(["rank", "shape", "size", "dtype", "readers", "constant", "present"], ("value",)),
+    "proven": ("condition",),
+    "axes_of": ("value", "axes"),
+    "opset": (),
 }
 
 FUNCTIONS = frozenset([*OF_DATA, *OF_VALUES])
 
 
+def _parameters(function: str) -> list[str]:
+    """An optional one ends in `?`, and any number of them start with `*`."""
+    if function in MATH or function in OF_VALUES:
+        return list(OF_VALUES.get(function, ("x",)))
+    formals = inspect.signature(OF_DATA[function]).parameters.values()
+    return ["*" * (f.kind is f.VAR_POSITIONAL) + f.name + "?" * (f.default is not f.empty) for f in formals]
+
+
+def usage(function: str) -> str:
+    return f"{function}({', '.join(_parameters(function))})"
+
+
 def arity(function: str) -> tuple[int, float]:
     """The least and the most arguments."""
-    if function in MATH or function in OF_VALUES:
-        return (count := OF_VALUES.get(function, 1)), count
-    formals = inspect.signature(OF_DATA[function]).parameters.values()
-    if any(formal.kind is formal.VAR_POSITIONAL for formal in formals):
-        return len(formals) - 1, math.inf
-    return sum(formal.default is formal.empty for formal in formals), len(formals)
+    names = _parameters(function)
+    return sum(map(str.isidentifier, names)), math.inf if any("*" in name for name in names) else len(names)

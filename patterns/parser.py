@@ -164,7 +164,8 @@ class _Builder(Transformer_NonRecursive[Token, list[Any]]):
     def let(self, meta: Meta, parts: list[Any]) -> tuple[str, Any]:
         *targets, value = parts
         if len(targets) == 1:
-            return "lets", (syntax.Binding(self.span(meta), *targets[0], value),)
+            [(name, guards)] = targets
+            return "lets", (syntax.Binding(self.span(meta), name, guards, value),)
         return "lets", tuple(
             syntax.Binding(self.span(meta), name, guards, syntax.Result(name.span, value, at, len(targets)))
             for at, (name, guards) in enumerate(targets)

@@ -42,11 +42,11 @@ class Scope:
 
     def candidates(self, name: syntax.Name) -> list[Item]:
         found = self._items.get(name.text, [])
-        if found or self._is_built_in(name.text) or not self.library:
+        if found or self.is_built_in(name.text) or not self.library:
             return [item for item in found if item.span.file == name.span.file][:1] or found
         return self.library.candidates(name)
 
-    def _is_built_in(self, name: str) -> bool:
+    def is_built_in(self, name: str) -> bool:
         return name in FUNCTIONS or name in self.vocabulary.classes or ops.signature(name) is not None
 
     def home_of(self, item: Item) -> "Scope":

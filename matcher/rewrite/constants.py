@@ -54,7 +54,7 @@ def folded(node: ir.Node, builder: Builder) -> list[ir.Value] | None:
 def _computation(node: ir.Node, opset: int) -> Callable[[], list[Array]]:
     """It outlives the node."""
     name, attributes, moves = name_of(node), attributes_of(node), op_of(node).moves
-    tensors = [value and value.const_value for value in node.inputs]
+    tensors = [value.const_value if value else None for value in node.inputs]
     types = [result.dtype.numpy() for result in node.outputs if result.dtype]
 
     def compute() -> list[Array]:

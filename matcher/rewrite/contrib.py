@@ -24,6 +24,10 @@ def contrib_schema(domain: str, op: str) -> Any:
     return _schemas().get(domain, {}).get(op) if domain.startswith(("com.microsoft", "ai.onnx")) else None
 
 
+def contrib_ops() -> list[str]:
+    return sorted(f"com.microsoft.{op}" for op in _schemas()["com.microsoft"])
+
+
 def contrib_faults(rules: Sequence[Rule]) -> Iterator[Diagnostic]:
     """They are warnings, since a rule may be meant for another release of onnxruntime."""
     for rule in rules:

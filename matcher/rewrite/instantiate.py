@@ -221,7 +221,7 @@ class Instantiator:
         results: int = 1,
     ) -> Sequence[ir.Value]:
         values = [
-            given and self._tensor(given, self._type_at(op, domain, inputs, position))
+            self._tensor(given, self._type_at(op, domain, inputs, position)) if given else None
             for position, given in enumerate(inputs)
         ]
         node = write_op(self._builder, op, values, settings, domain, results)

@@ -147,7 +147,7 @@ def _as_input(builder: Builder, name: str, setting: Operand, first: ir.Value | N
     if (number := uniform_of(setting)) is None or first is None or first.dtype is None:
         raise BuildError(f"'{name}' needs a single number, and an input of a known type")
     if first.dtype.is_integer() and name != "constant_value":
-        number = max(first.dtype.min, min(first.dtype.max, number))
+        number = max(int(first.dtype.min), min(int(first.dtype.max), number))
     return builder.constant(typed(number, first.dtype), first.dtype.numpy())
 
 
@@ -188,7 +188,7 @@ def formal_types(domain: str, op: str, position: int, opset: int) -> tuple[str, 
     schema = contrib_schema(domain, op) if domain else schema_of(op, opset)
     if schema is None or not schema.inputs:
         return "", ()
-    formal = schema.inputs[min(position, len(schema.inputs) - 1)]
+    formal: Any = schema.inputs[min(position, len(schema.inputs) - 1)]
     return formal.typeStr if domain else formal.type_str, formal.types
 
 

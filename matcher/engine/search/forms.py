@@ -43,7 +43,9 @@ def alignments(
 def _as_one(run: Sequence[Operand | None]) -> Known:
     first = run[0] if run else None
     items = tuple(item.data if isinstance(item, Known) else item for item in run)
-    return Known(items, first and first.dtype, first.rank if isinstance(first, Known) else None, ordered=True)
+    return Known(
+        items, first.dtype if first else None, first.rank if isinstance(first, Known) else None, ordered=True
+    )
 
 
 def node_of(result: p.Result, operand: Operand, opset: int) -> ir.Node | None:

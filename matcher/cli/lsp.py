@@ -1,0 +1,14 @@
+"""`match lsp`."""
+
+from typing import Annotated
+
+import typer
+
+
+def command(
+    stdio: Annotated[bool, typer.Option("--stdio", help="The only transport; some editors pass it.")] = True,
+) -> None:
+    """Serve rule files to an editor: diagnostics, formatting, completion, hover and definitions."""
+    from matcher.lsp import language_server
+
+    language_server().start_io()
