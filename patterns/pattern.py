@@ -9,7 +9,7 @@ from __future__ import annotations
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 from functools import cached_property
-from typing import Any, TypeAlias
+from typing import TypeAlias
 
 from patterns.diagnostics import Span
 
@@ -60,11 +60,6 @@ class Computed(Pattern):
     @cached_property
     def dimensions(self) -> frozenset[Slot]:
         return frozenset(part.slot for part in read_by(self) if isinstance(part, Dimension))
-
-    def evaluate(self, bindings: Mapping[Slot, Any]) -> Any:
-        from patterns.evaluation import evaluate
-
-        return evaluate(self, bindings)
 
 
 @dataclass(frozen=True, eq=False)

@@ -5,6 +5,7 @@ import onnx.parser
 import onnx_ir as ir
 
 import matcher
+from matcher.engine.rulebook import VOCABULARY
 from matcher.export.fusion import fuse_groups
 from matcher.load import load
 from matcher.rewrite.analysis import analyse
@@ -26,7 +27,7 @@ def model(body, inputs="float[2,4] x, float[2,4] z", outputs="float[?,?] y", con
 
 
 def rules(text=None):
-    return load_texts(SHIPPED if text is None else (("test.fuse", text),), SHIPPED).usable()
+    return load_texts(SHIPPED if text is None else (("test.fuse", text),), SHIPPED, VOCABULARY).usable()
 
 
 def analysed(proto, text=None):

@@ -9,6 +9,7 @@ from tests.support import ROOT
 
 LAYERS = [
     "cli",
+    "lsp",
     "api",
     "report",
     "fuzz",

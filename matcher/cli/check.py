@@ -8,9 +8,9 @@ from matcher.cli.terminal import progress, say
 
 def command(rules: o.Rules = None) -> None:
     """Report every fault of the rules, and run their `match` and `reject` examples."""
+    from matcher.engine.rulebook import read_rules
     from matcher.fuzz.examples import graph_faults
     from matcher.rewrite.contrib import contrib_faults
-    from matcher.support.rulebook import read_rules
 
     with progress():
         loaded = read_rules(rules or None)

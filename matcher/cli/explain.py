@@ -21,8 +21,8 @@ def command(
 ) -> None:
     """Show where a rule nearly matches, and why a match is no native group."""
     from matcher.api import analyse_model
+    from matcher.engine.rulebook import load_rules, rule_named
     from matcher.report.explain import explanation, find_node
-    from matcher.support.rulebook import load_rules, rule_named
 
     rule_named(rule, load_rules(rules or None))  # before the model is read
     with progress():

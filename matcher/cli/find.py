@@ -35,9 +35,9 @@ def command(
     check_output(output, model, rules=rules or None)
     with progress():
         if format == Format.html:
+            from matcher.engine.rulebook import load_rules
             from matcher.load import load
             from matcher.report.html import html_report
-            from matcher.support.rulebook import load_rules
 
             loaded = load_rules(rules or None)
             report, result = html_report(load(model, **options), loaded)

@@ -33,10 +33,10 @@ def command(
     ] = None,
 ) -> None:
     """Test rules on graphs that are generated from their own text."""
+    from matcher.engine.rulebook import load_rules, rule_named
     from matcher.fuzz import fuzz_rule, saved
     from matcher.fuzz.text import failure_text, outcome_line
     from matcher.runtime.session import active_instruction_set
-    from matcher.support.rulebook import load_rules, rule_named
 
     loaded = load_rules(rules or None)
     chosen = [rule_named(name, loaded) for name in dict.fromkeys(rule)] if rule else loaded

@@ -1,5 +1,7 @@
 """`match lsp`."""
 
+import os
+import sys
 from typing import Annotated
 
 import typer
@@ -11,4 +13,5 @@ def command(
     """Serve rule files to an editor: diagnostics, formatting, completion, hover and definitions."""
     from matcher.lsp import language_server
 
-    language_server().start_io()
+    # The server closes its stream when it ends, and `main` still flushes stdout.
+    language_server().start_io(stdout=os.fdopen(os.dup(sys.stdout.fileno()), "wb"))

@@ -3,10 +3,10 @@
 from collections.abc import Collection
 from pathlib import Path
 
+from matcher.engine.rulebook import load_rules
 from matcher.fuzz.properties import check
 from matcher.fuzz.search import DEFAULT_EXAMPLES, Outcome, cases, fuzz_rule
 from matcher.fuzz.text import failure_text
-from matcher.support.rulebook import load_rules
 from patterns import Rule
 from patterns.loader import PathLike
 

@@ -12,6 +12,7 @@ import numpy as np
 import onnx
 from google.protobuf.message import DecodeError
 
+from matcher.engine.rulebook import rule_named
 from matcher.fuzz.cases import Kind, Trial, fingerprint
 from matcher.fuzz.findings import ViolationError
 from matcher.fuzz.instances import parts_of
@@ -19,7 +20,6 @@ from matcher.fuzz.properties import check
 from matcher.fuzz.search import Outcome
 from matcher.support.errors import InputError
 from matcher.support.files import atomic_write, reported
-from matcher.support.rulebook import rule_named
 from matcher.verify.arrays import write_outputs
 from patterns import Rule
 from patterns import pattern as p

@@ -6,6 +6,7 @@ from functools import cache
 
 import onnx_ir as ir
 
+from matcher.engine.rulebook import load_rules
 from matcher.engine.search.find import find_matches
 from matcher.engine.search.match import Match
 from matcher.engine.search.terms import Terms
@@ -15,7 +16,6 @@ from matcher.graph.region import Region
 from matcher.lower.body import is_literal
 from matcher.lower.context import FLOAT
 from matcher.rewrite.replacement import abandon, build_replacement
-from matcher.support.rulebook import load_rules
 from patterns import Rule
 
 

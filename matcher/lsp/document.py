@@ -73,7 +73,7 @@ class Document:
         return Scope(_parsed(self._texts), VOCABULARY, lambda: _parsed(self._library))
 
     def items(self) -> dict[str, Item]:
-        """All that can be named here. Its own come before the shipped ones, and those before a neighbour's."""
+        """All that can be named here: its own, then the shipped ones, then a neighbour's."""
         files = _parsed((*self._neighbours.items(), *self._library, *reversed(self._texts)))
         return {item.name.text: item for file in files for item in file.items}
 

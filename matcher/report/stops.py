@@ -6,12 +6,12 @@ from typing import Any
 
 import onnx_ir as ir
 
+from matcher.engine.rulebook import load_rules, shipped_folder
 from matcher.engine.select.legality import Topology
 from matcher.graph.nesting import graphs_in
 from matcher.graph.origin import Origin, Source, origins_of
 from matcher.report.text import JSON_VERSION
 from matcher.support.printable import printable
-from matcher.support.rulebook import load_rules, shipped_folder
 from patterns import pattern as p
 
 # The walk visits a node once for each path to it. These bound the visits, for one stop and for all.

@@ -3,9 +3,9 @@ from pathlib import Path
 
 import pytest
 
+from matcher.engine.rulebook import load_rules, read_rules
 from matcher.fuzz.examples import graph_faults
 from matcher.rewrite.contrib import contrib_faults
-from matcher.support.rulebook import load_rules, read_rules
 from patterns import RuleError
 
 HERE = Path(__file__).parent

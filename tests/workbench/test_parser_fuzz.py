@@ -4,6 +4,7 @@ import random
 
 import pytest
 
+from matcher.engine.rulebook import VOCABULARY
 from patterns import RuleError
 from patterns.loader import load_texts
 from patterns.parser import parse
@@ -26,7 +27,7 @@ def lines(template, count):
 def test_any_text_gives_rules_or_faults_that_point_into_it(make, count):
     chance, faults = random.Random(0), []
     for text in (make(chance) for _ in range(count)):
-        found = load_texts((("a.fuse", text),)).faults
+        found = load_texts((("a.fuse", text),), (), VOCABULARY).faults
         assert all(0 <= fault.span.start <= fault.span.end <= len(text) for fault in found), text
         faults += map(str, found)
     syntax_errors = sum("syntax error" in fault for fault in faults)
