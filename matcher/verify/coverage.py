@@ -26,6 +26,7 @@ class Coverage:
     doubt: Divergence | None = None  # it counts only if the outputs differ too
     obstacle: str = ""  # why a pass was not finished
     compared_anything: bool = False
+    largest_error: float = 0.0
     _groups: set[bytes] = field(default_factory=set)
     _paths: list[Choices] = field(default_factory=list)
 
@@ -71,4 +72,5 @@ class Coverage:
         finally:
             self.doubt = self.doubt or next(iter(check.doubts.values()), None)
             self.compared_anything |= bool(check.checked)
+            self.largest_error = max(self.largest_error, check.largest_error)
             self._groups.update(group.SerializeToString() for step in check.checked for group in step.groups)

@@ -46,6 +46,7 @@ class GroupCheck:
         self._results = set(after.source.outputs)
         self._kept = set(feeds)
         self.checked: set[Step] = set()  # of the fused model
+        self.largest_error = 0.0  # as a share of its value's largest element
         self.doubts: dict[str, Divergence] = {}  # inner values that differ, but may only share a name
 
     def first_divergence(self, results: Sequence[str] = ()) -> Divergence | None:
@@ -135,6 +136,7 @@ class GroupCheck:
             self._kept.update(old.inputs, new.inputs)
         elif every:
             self.checked.update(new.steps)
+            self.largest_error = max(self.largest_error, *(found.max_relative for _, found in every))
         self._values.update((name, value) for name, value in expected.items() if name not in dropped)
         return None
 

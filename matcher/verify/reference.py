@@ -61,6 +61,12 @@ class Reference:
             self._paths[number] = next((p for p in self._paths.values() if p[1] == choices), (flow, choices))
         return self._paths[number]
 
+    @property
+    def largest_noise(self) -> float:
+        """Of what has been measured so far, as a share of an output's largest value."""
+        noises = (noise for bound in self._bounds.values() for noise in bound.noise.values() if noise.fits)
+        return max((noise.max_relative for noise in noises), default=0.0)
+
     def bound(self, number: int) -> NoiseBound:
         """On the outputs for a sample."""
         if number not in self._bounds:

@@ -156,12 +156,16 @@ def _evidence(
             f"({max(output.max_relative for output in compared):.2g} of its output's largest value), "
             f"within {tolerance or f'what rounding{precision} does to this model'}."
         )
+        if (noise := coverage.reference.largest_noise) > _MAX_TELLING_ERROR and not precision:
+            text += f" The original amplifies rounding: a change of last digits moves it by {noise:.2g}."
     checked, total = coverage.groups
     if coverage.obstacle:
         text += f" The groups could not be checked one by one: {coverage.obstacle}."
     elif checked:
-        count = f"{checked:,} of {total:,} groups" if checked < total else f"all {total:,} groups"
-        text += f" Checked one by one: {'its group' if total == 1 else count}."
+        text += (
+            f" On the original's values, {checked:,} of {total:,} groups were checked one by one, "
+            f"with errors up to {coverage.largest_error:.2g}."
+        )
     if random := [repr(output.name) for output in outputs if not output.comparable]:
         text += f" Not compared, being random: {', '.join(random)}."
     return text

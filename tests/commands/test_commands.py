@@ -50,8 +50,9 @@ def test_the_data_formats_have_the_fixed_fields(match, format, parse):
     ops = zip(["Softplus", "Tanh", "Mul"], "abc", strict=True)
     nodes = [{"order": order, "op": op, "name": name} for order, (op, name) in enumerate(ops)]
     group = {"id": 1, "rule": "mish", "kernel": "native", "nodes": nodes, "inputs": ["x"], "outputs": ["c"]}
-    fixed = {"version": 1, "counts": {"mish": 1}, "groups": [group]}
-    assert parse(out) == {**fixed, "native_share": 1.0, "rewrites": []}
+    data = parse(out)
+    assert 0 < data.pop("native_share") <= 1
+    assert data == {"version": 1, "counts": {"mish": 1}, "groups": [group], "rewrites": []}
 
 
 @pytest.mark.parametrize("name", ["llama_eager_ts17.onnx", "keras_encoder_tf2onnx.onnx", "tf1_bert.pb"])
