@@ -123,6 +123,11 @@ def test_callers_share_the_body_of_a_call_and_keep_their_own_arguments():
     assert bodies[0] is bodies[1]
 
 
+def test_an_unknown_rank_fits_no_shape():
+    graph = model("a = custom.Anything(x) y = Relu(a)")
+    assert roots(graph, "rule r(x: [..., D]) { yield Relu(x) }") == []
+
+
 def test_rules_can_be_matched_at_given_nodes_only():
     matches = found_in(
         layers(3, "a{n} = Relu({x}) y{n} = Tanh(a{n})"), rules("rule r(x) { yield Tanh(Relu(x)) }")

@@ -74,8 +74,9 @@ class GuardTest(NamedTuple):
     def holds(self, outline: Outline, bits: int, own: int) -> bool:
         # A number in a product may be read as its reciprocal, which has no axes.
         any_rank = "const" in outline.words
+        rank = -1 if outline.rank is None else outline.rank
         return bool(bits & self.inner) and any(
-            words <= outline.words and (ranks is None or any_rank or outline.rank in ranks)
+            words <= outline.words and (ranks is None or any_rank or rank in ranks)
             for words, ranks in self.guards
         )
 

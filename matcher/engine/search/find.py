@@ -12,6 +12,7 @@ import onnx_ir as ir
 
 from matcher.engine.search.compiler import Entry, RuleSet, compile_rules
 from matcher.engine.search.completion import MAX_WAYS, completed
+from matcher.engine.search.float_forms import float_view_of, sees_floats
 from matcher.engine.search.match import Match
 from matcher.engine.search.operands import describe
 from matcher.engine.search.profiles import Profile
@@ -39,15 +40,36 @@ def find_matches(
     """Every distinct set of nodes that each rule matches, in the order of the roots: all nodes, or `at`."""
     # An `except in` holds its own copy of a rule, which need not be matched again.
     first = {rule.span: rule for rule in reversed(rules)}
-    found: dict[p.Rule, list[Match]] = {first[rule.span]: [] for rule in rules}
-    finder = _Finder(terms, compile_rules(tuple(found)))
+    distinct = tuple(dict.fromkeys(first[rule.span] for rule in rules))
+    found = _found(terms, distinct, at)
+    if at is None and (keeping := tuple(rule for rule in distinct if sees_floats(rule))):
+        _add_quantized(found, terms, keeping)
+    return {rule: found[first[rule.span]] for rule in rules}
+
+
+def _add_quantized(found: dict[p.Rule, list[Match]], terms: Terms, rules: tuple[p.Rule, ...]) -> None:
+    """The matches that show only when stored formats are read as floats."""
+    if (view := float_view_of(terms.graph)) is None:
+        return
+    position = {node: position for position, node in enumerate(terms.graph)}
+    for rule, matches in _found(Terms(view.graph, terms.opset), rules, None).items():
+        known = {(match.core, match.slack) for match in found[rule]}
+        found[rule] += [new for new in map(view.original, matches) if (new.core, new.slack) not in known]
+        found[rule].sort(key=lambda match: position[match.root_node])
+
+
+def _found(
+    terms: Terms, rules: tuple[p.Rule, ...], at: Iterable[ir.Node] | None
+) -> dict[p.Rule, list[Match]]:
+    found: dict[p.Rule, list[Match]] = {rule: [] for rule in rules}
+    finder = _Finder(terms, compile_rules(rules))
     for node in terms.graph if at is None else at:
         for root in node.outputs:
             for match in finder.matches_at(root):
                 found[match.rule].append(match)
     for rule in (rule for rule in found if rule.other_roots):  # roots that can trade places are one match
         found[rule] = list({match.core: match for match in reversed(found[rule])}.values())[::-1]
-    return {rule: found[first[rule.span]] for rule in rules}
+    return found
 
 
 class _Finder:

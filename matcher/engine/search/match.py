@@ -1,6 +1,6 @@
 """One instance of a rule."""
 
-from collections.abc import Mapping
+from collections.abc import Callable, Iterator, Mapping
 from dataclasses import dataclass
 from typing import Any
 
@@ -33,3 +33,20 @@ class Match:
         node = self.root.producer()
         assert node is not None
         return node
+
+
+@dataclass(slots=True, eq=False)
+class MappedBindings(Mapping[Any, Any]):
+    """Another match's bindings, each moved when it is asked for. Those of most matches never are."""
+
+    original: Mapping[Any, Any]
+    move: Callable[[Any], Any]
+
+    def __getitem__(self, slot: Any) -> Any:
+        return self.move(self.original[slot])
+
+    def __iter__(self) -> Iterator[Any]:
+        return iter(self.original)
+
+    def __len__(self) -> int:
+        return len(self.original)

@@ -4,13 +4,14 @@ A search is decided by its footprint: the profiles of the values that it reached
 same value, and the answers to its reads. Where all that recurs, so do its ways, on the new values.
 """
 
-from collections.abc import Iterator, Mapping
+from collections.abc import Mapping
 from dataclasses import dataclass, replace
 from typing import Any
 
 import onnx_ir as ir
 
 from matcher.engine.search.compiler import Entry
+from matcher.engine.search.match import MappedBindings
 from matcher.engine.search.operands import Known, Rest
 from matcher.engine.search.profiles import Profiles
 from matcher.engine.search.state import Footprint, Way
@@ -68,7 +69,7 @@ class Trace:
                     Way(
                         frozenset(map(at, core)),
                         frozenset(map(at, slack)) if slack else way.slack,
-                        _MovedBindings(way.bindings, move),
+                        MappedBindings(way.bindings, move),
                         way.notes and tuple(type(note)(*map(move, note)) for note in way.notes),
                     )
                     for way, core, slack in ways
@@ -107,20 +108,3 @@ class _Move:
         if isinstance(thing, Rest):
             return Rest.of({name: self(setting) for name, setting in thing.settings.items()})
         return thing
-
-
-@dataclass(slots=True, eq=False)
-class _MovedBindings(Mapping[Any, Any]):
-    """Those of most matches are never looked at."""
-
-    original: Mapping[Any, Any]
-    move: _Move
-
-    def __getitem__(self, slot: Any) -> Any:
-        return self.move(self.original[slot])
-
-    def __iter__(self) -> Iterator[Any]:
-        return iter(self.original)
-
-    def __len__(self) -> int:
-        return len(self.original)

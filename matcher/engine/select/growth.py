@@ -5,6 +5,7 @@ from collections.abc import Container, Sequence, Set
 
 import onnx_ir as ir
 
+from matcher.engine.search.float_forms import sees_floats
 from matcher.engine.search.match import Match
 from matcher.engine.search.operands import describe
 from matcher.engine.search.state import Budget, TooHardError
@@ -14,6 +15,9 @@ from matcher.graph.region import escapes
 from patterns import pattern as p
 
 MAX_GROWTH = 1024  # nodes that one `then` adds
+_ROUNDING = ("QuantizeLinear", "DequantizeLinear")
+
+Step = tuple[ir.Node, ...]  # an op of the class, last, and the rounding of its input
 
 
 def extent(match: Match, topology: Topology, taken: Container[ir.Node]) -> Set[ir.Node] | None:
@@ -28,7 +32,8 @@ def extent(match: Match, topology: Topology, taken: Container[ir.Node]) -> Set[i
     if not _within_reach(match, topology):
         return None
     try:
-        return _grow(nodes, match.root_node, match.growth, topology, taken, Budget())
+        growth = _Growth(topology, taken, sees_floats(match.rule))
+        return growth.grow(nodes, match.root_node, match.growth)
     except TooHardError as error:
         raise error.naming(match.rule, describe(match.root)) from None
 
@@ -42,43 +47,80 @@ def _within_reach(match: Match, topology: Topology) -> bool:
         if not needed or len(ahead) > MAX_GROWTH * len(match.growth):
             return True
         for reader in topology.readers(node):
-            if reader.op_type in passable and reader not in seen:
+            if (reader.op_type in passable or reader.op_type in _ROUNDING) and reader not in seen:
                 seen.add(reader)
                 ahead.append(reader)
                 needed = [ops for ops in needed if reader.op_type not in ops]
     return not needed
 
 
-def _grow(
-    nodes: set[ir.Node],
-    last: ir.Node,
-    growth: Sequence[p.Then],
-    topology: Topology,
-    taken: Container[ir.Node],
-    budget: Budget,
-) -> set[ir.Node] | None:
-    """Each `then` takes all it can, and gives back what a later one needs."""
-    if not growth:
-        return nodes
-    then = growth[0]
-    added = (_spread if then.every else _chain)(nodes, last, then, topology, taken)
-    budget.spend(1 + len(added))
-    for count in range(len(added), then.least - 1, -1):
-        end = added[count - 1] if count else last
-        if grown := _grow(nodes.union(added[:count]), end, growth[1:], topology, taken, budget):
-            return grown | _constants_read(grown, then, taken)
-    return None
+class _Growth(Budget):
+    """With `past_rounding`, a step may take with it the QuantizeLinear and DequantizeLinear before it."""
 
+    def __init__(self, topology: Topology, taken: Container[ir.Node], past_rounding: bool) -> None:
+        super().__init__()
+        self._topology, self._taken, self._past_rounding = topology, taken, past_rounding
 
-def _joins(
-    node: ir.Node, members: set[ir.Node], then: p.Then, topology: Topology, taken: Container[ir.Node]
-) -> bool:
-    if node in taken or node.op_type not in then.ops:
-        return False
-    if not any(value.producer() in members for value in flows_in(node, then.views_only)):
-        return False
-    outside = {source for value in node.inputs if value and (source := value.producer()) in topology.position}
-    return not _depends(outside - members, members, topology)
+    def grow(self, nodes: set[ir.Node], last: ir.Node, growth: Sequence[p.Then]) -> set[ir.Node] | None:
+        """Each `then` takes all it can, and gives back what a later one needs."""
+        if not growth:
+            return nodes
+        then = growth[0]
+        steps = (self._spread if then.every else self._chain)(set(nodes), last, then)
+        self.spend(1 + len(steps))
+        for count in range(len(steps), then.least - 1, -1):
+            end = steps[count - 1][-1] if count else last
+            if grown := self.grow(nodes.union(*steps[:count]), end, growth[1:]):
+                return grown | _constants_read(grown, then, self._taken)
+        return None
+
+    def _chain(self, members: set[ir.Node], last: ir.Node, then: p.Then) -> list[Step]:
+        steps: list[Step] = []
+        while len(steps) < _most(then) and len(following := self._steps_after(last, then)) == 1:
+            if not self._join(following[0], members, then):
+                break
+            steps += following
+            last = following[0][-1]
+        return steps
+
+    def _spread(self, members: set[ir.Node], last: ir.Node, then: p.Then) -> list[Step]:
+        steps: list[Step] = []
+        waiting = {self._topology.position[step[-1]]: step for step in self._steps_after(last, then)}
+        queue = sorted(waiting)
+        while queue and len(steps) < _most(then):
+            if self._join(step := waiting[heapq.heappop(queue)], members, then):
+                steps.append(step)
+                for later in self._steps_after(step[-1], then):
+                    if (position := self._topology.position[later[-1]]) not in waiting:
+                        waiting[position] = later
+                        heapq.heappush(queue, position)
+        return steps
+
+    def _steps_after(self, node: ir.Node, then: p.Then) -> list[Step]:
+        steps: list[Step] = []
+        readers = self._topology.readers
+        for first in readers(node):
+            rounds = self._past_rounding and first.op_type == _ROUNDING[0] and first.op_type not in then.ops
+            if rounds and {second.op_type for second in readers(first)} == {_ROUNDING[1]}:
+                steps += [(first, second, third) for second in readers(first) for third in readers(second)]
+            else:
+                steps.append((first,))
+        return steps
+
+    def _join(self, step: Step, members: set[ir.Node], then: p.Then) -> bool:
+        """Adds the step to `members`, if it may join."""
+        *rounding, node = step
+        if node.op_type not in then.ops or any(part in self._taken for part in step):
+            return False
+        inside = members.union(rounding) if rounding else members
+        if not any(value.producer() in inside for value in flows_in(node, then.views_only)):
+            return False
+        sources = (value.producer() for value in node.inputs if value)
+        outside = {source for source in sources if source in self._topology.position} - inside
+        if _depends(outside, inside, self._topology):
+            return False
+        members.update(step)
+        return True
 
 
 def _depends(nodes: set[ir.Node], members: set[ir.Node], topology: Topology) -> bool:
@@ -99,36 +141,6 @@ def _depends(nodes: set[ir.Node], members: set[ir.Node], topology: Topology) -> 
 
 def _most(then: p.Then) -> int:
     return MAX_GROWTH if then.most is None else then.most
-
-
-def _chain(
-    nodes: set[ir.Node], last: ir.Node, then: p.Then, topology: Topology, taken: Container[ir.Node]
-) -> list[ir.Node]:
-    members, added = set(nodes), list[ir.Node]()
-    while len(added) < _most(then) and len(readers := topology.readers(last)) == 1:
-        if not _joins(last := readers[0], members, then, topology, taken):
-            break
-        members.add(last)
-        added.append(last)
-    return added
-
-
-def _spread(
-    nodes: set[ir.Node], last: ir.Node, then: p.Then, topology: Topology, taken: Container[ir.Node]
-) -> list[ir.Node]:
-    members, added = set(nodes), list[ir.Node]()
-    waiting = {topology.position[reader]: reader for reader in topology.readers(last)}
-    queue = list(waiting)
-    while queue and len(added) < _most(then):
-        node = waiting[heapq.heappop(queue)]
-        if _joins(node, members, then, topology, taken):
-            members.add(node)
-            added.append(node)
-            for reader in topology.readers(node):
-                if (position := topology.position[reader]) not in waiting:
-                    waiting[position] = reader
-                    heapq.heappush(queue, position)
-    return added
 
 
 def _constants_read(nodes: set[ir.Node], then: p.Then, taken: Container[ir.Node]) -> set[ir.Node]:
