@@ -5,6 +5,7 @@ from functools import reduce
 import onnx_ir as ir
 
 from matcher.graph.facts import shape_of
+from matcher.graph.spelling import note_implied
 from matcher.ops import FAILURES, Op
 from matcher.ops.shapes import broadcast, broadcast_inputs
 
@@ -31,18 +32,20 @@ def _before_spreading(value: ir.Value) -> ir.Value | None:
     return source if source is not None and source.is_initializer() else None
 
 
-def leave_to_broadcasting(node: ir.Node, opset: int, op: Op) -> list[ir.Value]:
-    """Returns the operands that `node` no longer reads."""
-    skipped: list[ir.Value] = []
-    # PRelu broadcasts its slope only, and at opset 7 the ops of any number of inputs broadcast nothing.
-    if op.shape is not broadcast_inputs or op.name == "PRelu" or opset < 8:
+def leave_to_broadcasting(node: ir.Node, opset: int, op: Op) -> list[ir.Node]:
+    """Returns the nodes that `node` now reads past."""
+    skipped: list[ir.Node] = []
+    # At opset 7 the ops of any number of inputs broadcast nothing.
+    if op.shape is not broadcast_inputs or opset < 8:
         return skipped
     for position in range(len(node.inputs)):
         while (value := node.inputs[position]) and (source := _before_spreading(value)):
             if not _gives_the_same_shape(node, position, source):
                 break
             node.replace_input_with(position, source)
-            skipped.append(value)
+            if (spreading := value.producer()) is not None:
+                note_implied(node, spreading, position, shape_of(value))
+                skipped.append(spreading)
     return skipped
 
 

@@ -5,6 +5,7 @@ import onnx_ir as ir
 from matcher.graph.facts import shape_of
 from matcher.graph.operands import setting
 from matcher.graph.origin import origins_of, set_origins
+from matcher.graph.spelling import note_implied
 from matcher.ops import FAILURES, op_of
 from matcher.ops.shapes import reduced_shape
 
@@ -27,4 +28,5 @@ def keeping_reduction(reshape: ir.Node, opset: int) -> ir.Node | None:
     attributes = {**reduction.attributes, "keepdims": ir.AttrInt64("keepdims", 1)}
     keeping = ir.Node("", reduction.op_type, reduction.inputs, attributes.values(), name=reshape.name)
     set_origins(keeping, *origins_of(reduction), *origins_of(reshape))
+    note_implied(keeping, reshape, None, shape_of(reduced))
     return keeping

@@ -32,7 +32,7 @@ class Sweep:
         self._bodies: list[Sweep] = []
         # Shared with the sweeps of bodies, which read outer values.
         self._lengths: set[ir.Value] = outer._lengths if outer else set()  # results of shape arithmetic
-        self._skipped: dict[ir.Node, ir.Value] = outer._skipped if outer else {}  # Expands, and their inputs
+        self._skipped: dict[ir.Node, ir.Value | None] = outer._skipped if outer else {}  # with their inputs
         self._is_body = outer is not None
 
     def run(self) -> None:
@@ -55,9 +55,8 @@ class Sweep:
                 self._bodies.append(Sweep(body, self.opset, self))
                 self._bodies[-1].run()
         elif op.elementwise and len(node.inputs) > 1:
-            for value in leave_to_broadcasting(node, self.opset, op):
-                if (spreading := value.producer()) and spreading.inputs[0]:
-                    self._skipped[spreading] = spreading.inputs[0]
+            for spreading in leave_to_broadcasting(node, self.opset, op):
+                self._skipped[spreading] = spreading.inputs[0]
         elif op.name == "CastLike":
             op = _as_cast(node, op)
 
@@ -111,7 +110,7 @@ class Sweep:
     def note_skipped(self) -> None:
         """Call this once dead code is gone: an Expand that nothing reads any more counts as a no-op."""
         for spreading, source in self._skipped.items():
-            if spreading.graph is None:
+            if spreading.graph is None and source is not None:
                 note_bypassed(source, origins_of(spreading))
 
 

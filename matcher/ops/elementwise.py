@@ -14,6 +14,7 @@ from matcher.ops import lengths, shapes
 from matcher.ops.row import Op, Rounding
 
 EXACT, NEAREST, RELATIVE, ABSOLUTE = Rounding.EXACT, Rounding.NEAREST, Rounding.RELATIVE, Rounding.ABSOLUTE
+SUMMED = Rounding.SUMMED
 _TYPES_BY_CODE = {int(dtype): dtype for dtype in ir.DataType}
 _erf = np.vectorize(math.erf, otypes=[float])
 
@@ -135,7 +136,7 @@ ROWS = [
     _monoid("Sum", _from_the_left(np.add), NEAREST, "add"),
     _monoid("Max", _from_the_left(np.maximum), EXACT, "max", on_lengths=lengths.largest),
     _monoid("Min", _from_the_left(np.minimum), EXACT, "min", on_lengths=lengths.smallest),
-    _alike("Mean", lambda *xs: reduce(np.add, xs) / len(xs), Rounding.SUMMED, commutative=True),
+    _alike("Mean", lambda *xs: reduce(np.add, xs) / len(xs), SUMMED, commutative=True),
     _alike("Sub", np.subtract, NEAREST, "sub", on_lengths=operator.sub),
     _alike("Div", _divide, NEAREST, "div", on_lengths=lengths.quotient),
     row("Mod", _mod, EXACT, on_lengths=lengths.remainder),
@@ -173,7 +174,7 @@ ROWS = [
     row("Softplus", lambda x: np.logaddexp(0, x), ABSOLUTE, "softplus"),
     row("Softsign", lambda x: x / (1 + np.abs(x)), RELATIVE),
     row("LeakyRelu", lambda x, alpha: np.where(x < 0, alpha * x, x), RELATIVE),
-    row("PRelu", lambda x, slope: np.where(x < 0, x * slope, x), NEAREST),
+    row("PRelu", lambda x, slope: np.where(x < 0, x * slope, x), NEAREST, shape=_FIRST),
     row("ThresholdedRelu", lambda x, alpha: np.where(x > alpha, x, 0.0), RELATIVE),
     row("HardSigmoid", lambda x, alpha, beta: np.clip(alpha * x + beta, 0, 1), ABSOLUTE),
     row("Elu", _elu, ABSOLUTE),
@@ -184,8 +185,8 @@ ROWS = [
     _gated("Swish", _swish_gate, "swish", parameters=("alpha",)),
     _gated("Mish", lambda x: np.tanh(np.logaddexp(0, x))),
     _gated("HardSwish", lambda x: np.clip(x / 6 + 0.5, 0, 1)),
-    _unlisted("GeGLU", lambda x, y, approximate: _gelu(x, None, approximate) * y, Rounding.SUMMED),
-    _unlisted("SwiGLU", lambda x, y, alpha: x * _swish_gate(x, alpha) * y, Rounding.SUMMED),
+    _unlisted("GeGLU", lambda x, y, approximate: _gelu(x, None, approximate) * y, SUMMED, shape=_FIRST),
+    _unlisted("SwiGLU", lambda x, y, alpha: x * _swish_gate(x, alpha) * y, SUMMED, shape=_FIRST),
 
     _test("Equal", np.equal, opcode="equal", commutative=True, on_lengths=lengths.equal),
     _test("Less", np.less, opcode="less", mirror="Greater", on_lengths=lengths.less),
@@ -211,8 +212,8 @@ ROWS = [
     _gated("com.microsoft.Gelu", _gelu_gate, "gelu_erf", classes=(), inputs="X"),
     _gated("com.microsoft.QuickGelu", _swish_gate, "swish", classes=(), inputs="X",
            parameters=("alpha",), defaults={"alpha": 1.702}),
-    _unlisted("com.microsoft.BiasGelu", _gelu, Rounding.SUMMED, shape=_FIRST, inputs="A B"),
-    _unlisted("com.microsoft.FastGelu", partial(_gelu, approximate="tanh"), Rounding.SUMMED, shape=_FIRST,
+    _unlisted("com.microsoft.BiasGelu", _gelu, SUMMED, shape=_FIRST, inputs="A B"),
+    _unlisted("com.microsoft.FastGelu", partial(_gelu, approximate="tanh"), SUMMED, shape=_FIRST,
               inputs="X bias?"),
 ]
 # fmt: on

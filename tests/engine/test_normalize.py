@@ -12,12 +12,13 @@ from matcher.graph.facts import shape_of
 from matcher.graph.origin import origins_of
 from matcher.load import load
 from matcher.normalize import normalize, renormalize
-from tests.graphs import assert_fuses_faithfully, fused, model
+from tests.graphs import assert_fuses_faithfully, fused, groups, model
 from tests.support import run_plain
 
 INDICES = (
     "int64[1] i0 = {0}, int64[1] i1 = {1}, int64[1] minus = {-1}, int64[1] four = {4}, int64[1] two = {2}"
 )
+SUM = "ReduceSum(x, axes=[-1], keepdims=0)"
 NO_MATCH = "rule r(x) { yield Acosh(x) }"
 
 
@@ -154,7 +155,8 @@ def test_a_declared_shape_after_an_unknown_op_is_a_hint_and_leaves_the_file():
 
 
 def test_what_a_loop_carries_may_outgrow_its_declared_shape():
-    body = """y, n = Loop(three, "", x) <body = b (int64 i, bool go, float[2] v) => (bool on, float[?] w, int64 s) {
+    body = """y, n = Loop(three, "", x) <
+              body = b (int64 i, bool go, float[2] v) => (bool on, float[?] w, int64 s) {
               on = Identity(go) s = Size(v) w = Concat<axis=0>(v, v) }>"""
     proto = model(body, "float[?] x", "float[?] y, int64[3] n", "int64 three = {3}")
     assert "Size" in [node.op_type for node in normalized(proto).all_nodes()]
@@ -223,6 +225,27 @@ def test_spellings_that_add_nothing_are_taken_out(body, left):
     proto = model(body, constants=constants)
     assert ops_of(normalized(proto)) == left.split()
     assert_fuses_faithfully(proto, ones(x=(2, 4), z=(2, 4)), NO_MATCH)
+
+
+@pytest.mark.parametrize(
+    ("body", "formula"),
+    [
+        (
+            "m = ReduceMax(x, i1) s = Shape(x) e = Expand(m, s) y = Sub(x, e)",
+            "x - Expand(ReduceMax(x, ...), _)",
+        ),
+        ("m = ReduceSum<keepdims=0>(x, i1) r = Reshape(m, column) y = Div(x, r)", f"x / Reshape({SUM}, _)"),
+        (
+            "m = ReduceSum<keepdims=0>(x, i1) r = Reshape(m, column) y = Div(x, r)",
+            f"x / Unsqueeze({SUM}, axes=[-1])",
+        ),
+    ],
+)
+def test_a_rule_that_spells_out_what_was_taken_out_still_matches(body, formula):
+    proto = model(body, "float[b,4] x", constants=f"{INDICES}, int64[2] column = {{-1,1}}")
+    rule = f"rule r(x) {{ yield {formula} }}"
+    assert [name for name, _ in groups(proto, rule)] == ["r"]
+    assert_fuses_faithfully(proto, {"x": ones(x=(2, 4))["x"] + 1}, rule)
 
 
 def test_an_expanded_number_is_still_a_number():

@@ -10,6 +10,7 @@ from matcher.engine.search.guards import words_of
 from matcher.engine.search.operands import Known, Operand, uniform_of
 from matcher.engine.search.terms import PRODUCT_OPS, SUM_OPS, Terms, flows_in
 from matcher.graph.facts import TRACKED_TYPES, shape_of, small_constant
+from matcher.graph.spelling import implied_by
 from matcher.ops import op_of
 from patterns.builtins import GUARD_WORDS
 
@@ -130,7 +131,8 @@ class Profiles(dict[Operand | None, Profile]):
 def _node_label(node: ir.Node) -> Hashable:
     attributes = node.attributes.data
     settings = tuple(map(_attribute_label, attributes.values())) if attributes else ()
-    return node.domain, node.op_type, len(node.inputs), len(node.outputs), settings, _sizes_label(node)
+    counts = len(node.inputs), len(node.outputs)
+    return node.domain, node.op_type, counts, settings, _sizes_label(node), implied_by(node)
 
 
 def _sizes_label(node: ir.Node) -> Hashable:

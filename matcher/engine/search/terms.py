@@ -15,6 +15,7 @@ from matcher.engine.search.operands import FLOAT_TYPES, Known, Operand, is_fixed
 from matcher.engine.search.settings import over_all_axes, settings_of
 from matcher.graph.facts import Shape, is_constant, set_shape, shape_of
 from matcher.graph.operands import input_names
+from matcher.graph.spelling import implied_by
 from matcher.ops import CLASSES
 from patterns import ops
 
@@ -116,7 +117,9 @@ class Terms:
             inputs = node.inputs
             if settings := _setting_positions(node.op_type, self.opset):
                 inputs = [None if position in settings else given for position, given in enumerate(inputs)]
-            yield Term(node.op_type, _trimmed(inputs), node, self.opset)
+            yield (own := Term(node.op_type, _trimmed(inputs), node, self.opset))
+            if implied_by(node):
+                yield from _spelled_out(own, value)
             if node.op_type == "Pad" and len(node.inputs) > 3 and (given := over_all_axes(node, self.opset)):
                 changed = settings_of(node, self.opset)[1] - {"axes"}
                 yield Term("Pad", inputs[:1], node, given=given, changed=changed)
@@ -174,6 +177,24 @@ def _virtual(term: Term, shape: Shape | None) -> ir.Value:
     value.meta["term"] = term
     set_shape(value, shape)
     return value
+
+
+def _spelled_out(own: Term, value: ir.Value) -> Iterator[Term]:
+    """With the Expands or the Reshape that normalization found no need for."""
+    node, inputs = own.node, list(own.inputs)
+    for op, position, setting, between in reversed(implied_by(node)):
+        if position is None:
+            settings, changed = own.settings
+            given = settings | {"keepdims": Known(0)}
+            reduced = _virtual(
+                Term(own.op, inputs, node, given=given, changed=changed | {"keepdims"}), between
+            )
+            yield Term(op, [reduced, Known(setting)], node)
+            if "axes" in settings and value.dtype in FLOAT_TYPES:
+                yield Term("Unsqueeze", [reduced], node, given={"axes": settings["axes"]})
+            return
+        inputs[position] = _virtual(Term(op, [inputs[position], Known(setting)], node), between)
+    yield Term(own.op, inputs, node, own.opset)
 
 
 def _gemm(node: ir.Node, inputs: list[ir.Value]) -> Iterator[Term]:
