@@ -142,14 +142,26 @@ class _Rebuilder:
             value, axis = atom.axis_of
             return self._op("Gather", [self._op("Shape", [value]), self._builder.constant([axis])])
         operands = [self._length(operand) for operand in atom.operands]
+        if atom.function == "quotient":
+            return self._quotient(atom.operands, operands)
         return reduce(lambda a, b: self._function(atom.function, a, b), operands)
+
+    def _quotient(self, lengths: Sequence[Dim], values: list[ir.Value]) -> ir.Value:
+        """For a Reshape's -1 beside a length of 0, onnxruntime divides the lengths that are not 0."""
+        if isinstance(lengths[1], int) and lengths[1]:
+            return self._op("Div", values)
+        is_empty = self._op("Equal", [values[1], self._builder.constant([0])], ir.DataType.BOOL)
+        pairs = zip(map(self._without_zeros, lengths), values, strict=True)
+        return self._op("Div", [self._op("Where", [is_empty, *pair]) for pair in pairs])
+
+    def _without_zeros(self, dim: Dim) -> ir.Value:
+        (atoms, factor), *more = dims.terms_of(dim)
+        factors = [dim] if more else [factor, *map(dims.of_atom, atoms)]
+        return self._length(dims.product(dims.larger(factor, 1) for factor in factors))
 
     def _function(self, function: str, left: ir.Value, right: ir.Value) -> ir.Value:
         """Where and Less, because Min and Max take integers only from opset 12."""
-        zero, one = self._builder.constant([0]), self._builder.constant([1])
-        if function == "quotient":
-            is_zero = self._op("Equal", [right, zero], ir.DataType.BOOL)
-            return self._op("Div", [left, self._op("Where", [is_zero, one, right])])
+        one = self._builder.constant([1])
         if function == "broadcast":
             return self._op("Where", [self._op("Equal", [left, one], ir.DataType.BOOL), right, left])
         less = self._op("Less", [left, right], ir.DataType.BOOL)

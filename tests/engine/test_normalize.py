@@ -260,6 +260,15 @@ def test_a_stored_matrix_keeps_its_width(widen):
     assert graph[0].inputs[0].dtype == ir.DataType.INT8 and len(graph) == 2
 
 
+@pytest.mark.parametrize("batch", [0, 3])
+def test_the_rest_of_a_reshape_is_counted_as_onnxruntime_counts_it_in_an_empty_batch(batch):
+    body = """b = Shape<end=1>(z) t = Concat<axis=0>(b, minus, two) r = Reshape<allowzero=1>(x, t)
+              s = Shape(r) y = ConstantOfShape(s)"""
+    proto = model(body, "float[b,8] x, float[b,4] z", "float[?,?,?] y", INDICES)
+    assert "Reshape" not in ops_of(normalized(proto))
+    assert_fuses_faithfully(proto, ones(x=(batch, 8), z=(batch, 4)), NO_MATCH)
+
+
 def test_a_table_cut_to_the_sequence_adds_no_unknown_length():
     body = "s = Shape<start=0, end=1>(x) t = Slice(table, i0, s) y = Add(x, t)"
     graph = normalized(model(body, "float[n] x", "float[?] y", f"{INDICES}, float[3] table = {{1,2,3}}"))
