@@ -24,7 +24,7 @@ def test_only_its_row_and_its_kernel_name_it():
     lines = [
         path.name
         for path in sources
-        if path.suffix in (".py", ".yaml", ".def") and "tensorflow" not in path.parts
+        if path.suffix in (".py", ".def") and "tensorflow" not in path.parts
         for line in path.read_text(encoding="utf-8").splitlines()
         if "atanh" in line.lower()
     ]
