@@ -4,6 +4,7 @@ import os
 from dataclasses import replace
 from typing import Unpack
 
+from matcher.engine.rulebook import RulePaths, load_rules, rule_paths
 from matcher.export.fusion import fused_model
 from matcher.export.plan import check_precision, plan_of
 from matcher.export.save import staged_model
@@ -13,7 +14,6 @@ from matcher.report.groups import Report, report_of
 from matcher.rewrite.analysis import Analysis, analyse
 from matcher.support.collector import collector_paused
 from matcher.support.errors import VerificationError
-from matcher.support.rulebook import RulePaths, load_rules, rule_paths
 from matcher.verify import verdict as verification
 from matcher.verify.arrays import Inputs
 from matcher.verify.bound import Tolerance

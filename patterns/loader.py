@@ -11,7 +11,7 @@ from patterns.diagnostics import Diagnostic, RuleError
 from patterns.examples import Examples
 from patterns.expand import expand
 from patterns.limits import MAX_FILE_BYTES
-from patterns.ops import CLASSES, Vocabulary
+from patterns.ops import Vocabulary
 from patterns.parser import parse
 from patterns.pattern import Rule
 from patterns.rule_checks import rule_faults
@@ -20,7 +20,7 @@ from patterns.text import decode, with_plain_line_ends
 
 PathLike = str | os.PathLike[str]
 Texts = tuple[tuple[str, str], ...]  # file name and contents
-_ONLY_ONNX = Vocabulary(CLASSES, frozenset({"SimplifiedLayerNormalization"}))
+_ONLY_ONNX = Vocabulary()
 
 
 @dataclass(frozen=True)

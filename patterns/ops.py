@@ -3,16 +3,8 @@
 from collections.abc import Mapping
 from dataclasses import dataclass, field
 from functools import cache
-from pathlib import Path
 
 import onnx.defs
-import yaml
-
-_TABLE = yaml.safe_load(Path(__file__).with_name("ops.yaml").read_text(encoding="utf-8"))
-CLASSES: dict[str, frozenset[str]] = {name: frozenset(ops) for name, ops in _TABLE["classes"].items()}
-COMMUTATIVE = frozenset(_TABLE["commutative"])
-RANDOM = frozenset(_TABLE["random"])
-AXES_OF_RESULT = frozenset(_TABLE["axes_of_result"])
 
 RENAMED = {("Pad", "value"): "constant_value"}  # attributes that became inputs under another name
 # Inputs that are settings like their neighbours, though no opset has them as attributes.

@@ -9,7 +9,7 @@ import onnx_ir as ir
 from matcher.engine.search.find import find_matches
 from matcher.engine.search.match import Match
 from matcher.engine.search.terms import Terms
-from matcher.engine.select.counting import count_instances, excepted
+from matcher.engine.select.counting import count_instances, excepted, instances_in
 from matcher.engine.select.growth import extent
 from matcher.engine.select.legality import Topology
 from matcher.engine.select.selection import Candidate, Cause, Loss, select
@@ -39,23 +39,25 @@ class Analysis:
     groups: list[Chosen] = field(default_factory=list)
     losses: list[Loss] = field(default_factory=list)
     rewrites: list[Rewrite] = field(default_factory=list)  # in the order of their application
+    # What `counts` counts besides rewrites: by rule, each root with its nodes; and the matches as written.
+    instances: dict[str, dict[ir.Node, Set[ir.Node]]] = field(default_factory=dict)
+    written: list[tuple[Match, tuple[Origin, ...]]] = field(default_factory=list)
 
 
 def analyse(source: Source, rules: Sequence[Rule]) -> Analysis:
     """Normalizes and rewrites `source.model` in place."""
     analysis = Analysis(source, rules, Counter(dict.fromkeys((rule.name for rule in rules), 0)))
     model, opset = source.model, opset_of(source.model)
-    written: list[tuple[Match, tuple[Origin, ...]]] = []
     if verbatim := [rule for rule in rules if rule.as_written]:
         annotate(model.graph, opset)
         for graph in graphs_in(model.graph):
-            written += _take_in_order(Terms(graph, opset, as_written=True), verbatim, analysis)
+            analysis.written += _take_in_order(Terms(graph, opset, as_written=True), verbatim, analysis)
     announce("Normalizing")
     normalize(model)
     _rewrite(model, [rule for rule in rules if rule.rewrites], analysis)
     announce("Matching")
     grouping = [rule for rule in rules if not rule.as_written and not rule.rewrites]
-    carried = _carry_over(written, model)
+    carried = _carry_over(analysis.written, model)
     for graph in graphs_in(model.graph):
         topology = Topology(graph)
         found = _candidates(Terms(graph, opset), grouping, topology, analysis) if grouping else []
@@ -109,7 +111,8 @@ def _candidates(
             else:
                 yield Candidate(match, frozenset(nodes))
     for name, extents in instances.items():
-        analysis.counts[name] += count_instances(extents)
+        analysis.instances.setdefault(name, {}).update(counted := instances_in(extents))
+        analysis.counts[name] += count_instances(counted)
 
 
 def _take_in_order(

@@ -29,17 +29,17 @@ def excepted(rule: p.Rule, found: Mapping[p.Rule, Sequence[Match]]) -> dict[Matc
     }
 
 
-def count_instances(extents: Mapping[Match, Set[ir.Node]]) -> int:
-    """Count the roots of one rule whose match is not a part of its match at another root.
-
-    Instances that share nodes, such as norms with common statistics, count each. So do twins that
-    normalization has merged.
-    """
+def instances_in(extents: Mapping[Match, Set[ir.Node]]) -> dict[ir.Node, Set[ir.Node]]:
+    """The roots of one rule whose match is not a part of its match at another root, with their most nodes."""
     root_of = {match: match.root_node for match in extents}
     index = _by_root(extents, {*root_of.values()})
-    roots = {
-        root
-        for match, root in root_of.items()
-        if not any(root_of[other] is not root and match.core <= extents[other] for other in index[root])
-    }
-    return sum(max(1, len(set(origins_of(root)))) for root in roots)
+    found: dict[ir.Node, Set[ir.Node]] = {}
+    for match, root in root_of.items():
+        if not any(root_of[other] is not root and match.core <= extents[other] for other in index[root]):
+            found[root] = max(found.get(root, frozenset()), extents[match], key=len)
+    return found
+
+
+def count_instances(instances: Mapping[ir.Node, Set[ir.Node]]) -> int:
+    """Those that share nodes, such as norms with common statistics, count each. So do merged twins."""
+    return sum(max(1, len(set(origins_of(root)))) for root in instances)
