@@ -1,19 +1,16 @@
 """The nodes that stand for groups, and call their functions (docs/fused-model.md)."""
 
 import json
-from collections.abc import Iterable
-from dataclasses import replace
 
 import onnx_ir as ir
 
 from matcher.export.functions import inputs_of
-from matcher.export.weights import packed_tensor
-from matcher.graph.builder import add_initializer
+from matcher.export.weights import Weights
 from matcher.graph.facts import shape_of
 from matcher.graph.origin import absorbed_by, origins_of
 from matcher.graph.region import DOMAIN
-from matcher.lower import FORMAT_VERSION, Lowered
-from matcher.lower.packing import Packing
+from matcher.lower import Lowered
+from matcher.lower.context import Derived
 
 PRECISION_KEY = "fusematch.precision"  # in the metadata of a model that is not fused in float32
 RULE_KEY, NODES_KEY = "fusematch.rule", "fusematch.nodes"  # in the metadata of each fused node
@@ -25,7 +22,7 @@ class Calls:
     def __init__(self, model: ir.Model) -> None:
         self._model = model
         self._calls: dict[Lowered, ir.Node] = {}
-        self._stored: dict[Packing | ir.Value, ir.Value] = {}
+        self._weights = Weights(model.graph)
 
     def add(self, group: Lowered, function: ir.Function) -> None:
         region, arguments = group.region, group.arguments
@@ -33,7 +30,7 @@ class Calls:
         attributes = []
         if group.kernel:
             attributes = [
-                ir.AttrInt64("version", FORMAT_VERSION),
+                ir.AttrInt64("version", group.kernel.version),
                 ir.AttrString("program", group.kernel.program),
             ]
         call = ir.Node(
@@ -55,27 +52,16 @@ class Calls:
         self._model.opset_imports.setdefault(DOMAIN, 1)
         self._calls[group] = call
 
-    def take_over(self, group: Lowered, also_remove: Iterable[ir.Node]) -> None:
-        call = self._calls[group]
-        for old, new in zip(group.region.outputs, call.outputs, strict=True):
-            _succeed(old, new)
-        assert call.graph is not None
-        call.graph.remove([*group.region.nodes, *also_remove], safe=True)
+    def take_over(self) -> None:
+        """Nothing reads the groups' own nodes after this, except for those that a group only copied."""
+        for group, call in self._calls.items():
+            for old, new in zip(group.region.outputs, call.outputs, strict=True):
+                _succeed(old, new)
 
-    def _operand(self, source: ir.Value | Packing, arguments: dict[ir.Value, ir.Value]) -> ir.Value:
-        """New weights go into the main graph, where every body can see them."""
-        if isinstance(source, Packing):
-            source = replace(source, weight=arguments.get(source.weight, source.weight))
-        elif source in arguments:
-            return arguments[source]
-        if source not in self._stored:
-            if isinstance(source, Packing):
-                tensor, name = packed_tensor(source), f"{source.weight.name}_packed"
-                self._stored[source] = add_initializer(self._model.graph, tensor, name)
-            else:  # a constant that `~` made
-                assert source.const_value is not None
-                self._stored[source] = add_initializer(self._model.graph, source.const_value)
-        return self._stored[source]
+    def _operand(self, source: ir.Value | Derived, arguments: dict[ir.Value, ir.Value]) -> ir.Value:
+        if not isinstance(source, ir.Value):
+            return self._weights.packed(source.bound(arguments))
+        return arguments[source] if source in arguments else self._weights.adopted(source)
 
 
 def _succeed(old: ir.Value, new: ir.Value) -> None:

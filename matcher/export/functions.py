@@ -9,21 +9,20 @@ import numpy as np
 import onnx_ir as ir
 
 from matcher.export.norms import spelled_out
-from matcher.export.weights import unpacked
 from matcher.graph.builder import Builder
 from matcher.graph.facts import Array, small_constant
 from matcher.graph.region import DOMAIN
 from matcher.lower import Lowered
 from matcher.lower.body import operands_of
+from matcher.lower.context import Derived
 from matcher.lower.contrib import lacks_a_schema
-from matcher.lower.packing import Packing
 
 FAMILY = tuple(f"Fused{number}" for number in range(128))  # the names that the library registers
 _ATTRIBUTES = {"version": ir.AttributeType.INT, "program": ir.AttributeType.STRING}
 _FIRST_OPSET_WITH_ANY_CONSTANT = 9
 
 
-def inputs_of(group: Lowered) -> Sequence[ir.Value | Packing]:
+def inputs_of(group: Lowered) -> Sequence[ir.Value | Derived]:
     """Those of the group's function, as values of its body."""
     assert group.body is not None
     return group.kernel.inputs if group.kernel else operands_of(group.body.region)
@@ -73,6 +72,7 @@ def _graph_of(group: Lowered, opsets: Mapping[str, int]) -> ir.Graph:
     """What the body reads besides its inputs must be small constants, which go inside."""
     assert group.body is not None
     region, packed = group.body.region, group.kernel.packed if group.kernel else {}
+    restored = group.kernel.restored if group.kernel else {}
     copies = {source: ir.Value(name=f"x{number}") for number, source in enumerate(inputs_of(group))}
     domains = sorted({"", *(node.domain for node in region.nodes)} & opsets.keys())
     graph = ir.Graph(
@@ -81,7 +81,9 @@ def _graph_of(group: Lowered, opsets: Mapping[str, int]) -> ir.Graph:
     builder = Builder(graph, opsets.get("", 0))
 
     def copy_of(value: ir.Value | None) -> ir.Value | None:
-        if value is not None and value not in copies:
+        if value is not None and value not in copies and value in restored:
+            copies[value] = restored[value].restored(builder, copies[restored[value]])
+        elif value is not None and value not in copies:
             array = small_constant(value)
             assert array is not None
             copies[value] = builder.constant(array, array.dtype)
@@ -91,8 +93,8 @@ def _graph_of(group: Lowered, opsets: Mapping[str, int]) -> ir.Graph:
         weights = {i: packed[node, i] for i in range(len(node.inputs)) if (node, i) in packed}
         operands = [None if i in weights else copy_of(value) for i, value in enumerate(node.inputs)]
         for position, packing in weights.items():
-            operands[position] = unpacked(packing, builder, copies[packing])
-            if (activations := operands[1 - position]) is not None:
+            operands[position] = packing.restored(builder, copies[packing])
+            if position < 2 and (activations := operands[1 - position]) is not None:
                 operands[1 - position] = packing.format.round_activations(builder, activations)
         write = spelled_out if lacks_a_schema(node, builder.opset) else _copied
         copies.update(zip(node.outputs, write(node, operands, builder), strict=False))

@@ -13,6 +13,7 @@ from matcher.graph.builder import Builder
 from matcher.lower import Lowered, Placement
 from matcher.lower.slice_pushdown import Needs, slice_operands
 from matcher.normalize import opset_of
+from matcher.normalize.dce import remove_dead_code
 from matcher.normalize.inference import infer
 from matcher.rewrite.analysis import Analysis
 from matcher.rewrite.replacement import emit_op
@@ -60,17 +61,18 @@ def replace_groups(
     calls = Calls(model)
     for group, function in functions.items():
         calls.add(group, function)
-    cuts = {node: _narrow(node, needs, opset_of(model)) for node, needs in slices.items()}
+    for node, needs in slices.items():
+        _narrow(node, needs, opset_of(model))
     emit()
-    for group in functions:
-        calls.take_over(group, (cut for node in group.region.nodes for cut in cuts.get(node, ())))
+    calls.take_over()
     model.graph.sort()
+    remove_dead_code(model.graph)
     if inline and model.functions:
         InlinePass()(model)
     tidy(model)
 
 
-def _narrow(node: ir.Node, needs: Needs, opset: int) -> list[ir.Node]:
+def _narrow(node: ir.Node, needs: Needs, opset: int) -> None:
     """Also inside a group, whose function has its own Slices: the shapes of its outputs follow from these."""
     assert node.graph is not None
     builder = Builder(node.graph, opset)
@@ -79,4 +81,3 @@ def _narrow(node: ir.Node, needs: Needs, opset: int) -> list[ir.Node]:
     node.outputs[0].shape = None
     for changed in (*builder.nodes, node):
         infer(changed, opset)
-    return builder.nodes

@@ -1,36 +1,34 @@
-"""Packed weights in the file, and the standard ops that give them back their first shape."""
+"""The initializers that fusing makes of the file's constants."""
 
-import math
+from functools import partial
 
-import numpy as np
 import onnx_ir as ir
 
-from matcher.graph.builder import Builder
-from matcher.lower.packing import PANEL, Packing
+from matcher.graph.builder import add_initializer
+from matcher.lower.context import Derived
 
 
-def packed_tensor(packing: Packing) -> ir.LazyTensor:
-    """Packed only while it is written, so that a large model is never in memory twice."""
-    source = packing.weight.const_value
-    assert source is not None
+class Weights:
+    """Each is stored once, in the main graph, where every body can see it."""
 
-    def pack() -> ir.TensorProtocol:
-        matrix = source.numpy().transpose(packing.order).reshape(packing.matrix_shape)
-        panels = np.zeros(packing.shape, packing.dtype.numpy())
-        for number, panel in enumerate(panels):
-            packing.format.fill_panel(panel, matrix[:, number * PANEL : (number + 1) * PANEL])
-        return ir.Tensor(panels, packing.dtype)
+    def __init__(self, graph: ir.Graph) -> None:
+        self._graph = graph
+        self._stored: dict[Derived | ir.Value, ir.Value] = {}
 
-    return ir.LazyTensor(pack, packing.dtype, ir.Shape(packing.shape))
+    def packed(self, source: Derived) -> ir.Value:
+        """Packed only while it is written, so that a large model is never in memory twice."""
+        if source not in self._stored:
+            tensor = ir.LazyTensor(partial(_tensor_of, source), source.dtype, ir.Shape(source.shape))
+            self._stored[source] = add_initializer(self._graph, tensor, source.name)
+        return self._stored[source]
+
+    def adopted(self, constant: ir.Value) -> ir.Value:
+        """For one that `~` made in a body."""
+        if constant not in self._stored:
+            assert constant.const_value is not None
+            self._stored[constant] = add_initializer(self._graph, constant.const_value)
+        return self._stored[constant]
 
 
-def unpacked(packing: Packing, builder: Builder, packed: ir.Value) -> ir.Value:
-    k, n = packing.matrix_shape
-    result = builder.op("Flatten", [packing.format.unpack(builder, packed)], {"axis": len(packing.shape) - 2})
-    if math.prod(packing.shape) != k * n:
-        result = builder.op("Slice", [result], {"starts": [0, 0], "ends": [k, n]})
-    if packing.ordered_shape != (k, n):
-        result = builder.op("Reshape", [result, builder.constant(packing.ordered_shape)])
-    if list(packing.order) != sorted(packing.order):
-        result = builder.op("Transpose", [result], {"perm": np.argsort(packing.order).tolist()})
-    return result
+def _tensor_of(source: Derived) -> ir.TensorProtocol:
+    return ir.Tensor(source.array(), source.dtype)

@@ -3,6 +3,5 @@
 from matcher.lower.context import UnsupportedError
 from matcher.lower.groups import Lowered, Lowerer, Placement
 from matcher.lower.kernel import Kernel
-from matcher.lower.program import FORMAT_VERSION
 
-__all__ = ["FORMAT_VERSION", "Kernel", "Lowered", "Lowerer", "Placement", "UnsupportedError"]
+__all__ = ["Kernel", "Lowered", "Lowerer", "Placement", "UnsupportedError"]

@@ -21,11 +21,11 @@ def _is_flat(site: Site, heads: str) -> bool:
     return rank == 3
 
 
-def _to_heads(site: Site, x: Instruction, heads: int) -> Instruction:
+def to_heads(site: Site, x: Instruction, heads: int) -> Instruction:
     return site("transpose", site("split_axis", x, numbers=[2, heads]), numbers=_HEADS_FIRST)
 
 
-def _from_heads(site: Site, x: Instruction) -> Instruction:
+def from_heads(site: Site, x: Instruction) -> Instruction:
     return site("merge_axes", site("transpose", x, numbers=_HEADS_FIRST), numbers=[2])
 
 
@@ -92,8 +92,8 @@ def _attention(site: Site) -> list[Instruction]:
     flat = _is_flat(site, "q_num_heads")
     heads = site.setting("q_num_heads", 0) if flat else 1
     if flat:
-        q = _to_heads(site, q, heads)
-        k, v = (_to_heads(site, x, site.setting("kv_num_heads", 0)) for x in (k, v))
+        q = to_heads(site, q, heads)
+        k, v = (to_heads(site, x, site.setting("kv_num_heads", 0)) for x in (k, v))
     if site.value("past_key") is not None:
         k = site("concat", site.operand("past_key"), k, numbers=[2])
         v = site("concat", site.operand("past_value"), v, numbers=[2])
@@ -110,7 +110,7 @@ def _attention(site: Site) -> list[Instruction]:
     mode = site.setting("qk_matmul_output_mode", 0)
     if site.wants(3) and mode not in (0, 3):  # the others have changed their meaning between releases
         raise site.unsupported(f"with qk_matmul_output_mode={mode}")
-    return [_from_heads(site, result) if flat else result, k, v, weights if mode else product]
+    return [from_heads(site, result) if flat else result, k, v, weights if mode else product]
 
 
 def _rotary_embedding(site: Site) -> Instruction:

@@ -12,7 +12,9 @@ from matcher.engine.search.terms import virtual_term
 from matcher.graph.builder import Builder
 from matcher.graph.facts import is_constant, set_shape, shape_of
 from matcher.graph.region import Region
+from matcher.lower.packing import is_tied
 from matcher.lower.slice_pushdown import Needs, slice_operands
+from matcher.ops import op_of
 from matcher.rewrite.replacement import respell
 
 _MAX_LITERAL_INDICES = 32
@@ -37,7 +39,19 @@ def is_literal(value: ir.Value) -> bool:
 
 
 def operands_of(region: Region) -> tuple[ir.Value, ...]:
-    return tuple(value for value in region.inputs if not is_literal(value))
+    """Scales and zero points are no literals either: they differ in each layer."""
+    quantizing = {node for node in region.nodes if _reads_scales(node)}
+    plain = set(region.inputs)
+    if quantizing:
+        plain = {value for node in region.nodes if node not in quantizing for value in node.inputs if value}
+    return tuple(value for value in region.inputs if value not in plain or not is_literal(value))
+
+
+def _reads_scales(node: ir.Node) -> bool:
+    if node.op_type == "Mul":
+        makers = (value.producer() for value in node.inputs if value is not None)
+        return any(maker is not None and maker.op_type == "DynamicQuantizeLinear" for maker in makers)
+    return op_of(node).quantizes or node.op_type == "MatMulInteger"
 
 
 def body_of(region: Region, match: Match | None, slices: Mapping[ir.Node, Needs], opset: int) -> Body:
@@ -79,6 +93,9 @@ def _copied(region: Region) -> tuple[ir.Graph, dict[ir.Value, ir.Value]]:
         value: _describe_like(ir.Value(name=value.name, const_value=value.const_value), value)
         for value in region.inputs
     }
+    for value, copy in copies.items():
+        if is_tied(value):
+            copy.meta["has_transpose"] = True
     fed = [copy for value, copy in copies.items() if not is_constant(value)]
     nodes = []
     for node in region.nodes:
@@ -88,6 +105,7 @@ def _copied(region: Region) -> tuple[ir.Graph, dict[ir.Value, ir.Value]]:
         nodes.append(
             ir.Node(node.domain, node.op_type, operands, attributes, overload=node.overload, outputs=results)
         )
+        nodes[-1].metadata_props.update(node.metadata_props)
         copies.update(zip(node.outputs, results, strict=True))
     return ir.Graph(fed, [copies[value] for value in region.outputs], nodes=nodes), copies
 

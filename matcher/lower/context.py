@@ -3,21 +3,27 @@
 import math
 from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass
-from typing import Any, TypeAlias
+from typing import Any, NamedTuple, TypeAlias
 
 import onnx_ir as ir
 
 from matcher.graph.facts import Array, is_constant, shape_of, small_constant
 from matcher.graph.operands import NotConstantError, named_input, setting
+from matcher.lower.body import Body
+from matcher.lower.formats import PackedPart, UnsignedZero
 from matcher.lower.packing import Packing, WeightFormat
 from matcher.lower.program import Instruction, ProgramBuilder, bits_of
 from matcher.ops import defaults, name_of
 
 FLOAT, BOOL = ir.DataType.FLOAT, ir.DataType.BOOL
 INTEGERS = frozenset(ir.DataType[f"{sign}INT{bits}"] for sign in ("", "U") for bits in (8, 16, 32, 64))
-INPUT_TYPES = INTEGERS | {FLOAT, BOOL}
+COMPUTED_TYPES = frozenset({FLOAT, ir.DataType.FLOAT16, BOOL})  # within a group, all are float32
+INPUT_TYPES = INTEGERS | COMPUTED_TYPES
 _SMALL_TENSOR = 4096  # elements; up to here, calling an op costs more than its work
 _MAX_RANK = 64  # as in the library
+
+
+Derived: TypeAlias = Packing | PackedPart | UnsignedZero  # an input that fusing makes of the file's constants
 
 
 class UnsupportedError(Exception):
@@ -45,17 +51,31 @@ def scalar_constant(value: ir.Value | None) -> Array | None:
     return small_constant(value)
 
 
+class Grid(NamedTuple):
+    """A tensor's elements are `(code - zero) * scale`, for codes from 0 to 255."""
+
+    scale: Instruction
+    zero: Instruction
+
+
 class Context:
-    def __init__(self, opset: int, weights: WeightFormat) -> None:
+    def __init__(self, body: Body, opset: int, weights: WeightFormat) -> None:
+        self.parameters = set(body.parameters)  # whose contents differ between layers
+        self.computed = {value for node in body.region.nodes for value in node.outputs}
         self.opset = opset
         self.weights = weights
         self.program = ProgramBuilder()
         self.lowered: dict[ir.Value, Instruction] = {}
-        self.inputs: dict[ir.Value | Packing, Instruction] = {}
+        self.inputs: dict[ir.Value | Derived, Instruction] = {}
         self.packed: dict[tuple[ir.Node, int], Packing] = {}  # by node and position of the weight
+        self.restored: dict[ir.Value, PackedPart] = {}  # the constants that the function makes of parts
+        self.grids: dict[Instruction, Grid] = {}
+        # For the codes of a quantization: what they stand for, and by which scale and zero point.
+        self.rounded: dict[Instruction, tuple[Instruction, ir.Value, ir.Value | None]] = {}
         self.strided_rows = False
+        self.read_weights = False
 
-    def input(self, source: ir.Value | Packing) -> Instruction:
+    def input(self, source: ir.Value | Derived) -> Instruction:
         if isinstance(source, ir.Value) and source.dtype not in INPUT_TYPES:
             raise UnsupportedError(f"the kernels take float32, and an input is {type_name(source)}")
         return self.inputs.setdefault(source, Instruction("input", (), (int(source.dtype or 0),)))
@@ -95,11 +115,15 @@ class Site:
         value = self.value(which)
         if value is None:
             raise self.unsupported("with an input missing")
-        if not any_type and value.dtype not in (FLOAT, BOOL):
+        if not any_type and value.dtype not in COMPUTED_TYPES:
             raise self.unsupported(f"on {type_name(value)}")
         if value in self.context.lowered:
             return self.context.lowered[value]
-        if value.dtype in INPUT_TYPES and (array := scalar_constant(value)) is not None:
+        if value in self.context.computed:  # only a product can take it
+            maker = value.producer()
+            raise self.unsupported(f"on this result of {maker and maker.op_type}")
+        array = None if value in self.context.parameters else scalar_constant(value)
+        if value.dtype in INPUT_TYPES and array is not None:
             return self.context.program.constant(array.item(), array.ndim if array.ndim > against else 0)
         return self.context.input(value)
 
@@ -112,6 +136,13 @@ class Site:
         ranks = [rank_of(value) or 0 for value in self.node.inputs if scalar_constant(value) is None]
         return [self.operand(i, against=max(ranks, default=0)) for i in range(len(self.node.inputs))]
 
+    def plus(self, x: Instruction, position: int) -> Instruction:
+        """With an optional input added."""
+        return x if self.value(position) is None else self("add", x, self.operand(position))
+
+    def scaled(self, x: Instruction, scale: float) -> Instruction:
+        return x if scale == 1 else self("mul", x, scale)
+
     def setting(self, name: str, default: Any = None) -> Any:
         """`default` is for what neither the op's schema nor its row gives one."""
         default = defaults(name_of(self.node), self.opset).get(name, default)
@@ -122,7 +153,7 @@ class Site:
 
     def shape_operand(self, position: int) -> Instruction:
         value = self.value(position)
-        if value is None or value in self.context.lowered or value.dtype != ir.DataType.INT64:
+        if value is None or value in self.context.computed or value.dtype != ir.DataType.INT64:
             raise self.unsupported("whose shape is computed inside the group")
         if is_constant(value) and (array := small_constant(value)) is not None:
             return self("integers", numbers=array.ravel().tolist())

@@ -25,18 +25,14 @@ def require_standard_form(site: Site) -> None:
         raise site.unsupported("on a tensor of unknown rank")
 
 
-def _plus_input(site: Site, x: Instruction, position: int) -> Instruction:
-    return x if site.value(position) is None else site("add", x, site.operand(position))
-
-
 def _skip_norm(op: str, shift_at: int | None, bias_at: int) -> Lowering:
     def lower(site: Site) -> list[Instruction]:
         if site.wants(1) or site.wants(2):  # onnxruntime leaves them unwritten
             raise site.unsupported("with its statistics")
-        total = _plus_input(site, site("add", site.x, site.operand(1)), bias_at)
+        total = site.plus(site("add", site.x, site.operand(1)), bias_at)
         normal = site.along(op, total, parameter=site.setting("epsilon", _SKIP_NORM_EPSILON))
         result = site("mul", normal, site.operand(2))
-        result = result if shift_at is None else _plus_input(site, result, shift_at)
+        result = result if shift_at is None else site.plus(result, shift_at)
         return [result, result, result, total]
 
     return lower
@@ -56,14 +52,14 @@ def _fused_operand(site: Site, position: int, letter: str) -> list[int]:
 
 def _fused_matmul(site: Site) -> Instruction:
     product = products.product(site, _fused_operand(site, 0, "A"), _fused_operand(site, 1, "B"))
-    return products.scaled(site, product, site.setting("alpha", 1.0))
+    return site.scaled(product, site.setting("alpha", 1.0))
 
 
 LOWERINGS: dict[str, Lowering] = {
     "SimplifiedLayerNormalization": rows.rms_norm,
     "com.microsoft.SkipLayerNormalization": _skip_norm("layer_norm", 3, 4),
     "com.microsoft.SkipSimplifiedLayerNormalization": _skip_norm("rms_norm", None, 3),
-    "com.microsoft.BiasGelu": lambda site: site("gelu_erf", _plus_input(site, site.x, 1)),
-    "com.microsoft.FastGelu": lambda site: site("gelu_tanh", _plus_input(site, site.x, 1)),
+    "com.microsoft.BiasGelu": lambda site: site("gelu_erf", site.plus(site.x, 1)),
+    "com.microsoft.FastGelu": lambda site: site("gelu_tanh", site.plus(site.x, 1)),
     "com.microsoft.FusedMatMul": _fused_matmul,
 }

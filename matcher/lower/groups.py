@@ -15,6 +15,7 @@ from matcher.lower.contrib import lacks_a_schema
 from matcher.lower.kernel import Kernel, lower
 from matcher.lower.packing import WeightFormat
 from matcher.lower.profitability import Profitability
+from matcher.lower.rematerialize import completed
 from matcher.lower.signature import signature_of
 from matcher.lower.slice_pushdown import Needs
 from matcher.ops import name_of, op_of
@@ -28,7 +29,7 @@ class Placement(Enum):
 
 @dataclass(frozen=True, eq=False)
 class Lowered:
-    region: Region
+    region: Region  # the group's nodes, with copies of those that prepare its quantized operands
     placement: Placement
     reason: str = ""  # for users: why it is not native
     body: Body | None = None
@@ -54,6 +55,7 @@ class Lowerer:
 
     def lower(self, region: Region, match: Match | None = None) -> Lowered:
         """`match` gives the spellings that `~` asks for."""
+        region = completed(region)
         signature = signature_of(region, match, self._slices)
         if (first := self._memo.get(signature)) is not None:
             return replace(first, region=region)
@@ -64,7 +66,7 @@ class Lowerer:
 
     def lower_if_profitable(self, region: Region, match: Match | None = None) -> Lowered:
         lowered = self.lower(region, match)
-        reason = lowered.kernel and self._profitability.why_slower(region, lowered.kernel)
+        reason = lowered.kernel and self._profitability.why_slower(lowered.region, lowered.kernel)
         return lowered.demoted(Placement.UNCHANGED, reason) if reason else lowered
 
     def _lower_anew(self, region: Region, match: Match | None) -> Lowered:

@@ -6,18 +6,28 @@ from dataclasses import dataclass
 import onnx_ir as ir
 
 from matcher.graph.facts import is_constant
-from matcher.lower import attention, contrib, elementwise, products, rows, views
+from matcher.lower import attention, contrib, elementwise, encoders, products, quantized, rows, views
 from matcher.lower.body import Body, is_literal
-from matcher.lower.context import BOOL, FLOAT, Context, Lowering, Site, UnsupportedError, type_name
+from matcher.lower.context import (
+    COMPUTED_TYPES,
+    Context,
+    Derived,
+    Lowering,
+    Site,
+    UnsupportedError,
+    type_name,
+)
+from matcher.lower.formats import PackedPart
 from matcher.lower.packing import Packing, WeightFormat
-from matcher.lower.program import Instruction, program_text
+from matcher.lower.program import Instruction, program_text, version_of
 from matcher.lower.selection import Selector, selecting
+from matcher.lower.stored import is_stored_matrix
 from matcher.ops import name_of, op_named
 from patterns.ops import OLDEST_OPSET
 
 _LOWERINGS: dict[str, Lowering] = {
     name: lowering
-    for family in (elementwise, rows, views, products, attention, contrib)
+    for family in (elementwise, rows, views, products, attention, contrib, quantized, encoders)
     for name, lowering in family.LOWERINGS.items()
 }
 _MAX_STATEMENTS = 8192  # as in the library's reader of programs
@@ -27,8 +37,10 @@ _MAX_OPERANDS = 4096
 @dataclass(frozen=True, eq=False)
 class Kernel:
     program: str
-    inputs: tuple[ir.Value | Packing, ...]  # all that the body reads, except literals in the program
+    version: int
+    inputs: tuple[ir.Value | Derived, ...]  # all that the body reads, except literals in the program
     packed: Mapping[tuple[ir.Node, int], Packing]  # the weights, by the node and position that read them
+    restored: Mapping[ir.Value, PackedPart]  # the constants that the function makes of packed parts
     opcodes: frozenset[str]
     strided_rows: bool  # whether it reduces or normalizes a large tensor along axes that are not the last
     read_weights: bool  # if so, it is right only for these weights
@@ -43,7 +55,7 @@ def lower(body: Body, opset: int, weights: WeightFormat) -> Kernel:
     """Raises UnsupportedError if no kernel runs the body."""
     if opset < OLDEST_OPSET:
         raise UnsupportedError(f"the kernels need opset {OLDEST_OPSET} or later")
-    region, context = body.region, Context(opset, weights)
+    region, context = body.region, Context(body, opset, weights)
     for node in region.nodes:
         contrib.require_standard_form(Site(context, node))
     with selecting(region, opset) as selector:
@@ -51,14 +63,16 @@ def lower(body: Body, opset: int, weights: WeightFormat) -> Kernel:
             _lower_node(Site(context, node), stands_for)
     outputs = []
     for value in region.outputs:
-        if value.dtype not in (FLOAT, BOOL):
+        if value.dtype not in COMPUTED_TYPES or value not in context.lowered:
             raise UnsupportedError(f"the kernels give float32, and an output is {type_name(value)}")
         outputs.append(Instruction("output", (context.lowered[value],), (int(value.dtype),)))
 
     outside = set(region.inputs)
     for node in region.nodes:  # the function's body may read what the program does not
         for position, read in enumerate(node.inputs):
-            if read in outside and read and (node, position) not in context.packed and not is_literal(read):
+            if read not in outside or read in context.restored or (node, position) in context.packed:
+                continue
+            if read and (read in context.parameters or not is_literal(read)):
                 context.input(read)
     if not context.inputs:
         raise UnsupportedError("the group has no input")
@@ -69,11 +83,13 @@ def lower(body: Body, opset: int, weights: WeightFormat) -> Kernel:
     folded = any(is_constant(value) and value not in outside for value in body.parameters)
     return Kernel(
         program_text(list(context.inputs.values()), needed),
+        version_of([*context.inputs.values(), *needed]),
         tuple(context.inputs),
         context.packed,
+        context.restored,
         frozenset(instruction.op for instruction in needed),
         context.strided_rows,
-        selector.read_weights or folded,
+        selector.read_weights or context.read_weights or folded,
     )
 
 
@@ -85,6 +101,9 @@ def _selected(
     chosen: list[tuple[ir.Node, Sequence[ir.Value]]] = []
     for node in reversed(nodes):
         if not (wanted := [value for value in node.outputs if value in needed]):
+            continue
+        if node.op_type == "DynamicQuantizeLinear" or is_stored_matrix(node.outputs[0]):
+            needed.update(node.inputs)  # the product that reads it does its work
             continue
         at_least = 2 if lowering_of(name_of(node)) else 1
         emitted = selector.replacement_for(wanted[0], at_least) if len(wanted) == 1 else []

@@ -1,4 +1,4 @@
-"""How the matmul kernel wants its weights: one row for each format.
+"""Float weights as `dense` wants them: one row for each precision. formats.py has the narrower ones.
 
 A [K, N] matrix is cut into panels of 16 columns, the last one padded with zeros.
 """
@@ -7,13 +7,13 @@ from __future__ import annotations
 
 import math
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
 import onnx_ir as ir
 
 from matcher.graph.builder import Builder
-from matcher.graph.facts import Array
+from matcher.graph.facts import Array, is_constant, shape_of
 
 PANEL = 16
 _FIRST_BFLOAT16_OPSET = 13
@@ -88,6 +88,15 @@ FORMATS = {
 }
 
 
+def is_tied(table: ir.Value) -> bool:
+    """Whether a product reads this constant matrix transposed, as language models do with embeddings."""
+    if not is_constant(table) or len(shape_of(table) or ()) != 2:
+        return False
+    return "has_transpose" in table.meta or any(
+        use.idx == 1 and use.node.attributes.get_int("transB", 0) for use in table.uses()
+    )
+
+
 @dataclass(frozen=True)
 class Packing:
     """`weight`, transposed to `order`, as a matrix whose rows are the first `summed` axes."""
@@ -116,3 +125,34 @@ class Packing:
     def shape(self) -> tuple[int, ...]:
         k, n = self.matrix_shape
         return (-(-n // PANEL), *self.format.panel_shape(k))
+
+    @property
+    def name(self) -> str:
+        return f"{self.weight.name}_packed"
+
+    def bound(self, arguments: dict[ir.Value, ir.Value]) -> Packing:
+        """The same weight of an equal layer. A matrix and its transpose give equal packings."""
+        weight = arguments.get(self.weight, self.weight)
+        if (base := weight.meta.get("transpose_of")) is not None:
+            return replace(self, weight=base, order=self.order[::-1])
+        return replace(self, weight=weight)
+
+    def array(self) -> Array:
+        assert self.weight.const_value is not None
+        matrix = self.weight.const_value.numpy().transpose(self.order).reshape(self.matrix_shape)
+        panels = np.zeros(self.shape, self.dtype.numpy())
+        for number, panel in enumerate(panels):
+            self.format.fill_panel(panel, matrix[:, number * PANEL : (number + 1) * PANEL])
+        return panels
+
+    def restored(self, builder: Builder, packed: ir.Value) -> ir.Value:
+        """The weight in its first shape, as float32."""
+        k, n = self.matrix_shape
+        result = builder.op("Flatten", [self.format.unpack(builder, packed)], {"axis": len(self.shape) - 2})
+        if math.prod(self.shape) != k * n:
+            result = builder.op("Slice", [result], {"starts": [0, 0], "ends": [k, n]})
+        if self.ordered_shape != (k, n):
+            result = builder.op("Reshape", [result, builder.constant(self.ordered_shape)])
+        if list(self.order) != sorted(self.order):
+            result = builder.op("Transpose", [result], {"perm": np.argsort(self.order).tolist()})
+        return result

@@ -7,11 +7,12 @@ import onnx_ir as ir
 from matcher.graph.facts import is_constant, shape_of
 from matcher.lower.context import FLOAT, Lowering, Site, rank_of
 from matcher.lower.packing import Packing
-from matcher.lower.program import Instruction
+from matcher.lower.program import VIEWS, Instruction
+from matcher.lower.quantized import project
+from matcher.lower.stored import is_stored_matrix, stored_matrix
 
 PRODUCTS = frozenset({"MatMul", "Gemm", "Einsum", "com.microsoft.FusedMatMul"})
 _FIRST_GEMM_OF_ANY_RANK = 29
-_VIEWS = frozenset({"reshape", "transpose", "squeeze", "unsqueeze", "flatten", "expand", "tile"})
 
 
 def _is_weight(value: ir.Value | None, rank: int) -> bool:
@@ -31,7 +32,7 @@ def _dense(site: Site, x: Instruction, position: int, order: Sequence[int], summ
 def _without_scale(site: Site, value: Instruction) -> tuple[Instruction, float]:
     """Take a constant factor out from under views."""
     views, core = [], value
-    while core.op in _VIEWS:
+    while core.op in VIEWS:
         views.append(core)
         core = core.operands[0]
     if core.op not in ("mul", "div"):
@@ -51,11 +52,7 @@ def _contraction(
 ) -> Instruction:
     """Scales move to the result, so that the operands can be read in place."""
     (a, a_scale), (b, b_scale) = _without_scale(site, a), _without_scale(site, b)
-    return scaled(site, site(op, a, b, numbers=numbers), a_scale * b_scale)
-
-
-def scaled(site: Site, x: Instruction, scale: float) -> Instruction:
-    return x if scale == 1 else site("mul", x, scale)
+    return site.scaled(site(op, a, b, numbers=numbers), a_scale * b_scale)
 
 
 def _transposed(site: Site, x: Instruction, order: Sequence[int]) -> Instruction:
@@ -65,6 +62,10 @@ def _transposed(site: Site, x: Instruction, order: Sequence[int]) -> Instruction
 def product(site: Site, a_order: Sequence[int] = (), b_order: Sequence[int] = ()) -> Instruction:
     """Of the first two inputs, with their axes in these orders."""
     a = _transposed(site, site.x, a_order)
+    if weight := stored_matrix(site.value(1), transposed=list(b_order) == [1, 0]):
+        return project(site, a, weight)
+    if (right := site.value(1)) is not None and is_stored_matrix(right):
+        raise site.unsupported("whose weight has scales that change along the summed axis")
     if _is_weight(site.value(1), 2):
         return _dense(site, a, 1, b_order or (0, 1), 1)
     return _contraction(site, "matmul", a, _transposed(site, site.operand(1), b_order))
@@ -78,10 +79,10 @@ def _gemm(site: Site) -> Instruction:
             raise site.unsupported("that transposes a tensor of unknown rank")
         a_order = [*range(rank - 2), *range(rank)[:-3:-1]]
     ab = product(site, a_order, (1, 0) if site.setting("transB") else ())
-    result, beta = scaled(site, ab, site.setting("alpha")), site.setting("beta")
+    result, beta = site.scaled(ab, site.setting("alpha")), site.setting("beta")
     if site.value(2) is None or beta == 0:
         return result
-    return site("add", result, scaled(site, site.operand(2), beta))
+    return site("add", result, site.scaled(site.operand(2), beta))
 
 
 def _einsum_labels(site: Site) -> tuple[list[list[str]], list[str]]:

@@ -7,13 +7,12 @@ import onnx_ir as ir
 
 from matcher.graph.facts import is_constant, shape_of
 from matcher.graph.region import Region
-from matcher.lower.context import is_small, rank_of
+from matcher.lower.context import FLOAT, is_small, rank_of
 from matcher.lower.kernel import Kernel
 from matcher.lower.products import PRODUCTS
+from matcher.lower.stored import DEQUANTIZE, QUANTIZE, stored_matrix
 from matcher.ops import name_of, op_of
 
-_QUANTIZE = frozenset({"QuantizeLinear", "com.microsoft.QuantizeLinear"})
-_DEQUANTIZE = frozenset({"DequantizeLinear", "com.microsoft.DequantizeLinear"})
 _FOLDED_INTO_QUANTIZE = frozenset({"Relu", "Clip"})
 _INTEGER_PRODUCTS = frozenset({"MatMulInteger", "ConvInteger"})
 
@@ -46,17 +45,19 @@ class Profitability:
         names = [name_of(node) for node in region.nodes]
         products = [node for node, name in zip(region.nodes, names, strict=True) if name in PRODUCTS]
         feeding = [node for value in region.inputs if (node := value.producer()) is not None]
-        if any(map(_in_quantized_unit, _after_dequantize(feeding, region))):
-            return "onnxruntime runs it in integers, as one op with the quantization around it"
-        if any(_scales_integer_product(node) for node in region.nodes if node.op_type in ("Cast", "Mul")):
-            return "onnxruntime does part of it within the integer product before it"
+        is_attention = len(products) > 1 and any(op.startswith("softmax") for op in kernel.opcodes)
+        has_products = not kernel.opcodes.isdisjoint(("dense", "project", "matmul", "contract"))
+        if "project" not in kernel.opcodes and not is_attention:
+            if any(map(_in_quantized_unit, _after_dequantize(feeding, region))):
+                return "onnxruntime runs it in integers, as one op with the quantization around it"
+            if any(_scales_integer_product(node) for node in region.nodes if node.op_type in ("Cast", "Mul")):
+                return "onnxruntime does part of it within the integer product before it"
         if all(map(self._is_fixed, region.inputs)) or any(self._all_fixed(node) for node in products):
             return "it computes a constant, which onnxruntime does once"
-        is_attention = any(opcode.startswith("softmax") for opcode in kernel.opcodes) and len(products) > 1
         for product in products:
             if reason := self._why_repacked(product, is_attention):
                 return reason
-        if products:
+        if has_products:
             return None
         if host := next((name for node in feeding if _is_epilogue(name := name_of(node), names)), None):
             return f"onnxruntime does it within the {host} before it"
@@ -70,9 +71,13 @@ class Profitability:
 
     def _why_repacked(self, product: ir.Node, is_attention: bool) -> str | None:
         """Only a constant matrix is packed ahead. The kernels pack any other right operand on each run."""
+        if product.op_type != "Einsum" and stored_matrix(
+            product.inputs[1], bool(product.attributes.get_int("transB", 0))
+        ):
+            return None
         is_einsum = product.op_type == "Einsum"  # which takes its weight on either side, and of any rank
         for weight in filter(None, product.inputs if is_einsum else product.inputs[1:2]):
-            if is_constant(weight) and (is_einsum or rank_of(weight) == 2):
+            if is_constant(weight) and weight.dtype == FLOAT and (is_einsum or rank_of(weight) == 2):
                 return None
             if weight.is_initializer() and weight.is_graph_input():
                 return "its weight is also an input, and would be packed on each run"
@@ -123,7 +128,8 @@ def _source(value: ir.Value | None) -> str:
 
 
 def _after_dequantize(feeding: Iterable[ir.Node], region: Region) -> Iterable[ir.Node]:
-    return region.nodes if any(_source(node.outputs[0]) in _DEQUANTIZE for node in feeding) else ()
+    near = any(name_of(node) in DEQUANTIZE for node in region.nodes)
+    return region.nodes if near or any(_source(node.outputs[0]) in DEQUANTIZE for node in feeding) else ()
 
 
 def _in_quantized_unit(node: ir.Node) -> bool:
@@ -132,7 +138,12 @@ def _in_quantized_unit(node: ir.Node) -> bool:
     operands = [
         value for value in node.inputs[:2] if value is not None and value.dtype == node.outputs[0].dtype
     ]
-    if not operands or any(_source(value) not in _DEQUANTIZE for value in operands):
+    if (
+        op_of(node).quantizes
+        or op_of(node).moves
+        or not operands
+        or any(_source(value) not in DEQUANTIZE for value in operands)
+    ):
         return False
     return is_product or _is_only_quantized(node.outputs[0])
 
@@ -141,7 +152,7 @@ def _is_only_quantized(value: ir.Value) -> bool:
     readers = value.consumers()
     if len(readers) == 1 and name_of(readers[0]) in _FOLDED_INTO_QUANTIZE:
         readers = readers[0].outputs[0].consumers()
-    return bool(readers) and all(name_of(reader) in _QUANTIZE for reader in readers)
+    return bool(readers) and all(name_of(reader) in QUANTIZE for reader in readers)
 
 
 def _scales_integer_product(node: ir.Node) -> bool:

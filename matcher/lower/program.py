@@ -1,4 +1,4 @@
-"""A kernel program as a graph of instructions, and its text (docs/fused-model.md)."""
+"""A kernel program as a graph of instructions, and its text (docs/programs.md)."""
 
 from __future__ import annotations
 
@@ -7,8 +7,10 @@ from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 
 import numpy as np
+import onnx_ir as ir
 
-FORMAT_VERSION = 1
+VIEWS = frozenset({"reshape", "transpose", "squeeze", "unsqueeze", "flatten", "expand", "tile"})
+_SINCE_VERSION_2 = frozenset({"requantize", "weight", "project", "take", "attend", "present"})
 
 
 @dataclass(frozen=True, eq=False)
@@ -52,6 +54,15 @@ class ProgramBuilder:
             if instruction in needed:
                 needed.update(instruction.operands)
         return [instruction for instruction in self._unique.values() if instruction in needed]
+
+
+def version_of(instructions: Iterable[Instruction]) -> int:
+    """The oldest that has them all, so that libraries which are already deployed run what they can."""
+    return 1 + any(
+        line.op in _SINCE_VERSION_2
+        or (line.op in ("input", "output") and line.numbers[0] == ir.DataType.FLOAT16)
+        for line in instructions
+    )
 
 
 def program_text(inputs: Sequence[Instruction], instructions: Sequence[Instruction]) -> str:

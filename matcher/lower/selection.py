@@ -32,7 +32,7 @@ class Selector:
         self._opset = opset
         self._builders: list[Builder] = []
         self._matches: dict[ir.Value, list[Match]] = {}
-        graph, inside = region.nodes[0].graph, set(region.nodes)
+        graph, inside = region.nodes[-1].graph, set(region.nodes)
         assert graph is not None
         found = find_matches(Terms(graph, opset, within=inside), lowering_rules(), at=region.nodes)
         matches = [match for own in found.values() for match in own]

@@ -8,8 +8,11 @@ from matcher.engine.search.match import Match
 from matcher.graph.dims import Dim
 from matcher.graph.facts import is_constant, shape_of, small_constant
 from matcher.graph.region import Region
-from matcher.lower.body import is_literal
+from matcher.lower.body import operands_of
+from matcher.lower.packing import is_tied
+from matcher.lower.quantized import ROUNDING_KEY
 from matcher.lower.slice_pushdown import Needs
+from matcher.lower.stored import is_mid_range
 
 
 def signature_of(region: Region, match: Match | None, slices: Mapping[ir.Node, Needs]) -> Hashable:
@@ -25,23 +28,30 @@ def signature_of(region: Region, match: Match | None, slices: Mapping[ir.Node, N
 
     parts: list[Hashable] = []
     names: dict[ir.Value | None, Hashable] = {None: None}
+    operands = set(operands_of(region))
     for value in region.inputs:
-        if is_literal(value):
+        if value not in operands:
             names[value] = (type_of(value), _contents(value))
         else:
             names[value] = len(parts)
-            is_index = is_constant(value) and value.dtype == ir.DataType.INT64
-            parts.append((type_of(value), is_constant(value), is_index and _contents(value)))
+            parts.append((type_of(value), _traits(value) if is_constant(value) else None))
     for node in region.nodes:
         attributes = tuple([(name, _setting(given)) for name, given in node.attributes.items()])
-        operands = tuple([names[value] for value in node.inputs])
-        parts.append((node.op_identifier(), attributes, operands, tuple(slices.get(node, {}).items())))
+        reads = tuple([names[value] for value in node.inputs])
+        parts.append((node.op_identifier(), attributes, reads, tuple(slices.get(node, {}).items())))
+        parts.append(node.metadata_props.get(ROUNDING_KEY))
         for value in node.outputs:
             names[value] = len(parts)
             parts.append((type_of(value), value.name == ""))
     parts += [names[value] for value in region.outputs]
     parts += [(names.get(step.value), step.first) for step in (match.respellings if match else ())]
     return tuple(parts)
+
+
+def _traits(constant: ir.Value) -> Hashable:
+    if constant.dtype == ir.DataType.INT64:
+        return (_contents(constant),)
+    return is_mid_range(constant), is_tied(constant)
 
 
 def _contents(value: ir.Value) -> Hashable:

@@ -2,9 +2,13 @@
 
 from itertools import accumulate, pairwise
 
+from matcher.graph.facts import is_constant
 from matcher.graph.operands import index_range
-from matcher.lower.context import Lowering, Site, scalar_constant
+from matcher.lower.context import FLOAT, Lowering, Site, scalar_constant
+from matcher.lower.packing import FORMATS, Packing, is_tied
 from matcher.lower.program import Instruction
+from matcher.lower.quantized import weight_line
+from matcher.lower.stored import stored_matrix
 
 
 def _data(site: Site) -> Instruction:
@@ -37,10 +41,33 @@ def _split(site: Site) -> list[Instruction]:
     return [site("split", x, numbers=[axis, part, parts]) for part in range(parts)]
 
 
+def entries(site: Site, position: int, indices: Instruction) -> Instruction:
+    """Of the table at `position`. One that a product reads too is taken from the product's packed weight."""
+    table = site.value(position)
+    stored = stored_matrix(table, transposed=True)
+    if table is not None and stored and (not is_constant(table) or is_tied(table)):
+        return site("take", weight_line(site, stored), indices)
+    if (
+        table is None
+        or table.dtype != FLOAT
+        or not is_tied(table)
+        or site.context.weights is not FORMATS["float32"]
+    ):
+        return site("take", site.operand(position, any_type=True), indices)
+    packing = site.context.packed[site.node, position] = Packing.of(
+        table, (1, 0), 1, FORMATS["float32"], site.opset
+    )
+    return site(
+        "take", site("weight", site.context.input(packing), numbers=[1, *packing.matrix_shape, 0]), indices
+    )
+
+
 def _gather(site: Site) -> Instruction:
     index, axis = scalar_constant(site.value(1)), site.setting("axis", 0)
+    if index is None and axis == 0:
+        return entries(site, 0, site.operand(1, any_type=True))
     if index is None:
-        raise site.unsupported("unless its index is one constant")
+        raise site.unsupported("along another axis than the first, unless its index is one constant")
     result = site("pick", _data(site), numbers=[axis, index.item()])
     for _ in index.shape:
         result = site("unsqueeze", result, numbers=[axis])

@@ -130,4 +130,6 @@ def _view_of_weight(graph: ir.Graph, node: ir.Node, opset: int, shape: tuple[int
     )
     view = add_initializer(graph, tensor, node.outputs[0].name or "weight")
     view.meta["views"] = depth
+    if name == "Transpose" and len(shape) == 2 and tuple(attributes.get("perm") or (1, 0)) == (1, 0):
+        view.meta["transpose_of"], weight.meta["has_transpose"] = weight, True  # so that it is stored once
     return view

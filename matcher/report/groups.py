@@ -47,10 +47,7 @@ class Report:
 def report_of(analysis: Analysis, plan: Plan | None = None) -> Report:
     """Without a `plan`, it tells what fusing with the default options would do."""
     plan = plan or plan_of(analysis)
-    regions = {
-        group: plan.lowered[group].region if group in plan.lowered else Region.of(group.nodes)
-        for group in analysis.groups
-    }
+    regions = {group: Region.of(group.nodes) for group in analysis.groups}
     members = _members(analysis, regions)
     grouped = {origin for origins in members.values() for origin in origins}
     entries: list[tuple[tuple[Origin, ...], Chosen | None]] = [(own, group) for group, own in members.items()]
@@ -65,7 +62,12 @@ def report_of(analysis: Analysis, plan: Plan | None = None) -> Report:
         region, kernel = regions[chosen], plan.kernel_of(chosen)
         inputs = _names(value for value in region.inputs if not _is_setting(value))
         groups.append(Group(number, chosen.match.rule.name, kernel, origins, inputs, _names(region.outputs)))
-    native = {node for group in analysis.groups if plan.kernel_of(group) == "native" for node in group.nodes}
+    native = {
+        node
+        for group, lowered in plan.lowered.items()
+        if plan.kernel_of(group) == "native"
+        for node in lowered.region.nodes
+    }
     share = share_of_work(analysis.source.model, native)
     return Report(
         dict(analysis.counts), groups, ungrouped, list(analysis.source.notes), None, share, rewrites

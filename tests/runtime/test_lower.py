@@ -7,9 +7,11 @@ import onnx_ir as ir
 import pytest
 from onnx import TensorProto
 
-import matcher
+from matcher.export.plan import plan_of
 from matcher.graph.region import Region
 from matcher.runtime.session import library_path
+from tests import graphs
+from tests.engine import test_spellings as spelled
 from tests.runtime.cases import layer_norm
 from tests.runtime.graphs import annotated, fused_whole, ops_of, rewrite, sketch
 from tests.support import assert_same, run_plain
@@ -90,15 +92,14 @@ def test_a_near_miss_keeps_its_own_ops(build):
 @pytest.mark.parametrize(
     ("build", "reason"),
     [
-        (lambda g: g.Relu(g.feed([1], np.float16)), "no kernel for Relu on float16"),
         (lambda g: g.Exp(g.feed([1], np.float64)), "no kernel for Exp on float64"),
         (lambda g: g.Div(g.feed([7]), [2]), "no kernel for Div on int64"),
         (lambda g: g.Cast(g.input(2), to=TensorProto.INT32), "no kernel for Cast to int32"),
         (lambda g: g.Transpose(g.feed([[7]])), "the kernels give float32, and an output is int64"),
         (lambda g: g.CumSum(g.input(2), 0), "no kernel for CumSum"),
         (
-            lambda g: g.Gather(g.input(3), g.feed([0, 1])),
-            "no kernel for Gather unless its index is one constant",
+            lambda g: g.Gather(g.input(2, 3), g.feed([0, 1]), axis=1),
+            "no kernel for Gather along another axis than the first, unless its index is one constant",
         ),
         (
             lambda g: g.ReduceSum(g.input(3), g.feed([0])),
@@ -121,12 +122,72 @@ def test_lowering_reads_no_matrix():
     assert lowered_whole(model).kernel
 
 
-@pytest.mark.parametrize(("after", "native"), [("Conv", False), ("Neg", True)])
-def test_an_activation_between_convolutions_is_left_to_onnxruntime(after, native):
-    def build(g):
-        x = g.Conv(g.input(1, 4, 5, 5), g.weight(4, 4, 1, 1))
-        x = g.Mul(x, g.Sigmoid(x))
-        return g.Conv(x, g.weight(4, 4, 1, 1)) if after == "Conv" else g.Neg(x)
+ONE_INSTRUCTION = ("layer_norm", "rms_norm", "gelu_erf", "gelu_tanh")
+AROUND_IT = {"input", "constant", "output", "mul", "add", "mul_add", "round_float16"}
 
-    [group] = matcher.match(sketch(build, opset=17)[0]).groups
-    assert (group.kernel == "native", "between convolutions" in group.kernel) == (native, not native)
+
+@pytest.mark.parametrize(("rule", "name"), [case for case in spelled.CASES if case[0] in ONE_INSTRUCTION])
+def test_every_spelling_of_a_shipped_rule_lowers_to_the_same_instruction(rule, name):
+    body = spelled.SPELLINGS[rule][name]
+    model = graphs.model(body, ", ".join(spelled.INPUTS), "float[?,?,?] y", spelled.CONSTANTS, opset=23)
+    analysis = graphs.analysed(model)
+    [group] = rewrite(analysis.source.model, [Region.of(group.nodes) for group in analysis.groups])
+    assert group.kernel.opcodes - AROUND_IT == {rule}
+
+
+def test_a_formula_that_rounds_on_the_way_keeps_its_own_ops():
+    def build(g, x):
+        rounded = g.Cast(g.Cast(x, to=TensorProto.FLOAT16), to=TensorProto.FLOAT)
+        return g.Div(x, g.Sqrt(g.Add(mean(g, g.Mul(rounded, rounded)), 1e-6)))
+
+    model, _ = sketch(lambda g: build(g, g.input(5, 9)))
+    assert "rms_norm" not in ops_of(fused_whole(model))
+
+
+def layers(g, epsilons):
+    x = g.input(2, 9)
+    for epsilon in epsilons:
+        x = g.MatMul(x, g.weight(9, 9))
+        x = g.CumSum(g.Div(x, g.Sqrt(g.Add(mean(g, g.Mul(x, x)), epsilon))), 0)
+    return x
+
+
+def test_equal_layers_are_lowered_once_and_unequal_ones_apart():
+    model, feeds = sketch(lambda g: layers(g, [1e-6, 1e-6, 0.5, 1e-6]))
+    groups = plan_of(graphs.analysed(model)).lowered.values()
+    kernels = [group.kernel for group in groups if "rms_norm" in group.kernel.opcodes]
+    assert (len(kernels), len(set(kernels))) == (4, 2)
+    graphs.assert_fuses_faithfully(model, feeds)
+
+
+def test_a_kernel_that_relies_on_the_numbers_of_a_weight_serves_no_other_layer():
+    def build(g):
+        x = g.input(2, 9)
+        for addend in (np.ones(9), g.normal(9)):
+            x = g.CumSum(g.Mul(g.Mul(x, g.Add(g.Erf(g.Div(x, ROOT_2)), addend)), 0.5), 0)
+        return x
+
+    graphs.assert_fuses_faithfully(*sketch(build), "rule r(x, c) { yield 0.5 * x * (c + Erf(x / sqrt(2))) }")
+
+
+def test_planning_leaves_the_model_as_it_was():
+    analysis = graphs.analysed(sketch(lambda g: tensorflow_norm(g, g.input(5, 9)))[0])
+    model = analysis.source.model
+
+    def state():
+        return ir.to_proto(model), [len(value.uses()) for node in model.graph for value in node.inputs]
+
+    before = state()
+    assert [group.body.respelled for group in plan_of(analysis).lowered.values()] == [True]
+    assert state() == before
+
+
+def test_an_op_on_a_sequence_has_no_kernel():
+    model = graphs.model("y = Identity(x)", "seq(float[2]) x", "seq(float[2]) y")
+    assert lowered_whole(annotated(model)).reason == "no kernel for Identity on what is not a tensor"
+
+
+def test_an_op_that_would_crash_onnxruntime_in_a_function_stays_in_the_graph():
+    model, _ = sketch(lambda g: g.CumSum(g.LayerNormalization(g.input(2, 9), g.weight(9)), 0), opset=14)
+    fused = fused_whole(model, native=False)
+    assert [node.op_type for node in fused.graph.node] == ["LayerNormalization", "CumSum"]

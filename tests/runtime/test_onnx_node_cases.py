@@ -1,12 +1,15 @@
 """ONNX's own tests of single ops, from the installed package, through a rule that takes all that we lower."""
 
+import pkgutil
 import warnings
 from collections import Counter
+from importlib import import_module
+from unittest.mock import patch
 
 import numpy as np
 import onnx
 import onnx_ir as ir
-from onnx.backend.test.case.node import collect_testcases
+from onnx.backend.test.case import node as onnx_cases
 
 from matcher.export.fusion import fused_model
 from matcher.export.plan import plan_of
@@ -23,10 +26,18 @@ EVERYTHING = f"""
     rule everything() {{ yield ({" | ".join(f"{op}(...)" for op in LOWERED)}) then every Lowered* }}"""
 
 
+def import_cases(package):
+    """Importing a module computes its cases, so only those of our ops are imported."""
+    wanted = {op.lower() for op in LOWERED}
+    for module in pkgutil.iter_modules(package.__path__):
+        if module.name.replace("_", "") in wanted:
+            import_module(f"{package.__name__}.{module.name}")
+
+
 def node_cases():
     """A case that spells out a function is left out: it is long, and its ops have their own."""
-    with warnings.catch_warnings(action="ignore"):
-        cases = collect_testcases()
+    with warnings.catch_warnings(action="ignore"), patch.object(onnx_cases, "import_recursive", import_cases):
+        cases = onnx_cases.collect_testcases()
     return [
         case
         for case in cases

@@ -38,9 +38,9 @@ def norm(g, x, axis):
     return g.Div(centred, g.Sqrt(g.Add(g.ReduceMean(g.Pow(centred, 2.0), [axis]), 1e-5)))
 
 
-def integer_product(g):
-    codes, scale, zero = g.DynamicQuantizeLinear(g.input(2, 8), outputs=3)
-    return g.Mul(g.Cast(g.MatMulInteger(codes, int8(8, 8), zero), to=TensorProto.FLOAT), scale)
+def integer_convolution(g):
+    sums = g.ConvInteger(g.feed(int8(1, 4, 5, 5)), int8(4, 4, 1, 1))
+    return g.Mul(g.Cast(sums, to=TensorProto.FLOAT), g.input(1))
 
 
 def block_product(g):
@@ -54,11 +54,6 @@ def any_of(ops):
 
 # The model, the rules if not the shipped ones, and a part of the reason.
 SLOWER = {
-    "a QDQ product": (
-        lambda g: rounded(g, g.MatMul(rounded(g, g.input(2, 8)), g.DequantizeLinear(int8(8, 8), 0.1))),
-        None,
-        "in integers",
-    ),
     "a QDQ product behind a Transpose": (
         lambda g: g.MatMul(rounded(g, g.input(2, 8)), g.Transpose(rounded(g, g.input(4, 8)))),
         None,
@@ -70,7 +65,7 @@ SLOWER = {
         "in integers",
     ),
     "the scale of an integer product": (
-        lambda g: g.Tanh(integer_product(g)),
+        lambda g: g.Tanh(integer_convolution(g)),
         any_of("Tanh(_ * _)"),
         "within the integer product",
     ),
@@ -85,15 +80,11 @@ SLOWER = {
         None,
         "between convolutions",
     ),
-    "an int8 weight": (
-        lambda g: g.MatMul(g.input(2, 8), g.DequantizeLinear(int8(8, 8), 0.1)),
-        None,
-        "weight is computed",
-    ),
-    "a float16 weight": (
-        lambda g: g.MatMul(g.input(2, 80), g.Cast(g.normal(80, 80).astype(np.float16), to=TensorProto.FLOAT)),
-        None,
-        "weight is computed",
+    "a computed weight": (lambda g: g.MatMul(g.input(2, 80), g.Tanh(g.weight(80, 80))), None, "is computed"),
+    "a weight with a scale for each row": (
+        lambda g: g.MatMul(g.input(2, 8), g.DequantizeLinear(int8(8, 8), g.weight(8), axis=0)),
+        any_of("MatMul(_, _)"),
+        "along the summed axis",
     ),
     "a weight that is an input": (
         lambda g: g.MatMul(g.input(2, 128), g.input(128, 128)),
@@ -111,8 +102,12 @@ SLOWER = {
 }
 
 FASTER = {
+    "a QDQ product": lambda g: rounded(
+        g, g.MatMul(rounded(g, g.input(2, 8)), g.DequantizeLinear(int8(8, 8), 0.1))
+    ),
+    "an int8 weight": lambda g: g.MatMul(g.input(2, 8), g.DequantizeLinear(int8(8, 8), 0.1)),
     "floats between quantized products": lambda g: rounded(g, norm(g, rounded(g, g.input(2, 8)), -1)),
-    "an activation after an integer product": lambda g: silu(g, integer_product(g)),
+    "an activation after an integer product": lambda g: silu(g, integer_convolution(g)),
     "an activation after the last convolution": lambda g: g.Neg(silu(g, convolved(g))),
     "a norm over channels of one pixel": lambda g: norm(g, g.input(8, 1024, 1, 1), 1),
     "attention over large matrices": lambda g: g.MatMul(
@@ -161,5 +156,5 @@ def test_the_share_of_native_work_follows_the_multiplications():
 
 
 def test_a_model_without_a_native_group_is_promised_no_gain():
-    report = matcher.match(sketch(lambda g: silu(g, g.feed([1], np.float16)))[0])
+    report = matcher.match(sketch(lambda g: silu(g, g.feed([1], np.float64)))[0])
     assert kernel_notes(report)[-1] == "Nothing runs natively: expect no gain from the library."

@@ -1,5 +1,6 @@
 """The fused model as a file: its functions, names, weights and versions."""
 
+import json
 import re
 
 import numpy as np
@@ -11,8 +12,11 @@ import matcher
 from matcher.export.functions import FAMILY
 from matcher.graph.nesting import graphs_in
 from matcher.graph.region import Region
+from matcher.report.groups import report_of
+from matcher.report.text import as_data, headline, listing
 from matcher.runtime.session import library_path
 from matcher.support.errors import InputError
+from tests import graphs
 from tests.runtime.cases import CASES
 from tests.runtime.graphs import Sketch, annotated, fused_whole, rewrite, sketch
 from tests.support import ROOT, assert_same, run_plain
@@ -125,3 +129,31 @@ def test_an_inlined_model_has_only_standard_ops_and_nothing_is_called_native(pre
 def test_an_unknown_precision_is_refused(tmp_path):
     with pytest.raises(InputError, match="float32 or bfloat16"):
         matcher.fuse(CASES["casts"]()[0], tmp_path / "f.onnx", precision="int8")
+
+
+def test_a_fused_node_names_its_rule_and_the_files_nodes():
+    [node] = graphs.fused(graphs.model("s = Sigmoid(x) y = Mul(x, s)")).graph.node
+    metadata = {entry.key: entry.value for entry in node.metadata_props}
+    assert (metadata["fusematch.rule"], list(node.output)) == ("silu", ["y"])
+    assert json.loads(metadata["fusematch.nodes"]) == [
+        {"order": 0, "op": "Sigmoid", "name": "s"},
+        {"order": 1, "op": "Mul", "name": "y"},
+    ]
+
+
+def test_a_body_keeps_the_name_of_an_input_that_hides_an_outer_one():
+    body = "y = custom.Search<decoder = d (float[2,4] x) => (float[2,4] y) { y = Neg(x) }>(x)"
+    model = annotated(graphs.model(body))
+    rewrite(model, [])
+    [decoder] = ir.to_proto(model).graph.node[0].attribute
+    assert (decoder.g.input[0].name, decoder.g.output[0].name) == ("x", "y")
+
+
+def test_the_nodes_of_a_rewrite_share_a_number_in_the_listing():
+    model = graphs.model("a = Neg(x) b = Neg(a) c = Neg(b) y = Add(c, z)")
+    report = report_of(graphs.analysed(model, "rule thrice(x) { yield Neg(Neg(Neg(x)))  rewrite Neg(x) }"))
+    assert [(number, node.name) for number, node in report.ungrouped] == list(
+        zip([1, 1, 1, 2], "abcy", strict=True)
+    )
+    assert [(entry["rule"], len(entry["nodes"])) for entry in as_data(report)["rewrites"]] == [("thrice", 3)]
+    assert "after 1 rewrite." in headline(report) and listing(report).count("Group") == 2

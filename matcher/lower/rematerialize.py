@@ -1,0 +1,88 @@
+"""A kernel neither takes nor gives half of a quantized product, so each group gets its own copy of the rest.
+
+That is what unpacks a weight and what quantizes an input. The file's node stays while anything else reads it.
+"""
+
+import onnx_ir as ir
+
+from matcher.graph.facts import is_constant
+from matcher.graph.region import Region
+from matcher.lower.stored import DEQUANTIZE, QUANTIZE, is_stored_matrix, stored_matrix
+from matcher.ops import name_of, op_of
+
+_INTEGER_STEPS = QUANTIZE | {"DynamicQuantizeLinear", "MatMulInteger"}
+_CANDIDATES = _INTEGER_STEPS | DEQUANTIZE | {"Cast", "Mul", "Transpose"}
+
+
+def completed(region: Region) -> Region:
+    makers = [node for value in region.inputs if (node := value.producer()) is not None]
+    shared = {node for node in (*region.nodes, *makers) if _is_preparation(node)}
+    own = [node for node in region.nodes if node not in shared]
+    if not shared or not own:
+        return region
+    members, body = set(region.nodes), dict[ir.Node, None]()
+
+    def take(node: ir.Node) -> None:
+        for position, value in enumerate(node.inputs):
+            source = None if value is None else value.producer()
+            if source is None or source in body or is_constant(source.outputs[0]):
+                continue
+            if source in members or _is_worth_copying(source, node, position, own[0].graph):
+                take(source)
+        body[node] = None
+
+    for node in own:
+        if node not in body:
+            take(node)
+    copies = body.keys() - own
+
+    def escapes(value: ir.Value) -> bool:
+        return value.is_graph_output() or any(
+            reader not in body or (reader in copies and any(map(escapes, reader.outputs)))
+            for reader in value.consumers()
+        )
+
+    outputs = tuple(value for node in own for value in node.outputs if escapes(value))
+    return Region(tuple(body), Region.of(list(body)).inputs, outputs, region.label)
+
+
+def _maker(node: ir.Node, position: int = 0) -> str:
+    value = node.inputs[position]
+    return "" if value is None or (source := value.producer()) is None else name_of(source)
+
+
+def _is_preparation(node: ir.Node) -> bool:
+    if (name := name_of(node)) not in _CANDIDATES:
+        return False
+    if name == "Mul":  # of the two scales of a dynamic product
+        has_weight = any(value and is_constant(value) for value in node.inputs)
+        return has_weight and "DynamicQuantizeLinear" in (_maker(node, 0), _maker(node, 1))
+    if name in _INTEGER_STEPS or (name == "Cast" and _maker(node) == "MatMulInteger"):
+        return True
+    return is_stored_matrix(node.outputs[0])
+
+
+def _has_stored_weight(product: ir.Node) -> bool:
+    if name_of(product) not in ("MatMul", "Gemm"):
+        return False
+    return stored_matrix(product.inputs[1], bool(product.attributes.get_int("transB", 0))) is not None
+
+
+def _is_worth_copying(source: ir.Node, reader: ir.Node, position: int, graph: ir.Graph | None) -> bool:
+    if source.graph is not graph:
+        return is_stored_matrix(source.outputs[0])
+    if name_of(source) in QUANTIZE:
+        return not _ends_a_unit(source)
+    return _is_preparation(source) or (
+        name_of(source) in DEQUANTIZE and not position and _has_stored_weight(reader)
+    )
+
+
+def _ends_a_unit(quantize: ir.Node) -> bool:
+    """onnxruntime runs an op between DequantizeLinear and this in integers, unless we read its floats."""
+    node = quantize.inputs[0] and quantize.inputs[0].producer()
+    if isinstance(node, ir.Node) and node.op_type in ("Relu", "Clip"):
+        node = node.inputs[0] and node.inputs[0].producer()
+    if not isinstance(node, ir.Node) or not node.inputs or op_of(node).quantizes or _has_stored_weight(node):
+        return False
+    return all(_maker(node, position) in DEQUANTIZE for position in range(min(2, len(node.inputs))))
