@@ -60,8 +60,14 @@ def _rule(definition: syntax.Definition, scope: Scope, expander: "_Expander") ->
         replacements=replacements,
         rewrites=statement is not None and statement.keyword == "rewrite",
         counts_as=definition.counts_as.text if definition.counts_as else None,
+        parameters=(*filter(None, map(_parameter_slot, frame.parameters)), *frame.dimensions.values()),
         calls={roots[0]: frame.parameters},
     )
+
+
+def _parameter_slot(parameter: p.Pattern) -> p.Slot | None:
+    named = parameter.present if isinstance(parameter, p.Optional) else parameter
+    return named.slot if isinstance(named, p.Named) else None
 
 
 def _any_of(rules: Sequence[p.Rule]) -> p.Rule:
@@ -84,6 +90,7 @@ def _any_of(rules: Sequence[p.Rule]) -> p.Rule:
         pattern=p.Choice(first.pattern.span, tuple(_marked(rule.pattern, slot) for rule, slot in pairs)),
         conditions=tuple(replace(each, within=slot) for rule, slot in pairs for each in rule.conditions),
         replacements=(chosen(0, len(rules)),) if first.replacements else (),
+        parameters=tuple(slot for rule in rules for slot in rule.parameters),
         calls={},
     )
 

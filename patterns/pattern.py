@@ -176,6 +176,7 @@ class Rule:
     replacements: tuple[Pattern, ...] = ()  # of `emit` or `rewrite`, one for each root
     rewrites: bool = False
     counts_as: str | None = None
+    parameters: tuple[Slot, ...] = ()  # its own, and then its dimensions
     # The result of each call, and the rule's first root, with what the parameters stand for there.
     calls: Mapping[Pattern, tuple[Pattern, ...]] = field(default_factory=dict)
 

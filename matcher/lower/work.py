@@ -19,13 +19,18 @@ def share_of_work(model: ir.Model, nodes: Collection[ir.Node]) -> float:
         return 0.0
     inside = total = 0.0
     for node in model.graph.all_nodes():
-        work = _work_of(node)
+        work = work_of(node)
         total += work
         inside += work * (node in nodes)
     return inside / total if total else 0.0
 
 
-def _work_of(node: ir.Node) -> float:
+def multiplies(node: ir.Node) -> bool:
+    """Whether it is a matrix product or a convolution, or holds one."""
+    return any(name in node.op_type for name in (*_SUMS_LAST_AXIS, "Conv", "Attention"))
+
+
+def work_of(node: ir.Node) -> float:
     """In multiply-adds."""
     op, first = op_of(node), node.inputs[0] if node.inputs else None
     if first is None or not node.outputs or op.keeps_order:

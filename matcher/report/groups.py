@@ -2,15 +2,15 @@
 
 from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, field
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Any
 
 import onnx_ir as ir
 
 from matcher.export.plan import Plan, plan_of
-from matcher.graph.facts import is_constant, shape_of
 from matcher.graph.origin import Origin, absorbed_by, bypassed_at, name_in_file, origins_of
 from matcher.graph.region import Region
 from matcher.lower.work import share_of_work
+from matcher.report.bindings import bindings_of, is_setting
 from matcher.rewrite.analysis import Analysis, Chosen
 
 if TYPE_CHECKING:
@@ -25,6 +25,7 @@ class Group:
     nodes: tuple[Origin, ...]
     inputs: tuple[str, ...]  # without constant scalars, axes and shapes
     outputs: tuple[str, ...]
+    bindings: dict[str, Any] = field(default_factory=dict, hash=False)  # by the rule's parameters
 
 
 @dataclass(frozen=True)
@@ -60,8 +61,18 @@ def report_of(analysis: Analysis, plan: Plan | None = None) -> Report:
             ungrouped += [(number, origin) for origin in origins]
             continue
         region, kernel = regions[chosen], plan.kernel_of(chosen)
-        inputs = _names(value for value in region.inputs if not _is_setting(value))
-        groups.append(Group(number, chosen.match.rule.name, kernel, origins, inputs, _names(region.outputs)))
+        inputs = _names(value for value in region.inputs if not is_setting(value))
+        groups.append(
+            Group(
+                number,
+                chosen.match.rule.name,
+                kernel,
+                origins,
+                inputs,
+                _names(region.outputs),
+                bindings_of(chosen.match),
+            )
+        )
     native = {
         node
         for group, lowered in plan.lowered.items()
@@ -113,12 +124,6 @@ def _members(analysis: Analysis, regions: Mapping[Chosen, Region]) -> dict[Chose
         if own or touched:
             members[group] = tuple(sorted(own or touched))
     return members
-
-
-def _is_setting(value: ir.Value) -> bool:
-    if not is_constant(value) or (shape := shape_of(value)) is None:
-        return False
-    return all(size == 1 for size in shape) or (value.dtype == ir.DataType.INT64 and len(shape) == 1)
 
 
 def _names(values: Iterable[ir.Value]) -> tuple[str, ...]:

@@ -6,6 +6,7 @@ from typing import Any
 
 import yaml
 
+from matcher.report.bindings import for_json
 from matcher.report.groups import Report
 from matcher.support.printable import printable
 
@@ -85,6 +86,7 @@ def as_data(report: Report) -> dict[str, Any]:
             "nodes": [node._asdict() for node in group.nodes],
             "inputs": list(group.inputs),
             "outputs": list(group.outputs),
+            "bindings": for_json(group.bindings),
         }
         for group in report.groups
     ]

@@ -50,6 +50,7 @@ def test_the_data_formats_have_the_fixed_fields(match, format, parse):
     ops = zip(["Softplus", "Tanh", "Mul"], "abc", strict=True)
     nodes = [{"order": order, "op": op, "name": name} for order, (op, name) in enumerate(ops)]
     group = {"id": 1, "rule": "mish", "kernel": "native", "nodes": nodes, "inputs": ["x"], "outputs": ["c"]}
+    group["bindings"] = {"x": "x"}
     data = parse(out)
     assert 0 < data.pop("native_share") <= 1
     assert data == {"version": 1, "counts": {"mish": 1}, "groups": [group], "rewrites": []}

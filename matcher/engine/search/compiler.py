@@ -198,7 +198,8 @@ class SharingCompiler(Compiler):
             names = [name for name in parameters if isinstance(name, p.Named) and name.shared]
             if sum(not isinstance(name.inner, p.Anything) for name in names) <= _MAX_LATE_ARGUMENTS:
                 for part in (result, *(seed for seed, _ in _spine(result, ()))):
-                    self._calls.setdefault(part, names)
+                    # A call with a `where` is wrapped in a name that says whether it was matched.
+                    self._calls.setdefault(part.inner if isinstance(part, p.Named) else part, names)
 
     def _definition(self, name: p.Named) -> Matcher:
         if name in self._holes:

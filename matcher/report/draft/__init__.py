@@ -1,0 +1,103 @@
+"""Draft a rule from a place in a model. The draft is read and matched before it is shown."""
+
+from collections.abc import Iterator, Sequence
+from contextlib import suppress
+
+import onnx_ir as ir
+
+from matcher.engine.rulebook import VOCABULARY, RulePaths, rule_paths, shipped_folder
+from matcher.engine.search.find import find_matches
+from matcher.engine.search.terms import Terms
+from matcher.engine.select.counting import count_instances, instances_in
+from matcher.engine.select.growth import extent
+from matcher.engine.select.legality import Topology
+from matcher.engine.select.selection import Cause
+from matcher.graph.nesting import bodies_of, graphs_in
+from matcher.graph.origin import Origin, origins_of
+from matcher.normalize import opset_of
+from matcher.report.draft.formula import Formula, snake_case
+from matcher.report.draft.regions import Bounds, Regions, Unit, known_units
+from matcher.rewrite.analysis import Analysis
+from matcher.support.errors import InputError
+from matcher.support.printable import printable
+from patterns import Rule
+from patterns.formatter import format_text
+from patterns.loader import load_texts, read_text, rule_files
+
+_FILE = "draft.fuse"
+_WORDS_IN_NAME = 3
+
+
+def draft(
+    analysis: Analysis, at: Origin, bounds: Bounds, rules: RulePaths = None, ungrouped: bool = False
+) -> str:
+    """It may call `rules`, which are those of the analysis. `ungrouped` keeps it out of their groups."""
+    node, model = _node_at(analysis, at), analysis.source.model
+    assert node.graph is not None
+    terms = Terms(node.graph, opset_of(model))
+    files = dict.fromkeys(rule_files([*rule_paths(rules), shipped_folder()]))
+    library = tuple((str(path), read_text(path)) for path in files)
+    for region, details in _attempts(analysis, node, bounds, ungrouped):
+        text = Formula(region, terms, details).rule(_name_for(region, analysis.rules))
+        loaded = load_texts(((_FILE, text),), library, VOCABULARY)
+        with suppress(InputError):  # it takes too many steps
+            if not loaded.faults and (count := _occurrences(loaded.rules[0], model, node, region[-1].last)):
+                size = sum(len(unit.nodes) for unit in region)
+                place = printable(f"{at.op} '{at.name}' (order {at.order})")
+                heading = f"# {size} node{'s' * (size != 1)} around {place}.\n"
+                heading += f"# It occurs {count} time{'s' * (count != 1)} in this model.\n"
+                return format_text(heading + text, _FILE)
+    raise InputError(f"{analysis.source.label}: no rule can name the op {printable(at.op)}")
+
+
+def _node_at(analysis: Analysis, at: Origin) -> ir.Node:
+    nodes = [node for node in analysis.source.model.graph.all_nodes() if at in origins_of(node)]
+    place = f"{analysis.source.label}: " + printable(f"{at.op} '{at.name}' (order {at.order})")
+    if not nodes:
+        raise InputError(f"{place} is constant, unused or changes nothing, so rules never see it")
+    if bodies_of(nodes[-1]):
+        raise InputError(f"{place} cannot be in a rule; give a node inside its body")
+    return nodes[-1]
+
+
+def _attempts(
+    analysis: Analysis, node: ir.Node, bounds: Bounds, ungrouped: bool
+) -> Iterator[tuple[list[Unit], bool]]:
+    """Each region, and whether to spell out its details: the most readable first, then ever plainer."""
+    assert node.graph is not None
+    matches = [group.match for group in analysis.groups]
+    matches += [loss.match for loss in analysis.losses if loss.cause is Cause.OVERLAP]
+    callable_ = [
+        m for m in matches if not m.rule.as_written and not m.other_roots and m.root_node.graph is node.graph
+    ]
+    barred = {member for group in analysis.groups for member in group.nodes if ungrouped}
+    if not ungrouped:
+        yield Regions(node.graph, known_units(callable_), barred).around(node, bounds), True
+    plain, size = Regions(node.graph, {}, barred), bounds.size
+    while size:
+        region = plain.around(node, Bounds(size, bounds.after))
+        yield from ((region, True), (region, False))
+        size //= 2
+
+
+def _name_for(region: Sequence[Unit], taken: Sequence[Rule]) -> str:
+    ops = dict.fromkeys(
+        unit.match.rule.name if unit.match else snake_case(unit.last.op_type) for unit in region
+    )
+    name = "_".join(list(ops)[-_WORDS_IN_NAME:]) + "_draft" * (len(ops) == 1)
+    while name in {rule.name for rule in taken}:
+        name += "_draft"
+    return name
+
+
+def _occurrences(rule: Rule, model: ir.Model, node: ir.Node, root: ir.Node) -> int:
+    """As `match` would count them, or 0 if none holds `node` and ends at `root`."""
+    count, here = 0, False
+    for graph in graphs_in(model.graph):
+        topology = Topology(graph)
+        matches = find_matches(Terms(graph, opset_of(model)), [rule])[rule]
+        extents = {match: extent(match, topology, ()) for match in matches}
+        legal = {match: nodes for match, nodes in extents.items() if nodes and not topology.way_back(nodes)}
+        here |= any(node in nodes and root in nodes for nodes in legal.values())
+        count += count_instances(instances_in(legal))
+    return count * here
