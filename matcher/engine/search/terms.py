@@ -16,7 +16,7 @@ from matcher.engine.search.settings import over_all_axes, settings_of
 from matcher.graph.facts import Shape, is_constant, set_shape, shape_of
 from matcher.graph.operands import input_names
 from matcher.graph.spelling import implied_by
-from matcher.ops import CLASSES
+from matcher.ops import CLASSES, name_of
 from patterns import ops
 
 _MAX_RANK = 8  # of a Reshape that is read as an Unsqueeze; the readings grow exponentially
@@ -113,6 +113,8 @@ class Terms:
             yield from filter(None, [virtual_term(value)])
         elif node.domain:
             yield Term(f"{node.domain}.{node.op_type}", _trimmed(node.inputs), node, self.opset or 1)
+            if not self._as_written and name_of(node) == "com.microsoft.FusedMatMul":
+                yield from _fused_matmul(node, [given for given in node.inputs if given is not None])
         elif value.index() == 0 or node.op_type == "Split":
             inputs = node.inputs
             if settings := _setting_positions(node.op_type, self.opset):
@@ -221,6 +223,13 @@ def _gemm(node: ir.Node, inputs: list[ir.Value]) -> Iterator[Term]:
             bias = _virtual(Term("Mul", [bias, Known(beta, dtype)], node), shape_of(bias))
         term = Term("Add", [_virtual(term, shape), bias], node)
     yield term
+
+
+def _fused_matmul(node: ir.Node, inputs: list[ir.Value]) -> Iterator[Term]:
+    """A Gemm on operands of any rank, unless it also moves their first axis."""
+    moves_batch = any(node.attributes.get_int(f"transBatch{side}", 0) for side in "AB")
+    if len(inputs) == 2 and not moves_batch and all(len(shape_of(value) or ()) > 1 for value in inputs):
+        yield from _gemm(node, inputs)
 
 
 def _einsum(node: ir.Node, inputs: list[ir.Value]) -> Iterator[Term]:

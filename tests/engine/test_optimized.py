@@ -1,0 +1,49 @@
+"""The ops that onnxruntime's optimizer leaves join the shipped blocks."""
+
+import numpy as np
+import onnx
+import pytest
+
+from tests.graphs import assert_fuses_faithfully, groups, model
+
+RANDOM = np.random.default_rng(0)
+WEIGHTS = {name: (8, 8) for name in "uvw"} | {"g": (8,), "b": (8,)}
+SKIP = "com.microsoft.SkipLayerNormalization"
+UP = "m = MatMul(x, u) a = com.microsoft.BiasGelu(m, b)"
+
+
+def optimized(body):
+    proto = model(body, "float[2,3,8] x", "float[2,3,8] y")
+    proto.opset_import.add(domain="com.microsoft", version=1)
+    for name, shape in WEIGHTS.items():
+        array = RANDOM.normal(0, 0.5, shape).astype(np.float32)
+        proto.graph.initializer.append(onnx.numpy_helper.from_array(array, name))
+    return proto
+
+
+@pytest.mark.parametrize(
+    ("body", "rule"),
+    [
+        (f"m = MatMul(x, u) y = {SKIP}(m, x, g, b, b)", "linear_residual_norm"),
+        (
+            "m = MatMul(x, u) y = com.microsoft.SkipSimplifiedLayerNormalization(x, m, g)",
+            "linear_residual_norm",
+        ),
+        ("m = MatMul(x, u) y = com.microsoft.FastGelu(m, b)", "linear_activation"),
+        (f"{UP} d = MatMul(a, v) y = {SKIP}(d, x, g, b)", "feed_forward"),
+        ("m = com.microsoft.FusedMatMul<transB=1>(x, u) a = Add(m, b) y = Relu(a)", "linear_activation"),
+        (
+            """q = MatMul(x, u) k = MatMul(x, v) c = MatMul(x, w)
+               y = com.microsoft.MultiHeadAttention<num_heads=2>(q, k, c)""",
+            "projected_attention",
+        ),
+        (
+            """s = com.microsoft.FusedMatMul<transB=1, alpha=0.3>(x, x) p = Softmax(s) y = MatMul(p, x)""",
+            "attention",
+        ),
+    ],
+)
+def test_a_block_takes_them_whole(body, rule):
+    proto = optimized(body)
+    assert groups(proto) == [(rule, " ".join(node.name for node in proto.graph.node))]
+    assert_fuses_faithfully(proto, {"x": RANDOM.normal(0, 1, (2, 3, 8)).astype(np.float32)})
