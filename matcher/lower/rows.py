@@ -5,7 +5,7 @@ from collections.abc import Callable, Sequence
 from functools import partial
 
 from matcher.graph.facts import shape_of
-from matcher.lower.context import Lowering, Site, is_small
+from matcher.lower.context import BOOL, Lowering, Site, is_small
 from matcher.lower.program import Instruction
 from matcher.ops import Op, op_of
 
@@ -42,7 +42,14 @@ def _reduction(body: Callable[[Site, Along], Instruction]) -> Lowering:
 
 def from_row(op: Op) -> Lowering | None:
     """For a reduction that is one instruction."""
-    return _reduction(lambda site, along: along(op.opcode, site.x)) if op.reduces and op.opcode else None
+
+    def reduce(site: Site, along: Along) -> Instruction:
+        result = along(op.opcode, site.x)
+        if site.node.outputs[0].dtype == BOOL:  # the largest of no numbers is -inf, which is not false
+            return site("less", 0, result)
+        return result
+
+    return _reduction(reduce) if op.reduces and op.opcode else None
 
 
 def _sum_square(site: Site, along: Along) -> Instruction:

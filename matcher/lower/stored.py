@@ -31,9 +31,17 @@ class Stored:
     in_bytes: bool = False  # as onnxruntime's block ops have it: unsigned, packed along K, zeros mid-range
 
     def bound(self, arguments: dict[ir.Value, ir.Value]) -> "Stored":
-        """The same weight of an equal layer. A matrix and its transpose give equal ones."""
-        scales, zeros = (value and arguments.get(value, value) for value in (self.scales, self.zeros))
-        codes = arguments.get(self.codes, self.codes)
+        """The same weight of an equal layer. Views of one tensor give equal ones, to be stored once."""
+
+        def own(value: ir.Value) -> ir.Value:
+            value = arguments.get(value, value)
+            return value.meta.get("reshape_of", value) if self.in_bytes else value
+
+        codes, scales, zeros = (
+            own(self.codes),
+            self.scales and own(self.scales),
+            self.zeros and own(self.zeros),
+        )
         if scales is None and (base := codes.meta.get("transpose_of")) is not None:
             return replace(self, codes=base, by_columns=not self.by_columns)
         return replace(self, codes=codes, scales=scales, zeros=zeros)

@@ -36,7 +36,7 @@ def work_of(node: ir.Node) -> float:
     if first is None or not node.outputs or op.keeps_order:
         return 0
     results = _count(shape_of(node.outputs[0]))
-    if op.elementwise or op.moves or op.quantizes or node.op_type == "Shape" or "Gather" in node.op_type:
+    if op.elementwise or op.moves or node.op_type == "Shape" or "Gather" in node.op_type:
         return _PASS * results
     sizes = _assumed(shape_of(first)) or [_ASSUMED_LENGTH, 1]
     elements, width = math.prod(sizes), sizes[-1]

@@ -132,4 +132,6 @@ def _view_of_weight(graph: ir.Graph, node: ir.Node, opset: int, shape: tuple[int
     view.meta["views"] = depth
     if name == "Transpose" and len(shape) == 2 and tuple(attributes.get("perm") or (1, 0)) == (1, 0):
         view.meta["transpose_of"], weight.meta["has_transpose"] = weight, True  # so that it is stored once
+    elif name not in ("Transpose", "Slice"):
+        view.meta["reshape_of"] = weight
     return view

@@ -303,15 +303,24 @@ def test_a_product_may_let_the_kernel_round_its_rows():
     assert_close(run_plain(fused, feeds, library_path()), run_plain(model, feeds), 0.02)
 
 
-@pytest.mark.parametrize("kind", ["float32", "int8"])
+@pytest.mark.parametrize("kind", ["float32", "int8", "blocks"])
 def test_a_tied_embedding_is_stored_once(kind):
     def build(g):
-        table = (
-            g.weight(300, 32)
-            if kind == "float32"
-            else g.DequantizeLinear(codes(g, np.int8, 300, 32), scales(g, 300), axis=0)
-        )
-        return g.MatMul(g.CumSum(g.Gather(table, g.feed([[4, 299]])), 1), g.Transpose(table))
+        ids = g.feed([[4, 299]])
+        if kind == "blocks":
+            table, steps = g.constant(codes(g, np.uint8, 300, 2, 16)), g.constant(scales(g, 300, 2))
+            rows = g.GatherBlockQuantized(g.Reshape(table, [300, 32]), ids, steps, block_size=32, **MICROSOFT)
+            return typed(
+                g, g.MatMulNBits(g.CumSum(rows, 1), table, steps, K=64, N=300, block_size=32, **MICROSOFT)
+            )
+        quantized = codes(g, np.int8, 300, 32), scales(g, 300)
+        table = g.weight(300, 32) if kind == "float32" else g.DequantizeLinear(*quantized, axis=0)
+        return g.MatMul(g.CumSum(g.Gather(table, ids), 1), g.Transpose(table))
 
-    fused = graphs.assert_fuses_faithfully(*sketch(build), "rule r() { yield MatMul(_, _) | Gather(_, _) }")
+    rule = """rule r() {
+        yield MatMul(_, _) | Gather(_, _)
+        | com.microsoft.MatMulNBits(...) | com.microsoft.GatherBlockQuantized(...)
+    }"""
+    fused = graphs.assert_fuses_faithfully(*sketch(build), rule)
+    assert len(programs_of(fused)) == 2
     assert sum(np.prod(tensor.dims) > 9000 for tensor in fused.graph.initializer) == 1
