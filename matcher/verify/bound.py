@@ -40,7 +40,8 @@ class NoiseBound:
             loss,
         )
         self._trials = 0
-        self.noise = dict.fromkeys(expected, Distance())
+        # A scale that is shared with an outlier can cost a small element all its digits.
+        self.noise = dict.fromkeys(expected, Distance(peak=math.inf if loss else 0))
 
     def exceeded_by(self, distances: Mapping[str, Distance]) -> list[str]:
         if self._beyond(distances) and self._trials < _MAX_TRIALS:

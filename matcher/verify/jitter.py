@@ -16,8 +16,8 @@ from matcher.verify.protos import bodies_of, names_read, op_name
 _AMPLITUDES = {TensorProto.FLOAT: 2**-19, TensorProto.DOUBLE: 2**-19, TensorProto.FLOAT16: 2**-10}
 _ABSOLUTE_SHARE = 1 / 8  # of the amplitude, for ops such as Sigmoid, whose error does not shrink with them
 _TERMS_PER_AMPLITUDE = 4096  # a long sum loses its later terms' last digits
-# What each lossy `--precision` does to a product with a weight, as jitter on its other operand.
-LOSSES = {"bfloat16": 2**-8, "int8": 2**-5, "int4": 2**-2}
+# What each lossy `--precision` does to a product with a weight, as jitter on its other operand, or to a lookup.
+LOSSES = {"bfloat16": 2**-8, "int8": 2**-4, "int4": 2**-2}
 _PRODUCTS = frozenset({"MatMul", "Gemm", "Einsum"})
 _NARROW_INTEGERS = frozenset({TensorProto.INT8, TensorProto.UINT8, TensorProto.INT16, TensorProto.UINT16})
 _PREFIX = "fusematch.jitter."
@@ -76,14 +76,15 @@ class _Jitter:
         elif any(self._types.get(name) in _NARROW_INTEGERS for name in node.output) and not op.reference:
             self._shake_operands(node, self._constants.intersection(node.input))  # the scales that requantize
         self._nodes.append(node)
-        if op.reference and op.rounding is Rounding.EXACT:
+        is_lookup = bool(self._loss) and op.name == "Gather" and node.input[0] in self._constants
+        if op.reference and op.rounding is Rounding.EXACT and not is_lookup:
             return
         for position, name in enumerate(node.output):
             if (kind := self._types.get(name, 0)) in _AMPLITUDES:
                 node.output[position] = exact = self.new_name()
                 growth = self._growth(node.input[0], exact) if op.reduces else None
                 absolute = op.rounding in (Rounding.ABSOLUTE, Rounding.GATED)
-                self.shake(exact, name, kind, growth=growth, absolute=absolute)
+                self.shake(exact, name, kind, self._loss * is_lookup, growth, absolute)
 
     def _shake_operands(self, node: onnx.NodeProto, names: set[str], amplitude: float = 0) -> None:
         for position, name in enumerate(node.input):

@@ -96,6 +96,42 @@ def test_an_open_image_gets_the_size_that_fills_the_position_table():
     assert (shapes(first), shapes(second)) == ([(2, 3, 42, 42)], [(3, 3, 42, 42)])
 
 
+def test_a_decoder_gets_a_chunk_a_step_and_a_prompt():
+    samples = generated(ROOT / "tests/data/deployed/decoder_empty_past.onnx")
+    lengths = [(feeds["past_key"].shape[2], feeds["x"].shape[1]) for feeds, _ in samples]
+    assert lengths == [(7, 9), (12, 1), (0, 11)]
+    assert [feeds["mask"].shape for feeds, _ in samples] == [(9, 16), (1, 13), (11, 11)]
+
+
+def test_a_short_causal_table_gets_short_inputs():
+    samples = generated(ROOT / "tests/data/cases/decoder_with_short_causal_table.onnx")
+    assert len(samples) == 3
+    assert all(feeds["attention_mask"].shape[1] <= 8 for feeds, _ in samples)
+
+
+def test_grouped_query_attention_gets_lengths_that_fit_its_cache():
+    for feeds, _ in generated(ROOT / "tests/data/deployed/gqa_local_window.onnx"):
+        total = feeds["past_key"].shape[2] + feeds["x"].shape[1]
+        assert (feeds["total"], *set(feeds["seqlens_k"])) == (total, total - 1)
+
+
+def test_a_size_that_a_constant_demands_is_derived():
+    text = "g (float[b, s, 4] x) => (float[b, s, 4] y) { h = Neg(x)  y = Add(h, table) }"
+    assert shapes(generated(parse(text, table=normal(1, 77, 4)))[0]) == [(2, 77, 4)]
+
+
+def test_a_picture_gets_a_real_size():
+    text = """g (float[b, 3, h, w] x) => (float[b, 2, ?, ?] y) {
+        scaled = Div(x, deviation)  y = Conv <strides = [4, 4]> (scaled, kernel) }"""
+    first, second = generated(parse(text, kernel=normal(2, 3, 3, 3), deviation=normal(3, 1, 1)))
+    assert (shapes(first), shapes(second)) == ([(2, 3, 224, 224)], [(1, 3, 96, 96)])
+
+
+def test_a_divisor_is_near_one():
+    text = "g (float[n, 4] x, float[1] speed) => (float[n, 4] y) { y = Div(x, speed) }"
+    assert all(0.5 < feeds["speed"] < 2 for feeds, _ in generated(parse(text)))
+
+
 def test_defaults_are_left_alone_and_a_flag_goes_both_ways():
     assert list(generated(TRAPS / "ln_overridable_epsilon.onnx")[0].feeds) == ["x"]
     samples = generated(TRAPS / "ln_interior_captured_by_if.onnx")
@@ -120,6 +156,7 @@ def test_inputs_for_timing_are_one_unpadded_row():
             "g (float[n, 2] x) => (float[977] y) <int64[1] s = {977}> { y = Reshape(x, s) }",
             "refused all.*Reshape",
         ),
+        (f"g (float[{', '.join('1' * 65)}] x) => (int64 y) {{ y = Size(x) }}", "more than the 64 axes"),
         ("g (seq(float[n]) x) => (int64 y) { y = SequenceLength(x) }", "'x' is not a tensor"),
     ],
 )
