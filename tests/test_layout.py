@@ -13,6 +13,7 @@ LAYERS = [
     "api",
     "report",
     "fuzz",
+    "quantize",
     "verify",
     "runtime",
     "export",

@@ -1,0 +1,74 @@
+"""`--precision int8` and `int4`: store a float model's weights as integers (docs/precision.md)."""
+
+from collections import Counter
+from collections.abc import Mapping, Sequence
+from typing import Unpack
+
+from matcher.export.calls import PRECISION_KEY
+from matcher.load import LoadOptions, Model
+from matcher.quantize.activations import activations_of
+from matcher.quantize.choice import Choice, choose
+from matcher.quantize.nodes import store
+from matcher.quantize.weights import Weight, weights_in
+from matcher.rewrite.analysis import Analysis
+from matcher.support.progress import announce
+from matcher.verify.arrays import Inputs
+from matcher.verify.input_roles import Role
+from matcher.verify.runnable import runnable
+
+__all__ = ["BITS", "quantize"]
+
+BITS = {"int8": 8, "int4": 4}
+_MAX_NAMED = 3
+
+
+def quantize(
+    analysis: Analysis, precision: str, original: Model, inputs: Inputs | None, **options: Unpack[LoadOptions]
+) -> None:
+    """Change the analysed model in place. Its nodes keep their identity, so the groups stay as they are.
+
+    `original` is run on `inputs`, or on generated ones, to see where rounding would cost too much.
+    """
+    model, notes = analysis.source.model, analysis.source.notes
+    emitting = {node for group in analysis.groups if group.match.rule.emit for node in group.nodes}
+    if not (weights := weights_in(model, without=emitting)):
+        notes.append(
+            f"The precision {precision} changes nothing: no product has a float32 matrix as its weight."
+        )
+        return
+    announce("Measuring activations")
+    with runnable(original, **options) as source:
+        activations = activations_of(source, [product for w in weights for product in w.products], inputs)
+        decodes = any(spec.role == Role.CACHE for spec in source.inputs)
+    decodes = decodes or any(weight.is_head for weight in weights)
+    announce("Quantizing")
+    choices = {weight: choose(weight, activations, BITS[precision], decodes) for weight in weights}
+    for weight, choice in choices.items():
+        if choice.scheme:
+            store(weight, choice.scheme, choice.importance, model)
+    model.metadata_props[PRECISION_KEY] = precision
+    notes += _notes(choices, measured=bool(activations))
+
+
+def _notes(choices: Mapping[Weight, Choice], measured: bool) -> list[str]:
+    counts = Counter(_format(choice) for choice in choices.values())
+    notes = ["Weights: " + "; ".join(f"{count:,} {name}" for name, count in counts.most_common()) + "."]
+    if widened := [weight for weight, choice in choices.items() if choice.widened]:
+        widened.sort(key=lambda weight: -choices[weight].widened)
+        notes.append(
+            f"Kept wider for their outliers, which would cost up to {choices[widened[0]].widened:.0%} of a "
+            f"product's result: {_named(widened)}."
+        )
+    if not measured:
+        notes.append("No activations could be measured, so none is rounded. Give some with --inputs.")
+    return notes
+
+
+def _format(choice: Choice) -> str:
+    return choice.scheme.text if choice.scheme else "left in float32"
+
+
+def _named(weights: Sequence[Weight]) -> str:
+    names = [repr(weight.products[0].node.name or weight.value.name) for weight in weights[:_MAX_NAMED]]
+    more = len(weights) - len(names)
+    return ", ".join(names) + (f" and {more:,} more" if more else "")

@@ -1,0 +1,109 @@
+"""Write a quantized weight with the ops that quantized files use, which stock onnxruntime runs."""
+
+from collections.abc import Mapping, Sequence
+from typing import Any
+
+import numpy as np
+import onnx_ir as ir
+
+from matcher.graph.builder import Builder, add_initializer
+from matcher.graph.facts import Array
+from matcher.lower.quantized import ROUNDING_KEY
+from matcher.normalize import opset_of
+from matcher.normalize.inference import infer
+from matcher.quantize.schemes import Quantized, Scheme
+from matcher.quantize.weights import Weight
+
+_CONTRIB = "com.microsoft"
+_FIRST_OPSET_WITH_CHANNELS = 13
+_INT8_ACTIVATIONS, _FLOAT_ACTIVATIONS = 4, 1  # MatMulNBits's accuracy levels
+
+
+def store(weight: Weight, scheme: Scheme, importance: Array | None, model: ir.Model) -> None:
+    quantized = scheme.quantized(weight.columns(), importance)
+    (_in_blocks if scheme.block else _by_channel)(weight, scheme, quantized, model)
+
+
+def _by_channel(weight: Weight, scheme: Scheme, quantized: Quantized, model: ir.Model) -> None:
+    domain = "" if opset_of(model) >= _FIRST_OPSET_WITH_CHANNELS else _imported(model)
+    scales = _initializer(model, weight, "scales", quantized.scales[:, 0])
+    codes: dict[bool, ir.Value] = {}
+    for node, by_columns in weight.products:
+        if by_columns not in codes:
+            array = quantized.codes if by_columns else np.ascontiguousarray(quantized.codes.T)
+            codes[by_columns] = _initializer(model, weight, "codes", array)
+        inputs = [codes[by_columns], scales]
+        node.replace_input_with(
+            1, _before(node, model, "DequantizeLinear", inputs, {"axis": int(not by_columns)}, domain)
+        )
+        node.metadata_props[ROUNDING_KEY] = scheme.activations
+
+
+def _in_blocks(weight: Weight, scheme: Scheme, quantized: Quantized, model: ir.Model) -> None:
+    n, k = weight.shape
+    array = quantized.codes.view(np.uint8)
+    array += np.uint8(2 ** (scheme.bits - 1))
+    if scheme.bits == 4:
+        array = array[:, 0::2] | array[:, 1::2] << 4
+    shape = (n, quantized.scales.shape[1], scheme.block * scheme.bits // 8)
+    codes = _initializer(model, weight, "table", array)  # what nothing reads is not written
+    blocks = _initializer(model, weight, "codes", array.reshape(shape))
+    blocks.meta["reshape_of"] = codes
+    stored_scales = _initializer(model, weight, "scales", quantized.scales)
+    settings = {"bits": scheme.bits, "block_size": scheme.block}
+
+    def scales(node: ir.Node) -> ir.Value:
+        if stored_scales.dtype == ir.DataType.FLOAT:
+            return stored_scales
+        return _before(node, model, "Cast", [stored_scales], {"to": ir.DataType.FLOAT})
+
+    for node, _ in weight.products:
+        bias = [None, None, node.inputs[2]] if len(node.inputs) > 2 and node.inputs[2] else []
+        level = _INT8_ACTIVATIONS if scheme.activations else _FLOAT_ACTIVATIONS
+        attributes = {**settings, "K": k, "N": n, "accuracy_level": level}
+        _become(node, model, "MatMulNBits", [node.inputs[0], blocks, scales(node), *bias], attributes)
+    for node in weight.lookups:
+        attributes = {**settings, "gather_axis": 0, "quantize_axis": 1}
+        _become(node, model, "GatherBlockQuantized", [codes, node.inputs[1], scales(node)], attributes)
+
+
+def _imported(model: ir.Model) -> str:
+    model.opset_imports.setdefault(_CONTRIB, 1)
+    return _CONTRIB
+
+
+def _initializer(model: ir.Model, weight: Weight, part: str, array: Array) -> ir.Value:
+    """In the main graph, where every body can see it."""
+    return add_initializer(model.graph, ir.Tensor(array), f"{weight.value.name}_{part}")
+
+
+def _before(
+    node: ir.Node,
+    model: ir.Model,
+    op_type: str,
+    inputs: Sequence[ir.Value],
+    settings: Mapping[str, Any],
+    domain: str = "",
+) -> ir.Value:
+    assert node.graph is not None
+    builder = Builder(node.graph, opset_of(model))
+    result = builder.op(op_type, inputs, settings, domain)
+    node.graph.insert_before(node, builder.nodes)
+    for new in builder.nodes:
+        infer(new, builder.opset)
+    return result
+
+
+def _become(
+    node: ir.Node,
+    model: ir.Model,
+    op_type: str,
+    inputs: Sequence[ir.Value | None],
+    attributes: Mapping[str, int],
+) -> None:
+    node.domain, node.op_type = _imported(model), op_type
+    node.resize_inputs(len(inputs))
+    for position, value in enumerate(inputs):
+        node.replace_input_with(position, value)
+    node.attributes.clear()
+    node.attributes.update({name: ir.AttrInt64(name, number) for name, number in attributes.items()})

@@ -1,0 +1,106 @@
+"""Ways to round a product's operands to integers."""
+
+from dataclasses import dataclass
+from typing import Literal, NamedTuple
+
+import numpy as np
+
+from matcher.graph.facts import Array
+
+BLOCK = 32
+_CHUNK = 2**16  # elements that are worked on at a time, which stay in cache
+_ACTIVATION_STEPS = {"row": 255, "blocks": 127}
+# A block's largest element may become any of these numbers of steps. Past 8 it is clipped, and the rest gains.
+_FOUR_BIT_REACHES = (7.0, 7.4, 7.7, 8.0, 8.3, 8.7, 9.1)
+
+
+class Quantized(NamedTuple):
+    codes: Array  # int8 [N, K], padded to whole blocks
+    scales: Array  # [N, blocks]
+
+    def restored(self) -> Array:
+        blocks = self.codes.reshape(*self.scales.shape, -1) * self.scales[..., None].astype(np.float32)
+        return blocks.reshape(self.codes.shape)
+
+
+@dataclass(frozen=True)
+class Scheme:
+    """Weights are symmetric. `activations` is how the other operand is rounded on each run, if at all."""
+
+    bits: int
+    block: int  # 0 for one scale a channel
+    activations: Literal["row", "blocks", ""]
+
+    @property
+    def text(self) -> str:
+        weights = f"in int{self.bits} {'blocks' if self.block else 'for each channel'}"
+        return weights if self.activations else f"{weights}, with float activations"
+
+    def quantized(self, columns: Array, importance: Array | None = None) -> Quantized:
+        """`columns` is [N, K], and `importance` weighs the error at each of the K places."""
+        n, k = columns.shape
+        block = self.block or k
+        weights = _in_blocks(np.ones((1, k)) if importance is None else importance[None], block)
+        codes, scales = np.empty((n, weights.size), np.int8), np.empty((n, weights.shape[1]), np.float32)
+        for start in range(0, n, rows := max(1, _CHUNK // k)):
+            blocks = _in_blocks(columns[start : start + rows], block)
+            steps = np.abs(blocks).max(-1) / 127 if self.bits == 8 else _best_four_bit_steps(blocks, weights)
+            scales[start : start + rows] = steps = _shortened(steps) if self.block else steps
+            codes[start : start + rows] = _codes(blocks, steps, self.bits).reshape(len(blocks), -1)
+        with np.errstate(over="ignore"):
+            halves = scales.astype(np.float16)
+        return Quantized(codes, halves if self.block and np.array_equal(halves, scales) else scales)
+
+    def rounded_activations(self, x: Array) -> Array:
+        """What the kernels make of [rows, K]."""
+        if not self.activations:
+            return x
+        if self.activations == "row":
+            blocks = x[:, None]
+            reach = blocks.max(-1, initial=0) - blocks.min(-1, initial=0)
+        else:
+            blocks = _in_blocks(x, self.block)
+            reach = np.abs(blocks).max(-1)
+        steps = _nonzero(reach / _ACTIVATION_STEPS[self.activations])[..., None]
+        rounded: Array = np.rint(blocks / steps) * steps
+        return rounded.reshape(len(x), -1)[:, : x.shape[1]]
+
+
+def _in_blocks(rows: Array, block: int) -> Array:
+    padded = np.zeros((len(rows), rows.shape[1] + -rows.shape[1] % block), np.float32)
+    padded[:, : rows.shape[1]] = rows
+    return padded.reshape(len(rows), -1, block)
+
+
+def _nonzero(steps: Array) -> Array:
+    return np.where(steps == 0, np.float32(1), steps)
+
+
+def _codes(blocks: Array, steps: Array, bits: int) -> Array:
+    codes: Array = blocks / _nonzero(steps)[..., None]
+    return np.clip(np.rint(codes, out=codes), -(2 ** (bits - 1)), 2 ** (bits - 1) - 1, out=codes)
+
+
+def _shortened(steps: Array) -> Array:
+    """To float16, unless that loses a step of some weight: then the whole matrix keeps float32 scales."""
+    with np.errstate(over="ignore"):
+        halves = steps.astype(np.float16).astype(np.float32)
+    return halves if np.abs(halves - steps).max() <= np.abs(steps).max() / 256 else steps
+
+
+def _best_four_bit_steps(blocks: Array, importance: Array) -> Array:
+    """Try several scales for each block, refit each by least squares, and keep the one of least error.
+
+    A scale has the sign that sends the largest element to the negative side, which has one more code.
+    """
+    low, high = blocks.min(-1), blocks.max(-1)
+    largest = np.where(-low > high, low, high)
+    weighted = blocks * importance
+    best, best_gain = np.zeros_like(largest), np.full_like(largest, -1)
+    for reach in _FOUR_BIT_REACHES:
+        codes = _codes(blocks, largest / -reach, 4)
+        along = np.einsum("nbk,nbk->nb", codes, weighted)
+        steps = along / _nonzero(np.einsum("nbk,nbk->nb", codes * importance, codes))
+        better = (gain := along * steps) > best_gain  # the squared error is a constant less this
+        best[better], best_gain[better] = steps[better], gain[better]
+    return best
