@@ -16,7 +16,7 @@ from patterns import pattern as p
 
 _Option = tuple[Key, int]
 
-_STEPS = 12  # towards satisfying the conditions
+_STEPS = 6  # towards satisfying the conditions
 _FIRST_STEPS = 150  # the same in the first few cases, until that has once been done
 _FALSE_EVERY = 6  # cases, one has a condition that fails
 
@@ -107,8 +107,8 @@ class Explorer:
     def _falsified(self, position: int) -> Rolls:
         """A neighbour of a case that satisfies the conditions, on the other side of one of them."""
         rolls = start = self._source.choice(self._satisfying)
-        for step in range(_STEPS):
-            rolls, instance = self._draw(self._loosened(start, 1 + step // 4))
+        for step in range(2 * _STEPS):
+            rolls, instance = self._draw(self._loosened(start, 1 + step // 3))
             if instance.verdicts[position] is False:
                 break
         return rolls

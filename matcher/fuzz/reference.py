@@ -34,6 +34,7 @@ _UNITS = {
     Rounding.RELATIVE: (4, 0),
     Rounding.ABSOLUTE: (4, 4),
 }
+_STEEPEST = 1e3
 
 
 def evaluate(
@@ -185,6 +186,12 @@ class _Evaluator:
         form = SINGLE if settings and self._exact else self._form
         result = pointwise(partial(row.reference, **settings), operands, form, *_UNITS[row.rounding])
         x = operands[0]
+        if row.rounding is Rounding.EXACT or settings:  # such as Floor or Shrink, next to a step
+            result = unless(
+                result.error
+                > _STEEPEST * sum(o.error + form.unit * np.abs(o.value) + form.unit for o in operands),
+                result,
+            )
         # What lies between the corners.
         if op in ("Div", "Reciprocal"):
             return unless(near_zero(operands[-1]), result)

@@ -1,0 +1,219 @@
+"""The share of unsound mutants of the shipped rules that `match fuzz` catches.
+
+A mutant is unsound if there is a model on which it changes what stock onnxruntime computes, and the rule
+itself does not. That verdict shares the generator of graphs with the fuzzer, and nothing else: not its
+cases, inputs, reference or tolerance.
+"""
+
+import argparse
+import json
+import random
+import runpy
+import tempfile
+from collections import Counter
+from collections.abc import Iterator
+from contextlib import suppress
+from dataclasses import dataclass
+from functools import cache, cached_property
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import onnx
+import onnx_ir as ir
+
+from benchmarks.models import ROOT
+from benchmarks.mutants import KINDS, alone, mutants
+from matcher import fuzz
+from matcher.export.fusion import fuse_groups
+from matcher.fuzz.cases import Kind, draw_trials
+from matcher.fuzz.dice import Dice
+from matcher.fuzz.execute import CannotRunError, Session
+from matcher.fuzz.explorer import Explorer
+from matcher.fuzz.formula import MisfitError
+from matcher.fuzz.instances import parts_of
+from matcher.graph.facts import Array
+from matcher.load import load
+from matcher.rewrite.analysis import analyse
+from patterns import Rule
+from patterns import pattern as p
+from patterns.errors import FusematchError
+
+_RULE_CASES, _MUTANT_CASES = 60, 20  # of the verdict; each case is an instance and a near miss
+_TOLERANCE = 0.01  # of the largest element
+
+
+@dataclass
+class Witness:
+    model: onnx.ModelProto
+    drawn: dict[str, Array]
+
+    @cached_property
+    def runs(self) -> list[tuple[dict[str, Array], list[Array]]]:
+        """On normal and on small whole inputs. None if onnxruntime does not run the model."""
+        random, session = np.random.default_rng(1), Session(self.model)
+        feeds = [
+            {
+                name: np.asarray(draw(array.shape), array.dtype) if array.dtype.kind == "f" else array
+                for name, array in self.drawn.items()
+            }
+            for draw in (
+                lambda shape: random.normal(0, 2, shape),
+                lambda shape: random.integers(-4, 5, shape),
+            )
+        ]
+        with suppress(CannotRunError):
+            return [(given, session.run(given)) for given in feeds]
+        return []
+
+    def is_changed_by(self, rule: Rule) -> bool:
+        try:
+            analysis = analyse(load(self.model), [rule])
+            if not (analysis.groups or analysis.rewrites) or not self.runs:
+                return False
+            session = Session(ir.to_proto(fuse_groups(analysis, inline=True)))
+            return any(any(map(_differ, old, session.run(given))) for given, old in self.runs)
+        except CannotRunError as error:
+            return not error.lacks_kernel
+        except FusematchError:  # it rewrites for ever, which is an error and no wrong result
+            return False
+
+
+def _differ(old: Array, new: Array) -> bool:
+    scale = np.abs(old[np.isfinite(old)].astype(float)).max(initial=0)
+    return old.shape != new.shape or not np.allclose(
+        old, new, rtol=0, atol=_TOLERANCE * scale + 1e-4, equal_nan=True
+    )
+
+
+@cache
+def _stored() -> list[Witness]:
+    """The models of the tests, which no generator made."""
+    cases = runpy.run_path(str(ROOT / "tests/data/rewrites/build.py"))["CASES"]
+
+    def zeros(value: onnx.ValueInfoProto) -> Array:
+        declared = value.type.tensor_type
+        shape = [axis.dim_value for axis in declared.shape.dim]
+        return np.zeros(shape, onnx.helper.tensor_dtype_to_np_dtype(declared.elem_type))
+
+    return [
+        Witness(model, {value.name: zeros(value) for value in model.graph.input})
+        for model, _ in cases.values()
+    ]
+
+
+def _generated(rule: Rule, count: int) -> Iterator[Witness]:
+    """One third lies on the true side of the conditions. The others are drawn with no guidance."""
+    source = random.Random(f"verdict {rule.name}")
+    explorer = Explorer(rule, source, typical=True, opset=None)
+    for turn in range(count):
+        with suppress(MisfitError):
+            dice = Dice(source.randrange, None if turn % 3 else explorer.next_rolls(), typical=True)
+            trials = draw_trials(rule, dice)
+            yield from (
+                Witness(trial.model, dict(trial.feeds)) for trial in trials if trial.kind != Kind.claim
+            )
+
+
+class Subject:
+    def __init__(self, rule: Rule, folder: Path) -> None:
+        self.rule, self.text, self._path = rule, alone(rule.name, rule.span.source), folder / "mutant.fuse"
+
+    @cached_property
+    def _witnesses(self) -> list[Witness]:
+        ops = {part.op for part in parts_of(self.rule.roots) if isinstance(part, p.Op)}
+        stored = [witness for witness in _stored() if witness.model.graph.node[-1].op_type in ops]
+        return [*stored, *_generated(self.rule, _RULE_CASES)]
+
+    def loaded(self, text: str) -> Rule | None:
+        self._path.write_text(text, encoding="utf-8")
+        with suppress(FusematchError):
+            return next(rule for rule in fuzz.load_rules(self._path) if rule.name == self.rule.name)
+        return None
+
+    def is_unsound(self, mutant: Rule) -> bool:
+        return any(
+            witness.is_changed_by(mutant) and not witness.is_changed_by(self.rule)
+            for witnesses in (self._witnesses, _generated(mutant, _MUTANT_CASES))
+            for witness in witnesses
+        )
+
+
+def claiming_rules() -> list[Rule]:
+    """The others cannot be unsound, since their groups run the ops that they matched."""
+    files = [ROOT / "rules", *sorted((ROOT / "rules/policies").glob("*.fuse"))]
+    return [
+        rule
+        for file in files
+        for rule in fuzz.load_rules(file)
+        if rule.replacements or any(" ~ " in line for line in rule.span.text.splitlines())
+    ]
+
+
+def measure(
+    subject: Subject, options: argparse.Namespace, done: set[tuple[str, str]]
+) -> Iterator[dict[str, Any]]:
+    name, everyone = subject.rule.name, mutants(subject.text)
+    random.Random(f"{options.sample} {name}").shuffle(everyone)
+    for kind in KINDS:
+        loaded = ((m, subject.loaded(m.applied(subject.text))) for m in everyone if m.kind == kind)
+        valid = ((mutant, rule) for mutant, rule in loaded if rule)
+        for _, (mutant, rule) in zip(range(options.each), valid, strict=False):
+            if (name, change := mutant.described(subject.text)) in done:
+                continue
+            record = {"rule": name, "kind": kind, "change": change, "unsound": subject.is_unsound(rule)}
+            if record["unsound"]:
+                outcome = fuzz.fuzz_rule(rule, options.examples, options.seed, shrink=False)
+                why = outcome.violation.headline if outcome.violation else outcome.untested
+                record |= {"caught": not outcome.passed, "cases": outcome.cases, "why": why}
+            yield record
+
+
+def report(records: list[dict[str, Any]]) -> None:
+    print("| Change | Mutants | Unsound | Caught |\n| --- | --- | --- | --- |")
+    for kind in (*KINDS, "all"):
+        chosen = [record for record in records if kind in (record["kind"], "all")]
+        unsound, caught = (
+            sum(record.get(field, False) for record in chosen) for field in ("unsound", "caught")
+        )
+        print(f"| {kind} | {len(chosen)} | {unsound} | {caught} |")
+    cases = sorted(record["cases"] for record in records if record.get("caught"))
+    print(
+        f"\nRules: {len({record['rule'] for record in records})}. Cases until a catch, at the median and at most:",
+        end=" ",
+    )
+    print(*(cases[len(cases) // 2], cases[-1]) if cases else "none")
+    reasons = Counter(
+        record["why"].partition(":")[0].rpartition(", ")[2] for record in records if record.get("caught")
+    )
+    print(*(f"{count:5} {why}" for why, count in reasons.most_common()), sep="\n")
+    for record in records:
+        if record["unsound"] and not record["caught"]:
+            print(f"missed: {record['rule']}: {record['change']}")
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("log", type=Path, help="a file of results, from which a run resumes")
+    parser.add_argument("--each", type=int, default=1, help="mutants of each kind for each rule")
+    parser.add_argument("--sample", type=int, default=0, help="chooses the mutants")
+    parser.add_argument("--rule", action="append", help="only this rule")
+    parser.add_argument("--examples", type=int, default=100)
+    parser.add_argument("--seed", type=int, default=0)
+    options = parser.parse_args()
+    options.log.touch()
+    records = [json.loads(line) for line in options.log.read_text(encoding="utf-8").splitlines()]
+    done = {(record["rule"], record["change"]) for record in records}
+    with tempfile.TemporaryDirectory(prefix="fusematch-") as folder, np.errstate(all="ignore"):
+        for rule in claiming_rules():
+            if options.rule and rule.name not in options.rule:
+                continue
+            for record in measure(Subject(rule, Path(folder)), options, done):
+                records.append(record)
+                with options.log.open("a", encoding="utf-8") as log:
+                    print(json.dumps(record), file=log)
+    report(records)
+
+
+if __name__ == "__main__":
+    main()
