@@ -24,6 +24,7 @@ from matcher.fuzz.formula import (
     MisfitError,
     Value,
     data_of,
+    in_order,
     is_constant,
     leaf,
     setting_type,
@@ -109,7 +110,7 @@ class _Arguments:
         settings = open_settings.without_implied(self._name, self._settings, first, self._known, self._dice)
         made = make(op.op, inputs, settings, op.domain, self._results, op in self._generator.may_idle)
         if self._name in ("Shape", "Size"):
-            self._generator.bound.unpinned |= set(first)
+            self._generator.bound.measured |= set(in_order(self._earlier))
         return replace(made, sealed=True) if isinstance(op, Step) else replace(made, required=True)
 
     def _input_patterns(self) -> list[p.Pattern | None]:

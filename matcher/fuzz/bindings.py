@@ -51,7 +51,7 @@ class Bindings:
     nodes: tuple[Apply, ...] = ()
     claims: tuple[Claim, ...] = ()
     pinned: frozenset[int] = frozenset()  # sizes that a guard must be able to prove
-    unpinned: frozenset[int] = frozenset()  # sizes that must be dynamic, or their Shape would be folded
+    measured: frozenset[Value] = frozenset()  # their sizes must be dynamic, or their Shape would be folded
 
     def copy(self) -> "Bindings":
         tables = {name: dict(getattr(self, name)) for name in ("values", "data", "sizes", "present")}

@@ -115,12 +115,8 @@ def _surround(roots: Sequence[Value], dice: Dice, as_written: bool) -> tuple[Val
     )
 
 
-def dynamic_sizes(instance: Instance) -> frozenset[int]:
-    return instance.bound.unpinned - {1}
-
-
 def _style(outputs: Sequence[Value], instance: Instance, dice: Dice, opset: int) -> Style:
     inputs = [value for value in in_order(outputs) if isinstance(value, Leaf) and value.role == "input"]
     sizes = sorted({size for value in inputs for size in value.shape} - instance.bound.pinned - {1})
     dynamic = {size for size in sizes if dice.below(3)} if dice.one_in(3) else set()
-    return Style(opset, dynamic | dynamic_sizes(instance), dice.one_in(4), dice.one_in(2))
+    return Style(opset, dynamic, dice.one_in(4), dice.one_in(2), instance.bound.measured)

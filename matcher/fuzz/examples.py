@@ -12,7 +12,6 @@ from matcher.engine.select.growth import extent
 from matcher.engine.select.legality import Topology
 from matcher.engine.select.selection import Cause
 from matcher.fuzz.bindings import Want
-from matcher.fuzz.cases import dynamic_sizes
 from matcher.fuzz.dice import Dice, PlainDice
 from matcher.fuzz.explorer import Explorer
 from matcher.fuzz.formula import FLOAT, MisfitError
@@ -39,7 +38,7 @@ def graph_faults(rules: Sequence[Rule]) -> list[Diagnostic]:
 
 
 def _model(instance: Instance) -> onnx.ModelProto:
-    return to_model(instance.roots, Style(opsets_for(instance.roots)[0], dynamic_sizes(instance)))[0]
+    return to_model(instance.roots, Style(opsets_for(instance.roots)[0], unsized=instance.bound.measured))[0]
 
 
 def _instances(rule: Rule, attempts: int, faults: list[MisfitError]) -> Iterator[Instance]:
@@ -97,7 +96,7 @@ def _never_fires(rule: Rule) -> Diagnostic | None:
         with suppress(MisfitError, InputError):
             dice = explorer.dice(explorer.next_rolls())
             instance = draw_instance(rule, dice)
-            model, _ = to_model(instance.roots, Style(instance.opset, dynamic_sizes(instance)))
+            model, _ = to_model(instance.roots, Style(instance.opset, unsized=instance.bound.measured))
             analysis = analyse(load(model), [rule])
             if analysis.groups or analysis.rewrites:
                 return None

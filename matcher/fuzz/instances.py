@@ -113,8 +113,6 @@ def instance_of(rule: p.Rule, dice: Dice, want: Want, opset: int | None = None) 
     if any(are_twins(*pair) for pair in combinations(roots, 2)):
         raise MisfitError("its roots are one value")
     bound = generator.bound
-    if bound.unpinned and not bound.unpinned - {1}:
-        raise MisfitError("Shape reads only fixed sizes, so it is folded before rules are matched")
     with dice.at("result"):
         opset = dice.vary("opset", _opsets(rule, opsets_for(roots, opset)))
     facts = {**bound.facts(roots), p.OPSET: opset} if rule.conditions else {}

@@ -95,7 +95,11 @@ def _check_model(rule: Rule, trial: Trial, checks: Checks) -> None:
         if fired and _compare(analysis, trial, checks):
             checks.add("near misses run")
         return
-    _require_match(analysis, trial)
+    if reason := _why_no_instance(analysis, trial):
+        checks.obstacle = reason
+        if fired:
+            _compare(analysis, trial, checks)
+        return
     checks.add("instances", *["conditions false"] * bool(trial.about))
     if not fired:
         unmet = f"'{trial.about}' never holds" if trial.about else "its conditions are never proven"
@@ -106,28 +110,25 @@ def _check_model(rule: Rule, trial: Trial, checks: Checks) -> None:
         checks.add("compared", how)
 
 
-def _require_match(analysis: Analysis, trial: Trial) -> None:
-    """Of the formula, whatever the conditions and the replacement make of it."""
+def _why_no_instance(analysis: Analysis, trial: Trial) -> str:
+    """Empty if the formula matches, whatever the conditions and the replacement make of that."""
     required = {node.name for node in trial.model.graph.node if node.name.startswith(REQUIRED)}
-    rule = analysis.rules[0]
-    if any(required <= names for names in matched_names(analysis)):
-        return
-    if rule.conditions or rule.rewrites:
+    rule, found = analysis.rules[0], matched_names(analysis)
+    if not any(required <= names for names in found) and (rule.conditions or rule.rewrites):
         analysis = analyse(load(trial.model), [as_group(rule, conditions=False)])
-        if any(required <= names for names in matched_names(analysis)):
-            return
-    raise ViolationError(trial, "an instance does not match", _why_unmatched(analysis, trial, required))
+        found = matched_names(analysis)
+    if any(required <= names for names in found):
+        return ""
 
-
-def _why_unmatched(analysis: Analysis, trial: Trial, required: set[str]) -> list[str]:
     def ops(names: set[str]) -> str:
         return ", ".join(node.op_type for node in trial.model.graph.node if node.name in names)
 
-    if found := matched_names(analysis):
-        return [f"the largest match lacks {ops(min((required - names for names in found), key=len))}"]
     if removed := required - names_in(analysis.source.model.graph):
-        return [f"normalization removes {ops(removed)} before rules are matched"]
-    return [f"a match was ruled out: {loss.reason}" for loss in analysis.losses[:1]]
+        return f"normalization removes {ops(removed)} before rules are matched"
+    details = [f"a match was ruled out: {loss.reason}" for loss in analysis.losses[:1]]
+    if found:
+        details = [f"the largest match lacks {ops(min((required - names for names in found), key=len))}"]
+    raise ViolationError(trial, "an instance does not match", details)
 
 
 def _compare(analysis: Analysis, trial: Trial, checks: Checks) -> str:

@@ -142,7 +142,7 @@ class _Search:
             )
         else:
             explorer.record(dice.rolls, any(told))
-            outcome.cases = outcome.checked["instances"]  # a model that proved invalid is no case
+            outcome.cases = outcome.checked["instances"]  # a model that proved to be none is no case
         return True
 
     def _try(self, trial: Trial) -> bool:

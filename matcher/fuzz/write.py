@@ -45,6 +45,7 @@ class Style:
     dynamic: Collection[int] = ()  # sizes that inputs declare by name
     constant_nodes: bool = False
     from_the_front: bool = False  # how axes are counted
+    unsized: Collection[Value] = ()  # inputs all of whose sizes are dynamic, and unlike any other
 
 
 def opsets_for(outputs: Sequence[Value], only: int | None = None, loosely: bool = False) -> list[int]:
@@ -113,7 +114,9 @@ def to_model(outputs: Sequence[Value], style: Style) -> tuple[onnx.ModelProto, d
 
     def declared(value: Value, name: str) -> onnx.ValueInfoProto:
         sizes = [f"n{size}" if size in style.dynamic else size for size in value.shape]
-        unknown = not isinstance(value, Leaf) and style.dynamic
+        if value in style.unsized:
+            sizes = [f"{name}_{axis}" for axis in range(len(sizes))]
+        unknown = not isinstance(value, Leaf) and (style.dynamic or style.unsized)
         return helper.make_tensor_value_info(name, value.dtype, [None] * len(sizes) if unknown else sizes)
 
     def add_leaf(value: Leaf) -> None:

@@ -4,6 +4,7 @@ import re
 import shlex
 from pathlib import Path
 
+import numpy as np
 import pytest
 
 from matcher.cli import main
@@ -79,6 +80,7 @@ def test_damaged_inputs_of_a_saved_case_are_unusable(match, damage):
     [
         (["fuzz", "--rule", "sliu"], "did you mean 'silu'"),
         (["fuzz", "--examples", 0], "--examples"),
+        (["fuzz", "--opset", 6], "the opset is 6, but it must be from 7"),
         (["fuzz", "--replay", "absent.onnx"], "cannot be read"),
         (["fuzz", "--replay", __file__], "not a case that"),
         (["check", "--rules", "absent.fuse"], "cannot read rules"),
@@ -90,7 +92,7 @@ def test_unusable_input_exits_2(match, arguments, message):
 
 @pytest.mark.parametrize(
     "path",
-    [ROOT / "rules", *sorted(ROOT.glob("rules/**/*.fuse")), HERE / "design.fuse"],
+    [ROOT / "rules", *sorted(ROOT.glob("rules/**/*.fuse")), HERE / "design.fuse", HERE / "rewrites.fuse"],
     ids=lambda path: path.name,
 )
 def test_the_shipped_rules_and_the_example_of_the_design_check_clean(match, path):
@@ -127,6 +129,28 @@ def test_check_reports_all_faults_at_once_in_the_order_of_the_file(match):
     ]
     places = [text.index(message) for message in messages]
     assert places == sorted(places)
+
+
+def test_check_reports_a_replacement_that_is_always_refused(match):
+    text = match(
+        "check", rules="rule r(x: float [_, _]) { yield Relu(x) rewrite Unsqueeze(x, [0]) }", status=1
+    )
+    assert "this rewrite can never fire" in text
+
+
+def test_an_op_that_onnxruntime_lacks_fails_unless_its_domain_is_trusted(match):
+    rules = "rule r(x) { yield Relu(x) * 2 emit my.backend.Twice(x) }"
+    assert "give --trust my.backend" in match("fuzz", rules=rules, status=1)
+    assert "0 compared" in match("fuzz", "--trust", "my.backend", "--examples", 3, rules=rules)
+
+
+def test_a_failure_at_a_threshold_is_saved_with_the_inputs_that_show_it(match):
+    rules = "rule r(x: float32) { yield Where(Less(x, 0.37), 0, x) rewrite ThresholdedRelu(x, alpha=0.37) }"
+    text = match("fuzz", "--seed", 0, "--opset", 13, rules=rules, status=1)
+    assert "with --seed 0 --examples 100 --opset 13" in text
+    with np.load(next(Path("fuzz-failures").glob("*.npz"))) as saved:
+        assert np.float32(0.37) in saved["x"]
+    assert "the rewritten model differs" in match(*replay_arguments(text), status=1)
 
 
 @pytest.mark.parametrize("modifier", ["", "as written"])
