@@ -139,9 +139,9 @@ class Subject:
         )
 
 
-def claiming_rules() -> list[Rule]:
+def claiming_rules(given: list[Path] | None) -> list[Rule]:
     """The others cannot be unsound, since their groups run the ops that they matched."""
-    files = [ROOT / "rules", *sorted((ROOT / "rules/policies").glob("*.fuse"))]
+    files = given or [ROOT / "rules", *sorted((ROOT / "rules/policies").glob("*.fuse"))]
     return [
         rule
         for file in files
@@ -197,6 +197,7 @@ def main() -> None:
     parser.add_argument("log", type=Path, help="a file of results, from which a run resumes")
     parser.add_argument("--each", type=int, default=1, help="mutants of each kind for each rule")
     parser.add_argument("--sample", type=int, default=0, help="chooses the mutants")
+    parser.add_argument("--rules", type=Path, action="append", help="this file, not the shipped ones")
     parser.add_argument("--rule", action="append", help="only this rule")
     parser.add_argument("--examples", type=int, default=100)
     parser.add_argument("--seed", type=int, default=0)
@@ -205,7 +206,7 @@ def main() -> None:
     records = [json.loads(line) for line in options.log.read_text(encoding="utf-8").splitlines()]
     done = {(record["rule"], record["change"]) for record in records}
     with tempfile.TemporaryDirectory(prefix="fusematch-") as folder, np.errstate(all="ignore"):
-        for rule in claiming_rules():
+        for rule in claiming_rules(options.rules):
             if options.rule and rule.name not in options.rule:
                 continue
             for record in measure(Subject(rule, Path(folder)), options, done):

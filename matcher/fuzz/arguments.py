@@ -127,7 +127,8 @@ class _Arguments:
             )
             patterns.append(p.Anything(op.span) if is_there else None)
         for at, given in enumerate(patterns):
-            if at < declared.least and isinstance(given, p.Optional) and not op_named(self._name).elementwise:
+            needed = at < declared.least and not op_named(self._name).elementwise
+            if isinstance(given, p.Optional) and (needed or (declared.variadic and not op.domain)):
                 generator.bound.present.setdefault(given.slot, True)
             elif (at >= declared.least or op.domain) and generator.is_absent(given):
                 patterns[at] = None
@@ -312,6 +313,7 @@ class _Arguments:
             outline or want.outline,
             self._results,
             isinstance(self._op, Step),
+            next((node for node in generator.bound.nodes[::-1] if node.op == self._op.op), None),
         )
         # Under the name of the setting, since those of a `...` share their place in the rule.
         with self._dice.at((self._op.span, name)):

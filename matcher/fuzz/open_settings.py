@@ -15,7 +15,7 @@ import numpy as np
 
 from matcher.fuzz import hints
 from matcher.fuzz.dice import Dice
-from matcher.fuzz.formula import Shape, data_of
+from matcher.fuzz.formula import Apply, Shape, data_of
 from matcher.fuzz.schemas import newest_opset, newest_schema, schema
 from matcher.fuzz.values import Values
 from matcher.ops import defaults, op_named
@@ -42,6 +42,7 @@ class Site:
     outline: hints.Outline | None = None  # of the result
     results: int = 0
     aimed: bool = False  # the result must have the wanted shape
+    previous: Apply | None = None  # the last node of this op
 
     @property
     def rank(self) -> int:
@@ -211,7 +212,11 @@ def _bounds(site: Site, name: str) -> tuple[int, ...]:
             (size, _FAR, size // 2, -1, size - 1, 2),
         )
         backwards = (*site.known.get("steps", ()), *[1] * site.rank)[at] < 0
-        options = low if (name == "starts") != backwards else high
+        options: tuple[int, ...] = low if (name == "starts") != backwards else high
+        if name == "starts" and site.previous:  # a slice often goes on where another ended
+            options += tuple(np.ravel(data_of(site.previous.settings.get("ends")) or ()).tolist()[:1]) * 5
+        elif name == "ends":
+            options += tuple(min(start, size) + 1 for start in site.known.get("starts", ())[at : at + 1]) * 3
         bounds.append(options[0] if site.aimed else site.dice.vary(name, options))
     return tuple(bounds)
 
