@@ -8,22 +8,27 @@ from typing import TYPE_CHECKING, Any
 from matcher.support.errors import FusematchError, InputError, VerificationError
 
 if TYPE_CHECKING:
-    from matcher.api import fuse, match
+    from matcher.api import fuse, fuse_folder, fuse_model, match
+    from matcher.ir_pass import FusePass
     from matcher.report.groups import Group, Report
     from matcher.runtime.session import library_path, session, session_options
     from matcher.verify.verdict import Verification, verify
-    from patterns import RuleError
+    from patterns import RuleError, RuleText
 
 __version__ = "0.1.0"
 __all__ = [
+    "FusePass",
     "FusematchError",
     "Group",
     "InputError",
     "Report",
     "RuleError",
+    "RuleText",
     "Verification",
     "VerificationError",
     "fuse",
+    "fuse_folder",
+    "fuse_model",
     "library_path",
     "match",
     "session",
@@ -33,11 +38,12 @@ __all__ = [
 
 # Imported on first use, so that `match --help` does not wait for onnx.
 _HOMES = {
-    "matcher.api": ("fuse", "match"),
+    "matcher.api": ("fuse", "fuse_folder", "fuse_model", "match"),
+    "matcher.ir_pass": ("FusePass",),
     "matcher.report.groups": ("Group", "Report"),
     "matcher.runtime.session": ("library_path", "session", "session_options"),
     "matcher.verify.verdict": ("Verification", "verify"),
-    "patterns": ("RuleError",),
+    "patterns": ("RuleError", "RuleText"),
 }
 
 

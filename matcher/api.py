@@ -1,22 +1,32 @@
-"""The functions behind `matcher.match` and `matcher.fuse`."""
+"""The public functions. Those that write import what that takes, so that `match` starts sooner."""
 
 import os
+import tempfile
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager
 from dataclasses import replace
-from typing import Unpack
+from pathlib import Path
+from typing import TYPE_CHECKING, Any, TypeVar, Unpack
+
+import onnx
+import onnx_ir as ir
 
 from matcher.engine.rulebook import RulePaths, load_rules, rule_paths
-from matcher.export.fusion import fused_model
 from matcher.export.plan import check_precision, plan_of
-from matcher.export.save import staged_model
 from matcher.load import LoadOptions, Model, load
+from matcher.load.folder import read_folder
 from matcher.load.overwrite import check_output, same_file
 from matcher.report.groups import Report, report_of
 from matcher.rewrite.analysis import Analysis, analyse
 from matcher.support.collector import collector_paused
 from matcher.support.errors import VerificationError
-from matcher.verify import verdict as verification
-from matcher.verify.arrays import Inputs
-from matcher.verify.bound import Tolerance
+from matcher.support.progress import prefixed
+from matcher.support.signals import unwinding_on_termination
+
+if TYPE_CHECKING:
+    from matcher.verify.arrays import Inputs
+
+_InMemory = TypeVar("_InMemory", onnx.ModelProto, ir.Model)
 
 
 @collector_paused()
@@ -27,9 +37,9 @@ def analyse_model(model: Model, rules: RulePaths = None, **options: Unpack[LoadO
 
 @collector_paused()
 def match(model: Model, rules: RulePaths = None, **options: Unpack[LoadOptions]) -> Report:
-    """Find the rules in a model: a path or a ModelProto. `rules` lists files and folders.
+    """Find the rules in a model: a path, a ModelProto or an ir.Model. `rules` lists paths and texts.
 
-    `options` are `outputs` and, for TensorFlow, `signature`, `inference` and `partial`.
+    `options` are `outputs`, `constant_initializers` and, for TensorFlow, `signature`, `inference` and `partial`.
     """
     return report_of(analyse_model(model, rules, **options))
 
@@ -41,7 +51,7 @@ def fuse(
     precision: str = "float32",
     *,
     verify: bool = True,
-    inputs: Inputs | None = None,
+    inputs: "Inputs | None" = None,
     inline: bool = False,
     rtol: float | None = None,
     atol: float | None = None,
@@ -53,6 +63,11 @@ def fuse(
     ones. If they disagree, VerificationError is raised and nothing is written. `rtol` and `atol` bound
     the outputs, in place of the model's own rounding. Without `verify`, the model must still load.
     """
+    from matcher.export.fusion import fused_model
+    from matcher.export.save import staged_model
+    from matcher.verify import verdict as verification
+    from matcher.verify.bound import Tolerance
+
     check_precision(precision)
     Tolerance.given(rtol, atol)  # refuses bad ones before the long work
     rules = rule_paths(rules)
@@ -71,5 +86,63 @@ def fuse(
         else:
             fault = verification.why_unloadable(model, staged, **options)
         if fault:
-            raise VerificationError(f"{fault} Nothing was written to {os.fspath(output)}.")
+            raise VerificationError(fault + _nothing_written(output))
     return report
+
+
+def fuse_model(
+    model: _InMemory, rules: RulePaths = None, precision: str = "float32", **settings: Any
+) -> tuple[_InMemory, Report]:
+    """A fused copy, of the same class. It takes `fuse`'s keywords, and passes through a temporary file."""
+    with unwinding_on_termination(), tempfile.TemporaryDirectory(prefix="fusematch-") as folder:
+        with _without_name_of(draft := Path(folder, "fused.onnx")):
+            report = fuse(model, draft, rules, precision, **settings)
+        fused = onnx.load(draft)
+    return (ir.serde.deserialize_model(fused) if isinstance(model, ir.Model) else fused), report
+
+
+def fuse_folder(
+    folder: str | os.PathLike[str],
+    output: str | os.PathLike[str],
+    rules: RulePaths = None,
+    precision: str = "float32",
+    *,
+    only: Sequence[str] = (),
+    on_fused: Callable[[str, Report], None] = lambda path, report: None,
+    **settings: Any,
+) -> dict[str, Report]:
+    """Fuse each .onnx file, or those that fit `only`, and copy the rest. All of it is written, or nothing."""
+    from matcher.export.folder import staged_folder
+    from matcher.export.genai import configure_genai
+    from matcher.runtime.session import library_path, safe_config_entries
+
+    check_precision(precision)
+    load_rules(rules := rule_paths(rules))  # before anything is copied
+    source = read_folder(Path(folder), [only] if isinstance(only, str) else only)
+    reports = {}
+    with staged_folder(source, output) as draft:
+        if not settings.get("inline"):
+            configure_genai(source, draft, library_path(), safe_config_entries())
+        for position, path in enumerate(source.models, 1):
+            stage = f"{path} ({position}/{len(source.models)}): "
+            with (
+                prefixed(stage),
+                _without_name_of(draft / path, f"{source.root / path}: ", _nothing_written(output)),
+            ):
+                report = fuse(source.root / path, draft / path, rules, precision, **settings)
+            reports[path.as_posix()] = report
+            on_fused(path.as_posix(), report)
+    return reports
+
+
+def _nothing_written(output: str | os.PathLike[str]) -> str:
+    return f" Nothing was written to {os.fspath(output)}."
+
+
+@contextmanager
+def _without_name_of(draft: Path, before: str = "", after: str = "") -> Iterator[None]:
+    """The name of a draft means nothing to the user."""
+    try:
+        yield
+    except VerificationError as error:
+        raise VerificationError(before + str(error).removesuffix(_nothing_written(draft)) + after) from None

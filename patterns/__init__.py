@@ -5,16 +5,17 @@ from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
     from patterns.diagnostics import Diagnostic, RuleError
-    from patterns.loader import Loaded, load_files
+    from patterns.loader import Loaded, RuleText, load_files
     from patterns.pattern import Rule
 
-__all__ = ["Diagnostic", "Loaded", "Rule", "RuleError", "load_files"]
+__all__ = ["Diagnostic", "Loaded", "Rule", "RuleError", "RuleText", "load_files"]
 
 # Imported on first use, so that `patterns.errors` does not wait for the parser.
 _HOMES = {
     "Diagnostic": "diagnostics",
     "RuleError": "diagnostics",
     "Loaded": "loader",
+    "RuleText": "loader",
     "load_files": "loader",
     "Rule": "pattern",
 }

@@ -24,6 +24,17 @@ _ONLY_ONNX = Vocabulary()
 
 
 @dataclass(frozen=True)
+class RuleText:
+    """Rules in a string, which can stand wherever a rule file can. Errors call it `name`."""
+
+    text: str
+    name: str = "<rules>"
+
+    def __str__(self) -> str:
+        return self.name
+
+
+@dataclass(frozen=True)
 class Loaded:
     """The rules that are sound, by name, and the faults of all of them, by place."""
 
@@ -76,16 +87,24 @@ def read_text(path: Path) -> str:
 
 
 def load_files(
-    paths: Sequence[PathLike], library: Sequence[PathLike] = (), vocabulary: Vocabulary = _ONLY_ONNX
+    paths: Sequence[PathLike | RuleText],
+    library: Sequence[PathLike] = (),
+    vocabulary: Vocabulary = _ONLY_ONNX,
 ) -> Loaded:
     """What `library` defines can be called, but its rules are not among the result."""
-    texts, shipped = (
-        tuple((str(file), read_text(file)) for file in rule_files(given)) for given in (paths, library)
-    )
-    loaded = load_texts(texts, shipped, vocabulary)
+    loaded = load_texts(_texts(paths), _texts(library), vocabulary)
     if not loaded.rules and not any(fault.fatal for fault in loaded.rule_faults):
         raise RuleError(f"{', '.join(map(str, paths)) or 'the list of rule files'}: there are no rules in it")
     return loaded
+
+
+def _texts(sources: Sequence[PathLike | RuleText]) -> Texts:
+    files = rule_files(source for source in sources if not isinstance(source, RuleText))
+    given = (source for source in dict.fromkeys(sources) if isinstance(source, RuleText))
+    return (
+        *((str(file), read_text(file)) for file in files),
+        *((source.name, with_plain_line_ends(source.text)) for source in given),
+    )
 
 
 @lru_cache(maxsize=32)

@@ -48,6 +48,7 @@ def _root(
     \b
     match [--rules PATH]... MODEL [--format groups|summary|json|yaml|html] [-o FILE]
     match fuse MODEL -o OUT.onnx
+    match fuse FOLDER -o FOLDER
 
     Exit status: 0 for success, 1 when a check finds a fault, 2 for unusable input.
     """

@@ -7,12 +7,12 @@ from pathlib import Path
 
 from matcher.ops import CLASSES, OPS
 from matcher.support.errors import InputError
-from patterns import Loaded, Rule, load_files
+from patterns import Loaded, Rule, RuleText, load_files
 from patterns.diagnostics import suggestion
 from patterns.loader import PathLike
 from patterns.ops import Vocabulary, signature
 
-RulePaths = Iterable[PathLike] | PathLike | None
+RulePaths = Iterable[PathLike | RuleText] | PathLike | RuleText | None
 _SHIPPED = "shipped:"
 VOCABULARY = Vocabulary(CLASSES, frozenset(name for name in OPS if "." not in name and not signature(name)))
 
@@ -30,13 +30,15 @@ def read_rules(paths: RulePaths) -> Loaded:
     return load_files(rule_paths(paths), [shipped_folder()], VOCABULARY)
 
 
-def rule_paths(paths: RulePaths) -> list[PathLike]:
+def rule_paths(paths: RulePaths) -> list[PathLike | RuleText]:
     paths = _SHIPPED if paths is None else paths
-    return [*map(_located, [paths] if isinstance(paths, str | os.PathLike) else paths)]
+    return [*map(_located, [paths] if isinstance(paths, str | os.PathLike | RuleText) else paths)]
 
 
-def _located(path: PathLike) -> PathLike:
+def _located(path: PathLike | RuleText) -> PathLike | RuleText:
     """`shipped:` names the shipped folder, wherever it is installed."""
+    if isinstance(path, RuleText):
+        return path
     text = os.fspath(path)
     return shipped_folder() / text.removeprefix(_SHIPPED) if text.startswith(_SHIPPED) else path
 

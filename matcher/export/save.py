@@ -32,7 +32,7 @@ from matcher.support.files import atomic_write, check_writable, draft_beside, is
 from matcher.support.progress import announce
 from matcher.support.signals import unwinding_on_termination
 
-__all__ = ["staged_model", "temporary_model"]
+__all__ = ["data_names", "staged_model", "temporary_model"]
 
 MAX_INLINE_BYTES = 2**31 - 2**27  # protobuf's limit, less room for the graph
 _MAX_SCRATCH_INLINE_BYTES = 2**24  # onnxruntime holds embedded weights twice while it loads them
@@ -240,6 +240,11 @@ def _free_data_name(target: Path) -> str:
     return next(name for name in names if not os.path.lexists(target.with_name(name)))
 
 
+def data_names(model: Path) -> str:
+    """A pattern for the names that we give to a model's external data."""
+    return re.escape(_data_stem(model)) + r"(\.\d+)?\.data"
+
+
 def _data_stem(target: Path) -> str:
     """onnx takes any `..` in a location for a way out of the folder, and a location is UTF-8."""
     return re.sub(r"\.+", ".", target.name.encode(errors="replace").decode()).rstrip(".")
@@ -268,8 +273,7 @@ def _publish(folder: Path, target: Path, data_name: str | None) -> None:
 
 def _superseded_data(model: Path) -> list[Path]:
     """What we wrote for an earlier fused model of this name. An original's weights may have a backup."""
-    pattern = re.compile(re.escape(_data_stem(model)) + r"(\.\d+)?\.data")
     files = [file for file in external_data_of(model) if file.parent == model.parent]
-    named = [file for file in files if pattern.fullmatch(file.name)]
+    named = [file for file in files if re.fullmatch(data_names(model), file.name)]
     earlier = read_binary(model) if named else None
     return named if earlier and any(entry.domain == DOMAIN for entry in earlier.opset_import) else []

@@ -6,6 +6,7 @@ from pathlib import Path
 from typing import TypeAlias
 
 import onnx
+import onnx_ir as ir
 
 from matcher.graph.origin import Source
 from matcher.load import formats
@@ -16,7 +17,7 @@ from matcher.support.progress import announce
 
 __all__ = ["LoadOptions", "Model", "load"]
 
-Model: TypeAlias = str | os.PathLike[str] | onnx.ModelProto
+Model: TypeAlias = str | os.PathLike[str] | onnx.ModelProto | ir.Model
 
 
 def load(
@@ -30,8 +31,9 @@ def load(
 ) -> Source:
     """Read a model, telling its format from its content. Weights are located, not read."""
     outputs = [outputs] if isinstance(outputs, str) else outputs
-    if isinstance(model, onnx.ModelProto):
-        path, label, proto, is_text = None, formats.IN_MEMORY, formats.private_copy(model), False
+    if isinstance(model, onnx.ModelProto | ir.Model):
+        path, label, is_text = None, formats.IN_MEMORY, False
+        proto = formats.proto_of(model) if isinstance(model, ir.Model) else formats.private_copy(model)
     elif isinstance(model, str | os.PathLike):
         path, label = Path(model), os.fspath(model)
         announce(f"Reading {path.name}")
@@ -46,7 +48,9 @@ def load(
             )
         proto, is_text = parsed
     else:
-        raise InputError(f"a model is a path or an onnx.ModelProto, not {type(model).__name__}")
+        raise InputError(
+            f"a model is a path, an onnx.ModelProto or an onnx_ir.Model, not {type(model).__name__}"
+        )
 
     given = {"--signature": signature is not None, "--inference": inference, "--partial": partial}
     if option := next((name for name, present in given.items() if present), None):

@@ -71,15 +71,9 @@ class DataFiles:
 
     def _allowed_folders(self) -> list[Path]:
         """A model from a stranger must not copy other files of the user's into the output."""
-        folders = [self._folder]
-        if self._model and self._model.is_symlink():
-            # In Hugging Face's cache, a snapshot's files are links into CACHE/REPO/blobs, and a blob may
-            # be a link into CACHE/blobs, which all repositories share.
-            linked = (self._folder / self._model.readlink()).parent.resolve()
-            folders += [self._model.resolve().parent, linked]
-            if linked.name == _BLOBS:
-                return [*map(Path.resolve, folders), linked.parent.parent / _BLOBS]
-        return [*map(Path.resolve, folders)]
+        if self._model is None:
+            return [self._folder.resolve()]
+        return [self._folder.resolve(), self._model.resolve().parent, *cache_folders(self._model)]
 
     def attach(self, model: ir.Model) -> None:
         """Point the model's external tensors at the files that were checked."""
@@ -91,6 +85,13 @@ class DataFiles:
         if not isinstance(tensor, ir.ExternalTensor):
             return tensor
         return mapped_tensor(tensor, self._found[os.fspath(tensor.location)], tensor.offset or 0)
+
+
+def cache_folders(model: Path) -> list[Path]:
+    """In Hugging Face's cache, files link into CACHE/REPO/blobs, and those may link into CACHE/blobs."""
+    if model.is_symlink() and (linked := (model.parent / model.readlink()).parent.resolve()).name == _BLOBS:
+        return [linked, linked.parent.parent / _BLOBS]
+    return []
 
 
 def came_with_external_data(model: ir.Model) -> bool:

@@ -5,9 +5,11 @@ from pathlib import Path
 from typing import NamedTuple
 
 import onnx
+import onnx_ir as ir
 from google.protobuf.message import DecodeError, Error
 
-from matcher.load.faults import ModelFaultError
+from matcher.load.external import replace_tensors
+from matcher.load.faults import ModelFaultError, root_cause
 from matcher.load.limits import MAX_FILE_BYTES, MAX_NESTING, MAX_TEXT_BYTES
 from matcher.load.skeleton import read_skeleton
 from matcher.load.text import parse_text, text_format_of
@@ -97,10 +99,32 @@ def private_copy(model: onnx.ModelProto) -> onnx.ModelProto:
     return copy
 
 
+def proto_of(model: ir.Model) -> onnx.ModelProto:
+    """With its external data read in, since only the tensors know which folder that is in."""
+
+    def inline(tensor: ir.TensorProtocol) -> ir.TensorProtocol:
+        if isinstance(tensor, ir.ExternalTensor):
+            return ir.LazyTensor(lambda: tensor, tensor.dtype, tensor.shape, name=tensor.name)
+        return tensor
+
+    try:
+        replace_tensors(copy := model.clone(), inline)
+        return ir.serde.serialize_model(copy)
+    except (RuntimeError, ValueError) as error:
+        raise InputError(f"{IN_MEMORY}: cannot be serialized: {root_cause(error)}") from None
+
+
 def why_not_a_model(path: Path) -> str:
     if path.is_dir():
-        inside = min((file.name for file in path.glob("*.onnx")), default=None)
-        hint = f"; did you mean {path / inside}?" if inside else ""
+        inside = min(
+            (file.relative_to(path) for pattern in ("*.onnx", "onnx/*.onnx") for file in path.glob(pattern)),
+            default=None,
+        )
+        hint = (
+            f"; did you mean {path / inside}? Only `match fuse` and `fuse_folder` take a folder"
+            if inside
+            else ""
+        )
         return f"a folder, and not a TensorFlow SavedModel{hint}"
     head = _head(path)
     for offset, magic, kind in _OTHER_KINDS:

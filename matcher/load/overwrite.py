@@ -17,7 +17,7 @@ def check_output(
     model: object,
     *,
     inputs: object = None,
-    rules: Iterable[str | os.PathLike[str]] | None = None,
+    rules: Iterable[object] | None = None,
     in_place: bool = False,
 ) -> None:
     """Raise InputError before the work starts. With `in_place`, an ONNX model may be its own output."""
@@ -27,7 +27,8 @@ def check_output(
     if is_stream(output) or not os.path.exists(output):
         return
     target = Path(output)
-    rule_files = [file for path in map(Path, rules or ()) for file in (path, *path.glob("*.fuse"))]
+    rule_paths = [Path(path) for path in rules or () if isinstance(path, str | os.PathLike)]
+    rule_files = [file for path in rule_paths for file in (path, *path.glob("*.fuse"))]
     read = [(file, "it holds rules that are being read") for file in rule_files]
     if isinstance(inputs, str | os.PathLike):
         read.append((Path(inputs), "it holds the inputs"))

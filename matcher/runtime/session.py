@@ -85,6 +85,11 @@ def without_unsafe_rewrites(options: ort.SessionOptions) -> ort.SessionOptions:
     return options
 
 
+def safe_config_entries() -> dict[str, str]:
+    """What `without_unsafe_rewrites` sets, for programs that read their session options from a file."""
+    return {_DISABLED_KEY: _SEPARATOR.join(_UNSAFE_OPTIMIZERS), **_SAFE_SETTINGS}
+
+
 def _entry(options: ort.SessionOptions, key: str) -> str | None:
     try:
         return str(options.get_session_config_entry(key))

@@ -13,6 +13,14 @@ def announce(stage: str) -> None:
 
 
 @contextmanager
+def prefixed(prefix: str) -> Iterator[None]:
+    """For the stages of one part of the work."""
+    outer = _listener.get()
+    with listening(lambda stage: outer(prefix + stage) if outer else None):
+        yield
+
+
+@contextmanager
 def listening(listener: Callable[[str], None]) -> Iterator[None]:
     token = _listener.set(listener)
     try:

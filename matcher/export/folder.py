@@ -1,0 +1,92 @@
+"""Write a folder that takes the place of another, with fused models and copies of all else."""
+
+import os
+import re
+import shutil
+from collections.abc import Iterator
+from contextlib import ExitStack, contextmanager
+from pathlib import Path
+
+from matcher.export.genai import LIBRARY_PATTERN
+from matcher.export.save import data_names
+from matcher.load.folder import Contents
+from matcher.support.errors import InputError
+from matcher.support.files import draft_beside, is_stdout, reported
+from matcher.support.progress import announce
+from matcher.support.signals import unwinding_on_termination
+
+
+@contextmanager
+def staged_folder(source: Contents, output: str | os.PathLike[str]) -> Iterator[Path]:
+    """Yield a folder that lacks only the models, and that becomes `output` on a clean exit."""
+    target = Path(os.path.realpath(output))
+    with unwinding_on_termination(), ExitStack() as stack:
+        with reported(output):
+            _refuse_unfit(source, output, target)
+            scratch = draft_beside(target)
+            stack.callback(shutil.rmtree, scratch, ignore_errors=True)
+            scratch.mkdir()
+            _copy_the_rest(source, draft := scratch / "new")
+        yield draft
+        with reported(output):
+            _refuse_unfit(source, output, target)  # it has been a while
+            _swap(draft, target, scratch / "old")
+
+
+def _refuse_unfit(source: Contents, output: str | os.PathLike[str], target: Path) -> None:
+    root = source.root.resolve()
+    if is_stdout(output) or not os.fspath(output) or (target.exists() and not target.is_dir()):
+        raise OSError("the output for a folder must be a folder")
+    if target.is_relative_to(root) or root.is_relative_to(target):
+        raise OSError(f"it overlaps {source.root}, which is only read")
+    if not target.parent.is_dir():
+        raise OSError("its folder does not exist")
+    if os.path.ismount(target) or Path.cwd().is_relative_to(target):
+        raise OSError("it is a mount point or holds the working directory; name a new folder inside it")
+    read = (*source.models, *source.files, *source.links)
+    if link := next((path for path in read if (root / path).resolve().is_relative_to(target)), None):
+        raise OSError(f"{source.root / link} is a link into it")
+    if stranger := next(_not_written_again(source, target), None):
+        raise InputError(f"{output}: will not be overwritten: it holds {stranger}, which would be lost")
+
+
+def _not_written_again(source: Contents, target: Path) -> Iterator[Path]:
+    written = {*source.models, *source.files, *source.links}
+    for file in sorted(target.rglob("*")):
+        path = file.relative_to(target)
+        if (file.is_dir() and not file.is_symlink()) or path in written:
+            continue
+        ours = [
+            LIBRARY_PATTERN,
+            *(data_names(model) for model in source.models if model.parent == path.parent),
+        ]
+        if not any(re.fullmatch(pattern, path.name) for pattern in ours):
+            yield path
+
+
+def _copy_the_rest(source: Contents, draft: Path) -> None:
+    root = source.root.resolve()
+    for path in (*source.models, *source.files, *source.links):
+        (draft / path).parent.mkdir(parents=True, exist_ok=True)
+    for path in source.files:
+        announce(f"Copying {path}")
+        try:
+            shutil.copyfile(root / path, draft / path)
+        except PermissionError as error:
+            raise InputError(f"{source.root / path}: cannot be copied: {error.strerror}") from None
+    for path in source.links:
+        real = Path(os.path.realpath(root / path))
+        (draft / path).symlink_to(
+            os.path.relpath(real, (root / path).parent) if real.is_relative_to(root) else real
+        )
+
+
+def _swap(draft: Path, target: Path, retired: Path) -> None:
+    try:
+        if target.exists():
+            shutil.copymode(target, draft)
+            target.rename(retired)
+        draft.rename(target)
+    finally:
+        if retired.exists() and not target.exists():
+            retired.rename(target)
