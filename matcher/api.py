@@ -39,7 +39,7 @@ def analyse_model(model: Model, rules: RulePaths = None, **options: Unpack[LoadO
 def match(model: Model, rules: RulePaths = None, **options: Unpack[LoadOptions]) -> Report:
     """Find the rules in a model: a path, a ModelProto or an ir.Model. `rules` lists paths and texts.
 
-    `options` are `outputs`, `constant_initializers` and, for TensorFlow, `signature`, `inference` and `partial`.
+    `options` are `outputs`, `constant_initializers` and TensorFlow's `signature`, `inference` and `partial`.
     """
     return report_of(analyse_model(model, rules, **options))
 
