@@ -88,28 +88,19 @@ ROWS = [
     _row("Attention", trusts_onnx=True),
     _row("RotaryEmbedding", shape=shapes.like_input(0)),
     _row("com.microsoft.RotaryEmbedding", shape=shapes.like_input(0),
-         inputs="input position_ids cos_cache sin_cache",
          defaults={"interleaved": 0, "num_heads": 0, "rotary_embedding_dim": 0, "is_packed_batching": 0,
                    "scale": 1.0}),
     _row("com.microsoft.Attention", shape=_projected, more_results=((partial(_stacked_cache, past_at=4), 0),),
-         inputs="input weights bias? mask_index? past? attention_bias? past_sequence_length?",
          defaults=_PROJECTING | {"qkv_hidden_sizes": (), "rotary_embedding_dim": 0}),
     _row("com.microsoft.QAttention", shape=_projected, dtype=3, quantizes=True,
          more_results=((partial(_stacked_cache, past_at=8), 3),),
-         inputs="input weight bias input_scale weight_scale mask_index? input_zero_point? weight_zero_point? "
-                "past?",
          defaults=_PROJECTING),
     _row("com.microsoft.MultiHeadAttention", shape=_multi_head,
          more_results=((partial(_multi_head_cache, new_at=1), 0), (partial(_multi_head_cache, new_at=2), 0),
                        (_scores, shapes.unknown_type)),
-         inputs="query key? value? bias? key_padding_mask? attention_bias? past_key? past_value? "
-                "past_sequence_length? cache_indirection?",
          defaults=_MASKED),
     _row("com.microsoft.GroupQueryAttention", shape=_grouped,
          more_results=((_grouped_cache, _grouped_cache_type),) * 2 + ((_scores, 0),),
-         inputs="query key? value? past_key? past_value? seqlens_k total_sequence_length cos_cache? "
-                "sin_cache? position_ids? attention_bias? head_sink? k_scale? v_scale? q_norm_weight? "
-                "k_norm_weight? query_seqlens?",
          defaults={"num_heads": None, "kv_num_heads": None, "scale": 0.0, "softcap": 0.0, "causal": 1,
                    "local_window_size": -1, "sliding_window_cache": 0, "do_rotary": 0,
                    "rotary_interleaved": 0, "smooth_softmax": -1, "qk_output": 0, "kv_cache_bit_width": 0,

@@ -209,11 +209,10 @@ ROWS = [
     row("Cast", _cast, NEAREST, dtype=_cast_type),
     Op("CastLike", shape=_FIRST, dtype=_like_type, reference=_cast_like, rounding=NEAREST),
 
-    _gated("com.microsoft.Gelu", _gelu_gate, "gelu_erf", classes=(), inputs="X"),
-    _gated("com.microsoft.QuickGelu", _swish_gate, "swish", classes=(), inputs="X",
+    _gated("com.microsoft.Gelu", _gelu_gate, "gelu_erf", classes=()),
+    _gated("com.microsoft.QuickGelu", _swish_gate, "swish", classes=(),
            parameters=("alpha",), defaults={"alpha": 1.702}),
-    _unlisted("com.microsoft.BiasGelu", _gelu, SUMMED, shape=_FIRST, inputs="A B"),
-    _unlisted("com.microsoft.FastGelu", partial(_gelu, approximate="tanh"), SUMMED, shape=_FIRST,
-              inputs="X bias?"),
+    _unlisted("com.microsoft.BiasGelu", _gelu, SUMMED, shape=_FIRST),
+    _unlisted("com.microsoft.FastGelu", partial(_gelu, approximate="tanh"), SUMMED, shape=_FIRST),
 ]
 # fmt: on

@@ -98,22 +98,20 @@ ROWS = [
     _row("LogSoftmax", reference=_log_softmax, flattens_before=13, opcode="log_softmax"),
     _row("Hardmax", flattens_before=13),
     _row("LayerNormalization", reference=_layer_norm, opcode="layer_norm", dtype=1, typed_alike=slice(None),
-         more_results=(_STATISTIC, _STATISTIC), inputs="X Scale B?", defaults=_OVER_AXES),
+         more_results=(_STATISTIC, _STATISTIC), defaults=_OVER_AXES),
     _row("SimplifiedLayerNormalization", reference=_rms_norm, opcode="rms_norm", dtype=1,
-         more_results=(_STATISTIC,), inputs="X scale", defaults=_OVER_AXES),
+         more_results=(_STATISTIC,), defaults=_OVER_AXES),
     _row("RMSNormalization", reference=_rms_norm, opcode="rms_norm", dtype=1),
     _row("InstanceNormalization", reference=_instance_norm),
     _row("BatchNormalization", reference=_batch_norm),
     *map(_row, ("GroupNormalization", "LpNormalization", "MeanVarianceNormalization", "LRN")),
 
     _row("com.microsoft.SkipLayerNormalization", reference=_skip_layer_norm, more_results=_SKIP_RESULTS,
-         inputs="input skip gamma beta? bias?", defaults={"epsilon": 1e-12}),
+         defaults={"epsilon": 1e-12}),
     _row("com.microsoft.SkipSimplifiedLayerNormalization", reference=_skip_rms_norm,
-         more_results=_SKIP_RESULTS, inputs="input skip gamma bias?", defaults={"epsilon": 1e-12}),
+         more_results=_SKIP_RESULTS, defaults={"epsilon": 1e-12}),
     _row("com.microsoft.EmbedLayerNormalization", shape=_embedded, dtype=2,
          more_results=((lambda node, opset: shapes.input_shape(node)[:1], ir.DataType.INT32), (_embedded, 2)),
-         inputs="input_ids segment_ids? word_embedding position_embedding segment_embedding? gamma beta "
-                "mask? position_ids?",
          defaults={"epsilon": 1e-12, "mask_index_type": 1}),
 ]
 # fmt: on

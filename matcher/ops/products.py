@@ -64,7 +64,6 @@ ROWS = [
     _row(
         "com.microsoft.FusedMatMul",
         shape=_fused_shape,
-        inputs="A B",
         defaults=_SCALED | {"transBatchA": 0, "transBatchB": 0},
     ),
 ]

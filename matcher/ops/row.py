@@ -41,9 +41,8 @@ class Op:
     trusts_onnx: bool = False  # lacking a rule, onnx's inference proves lengths; otherwise it only hints
     typed_alike: slice | None = None  # the inputs that have one type
 
-    # Settings. These two stand in for a schema where ONNX has none.
-    inputs: str = ""  # their names, each optional one with a question mark
-    defaults: Mapping[str, Any] = field(default_factory=dict)  # of each attribute; None if it is required
+    # Settings. `defaults` stands in for a schema where ONNX has none.
+    defaults: Mapping[str, Any] = field(default_factory=dict)  # None for a required attribute
     flattens_before: int = 0  # below this opset, `axis` means all axes from it on
     axes_of_result: bool = False  # `axis` or `axes` count the result's axes, not the first input's
 

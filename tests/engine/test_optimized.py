@@ -1,4 +1,4 @@
-"""The ops that onnxruntime's optimizer leaves join the shipped blocks."""
+"""Embeddings, and the ops that onnxruntime's optimizer leaves, join the shipped blocks."""
 
 import numpy as np
 import onnx
@@ -7,13 +7,13 @@ import pytest
 from tests.graphs import assert_fuses_faithfully, groups, model
 
 RANDOM = np.random.default_rng(0)
-WEIGHTS = {name: (8, 8) for name in "uvw"} | {"g": (8,), "b": (8,)}
+WEIGHTS = dict.fromkeys("uvw", (8, 8)) | {"g": (8,), "b": (8,)}
 SKIP = "com.microsoft.SkipLayerNormalization"
 UP = "m = MatMul(x, u) a = com.microsoft.BiasGelu(m, b)"
 
 
-def optimized(body):
-    proto = model(body, "float[2,3,8] x", "float[2,3,8] y")
+def optimized(body, inputs="float[2,3,8] x"):
+    proto = model(body, inputs, "float[2,3,8] y")
     proto.opset_import.add(domain="com.microsoft", version=1)
     for name, shape in WEIGHTS.items():
         array = RANDOM.normal(0, 0.5, shape).astype(np.float32)
@@ -47,3 +47,19 @@ def test_a_block_takes_them_whole(body, rule):
     proto = optimized(body)
     assert groups(proto) == [(rule, " ".join(node.name for node in proto.graph.node))]
     assert_fuses_faithfully(proto, {"x": RANDOM.normal(0, 1, (2, 3, 8)).astype(np.float32)})
+
+
+@pytest.mark.parametrize(
+    ("body", "expected"),
+    [
+        ("y = Gather(u, ids)", ("embedding", "y")),
+        (
+            "e = Gather(u, ids) f = Gather(v, ids) s = Add(e, f) y = LayerNormalization(s, g)",
+            ("embedding_norm", "e f s y"),
+        ),
+    ],
+)
+def test_embeddings_are_groups_too(body, expected):
+    proto = optimized(body, "int64[2,3] ids")
+    assert groups(proto) == [expected]
+    assert_fuses_faithfully(proto, {"ids": np.array([[0, 7, -1], [3, 3, -8]])})

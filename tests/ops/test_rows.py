@@ -12,6 +12,7 @@ from tests.support import run_plain
 
 OPSET = 24
 RANDOM = np.random.default_rng(0)
+SCHEMAS = {f"{s.domain}.{s.name}".lstrip("."): s for s in _pybind_state.get_all_operator_schema()}
 TRUTHS = {"And", "Or", "Xor", "Not"}
 
 
@@ -43,8 +44,8 @@ def assert_agrees(name, inputs, attributes, opset=OPSET, outputs=1):
 
 
 def operands_for(op):
-    schema = schema_of(op.name, OPSET)
-    count = len(op.inputs.split()) if schema is None else 3 if schema.max_input > 9 else schema.min_input
+    schema = schema_of(op.name, OPSET) or SCHEMAS[op.name]
+    count = 3 if schema.max_input > 9 else schema.max_input if schema.domain else schema.min_input
     arrays = [floats(2, 6), *(floats(6) for _ in range(count - 1))]
     if op.name in TRUTHS or op.name.startswith("Bitwise"):
         return [array > 0 if op.name in TRUTHS else array.astype(np.int32) for array in arrays]
@@ -56,7 +57,7 @@ def operands_for(op):
     [
         name
         for name, op in OPS.items()
-        if (op.elementwise or op.reduces) and (op.inputs or schema_of(name, OPSET)) and name != "Cast"
+        if (op.elementwise or op.reduces) and ("." in name or schema_of(name, OPSET)) and name != "Cast"
     ],
 )
 def test_a_reference_gives_what_onnxruntime_gives(name):
@@ -121,12 +122,10 @@ def test_the_algebra_holds_for_the_references():
 
 
 def test_rows_that_stand_in_for_a_schema_name_what_onnxruntime_names():
-    schemas = {f"{s.domain}.{s.name}".lstrip("."): s for s in _pybind_state.get_all_operator_schema()}
     for name, op in OPS.items():
-        assert name in schemas or schema_of(name, onnx.defs.onnx_opset_version()), name
+        assert name in SCHEMAS or schema_of(name, onnx.defs.onnx_opset_version()), name
         if "." in name or op.defaults:
-            schema = schemas[name]
-            assert op.inputs.replace("?", "").split() == [given.name for given in schema.inputs], name
+            schema = SCHEMAS[name]
             assert op.defaults.keys() == schema.attributes.keys(), name
             for key, attribute in schema.attributes.items():
                 if (stated := onnx.AttributeProto.FromString(attribute._default_value)).type:
