@@ -12,7 +12,7 @@ import onnx
 import onnx_ir as ir
 
 from matcher.engine.rulebook import RulePaths, load_rules, rule_paths
-from matcher.export.plan import check_precision, plan_of
+from matcher.export.plan import plan_of
 from matcher.load import LoadOptions, Model, load
 from matcher.load.folder import read_folder
 from matcher.load.overwrite import check_output, same_file
@@ -65,6 +65,7 @@ def fuse(
     """
     from matcher.export.fusion import fused_model
     from matcher.export.save import staged_model
+    from matcher.quantize import BITS, check_precision, quantize
     from matcher.verify import verdict as verification
     from matcher.verify.bound import Tolerance
 
@@ -75,10 +76,13 @@ def fuse(
     check_output(output, model, inputs=inputs, rules=rules, in_place=loses_nothing)
     # A link to the model is replaced, not followed: in a download cache, others lead to the same file.
     in_place = isinstance(model, str | os.PathLike) and same_file(model, output)
-    plan = plan_of(analyse_model(model, rules, **options), precision, inline)
-    report = report_of(plan.analysis, plan)
+    analysis = analyse_model(model, rules, **options)
+    if precision in BITS:
+        quantize(analysis, precision, model, inputs, **options)
+    plan = plan_of(analysis, "float32" if precision in BITS else precision, inline)
+    report = report_of(analysis, plan)
     with staged_model(fused_model(plan), output, follow_link=not in_place) as staged:
-        del plan  # with it go the weights, before the sessions load theirs
+        del analysis, plan  # with them go the weights, before the sessions load theirs
         if verify:
             verdict = verification.verify(model, staged, inputs, rtol=rtol, atol=atol, **options)
             report = replace(report, verification=verdict)
@@ -114,6 +118,7 @@ def fuse_folder(
     """Fuse each .onnx file, or those that fit `only`, and copy the rest. All of it is written, or nothing."""
     from matcher.export.folder import staged_folder
     from matcher.export.genai import configure_genai
+    from matcher.quantize import check_precision
     from matcher.runtime.session import library_path, safe_config_entries
 
     check_precision(precision)

@@ -28,7 +28,7 @@ def command(
 
     with progress(), tempfile.TemporaryDirectory(prefix="fusematch-") as folder:
         fused = Path(folder, "fused.onnx")
-        report = fuse(model, fused, rules or None, precision.value, verify=False, **options)
+        report = fuse(model, fused, rules or None, precision.value, verify=False, inputs=inputs, **options)
         timing = bench(model, fused, inputs, threads=threads, seconds=seconds, **options)
     deliver(timing_text(timing, report))
     say(*report.notes)

@@ -14,6 +14,8 @@ from matcher.support.load_options import LoadOptions as LoadOptions
 class Precision(StrEnum):
     float32 = "float32"
     bfloat16 = "bfloat16"
+    int8 = "int8"
+    int4 = "int4"
 
 
 Model = Annotated[
@@ -37,7 +39,7 @@ Rtol = Annotated[
     typer.Option("--rtol", help="The relative error allowed in outputs. Default: the model's own rounding."),
 ]
 Atol = Annotated[float | None, typer.Option("--atol", help="The absolute error allowed in outputs.")]
-PrecisionOption = Annotated[Precision, typer.Option("--precision", help="Of matrix products.")]
+PrecisionOption = Annotated[Precision, typer.Option("--precision", help="Of products with weights. int8 and int4 quantize a float model.")]
 Threads = Annotated[
     int | None, typer.Option("--threads", min=1, max=1024, help="Default: one for each core.")
 ]

@@ -12,6 +12,7 @@ from matcher.engine.search.terms import virtual_term
 from matcher.graph.builder import Builder
 from matcher.graph.facts import is_constant, set_shape, shape_of
 from matcher.graph.region import Region
+from matcher.lower.formats import FITS_FLOAT16
 from matcher.lower.packing import is_tied
 from matcher.lower.slice_pushdown import Needs, slice_operands
 from matcher.ops import op_of
@@ -96,6 +97,8 @@ def _copied(region: Region) -> tuple[ir.Graph, dict[ir.Value, ir.Value]]:
     for value, copy in copies.items():
         if is_tied(value):
             copy.meta["has_transpose"] = True
+        if FITS_FLOAT16 in value.meta:
+            copy.meta[FITS_FLOAT16] = True
     fed = [copy for value, copy in copies.items() if not is_constant(value)]
     nodes = []
     for node in region.nodes:

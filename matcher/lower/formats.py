@@ -17,6 +17,7 @@ from matcher.graph.facts import Array
 from matcher.lower.packing import PANEL
 from matcher.lower.stored import BITS, SIGNED, Stored, T, is_mid_range, size_of, sizes_of
 
+FITS_FLOAT16 = "fits_float16"  # in the meta of float32 block scales that lose nothing when packed as halves
 _USUAL_BLOCK = 32  # for 4 bits with one scale a column, which the kernels have only in blocks
 
 
@@ -171,7 +172,14 @@ def _restore_blocks(weight: Stored, builder: Builder, table: ir.Value) -> ir.Val
 
 def _scale_type(weight: Stored) -> ir.DataType:
     assert weight.scales is not None and weight.scales.dtype is not None
-    return weight.scales.dtype
+    return T.FLOAT16 if FITS_FLOAT16 in weight.scales.meta else weight.scales.dtype
+
+
+def _restore_scales(weight: Stored, builder: Builder, table: ir.Value) -> ir.Value:
+    assert weight.scales is not None
+    if _scale_type(weight) != weight.scales.dtype:
+        table = builder.op("Cast", [table], {"to": weight.scales.dtype})
+    return _as_in_file(weight, builder, table, weight.scales)
 
 
 _HALVES = Part(
@@ -209,7 +217,7 @@ _SCALES = Part(
     width=_blocks,
     table=lambda weight: _in_cells(weight, _table(weight, weight.scales)),
     replaces=lambda weight: weight.scales if weight.block else None,
-    restore=lambda weight, builder, table: _as_in_file(weight, builder, table, weight.scales),
+    restore=_restore_scales,
 )
 _SUMS = Part(
     "sums",

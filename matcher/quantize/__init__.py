@@ -6,20 +6,27 @@ from typing import Unpack
 
 from matcher.export.calls import PRECISION_KEY
 from matcher.load import LoadOptions, Model
+from matcher.lower.packing import FORMATS
 from matcher.quantize.activations import activations_of
 from matcher.quantize.choice import Choice, choose
 from matcher.quantize.nodes import store
 from matcher.quantize.weights import Weight, weights_in
 from matcher.rewrite.analysis import Analysis
+from matcher.support.errors import InputError
 from matcher.support.progress import announce
 from matcher.verify.arrays import Inputs
 from matcher.verify.input_roles import Role
 from matcher.verify.runnable import runnable
 
-__all__ = ["BITS", "quantize"]
+__all__ = ["BITS", "check_precision", "quantize"]
 
 BITS = {"int8": 8, "int4": 4}
 _MAX_NAMED = 3
+
+
+def check_precision(precision: str) -> None:
+    if precision not in (names := [*FORMATS, *BITS]):
+        raise InputError(f"the precision is {precision!r}, but it must be one of {', '.join(names)}")
 
 
 def quantize(

@@ -1,13 +1,13 @@
 """Write a quantized weight with the ops that quantized files use, which stock onnxruntime runs."""
 
 from collections.abc import Mapping, Sequence
-from typing import Any
 
 import numpy as np
 import onnx_ir as ir
 
 from matcher.graph.builder import Builder, add_initializer
 from matcher.graph.facts import Array
+from matcher.lower.formats import FITS_FLOAT16
 from matcher.lower.quantized import ROUNDING_KEY
 from matcher.normalize import opset_of
 from matcher.normalize.inference import infer
@@ -32,10 +32,14 @@ def _by_channel(weight: Weight, scheme: Scheme, quantized: Quantized, model: ir.
         if by_columns not in codes:
             array = quantized.codes if by_columns else np.ascontiguousarray(quantized.codes.T)
             codes[by_columns] = _initializer(model, weight, "codes", array)
-        inputs = [codes[by_columns], scales]
-        node.replace_input_with(
-            1, _before(node, model, "DequantizeLinear", inputs, {"axis": int(not by_columns)}, domain)
+        assert node.graph is not None
+        builder = Builder(node.graph, opset_of(model))
+        matrix = builder.op(
+            "DequantizeLinear", [codes[by_columns], scales], {"axis": int(not by_columns)}, domain
         )
+        node.graph.insert_before(node, builder.nodes)
+        infer(builder.nodes[0], builder.opset)
+        node.replace_input_with(1, matrix)
         node.metadata_props[ROUNDING_KEY] = scheme.activations
 
 
@@ -49,22 +53,20 @@ def _in_blocks(weight: Weight, scheme: Scheme, quantized: Quantized, model: ir.M
     codes = _initializer(model, weight, "table", array)  # what nothing reads is not written
     blocks = _initializer(model, weight, "codes", array.reshape(shape))
     blocks.meta["reshape_of"] = codes
-    stored_scales = _initializer(model, weight, "scales", quantized.scales)
+    # Not halves behind a Cast: unless that is folded, onnxruntime's MatMulNBits gives zeros.
+    scales = _initializer(model, weight, "scales", quantized.scales)
+    if quantized.has_float16_scales:
+        scales.meta[FITS_FLOAT16] = True
     settings = {"bits": scheme.bits, "block_size": scheme.block}
-
-    def scales(node: ir.Node) -> ir.Value:
-        if stored_scales.dtype == ir.DataType.FLOAT:
-            return stored_scales
-        return _before(node, model, "Cast", [stored_scales], {"to": ir.DataType.FLOAT})
 
     for node, _ in weight.products:
         bias = [None, None, node.inputs[2]] if len(node.inputs) > 2 and node.inputs[2] else []
         level = _INT8_ACTIVATIONS if scheme.activations else _FLOAT_ACTIVATIONS
         attributes = {**settings, "K": k, "N": n, "accuracy_level": level}
-        _become(node, model, "MatMulNBits", [node.inputs[0], blocks, scales(node), *bias], attributes)
+        _become(node, model, "MatMulNBits", [node.inputs[0], blocks, scales, *bias], attributes)
     for node in weight.lookups:
         attributes = {**settings, "gather_axis": 0, "quantize_axis": 1}
-        _become(node, model, "GatherBlockQuantized", [codes, node.inputs[1], scales(node)], attributes)
+        _become(node, model, "GatherBlockQuantized", [codes, node.inputs[1], scales], attributes)
 
 
 def _imported(model: ir.Model) -> str:
@@ -75,23 +77,6 @@ def _imported(model: ir.Model) -> str:
 def _initializer(model: ir.Model, weight: Weight, part: str, array: Array) -> ir.Value:
     """In the main graph, where every body can see it."""
     return add_initializer(model.graph, ir.Tensor(array), f"{weight.value.name}_{part}")
-
-
-def _before(
-    node: ir.Node,
-    model: ir.Model,
-    op_type: str,
-    inputs: Sequence[ir.Value],
-    settings: Mapping[str, Any],
-    domain: str = "",
-) -> ir.Value:
-    assert node.graph is not None
-    builder = Builder(node.graph, opset_of(model))
-    result = builder.op(op_type, inputs, settings, domain)
-    node.graph.insert_before(node, builder.nodes)
-    for new in builder.nodes:
-        infer(new, builder.opset)
-    return result
 
 
 def _become(

@@ -16,10 +16,14 @@ _FOUR_BIT_REACHES = (7.0, 7.4, 7.7, 8.0, 8.3, 8.7, 9.1)
 
 class Quantized(NamedTuple):
     codes: Array  # int8 [N, K], padded to whole blocks
-    scales: Array  # [N, blocks]
+    scales: Array  # float32 [N, blocks]
+
+    @property
+    def has_float16_scales(self) -> bool:
+        return np.array_equal(_as_halves(self.scales), self.scales)
 
     def restored(self) -> Array:
-        blocks = self.codes.reshape(*self.scales.shape, -1) * self.scales[..., None].astype(np.float32)
+        blocks = self.codes.reshape(*self.scales.shape, -1) * self.scales[..., None]
         return blocks.reshape(self.codes.shape)
 
 
@@ -47,9 +51,7 @@ class Scheme:
             steps = np.abs(blocks).max(-1) / 127 if self.bits == 8 else _best_four_bit_steps(blocks, weights)
             scales[start : start + rows] = steps = _shortened(steps) if self.block else steps
             codes[start : start + rows] = _codes(blocks, steps, self.bits).reshape(len(blocks), -1)
-        with np.errstate(over="ignore"):
-            halves = scales.astype(np.float16)
-        return Quantized(codes, halves if self.block and np.array_equal(halves, scales) else scales)
+        return Quantized(codes, scales)
 
     def rounded_activations(self, x: Array) -> Array:
         """What the kernels make of [rows, K]."""
@@ -81,10 +83,14 @@ def _codes(blocks: Array, steps: Array, bits: int) -> Array:
     return np.clip(np.rint(codes, out=codes), -(2 ** (bits - 1)), 2 ** (bits - 1) - 1, out=codes)
 
 
+def _as_halves(numbers: Array) -> Array:
+    with np.errstate(over="ignore"):
+        return numbers.astype(np.float16).astype(np.float32)
+
+
 def _shortened(steps: Array) -> Array:
     """To float16, unless that loses a step of some weight: then the whole matrix keeps float32 scales."""
-    with np.errstate(over="ignore"):
-        halves = steps.astype(np.float16).astype(np.float32)
+    halves = _as_halves(steps)
     return halves if np.abs(halves - steps).max() <= np.abs(steps).max() / 256 else steps
 
 

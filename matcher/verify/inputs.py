@@ -55,7 +55,8 @@ def generate_inputs(model: Runnable, run: Run) -> list[Sample]:
             (search.ladder(prompts, search.extents), False),
         ]
     else:
-        wanted = [(batch, length, 0) for length in (37, 14, 6) for batch in batches]
+        lengths = (14, 6) if model.is_large else (37, 14, 6)
+        wanted = [(batch, length, 0) for length in lengths for batch in batches]
         further = [(search.ladder(wanted, search.extents[::-1]), False)]
     samples = [first]
     for ladder, flag in further:

@@ -69,19 +69,21 @@ class Runnable:
         return [value.name for value in self.skeleton.graph.output]
 
     @property
+    def is_large(self) -> bool:
+        return self._size > _LARGE_BYTES
+
+    @property
     def limits(self) -> Limits:
         """For a run on values that we made up."""
         return Limits(_BASE_SECONDS + self._size / _BYTES_PER_SECOND, _BASE_MEMORY + 2 * self._size)
 
     def open(self, way: Way, limited: bool = False, threads: int | None = None) -> IsolatedSession:
-        opening = Opening(
-            self.skeleton.SerializeToString(), way, self._folder, threads, frugal=self._size > _LARGE_BYTES
-        )
+        opening = Opening(self.skeleton.SerializeToString(), way, self._folder, threads, frugal=self.is_large)
         return IsolatedSession(opening, self.limits if limited else None)
 
     def open_piece(self, piece: onnx.ModelProto, way: Way, limited: bool = False) -> IsolatedSession:
         """`piece` is made from parts of the skeleton."""
-        large = self._size > _LARGE_BYTES
+        large = self.is_large
         opening = Opening(piece.SerializeToString(), way, self._folder, None if large else 1, frugal=large)
         return IsolatedSession(opening, self.limits if limited else None)
 

@@ -11,7 +11,7 @@ import onnxruntime as ort
 import pytest
 
 import matcher
-from matcher import api
+from matcher.export import fusion
 from matcher.runtime.isolated import IsolatedSession, Limits, OnnxruntimeError
 from matcher.runtime.ways import Opening, Way
 from tests.io.models import linear, normal, parse, saved
@@ -89,13 +89,13 @@ def test_an_original_that_cannot_be_loaded_is_unusable_input(verify, tmp_path):
 
 @pytest.mark.parametrize("verify", [True, False])
 def test_a_model_that_does_not_load_is_not_written_though_nothing_can_be_run(verify, tmp_path, monkeypatch):
-    def without_functions(plan, fused_model=api.fused_model):
+    def without_functions(plan, fused_model=fusion.fused_model):
         model = fused_model(plan)
         model.functions.clear()
         return model
 
     text = XY + " { h = MatMul(x, w)  r = Relu(h)  zero = Sub(r, r)  y = Div(zero, zero) }"
-    monkeypatch.setattr(api, "fused_model", without_functions)
+    monkeypatch.setattr(fusion, "fused_model", without_functions)
     with pytest.raises(matcher.VerificationError, match="without the library, onnxruntime cannot load it"):
         matcher.fuse(parse(text, w=normal(32, 32)), tmp_path / "fused.onnx", verify=verify)
     assert not list(tmp_path.iterdir())

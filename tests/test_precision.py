@@ -1,0 +1,111 @@
+"""`--precision int8` and `int4`."""
+
+import numpy as np
+import onnx
+import onnxruntime as ort
+import pytest
+
+import matcher
+from matcher.quantize.schemes import Scheme
+from tests.io.models import normal, parse
+from tests.support import ZOO, arrays_beside, run_plain
+
+LAYERS = """g (float[b, n, 128] x) => (float[b, n, 128] y) { loud = Mul(x, gain)
+    h = MatMul(loud, v)  r = Relu(h)  p = MatMul(r, w)  y = Add(p, x) }"""
+TIED = """g (int64[b, n] ids) => (float[b, n, 4096] y) { e = Gather(table, ids)  h = MatMul(e, w)
+    r = Tanh(h)  head = Transpose(table)  y = MatMul(r, head) }"""
+FEEDS = {"x": normal(2, 8, 128, seed=5)}
+
+
+def layers(gain=1, opset=17):
+    """The first product's inputs are `gain` times larger, and its weights make up for it."""
+    gain = np.broadcast_to(np.float32(gain), 128)
+    v, w = normal(128, 256) / 11 / gain[:, None], normal(256, 128, seed=1) / 11
+    return parse(LAYERS, opset, gain=gain.copy(), v=v, w=w)
+
+
+def error(actual, expected):
+    return np.linalg.norm(actual - expected) / np.linalg.norm(expected)
+
+
+def errors(original, path, feeds):
+    """With the library, and in a default session without it."""
+    expected = next(iter(run_plain(original, feeds).values()))
+    sessions = matcher.session(path), ort.InferenceSession(path)
+    return [error(session.run(None, feeds)[0], expected) for session in sessions]
+
+
+@pytest.mark.parametrize(("precision", "size", "limit"), [("int8", 0.3, 0.02), ("int4", 0.18, 0.12)])
+@pytest.mark.parametrize("opset", [11, 17])
+def test_the_file_is_smaller_and_runs_with_the_library_and_without(precision, size, limit, opset, tmp_path):
+    model, path = layers(opset=opset), tmp_path / "fused.onnx"
+    report = matcher.fuse(model, path, precision=precision)
+    assert {group.kernel for group in report.groups} == {"native"}
+    assert path.stat().st_size < size * model.ByteSize()
+    assert all(1e-4 < found < limit for found in errors(model, path, FEEDS))
+    assert 1e-4 < report.verification.outputs[0].max_relative < 2 * limit
+    assert f"rounding in {precision}" in report.verification.summary
+
+
+def test_the_error_is_reported_on_the_given_inputs(tmp_path):
+    model, path = layers(), tmp_path / "fused.onnx"
+    reported = matcher.fuse(model, path, precision="int4", inputs=FEEDS).verification.outputs[0].max_absolute
+    actual = matcher.session(path).run(None, FEEDS)[0]
+    assert reported == pytest.approx(np.abs(actual - run_plain(model, FEEDS)["y"]).max(), rel=0.05)
+
+
+def test_a_product_with_outliers_is_kept_wider_and_that_is_said(tmp_path):
+    model, path = layers(np.where(np.arange(128) == 3, 100, 1)), tmp_path / "fused.onnx"
+    notes = " ".join(matcher.fuse(model, path, precision="int8").notes)
+    assert "1 in int8 for each channel" in notes
+    assert "Kept wider for their outliers" in notes
+    assert errors(model, path, FEEDS)[0] < 0.04
+
+
+def test_a_tied_embedding_is_stored_once_and_a_head_keeps_eight_bits(tmp_path):
+    model, path = parse(TIED, table=normal(4096, 64), w=normal(64, 64) / 8), tmp_path / "fused.onnx"
+    notes = matcher.fuse(model, path, precision="int4").notes
+    assert "Weights: 1 in int8 blocks; 1 in int4 blocks." in notes
+    assert path.stat().st_size < 0.3 * model.ByteSize()
+    assert max(errors(model, path, {"ids": np.arange(12).reshape(2, 6) * 300})) < 0.15
+
+
+@pytest.mark.parametrize("precision", ["int8", "int4"])
+def test_a_gemm_with_a_bias_and_a_ragged_length_keeps_its_meaning(precision, tmp_path):
+    text = "g (float[n, 50] x) => (float[n, 21] y) { y = Gemm <transB = 1> (x, w, b) }"
+    model, path = parse(text, w=normal(21, 50), b=9 * normal(21)), tmp_path / "fused.onnx"
+    matcher.fuse(model, path, precision=precision)
+    assert all(1e-4 < found < 0.1 for found in errors(model, path, {"x": normal(9, 50, seed=3)}))
+
+
+@pytest.mark.parametrize(
+    ("name", "precision"), [("bert_sdpa_ts17", "int8"), ("gpt2_past_eager_ts17", "int4")]
+)
+def test_an_export_keeps_its_groups_and_nearly_its_results(name, precision, tmp_path):
+    original, path = ZOO / f"{name}.onnx", tmp_path / "fused.onnx"
+    report = matcher.fuse(original, path, precision=precision)
+    assert report.verification.status == "agreed"
+    assert [group.rule for group in report.groups] == [group.rule for group in matcher.match(original).groups]
+    onnx.checker.check_model(path)
+    assert max(errors(original, path, arrays_beside(original))) < {"int8": 0.04, "int4": 0.3}[precision]
+
+
+def test_a_model_with_nothing_to_quantize_is_said_to_be_unchanged(tmp_path):
+    model = parse("g (float[n, 8] x) => (float[n, 8] y) { y = Softmax(x) }")
+    assert "changes nothing" in matcher.fuse(model, tmp_path / "fused.onnx", precision="int8").notes[0]
+
+
+def test_the_search_for_scales_beats_dividing_by_the_largest_element():
+    columns = normal(64, 256)
+    blocks = columns.reshape(64, -1, 32)
+    steps = np.take_along_axis(blocks, np.abs(blocks).argmax(-1)[..., None], -1) / -8
+    plain = (np.clip(np.rint(blocks / steps), -8, 7) * steps).reshape(columns.shape)
+    assert error(Scheme(4, 32, "").quantized(columns).restored(), columns) < 0.96 * error(plain, columns)
+
+
+@pytest.mark.parametrize("scale", [0, 1e-12, 1e-2, 1e12])
+@pytest.mark.parametrize("scheme", [Scheme(8, 0, ""), Scheme(8, 32, ""), Scheme(4, 32, "")], ids=str)
+def test_weights_beyond_the_range_of_float16_keep_their_digits(scheme, scale):
+    columns = normal(16, 64) * np.float32(scale)
+    restored = scheme.quantized(columns).restored()
+    assert np.abs(restored - columns).max() <= scale * (0.02 if scheme.bits == 8 else 0.5)
