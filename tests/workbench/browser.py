@@ -1,50 +1,69 @@
-"""Drive a page in headless Chromium, with no driver: a script in the page reports through the DOM."""
+"""The system's Chromium, driven by Playwright."""
 
-import base64
-import hashlib
-import json
-import os
-import re
 import shutil
-import subprocess
-from urllib.parse import unquote
+from contextlib import contextmanager
+
+from playwright.sync_api import sync_playwright
 
 from tests.support import require
 
-FLAGS = [
-    "--headless",
-    "--disable-gpu",
-    "--disable-quic",
-    "--no-first-run",
-    "--disable-background-networking",
-    "--disable-component-update",
-    "--disable-sync",
-    "--window-size=1440,900",
-]
-HELPERS = """
-const all = (selector) => [...document.querySelectorAll(selector)];
-const text = (selector) => all(selector).map((found) => found.textContent);
-const type = (value) => Object.assign(all("#search")[0], { value }).dispatchEvent(new Event("input"));
-const seen = {};
-"""
+FLAGS = ["--disable-gpu", "--disable-quic"]
 
 
-def observe(page, steps, folder, fragment=""):
-    """Run `steps` after the page's own script, and give what they put in `seen`."""
-    chromium = next(filter(None, map(shutil.which, ["chromium", "chromium-browser", "google-chrome"])), None)
-    require(chromium, "Chromium is not on PATH")
-    script = f"""{{ {HELPERS}
-        try {{ {steps} }} catch (error) {{ seen.error = error.stack; }}
-        document.body.replaceChildren("SEEN:" + encodeURIComponent(JSON.stringify(seen)));
-    }}"""
-    digest = base64.b64encode(hashlib.sha256(script.encode()).digest()).decode()
-    page = page.replace("script-src ", f"script-src 'sha256-{digest}' ", 1)
-    path = folder / "page.html"
-    path.write_text(page.replace("</body>", f"<script>{script}</script></body>"), encoding="utf-8")
-    as_root = ["--no-sandbox"] if hasattr(os, "geteuid") and os.geteuid() == 0 else []
-    profile = f"--user-data-dir={folder / 'profile'}"
-    command = [chromium, *FLAGS, *as_root, profile, "--dump-dom", path.as_uri() + fragment]
-    dumped = subprocess.run(command, capture_output=True, encoding="utf-8", timeout=120, check=True).stdout
-    seen = json.loads(unquote(re.search(r"<body>SEEN:([^<\s]*)", dumped)[1]))
-    assert "error" not in seen, seen["error"]
-    return seen
+@contextmanager
+def chromium():
+    path = next(filter(None, map(shutil.which, ["chromium", "chromium-browser", "google-chrome"])), None)
+    require(path, "Chromium is not on PATH")
+    with sync_playwright() as playwright:
+        browser = playwright.chromium.launch(executable_path=path, args=FLAGS, timeout=120_000)
+        yield browser
+        browser.close()
+
+
+class Reader:
+    """One tab. It notes every script error, and every request for another file."""
+
+    def __init__(self, browser, path):
+        self.page, self.path, self.complaints = browser.new_page(), path, []
+        self.page.set_default_timeout(120_000)
+        self.page.on("pageerror", lambda error: self.complaints.append(str(error)))
+        self.page.on("request", self._note)
+
+    def _note(self, request):
+        if not request.url.startswith(self.path.as_uri()):
+            self.complaints.append(request.url)
+
+    def open(self, html, fragment="", width=1440):
+        self.path.write_text(html, encoding="utf-8")
+        self.page.set_viewport_size({"width": width, "height": 800})
+        self.page.goto("about:blank")
+        self.page.goto(self.path.as_uri() + fragment)
+
+    def text(self, selector):
+        return self.page.locator(selector).all_text_contents()
+
+    def count(self, selector):
+        return self.page.locator(selector).count()
+
+    def click(self, selector, position=0):
+        self.page.locator(selector).nth(position).click()
+
+    def search(self, query, enter=False):
+        self.page.fill("#search", query)
+        if enter:
+            self.press("Enter")
+
+    def press(self, *keys):
+        for key in keys:
+            self.page.keyboard.press(key)
+
+    def places(self, selector):
+        return self.page.eval_on_selector_all(selector, "all => all.map((e) => e.getBoundingClientRect())")
+
+    def focus(self):
+        """The id of what has it, and whether that shows."""
+        script = """() => {
+            const style = getComputedStyle(document.activeElement);
+            return [document.activeElement.id, style.outlineStyle !== "none" && style.clipPath === "none"];
+        }"""
+        return tuple(self.page.evaluate(script))

@@ -1,6 +1,7 @@
 import json
 import random
 import re
+import shlex
 
 import onnx
 import pytest
@@ -10,10 +11,28 @@ from matcher.load import load
 from matcher.report.html import html_report
 from tests.graphs import model, rules
 from tests.support import TRAPS, ZOO
-from tests.workbench.browser import observe
+from tests.workbench.browser import Reader, chromium
 
 HOSTILE = "</script><!--<script>document.title='x'</script><img src=x onerror=alert(1)>\"'&amp;$data\u2028名"
 RELU = "rule relu(x) { yield Relu(x) }"
+
+
+@pytest.fixture(scope="module")
+def tab(tmp_path_factory):
+    with chromium() as browser:
+        yield Reader(browser, tmp_path_factory.mktemp("html") / "page.html")
+
+
+@pytest.fixture
+def reader(tab):
+    yield tab
+    complaints, tab.complaints = tab.complaints, []
+    assert complaints == []
+
+
+@pytest.fixture(scope="module")
+def gpt2():
+    return page_of(ZOO / "gpt2_eager_ts14.onnx")
 
 
 def page_of(source, text=None):
@@ -65,85 +84,157 @@ def test_a_model_that_fuses_well_shows_no_near_misses():
     assert data_of(page_of(ZOO / "llama_sdpa_dynamo18.onnx"))["misses"] == []
 
 
-def test_a_reader_can_click_search_step_through_layers_and_unfold(tmp_path):
-    steps = """
-        seen.coverage = text(".coverage tr:nth-child(2) td");
-        seen.folded = [text(".repeat b"), text(".box b")];
-        all(".box")[1].click();
-        seen.clicked = [text(".nodes td:last-child"), text(".rule")[0]];
-        all(".repeat button")[1].click();
-        seen.stepped = [text(".repeat span"), text(".nodes td:last-child")[0]];
-        type(" N88");
-        all("#results button")[0].click();
-        seen.searched = [text("#results h2"), text(".repeat span"), text(".nodes .chosen td")];
-        seen.dimmed = text(".dimmed b");
-        type("");
-        all("#fold")[0].click();
-        seen.unfolded = [all(".repeat").length, all(".box").length, all(".box.chosen").length];
-    """
+def test_a_reader_can_click_search_step_through_layers_and_unfold(reader, tmp_path):
     text = (
         "rule norm(x) { yield layer_norm(x, ...) }\nrule block(x) { yield gelu_erf(x @ _ + _) @ _ + _ + _ }"
     )
-    seen = observe(page_of(synthetic.blocks(tmp_path / "blocks.onnx", 6), text), steps, tmp_path)
-    assert seen["coverage"][:3] == ["block", "6", "6"]
-    assert seen["folded"] == [["× 6"], ["norm", "block"]]
-    assert seen["clicked"] == [[f"n{n}" for n in range(9, 19)], text.partition("\n")[2] + "\n"]
-    assert seen["stepped"] == [["layer 2"], "n28"]
-    assert seen["searched"] == [["1 node found"], ["layer 5"], ["88", "Erf", "n88"]]
-    assert seen["dimmed"] == ["norm"]
-    assert seen["unfolded"] == [0, 12, 1]
+    reader.open(page_of(synthetic.blocks(tmp_path / "blocks.onnx", 6), text))
+    assert reader.text(".coverage tr:nth-child(2) td")[:3] == ["block", "6", "6"]
+    assert (reader.text(".repeat b"), reader.text(".box b")) == (["× 6"], ["norm", "block"])
+    reader.click(".box", 1)
+    assert reader.text(".nodes td:last-child") == [f"n{n}" for n in range(9, 19)]
+    assert reader.text(".rule") == [text.partition("\n")[2] + "\n"]
+    reader.click(".repeat button", 1)
+    assert (reader.text(".repeat span"), reader.text(".nodes td:last-child")[0]) == (["layer 2"], "n28")
+    reader.search(" N88")
+    reader.click("#results button")
+    assert (reader.text("#results h2"), reader.text(".repeat span")) == (["1 found"], ["layer 5"])
+    assert (reader.text(".nodes .chosen td"), reader.text(".dimmed b")) == (["88", "Erf", "n88"], ["norm"])
+    reader.search("")
+    reader.click("#fold")
+    assert [reader.count(selector) for selector in (".repeat", ".box", ".box.chosen")] == [0, 12, 1]
 
 
-def test_a_rewritten_box_shows_its_new_ops_its_old_nodes_and_its_rule(tmp_path):
+def test_a_rewritten_box_shows_its_new_ops_its_old_nodes_and_its_rule(reader):
     text = "rule flip(x) { yield Abs(Neg(x))  rewrite Abs(x) }\nrule undo(x) { yield Log(Exp(x))  rewrite x }"
     proto = model("e = Exp(x) l = Log(e) s = Sin(l) n = Neg(s) y = Abs(n)", "float[2,4] x")
-    steps = """
-        seen.boxes = text(".box b");
-        seen.removed = text(".rewritten");
-        all(".box")[1].click();
-        seen.clicked = [text(".rewritten"), text(".nodes td:last-child")];
-    """
-    seen = observe(page_of(proto, text), steps, tmp_path, "#node=0")
-    assert seen["boxes"] == ["Sin", "Abs"]
-    assert seen["removed"] == ["Rewritten by undo."]
-    assert seen["clicked"] == [["Rewritten by flip."], ["n", "y"]]
+    reader.open(page_of(proto, text), "#node=0")
+    assert (reader.text(".box b"), reader.text(".rewritten")) == (["Sin", "Abs"], ["Rewritten by undo."])
+    assert "4 rewritten, 0 removed before matching, 1 left" in reader.text("#headline")[0]
+    reader.click(".box", 1)
+    assert reader.text(".rewritten") == ["Rewritten by flip."]
+    assert reader.text(".nodes td:last-child") == ["n", "y"]
 
 
-def test_a_near_miss_names_its_constant_and_hostile_names_stay_text(tmp_path):
+def test_a_near_miss_names_its_constant_and_hostile_names_stay_text(reader):
     proto = onnx.load(TRAPS / "gelu_wrong_constant.onnx")
     proto.graph.node[0].name = proto.graph.node[0].input[0] = HOSTILE
     for node in proto.graph.node:
         node.input[:] = [HOSTILE if name == proto.graph.input[0].name else name for name in node.input]
     proto.graph.input[0].name = HOSTILE
-    steps = """
-        seen.opened = [text(".nodes td")[2], text("dd")[0]];
-        seen.miss = text("#overview .entry")[0];
-        type("</" + "script>");
-        seen.found = text("#results b")[0];
-        seen.elements = [all("img").length, all("script").length];
-    """
-    seen = observe(page_of(proto), steps, tmp_path, "#node=0")
-    assert seen["opened"] == [HOSTILE, HOSTILE]
-    assert "gelu_erf" in seen["miss"] and "found the constant 1.45" in seen["miss"]
-    assert seen["found"].endswith(HOSTILE)
-    assert seen["elements"] == [0, 3]
+    reader.open(page_of(proto), "#node=0")
+    assert [reader.text(".nodes td")[2], reader.text("dd")[0]] == [HOSTILE, HOSTILE]
+    assert any("gelu_erf" in text and "found the constant 1.45" in text for text in reader.text(".entry"))
+    reader.search("</script>")
+    assert reader.text("#results b")[0].endswith(HOSTILE)
+    assert [reader.count("img"), reader.count("script")] == [0, 2]
 
 
-def test_ten_thousand_nodes_that_do_not_fold_put_only_the_visible_ones_in_the_document(tmp_path):
+def test_ten_thousand_nodes_that_do_not_fold_put_only_the_visible_ones_in_the_document(reader):
     proto, choose = model("y = Relu(v10000)", "float[4] v0", "float[4] y"), random.Random(0).choice
     last = proto.graph.node.pop()
     for n in range(10_000):
         op = choose(["Exp", "Sin", "Cos", "Abs"])
         proto.graph.node.append(onnx.helper.make_node(op, [f"v{n}"], [f"v{n + 1}"], f"n{n}"))
     proto.graph.node.append(last)
-    steps = """
-        type("n");
-        seen.elements = all("*").length;
-        type("relu");
-        all("#results button")[0].click();
-        const place = all(".box.chosen")[0].getBoundingClientRect();
-        seen.inView = place.top > 0 && place.bottom < innerHeight;
-    """
-    seen = observe(page_of(proto, RELU), steps, tmp_path)
-    assert seen["elements"] < 1000
-    assert seen["inView"]
+    reader.open(page_of(proto, RELU))
+    reader.search("n")
+    assert reader.count("*") < 1000
+    reader.click("#results .more")
+    assert reader.count("#results .entry") == 400
+    reader.search("relu", enter=True)
+    [place] = reader.places(".box.chosen")
+    assert place["top"] > 0 and place["bottom"] < 800
+
+
+@pytest.mark.parametrize("width", [390, 800, 1280])
+def test_nothing_is_cut_off_and_a_narrow_window_stacks_its_panels(reader, gpt2, width):
+    reader.open(gpt2, "#box=0", width)
+    overview, view, details = (reader.places(name)[0] for name in ("#overview", "#view", "#details"))
+    assert all(view["left"] <= box["left"] and box["right"] <= view["right"] for box in reader.places(".box"))
+    assert reader.page.evaluate("document.documentElement.scrollWidth") <= width
+    assert all(name["height"] < 25 for name in reader.places(".coverage .link"))
+    is_stacked = overview["bottom"] <= view["top"] and view["bottom"] <= details["top"]
+    assert is_stacked == (width == 390)
+
+
+def test_the_headline_adds_up_and_added_nodes_say_so(reader, gpt2):
+    data = data_of(gpt2)
+    reader.open(gpt2, f"#box={next(at for at, box in enumerate(data['boxes']) if not box['nodes'])}")
+    total, grouped, _, _, removed, left, added = map(int, re.findall(r"\d+", reader.text("#headline")[0]))
+    assert total == grouped + removed + left == len(onnx.load(ZOO / "gpt2_eager_ts14.onnx").graph.node)
+    assert left + added == sum("group" not in box for box in data["boxes"])
+    assert reader.text(".box.chosen small") == ["added"]
+    assert "Not in your file" in reader.text("#details")[0] and "0 nodes" not in reader.text("#details")[0]
+
+
+def test_an_exact_name_comes_first(reader):
+    reader.open(
+        page_of(model("view_1 = Exp(x) preview = Sin(view_1) view = Cos(preview) y = Abs(view)"), RELU)
+    )
+    reader.search("view", enter=True)
+    assert reader.text("#results b") == ["Cos view", "Exp view_1", "Sin preview"]
+    assert reader.text(".nodes .chosen td")[2] == "view"
+
+
+def test_every_counted_instance_and_a_value_inside_a_group_can_be_found(reader, gpt2):
+    reader.open(gpt2)
+    counted = {rule["name"]: rule["instances"] for rule in data_of(gpt2)["rules"] if rule["instances"]}
+    for name, count in counted.items():
+        reader.search(name)
+        assert sum(text.startswith(f"{name} ") for text in reader.text("#results b")) == count
+    reader.search("gelu_tanh", enter=True)
+    assert reader.text("#details h2")[0] == "gelu_tanh, 1 of 2"
+    assert "Tanh" in reader.text(".nodes td") and reader.count(".box.group.chosen") == 1
+    tanh = next(node for node in onnx.load(ZOO / "gpt2_eager_ts14.onnx").graph.node if node.op_type == "Tanh")
+    reader.search(tanh.output[0], enter=True)
+    assert reader.text(".nodes .chosen td")[1:] == ["Tanh", tanh.name]
+
+
+def test_what_is_left_is_listed_costliest_first_with_a_command_that_works(reader, match, tmp_path):
+    body = "e = Exp(x) r = Relu(e) y = MatMul(r, z)"
+    onnx.save(model(body, "float[64,64] x, float[64,64] z"), tmp_path / "my model.onnx")
+    (tmp_path / "test.fuse").write_text(RELU)
+    reader.open(page_of(tmp_path / "my model.onnx", RELU))
+    assert reader.text("#overview .entry b") == ["1 × MatMul", "1 × Exp"]
+    reader.click("#overview .entry")
+    for command in (reader.text("#overview .command")[0], reader.text("#details .command")[0]):
+        status, printed = match(*shlex.split(command)[1:])
+        assert status == 0 and " @ " in printed
+
+
+def test_a_near_miss_is_marked_in_each_layer_that_has_it(reader):
+    layer = "s{n} = Mul(v{n}, {k}) g{n} = Sigmoid(s{n}) a{n} = Mul(v{n}, g{n}) v{next} = Sin(a{n})"
+    body = " ".join(layer.format(n=n, next=n + 1, k="k") for n in range(5))
+    reader.open(page_of(model(body, "float[4] v0", "float[4] v5", "float k = {1.7}")), "#node=0")
+    marked = []
+    for _ in range(5):
+        marked.append((*reader.text(".repeat span"), reader.count(".box.missed")))
+        reader.page.locator("#view").press("PageDown")
+    assert marked == [(f"layer {n}", 1) for n in range(1, 6)]
+
+
+@pytest.mark.parametrize("choice", [".box.group", ".box.added", ".coverage .link", "#results .entry"])
+def test_a_selection_survives_a_reload(reader, gpt2, choice):
+    reader.open(gpt2)
+    reader.search("layer_norm" if "results" in choice else "")
+    reader.click(choice, -1)
+    chosen = reader.text("#details"), reader.text(".box.chosen")
+    reader.page.reload()
+    assert (reader.text("#details"), reader.text(".box.chosen")) == chosen and len(chosen[1]) == 1
+
+
+def test_by_keyboard_the_details_are_a_key_away_and_the_focus_shows(reader, gpt2):
+    reader.open(gpt2)
+    reader.press("Tab")
+    assert reader.focus() == ("to-graph", True)
+    reader.press("Enter", "ArrowDown")
+    first = reader.page.url
+    reader.press("ArrowDown")
+    assert reader.focus() == ("view", True) and reader.page.url != first
+    reader.press("Tab")
+    assert reader.focus() == ("details", True)
+    reader.page.locator(".coverage .link").first.press("Enter")
+    assert reader.focus() == ("details", True)
+    reader.press("Escape")
+    assert reader.text(":focus") == reader.text(".coverage .link")[:1] and reader.focus()[1]

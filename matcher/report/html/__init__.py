@@ -9,7 +9,7 @@ from string import Template
 
 from matcher.graph.origin import Source
 from matcher.report.groups import Report, report_of
-from matcher.report.html.data import page_data
+from matcher.report.html.data import page_data, results_by_order
 from matcher.report.stops import find_stops
 from matcher.rewrite.analysis import analyse
 from matcher.support.collector import collector_paused
@@ -17,17 +17,20 @@ from patterns import Rule
 
 __all__ = ["html_report"]
 
-_SCRIPTS = ("layout.js", "drawing.js", "panels.js", "page.js")
+_SCRIPTS = ("layout.js", "drawing.js", "search.js", "panels.js", "page.js")
 
 
 @collector_paused()
 def html_report(source: Source, rules: Sequence[Rule]) -> tuple[Report, str]:
     """Normalizes `source.model` in place."""
     stops = find_stops(source)
+    results = results_by_order(source)
     analysis = analyse(source, rules)
     report = report_of(analysis)
     # Names reach the page only as JSON, and with no "<" nothing in it can end its script element.
-    data = json.dumps(page_data(analysis, report, stops), separators=(",", ":")).replace("<", "\\u003c")
+    data = json.dumps(page_data(analysis, report, stops, results), separators=(",", ":")).replace(
+        "<", "\\u003c"
+    )
     script = '"use strict";\n' + "\n".join(map(_asset, _SCRIPTS))
     digest = base64.b64encode(hashlib.sha256(script.encode()).digest()).decode()
     page = Template(_asset("page.html"))

@@ -23,11 +23,18 @@ class Box:
 def boxes_of(analysis: Analysis, report: Report) -> list[Box]:
     """Each after those that it reads. Nodes that normalization removed have none."""
     group_of = {origin: group for group in report.groups for origin in group.nodes}
+    # A node that normalization added has no origin, and is in the group of the nodes that it was chosen with.
+    added_to = {
+        node: next((group_of[o] for each in chosen.nodes for o in origins_of(each) if o in group_of), None)
+        for chosen in analysis.groups
+        for node in chosen.nodes
+        if not origins_of(node)
+    }
     by_key: dict[object, Box] = {}
     box_of: dict[ir.Node, Box] = {}
     for node in analysis.source.model.graph.all_nodes():
         origins = origins_of(node)
-        group = group_of.get(origins[0]) if origins else None
+        group = group_of.get(origins[0]) if origins else added_to.get(node)
         listed = tuple(sorted({*origins, *absorbed_by(node)})) if absorbed_by(node) else origins
         key = group.id if group else origins[0] if origins else node
         box = box_of[node] = by_key.setdefault(key, Box(group, group.nodes if group else listed, []))

@@ -1,39 +1,51 @@
 """What the page shows, as plain data. Nodes are referred to by their order in the file."""
 
 from collections import Counter
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from pathlib import PurePath
 from typing import Any
 
 from matcher.graph.facts import shape_of
-from matcher.graph.origin import absorbed_by, name_in_file
-from matcher.report.explain import remaining_misses
+from matcher.graph.origin import Source, absorbed_by, name_in_file, origins_of
 from matcher.report.groups import Report
 from matcher.report.html.boxes import Box, boxes_of
+from matcher.report.html.commands import draft_command, regions_left
+from matcher.report.html.instances import instances_of
+from matcher.report.html.misses import misses_of
 from matcher.report.html.repeats import Repeat, find_repeats
 from matcher.report.stops import Stop
 from matcher.rewrite.analysis import Analysis
 from matcher.support.progress import announce
-from patterns import Rule
 from patterns.diagnostics import Span
-
-MAX_SEARCHED = 300  # ungrouped nodes at which near misses are sought, which is slow
 
 Data = dict[str, Any]
 
 
-def page_data(analysis: Analysis, report: Report, stops: Sequence[Stop]) -> Data:
+def results_by_order(source: Source) -> dict[int, list[str]]:
+    """The names of each node's results. Ask before normalization, which removes some."""
+    names: dict[int, list[str]] = {}
+    for node in source.model.graph.all_nodes():
+        for origin in origins_of(node)[:1]:
+            names.setdefault(origin.order, []).extend(filter(None, map(name_in_file, node.outputs)))
+    return names
+
+
+def page_data(
+    analysis: Analysis, report: Report, stops: Sequence[Stop], results: Mapping[int, list[str]]
+) -> Data:
     boxes = boxes_of(analysis, report)
     repeats = find_repeats(boxes)
     return {
         "title": PurePath(analysis.source.label).name,
         "notes": report.notes,
-        "nodes": [[origin.order, origin.op, origin.name] for origin in analysis.source.nodes],
-        "rules": _rules(analysis.rules, report),
-        "grouped": len(analysis.source.nodes) - len(report.ungrouped),
+        "nodes": [[*origin, results.get(origin.order, [])] for origin in analysis.source.nodes],
+        "rules": _rules(analysis, report),
+        "tally": _tally(analysis, report, boxes),
         "boxes": [_box(box) for box in boxes],
         "rewritten": _rewritten(analysis),
         "repeats": [repeat._asdict() for repeat in repeats],
+        "draft": draft_command(analysis),
+        "leftovers": _leftovers(analysis),
         "stops": _stops(stops, report),
         "stopsInFile": len(stops),
         **_misses(analysis, boxes, repeats),
@@ -45,7 +57,37 @@ def _place(span: Span) -> str:
     return f"{PurePath(span.file).name}:{span.line}"
 
 
-def _rules(rules: Sequence[Rule], report: Report) -> list[Data]:
+def _tally(analysis: Analysis, report: Report, boxes: Sequence[Box]) -> dict[str, int]:
+    """Each node of the file is grouped, rewritten, left or removed. The added ones are not of the file."""
+    loose = {origin for _, origin in report.ungrouped}
+    rewritten = loose & {origin for rewrite in analysis.rewrites for origin in rewrite.nodes}
+    left = (loose - rewritten) & {origin for box in boxes for origin in origins_of(box.nodes[0])[:1]}
+    return {
+        "grouped": len(analysis.source.nodes) - len(loose),
+        "rewritten": len(rewritten),
+        "removed": len(loose - rewritten - left),
+        "left": len(left),
+        "added": sum(not box.origins and not box.group for box in boxes),
+    }
+
+
+def _leftovers(analysis: Analysis) -> list[Data]:
+    return [
+        {
+            "node": left.node.order,
+            "ops": left.ops,
+            "count": left.count,
+            "share": left.share,
+            "command": left.command,
+        }
+        for left in regions_left(analysis)
+    ]
+
+
+def _rules(analysis: Analysis, report: Report) -> list[Data]:
+    rules, found = analysis.rules, dict[str, list[Any]]()
+    for rule_name, last, origins in sorted(instances_of(analysis), key=lambda instance: instance.nodes[-1:]):
+        found.setdefault(rule_name, []).append([last and last.order, [origin.order for origin in origins]])
     groups = Counter(group.rule for group in report.groups)
     native = Counter(group.rule for group in report.groups if group.kernel == "native")
     nodes = Counter(group.rule for group in report.groups for _ in group.nodes)
@@ -56,6 +98,7 @@ def _rules(rules: Sequence[Rule], report: Report) -> list[Data]:
             "text": rule.span.text,
             "rewrites": rule.rewrites,
             "instances": report.counts[rule.name],
+            "found": found.get(rule.name, []),
             "groups": groups[rule.name],
             "native": native[rule.name],
             "nodes": nodes[rule.name],
@@ -112,17 +155,7 @@ def _stops(stops: Sequence[Stop], report: Report) -> list[Data]:
 
 def _misses(analysis: Analysis, boxes: Sequence[Box], repeats: Sequence[Repeat]) -> Data:
     announce("Looking for near misses")
-    later_layers = {
-        position
-        for start, period, times in repeats
-        for position in range(start + period, start + period * times)
-    }
-    roots = [
-        node
-        for position, box in enumerate(boxes)
-        if box.group is None and position not in later_layers
-        for node in box.nodes
-    ]
+    found, unsearched = misses_of(analysis, boxes, repeats)
     misses = [
         {
             "rule": rule.name,
@@ -131,6 +164,6 @@ def _misses(analysis: Analysis, boxes: Sequence[Box], repeats: Sequence[Repeat])
             "excerpt": finding.span.excerpt(),
             "places": [origin.order for origin in finding.places],
         }
-        for rule, finding in remaining_misses(analysis, set(roots[:MAX_SEARCHED]))
+        for rule, finding in found
     ]
-    return {"misses": misses, "unsearched": len(roots[MAX_SEARCHED:])}
+    return {"misses": misses, "unsearched": unsearched}

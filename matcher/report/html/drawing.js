@@ -1,6 +1,7 @@
 // The graph. Only what is near the viewport exists in the document, so size does not slow it.
 
 const OVERSCAN = 600;
+const ARROWS = { ArrowLeft: [-1, 0], ArrowRight: [1, 0], ArrowUp: [0, -1], ArrowDown: [0, 1] };
 
 // Strings among the children become text nodes: this is the only way by which names enter the page.
 function element(tag, properties = {}, ...children) {
@@ -27,29 +28,55 @@ class Drawing {
       "scroll",
       () => Math.abs(view.scrollTop - this.drawnAt) > OVERSCAN / 2 && this.draw(),
     );
-    window.addEventListener("resize", () => this.draw());
+    view.addEventListener("keydown", (event) => this.press(event.key) && event.preventDefault());
+    new ResizeObserver(() => (view.clientWidth === this.room ? this.draw() : this.arrange())).observe(view);
   }
 
   fold(folded) {
-    this.layout = layOut(this.report.boxes, folded ? this.report.repeats : []);
+    this.repeats = folded ? this.report.repeats : [];
     this.layers = new Map(); // the layer that each repeat shows
+    this.arrange();
+  }
+
+  arrange() {
+    this.room = this.view.clientWidth;
+    this.layout = layOut(this.report.boxes, this.repeats, this.room);
     this.sheet.style.cssText = `width:${this.layout.width}px;height:${this.layout.height}px`;
     this.choose(this.chosen);
   }
 
   choose(at) {
     this.chosen = at;
-    if (at !== null) {
-      const { repeat, x, y } = this.layout.cellOf(at);
-      const view = this.view;
-      if (repeat) this.layers.set(repeat, this.layout.layerOf(at));
-      if (y < view.scrollTop || y + BOX.height > view.scrollTop + view.clientHeight) {
-        view.scrollTop = y - view.clientHeight / 2;
-      }
-      if (x < view.scrollLeft || x > view.scrollLeft + view.clientWidth)
-        view.scrollLeft = x - view.clientWidth / 2;
+    if (at === null) this.draw();
+    else this.reveal(at);
+  }
+
+  reveal(at) {
+    const { repeat, y } = this.layout.cellOf(at);
+    const view = this.view;
+    if (repeat) this.layers.set(repeat, this.layout.layerOf(at));
+    if (y < view.scrollTop || y + BOX.height > view.scrollTop + view.clientHeight) {
+      view.scrollTop = y - view.clientHeight / 2;
     }
     this.draw();
+  }
+
+  // The graph is one stop for Tab. Arrows move among its boxes, and the page keys among repeated layers.
+  press(key) {
+    const { cells, rows, cellOf } = this.layout;
+    const [across, down] = ARROWS[key] ?? [];
+    const here = this.chosen === null ? null : cellOf(this.chosen);
+    if (here?.repeat && (key === "PageUp" || key === "PageDown")) {
+      this.turn(here.repeat, key === "PageUp" ? -1 : 1);
+      return true;
+    }
+    if (across === undefined) return false;
+    const row = here && rows[here.row + down];
+    const next = here
+      ? row?.[Math.min(row.length - 1, rows[here.row].indexOf(here) + across)]
+      : cells.find(({ y }) => y >= this.view.scrollTop);
+    if (next) this.onChoose(this.shownIn(next));
+    return true;
   }
 
   draw() {
@@ -71,13 +98,12 @@ class Drawing {
       svgElement("path", { d: near.map(pathOf).join("") }),
       svgElement("path", { d: marked.map(pathOf).join(""), class: "chosen" }),
     );
-    const focused = this.sheet.contains(document.activeElement) && document.activeElement.id;
+    if (this.sheet.contains(document.activeElement)) this.view.focus({ preventScroll: true });
     this.sheet.replaceChildren(
       ...frames.filter((frame) => frame.top < bottom && frame.bottom > top).map((frame) => this.frame(frame)),
       lines,
       ...cells.filter(({ y }) => top <= y && y < bottom).map((cell) => this.box(cell)),
     );
-    if (focused) document.getElementById(focused)?.focus({ preventScroll: true });
   }
 
   shownIn({ at, repeat }) {
@@ -91,21 +117,22 @@ class Drawing {
       box: true,
       group: box.group,
       plain: box.kernel?.startsWith("none"),
+      added: isAdded(box),
       missed: box.missed,
       chosen: at === this.chosen,
       dimmed: this.found && !this.found.has(at),
     };
-    const note = box.group ? `${counted(box.nodes.length, "node")} · ${kernelWord(box.kernel)}` : box.shape;
+    const note = box.group ? `${counted(box.nodes.length, "node")} · ${kernelWord(box.kernel)}` : isAdded(box) ? "added" : box.shape;
     return element(
       "button",
       {
-        id: `box-${at}`,
+        tabIndex: -1,
         className: Object.keys(classes)
           .filter((name) => classes[name])
           .join(" "),
         title: `${box.label} ${box.shape}`,
         style:
-          `left:${cell.x - BOX.width / 2}px;top:${cell.y}px;width:${BOX.width}px;height:${BOX.height}px;` +
+          `left:${cell.x - cell.width / 2}px;top:${cell.y}px;width:${cell.width}px;height:${BOX.height}px;` +
           `--hue:${this.report.ruleNamed.get(box.label)?.hue ?? 0}`,
         onclick: () => this.onChoose(at),
       },
@@ -118,7 +145,7 @@ class Drawing {
     const layer = this.layers.get(repeat) ?? 0;
     const step = (by, sign, title) =>
       element("button", {
-        id: `step-${repeat.start}-${by}`,
+        tabIndex: -1,
         textContent: sign,
         title,
         disabled: layer + by < 0 || layer + by >= repeat.times,
@@ -135,14 +162,18 @@ class Drawing {
   }
 
   turn(repeat, by) {
+    const layer = (this.layers.get(repeat) ?? 0) + by;
+    if (layer < 0 || layer >= repeat.times) return;
     if (this.chosen !== null && this.layout.cellOf(this.chosen).repeat === repeat) {
       this.onChoose(this.chosen + by * repeat.period);
     } else {
-      this.layers.set(repeat, (this.layers.get(repeat) ?? 0) + by);
+      this.layers.set(repeat, layer);
       this.draw();
     }
   }
 }
+
+const isAdded = (box) => !box.group && !box.nodes.length;
 
 function kernelWord(kernel) {
   return kernel.startsWith("none") ? "no kernel" : kernel;

@@ -1,13 +1,17 @@
 // Place boxes in rows, top to bottom. A folded repeat shows the boxes of its first layer.
 
-const BOX = { width: 178, height: 40, gap: 12 };
+const BOX = { widest: 178, narrowest: 124, height: 40, gap: 12 };
 const ROW_PITCH = 66;
 const REPEAT_HEAD = 30;
-const MARGIN = 22;
+const MARGIN = 16;
 const MAX_COLUMNS = 3;
 const LANES = { count: 8, pitch: 7 };
 
-function layOut(boxes, repeats) {
+// As many columns as `room` has place for, so that nothing lies beyond its edge.
+function layOut(boxes, repeats, room) {
+  const usable = room - 2 * MARGIN - LANES.count * LANES.pitch + BOX.gap;
+  const most = Math.max(1, Math.min(MAX_COLUMNS, Math.floor(usable / (BOX.narrowest + BOX.gap))));
+  const boxWidth = Math.max(BOX.narrowest, Math.min(BOX.widest, Math.floor(usable / most) - BOX.gap));
   const repeatOf = new Array(boxes.length);
   for (const repeat of repeats)
     repeatOf.fill(repeat, repeat.start, repeat.start + repeat.period * repeat.times);
@@ -30,10 +34,10 @@ function layOut(boxes, repeats) {
     sections.at(-1).push(cell);
   }
 
-  const rowsBySection = sections.map(rowsOf);
+  const rowsBySection = sections.map((section) => rowsOf(section, most));
   const rows = rowsBySection.flat();
-  const columns = rows.reduce((most, row) => Math.max(most, row.length), 2);
-  const span = columns * (BOX.width + BOX.gap) - BOX.gap;
+  const columns = rows.reduce((widest, row) => Math.max(widest, row.length), Math.min(2, most));
+  const span = columns * (boxWidth + BOX.gap) - BOX.gap;
   const frames = [];
   let y = MARGIN;
   for (const section of rowsBySection) {
@@ -41,7 +45,7 @@ function layOut(boxes, repeats) {
     const top = y;
     if (repeat) y += REPEAT_HEAD;
     for (const row of section) {
-      placeRow(row, y, span);
+      placeRow(row, y, span, boxWidth);
       y += ROW_PITCH;
     }
     if (repeat) {
@@ -53,6 +57,7 @@ function layOut(boxes, repeats) {
   const edges = route(rows, MARGIN + span + 12);
   const width = span + 2 * MARGIN + LANES.count * LANES.pitch;
   return {
+    rows,
     cells: rows.flat(),
     cellOf: (at) => cells.get(firstLike(at)),
     layerOf,
@@ -63,7 +68,7 @@ function layOut(boxes, repeats) {
   };
 }
 
-function rowsOf(section) {
+function rowsOf(section, columns) {
   const rank = new Map();
   const counts = [];
   const move = (cell, to) => {
@@ -73,17 +78,17 @@ function rowsOf(section) {
   };
   let firstFree = 0;
   for (const cell of section) {
-    while (counts[firstFree] >= MAX_COLUMNS) firstFree++;
+    while (counts[firstFree] >= columns) firstFree++;
     let row = firstFree;
     for (const source of cell.sources) row = Math.max(row, (rank.get(source) ?? -1) + 1);
-    while (counts[row] >= MAX_COLUMNS) row++;
+    while (counts[row] >= columns) row++;
     move(cell, row);
   }
   // Side branches sink to just above their first reader, which keeps edges short.
   for (const cell of [...section].reverse()) {
     const row =
       cell.readers.reduce((least, reader) => Math.min(least, rank.get(reader) ?? Infinity), Infinity) - 1;
-    if (row < Infinity && cell.sources.size <= cell.readers.length && counts[row] < MAX_COLUMNS)
+    if (row < Infinity && cell.sources.size <= cell.readers.length && counts[row] < columns)
       move(cell, row);
   }
   const rows = counts.map(() => []);
@@ -91,14 +96,15 @@ function rowsOf(section) {
   return rows.filter((row) => row.length);
 }
 
-function placeRow(row, y, span) {
-  const pitch = BOX.width + BOX.gap;
+function placeRow(row, y, span, width) {
+  const pitch = width + BOX.gap;
   const pull = (cell) =>
     [...cell.sources].reduce((sum, source) => sum + source.x, 0) / cell.sources.size || 0;
   row.sort((a, b) => pull(a) - pull(b));
   row.forEach((cell, column) => {
     cell.x = MARGIN + span / 2 + (column - (row.length - 1) / 2) * pitch;
     cell.y = y;
+    cell.width = width;
   });
 }
 
@@ -125,6 +131,6 @@ function pathOf({ from, to, lane }) {
     const middle = (start + end - 5) / 2;
     return `M${from.x} ${start}C${from.x} ${middle} ${to.x} ${middle} ${to.x} ${end - 5}v5${arrow}`;
   }
-  const [out, back] = [from.x + BOX.width / 4, to.x + BOX.width / 4];
+  const [out, back] = [from.x + from.width / 4, to.x + to.width / 4];
   return `M${out} ${start}v3q0 6 6 6H${lane - 6}q6 0 6 6V${end - 17}q0 6 -6 6H${back + 6}q-6 0 -6 6v5${arrow}`;
 }

@@ -1,15 +1,21 @@
-// Read the report and connect the parts. The address `#node=ORDER` opens the page at a node.
+// Read the report and connect the parts. The address holds the selection: `#node=ORDER` opens at a node.
 
 const HUES = [215, 150, 28, 285, 345, 182, 55, 250, 100, 5];
 
 function readReport() {
   const report = JSON.parse(document.getElementById("data").textContent);
-  report.nodes = new Map(report.nodes.map(([order, op, name]) => [order, { order, op, name }]));
-  report.rules.forEach((rule, position) => (rule.hue = HUES[position % HUES.length]));
-  report.loose = report.boxes.filter((box) => !box.group).length;
+  report.nodes = new Map(report.nodes.map(([order, op, name, results]) => [order, { order, op, name, results }]));
+  report.results = new Set([...report.nodes.values()].flatMap((node) => node.results));
   report.ruleNamed = new Map(report.rules.map((rule) => [rule.name, rule]));
   report.rewritten = new Map(report.rewritten);
   report.boxes.forEach((box, at) => box.nodes.forEach((order) => (report.nodes.get(order).box = at)));
+  report.rules.forEach((rule, position) => {
+    rule.hue = HUES[position % HUES.length];
+    rule.found = rule.found.map(([last, nodes], index) => {
+      const box = [last, ...nodes].map((order) => report.nodes.get(order)?.box).find((at) => at !== undefined);
+      return { rule, number: index + 1, last: last ?? nodes.at(-1), nodes, box };
+    });
+  });
   for (const order of report.misses.flatMap((miss) => miss.places)) {
     const box = report.boxes[report.nodes.get(order).box];
     if (box) box.missed = true;
@@ -17,83 +23,103 @@ function readReport() {
   return report;
 }
 
-function nodesLike(report, query) {
-  const has = (text) => text.toLowerCase().includes(query);
-  const fitting = report.boxes.map((box) => [box.label, ...box.inputs, ...box.outputs].some(has));
-  const nodes = [...report.nodes.values()];
-  const named = new Set(
-    nodes.filter((node) => has(node.name) || has(node.op) || String(node.order) === query),
-  );
-  const shown = new Set([...named].map((node) => node.box));
-  // A box that fits only by its rule or values is listed once, under its first node.
-  const standsForBox = (node) =>
-    fitting[node.box] && !shown.has(node.box) && report.boxes[node.box].nodes[0] === node.order;
-  return nodes.filter((node) => named.has(node) || standsForBox(node));
-}
+const part = (id) => document.getElementById(id);
 
-function start() {
-  const report = readReport();
-  const part = (id) => document.getElementById(id);
-  const showDetails = (elements) => {
+// What a click can do. Each shows its box and its details, and notes itself in the address.
+function navigation(report, drawing) {
+  const show = (place, at, elements) => {
+    history.replaceState(null, "", `#${new URLSearchParams(place)}`);
+    drawing.choose(at ?? null);
     part("details").replaceChildren(...elements);
     part("details").scrollTop = 0;
   };
   const go = {
-    box(at, order) {
-      drawing.choose(at);
-      showDetails(boxDetails(report, report.boxes[at], order));
+    box(at) {
+      const box = report.boxes[at];
+      const order = box.nodes.find((each) => report.nodes.get(each).box === at);
+      show(order === undefined ? { box: at } : { node: order }, at, boxDetails(report, go, box));
     },
     node(order) {
       const node = report.nodes.get(order);
-      if (node.box !== undefined) return go.box(node.box, order);
-      drawing.choose(null);
-      showDetails(removedDetails(report, node));
+      const box = report.boxes[node.box];
+      show({ node: order }, node.box, box ? boxDetails(report, go, box, order) : removedDetails(report, node));
     },
     rule(rule) {
-      const first = report.boxes.findIndex((box) =>
-        rule.rewrites ? rewritersOf(report, box.nodes).includes(rule) : box.group && box.label === rule.name,
-      );
-      drawing.choose(first < 0 ? null : first);
-      showDetails(ruleDetails(rule));
+      show({ rule: rule.name }, rule.found[0]?.box, ruleDetails(report, go, rule));
+    },
+    instance(instance) {
+      const place = { rule: instance.rule.name, instance: instance.number };
+      show(place, instance.box, instanceDetails(report, go, instance));
+    },
+    address() {
+      const place = new URLSearchParams(location.hash.slice(1));
+      const number = (key) => (/^\d+$/.test(place.get(key)) ? Number(place.get(key)) : -1);
+      const rule = report.ruleNamed.get(place.get("rule"));
+      const instance = rule?.found[number("instance") - 1];
+      if (instance) go.instance(instance);
+      else if (rule) go.rule(rule);
+      else if (report.nodes.has(number("node"))) go.node(number("node"));
+      else if (report.boxes[number("box")]) go.box(number("box"));
     },
   };
-  const drawing = new Drawing(report, part("view"), go.box);
+  return go;
+}
+
+// A choice made by keyboard takes the focus to its details, and Escape brings it back.
+function connectKeys() {
+  let cameFrom = part("view");
+  const toDetails = (from) => {
+    cameFrom = from;
+    part("details").focus();
+  };
+  for (const list of [part("overview"), part("results")]) {
+    list.addEventListener("click", ({ target, detail }) => {
+      const button = target.closest(".entry, .link");
+      if (button && detail === 0) toDetails(button);
+      else if (button) part("details").scrollIntoView({ block: "nearest" });
+    });
+  }
+  part("view").addEventListener("keydown", ({ key }) => key === "Enter" && toDetails(part("view")));
+  part("details").addEventListener("click", () => document.activeElement === document.body && part("details").focus());
+  part("details").onkeydown = ({ key }) => key === "Escape" && (cameFrom.isConnected ? cameFrom : part("view")).focus();
+  part("search").onkeydown = (event) => {
+    const first = event.key === "Enter" && part("results").querySelector("button");
+    if (!first) return;
+    first.click();
+    toDetails(part("search"));
+  };
+  part("to-graph").onclick = () => part("view").focus();
+  part("to-details").onclick = () => toDetails(part("to-details"));
+}
+
+function start() {
+  const report = readReport();
+  const drawing = new Drawing(report, part("view"), (at) => go.box(at));
+  const go = navigation(report, drawing);
 
   part("search").oninput = () => {
-    const query = part("search").value.trim().toLowerCase();
-    const nodes = query ? nodesLike(report, query) : [];
-    part("results").replaceChildren(...searchResults(report, nodes, go));
+    const query = part("search").value.trim();
+    const hits = query ? search(report, query) : [];
+    part("results").replaceChildren(...(query ? searchResults(report, hits, go) : []));
     [part("overview").hidden, part("results").hidden] = [Boolean(query), !query];
-    drawing.found = query ? new Set(nodes.map((node) => node.box)) : null;
+    drawing.found = query ? new Set(hits.map(boxOfHit)) : null;
     drawing.draw();
-  };
-  part("search").onkeydown = (event) => {
-    if (event.key === "Enter") part("results").querySelector("button")?.click();
   };
   part("fold").onchange = () => drawing.fold(part("fold").checked);
   part("fold").disabled = !report.repeats.length;
-  window.onhashchange = () => {
-    const order = Number(/^#node=(\d+)$/.exec(location.hash)?.[1]);
-    if (report.nodes.has(order)) go.node(order);
-  };
+  window.onhashchange = go.address;
+  connectKeys();
 
   document.title = `${report.title} · fusematch`;
   part("title").textContent = report.title;
   part("headline").textContent = headline(report);
   part("overview").replaceChildren(...coverage(report, go), ...leftovers(report, go));
-  showDetails(introduction());
+  part("details").replaceChildren(...introduction());
   drawing.fold(part("fold").checked);
   // Models begin with embeddings and masks, which are seldom what the reader came for.
-  drawing.choose(
-    report.boxes.length
-      ? Math.max(
-          0,
-          report.boxes.findIndex((box) => box.group),
-        )
-      : null,
-  );
-  drawing.choose(null);
-  window.onhashchange();
+  const firstGroup = report.boxes.findIndex((box) => box.group);
+  if (firstGroup >= 0) drawing.reveal(firstGroup);
+  go.address();
 }
 
 start();

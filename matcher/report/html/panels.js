@@ -1,6 +1,7 @@
 // The text beside the graph. Each function gives a list of elements; `go` holds what a click can do.
 
 const MAX_LISTED = 200;
+const FIRST_LISTED = 5; // of a list that others follow
 
 const heading = (text) => element("h2", {}, text);
 const remark = (text) => element("p", { className: "faint" }, text);
@@ -21,24 +22,37 @@ const entry = (title, text, onclick) =>
     element("span", { className: "faint" }, text),
   );
 
-function listed(items, show) {
-  const more = items.length - MAX_LISTED;
-  return [...items.slice(0, MAX_LISTED).map(show), ...(more > 0 ? [remark(`and ${more} more`)] : [])];
+const command = (text) => element("pre", { className: "command" }, text);
+
+// A long list is made a part at a time.
+function listed(items, show, first = MAX_LISTED) {
+  const rest = items.slice(first);
+  const more = element("button", { className: "more" }, `Show more of the other ${rest.length}`);
+  more.onclick = () => {
+    const next = listed(rest, show);
+    more.replaceWith(...next);
+    next[0].focus();
+  };
+  return [...items.slice(0, first).flatMap(show), ...(rest.length ? [more] : [])];
 }
 
-function headline(report) {
-  const total = (field) => report.rules.reduce((sum, rule) => sum + rule[field], 0);
-  return (
-    `${counted(total("groups"), "group")} (${total("native")} native) over ${report.grouped} of ` +
-    `${counted(report.nodes.size, "node")}. Outside the groups, ${counted(report.loose, "node")} left to run.`
-  );
+function headline({ rules, nodes, tally }) {
+  const total = (field) => rules.reduce((sum, rule) => sum + rule[field], 0);
+  const parts = [
+    `${tally.grouped} in ${counted(total("groups"), "group")} (${total("native")} native)`,
+    ...(tally.rewritten ? [`${tally.rewritten} rewritten`] : []),
+    `${tally.removed} removed before matching`,
+    `${tally.left} left to run`,
+  ];
+  const added = tally.added ? ` Normalization added ${tally.added} more to run.` : "";
+  return `${counted(nodes.size, "node")}: ${parts.join(", ")}.${added}`;
 }
 
 function coverage(report, go) {
   const [found, absent] = [true, false].map((wanted) =>
     report.rules.filter((rule) => rule.instances > 0 === wanted),
   );
-  const percent = (rule) => (100 * rule.nodes) / (report.grouped + report.loose);
+  const percent = (rule) => (100 * rule.nodes) / (report.tally.grouped + report.tally.left);
   const share = (rule) =>
     element("span", { title: rule.name, style: `--hue:${rule.hue};width:${percent(rule)}%` });
   const name = (rule) => [rule.groups ? swatch(rule) : null, link(rule.name, () => go.rule(rule))];
@@ -64,33 +78,54 @@ function leftovers(report, go) {
       `${found.paths} paths, through at most ${counted(found.deepest, "elementwise op")}`,
       () => go.node(found.places[0]),
     );
+  const region = (found) => [
+    entry(
+      `${found.count} × ${found.ops}`,
+      `${found.share < 0.001 ? "Under 0.1" : (100 * found.share).toFixed(1)}% of the work, as at ${nodeText(report.nodes.get(found.node))}`,
+      () => go.node(found.node),
+    ),
+    command(found.command),
+  ];
   const stops = report.stops.reduce((sum, { places }) => sum + places.length, 0);
   const unsearched = report.unsearched ? ` ${counted(report.unsearched, "later node")} not searched.` : "";
   return [
+    heading("Left outside the groups"),
+    remark(report.leftovers.length ? "Costliest first. The command drafts a rule for each." : "Nothing."),
+    ...listed(report.leftovers, region, FIRST_LISTED),
     heading(`Near misses: ${report.misses.length}`),
-    remark(`Among nodes in no group, in the first of repeated layers.${unsearched}`),
-    ...listed(report.misses, miss),
+    remark(`Among nodes in no group.${unsearched}`),
+    ...listed(report.misses, miss, FIRST_LISTED),
     heading(`Stops that remain: ${stops}`),
     remark(
       `A stop is a value with several readers that ends a MatMul's chain. The file has ${report.stopsInFile}.`,
     ),
-    ...listed(report.stops, stop),
+    ...listed(report.stops, stop, FIRST_LISTED),
   ];
 }
 
-function searchResults(report, nodes, go) {
-  const show = (node) => {
-    const box = report.boxes[node.box];
-    const home = box?.group
-      ? `group ${box.group}, ${box.label}`
-      : box
-        ? "in no group"
-        : report.rewritten.has(node.order)
-          ? "rewritten away"
-          : "removed before matching";
-    return entry(nodeText(node), `order ${node.order} · ${home}`, () => go.node(node.order));
+function whereabouts(report, at, order) {
+  const box = report.boxes[at];
+  if (box) return box.group ? `group ${box.group}, ${box.label}` : "in no group";
+  return report.rewritten.has(order) ? "rewritten away" : "removed before matching";
+}
+
+function instanceEntry(report, go, instance) {
+  const { rule, number, last, box } = instance;
+  const at = report.nodes.has(last) ? ` at ${nodeText(report.nodes.get(last))}` : "";
+  return entry(`${rule.name} ${number} of ${rule.instances}${at}`, whereabouts(report, box, last), () =>
+    go.instance(instance),
+  );
+}
+
+function searchResults(report, hits, go) {
+  const show = ({ node, instance, at, via }) => {
+    if (instance) return instanceEntry(report, go, instance);
+    if (!node) return entry(via, `at ${report.boxes[at].label} · ${whereabouts(report, at)}`, () => go.box(at));
+    const gives = via !== node.name && node.results.includes(via) ? ` · gives ${via}` : "";
+    const text = `order ${node.order} · ${whereabouts(report, node.box, node.order)}${gives}`;
+    return entry(nodeText(node), text, () => go.node(node.order));
   };
-  return [heading(`${counted(nodes.length, "node")} found`), ...listed(nodes, show)];
+  return [heading(`${hits.length} found`), ...listed(hits, show)];
 }
 
 function ruleText(rule) {
@@ -110,14 +145,26 @@ function rewriteDetails(report, orders) {
   ]);
 }
 
-function ruleDetails(rule) {
-  if (rule.rewrites) {
-    const applied = element("p", {}, `${counted(rule.instances, "instance")} rewritten.`);
-    return [heading(rule.name), applied, ...ruleText(rule)];
-  }
+function ruleDetails(report, go, rule) {
   const inside = rule.instances > rule.groups ? " The others lie in larger groups, or overlap them." : "";
-  const counts = `${counted(rule.instances, "instance")}, ${rule.groups} as a group (${rule.native} native).`;
-  return [heading(rule.name), element("p", {}, counts + inside), ...ruleText(rule)];
+  const outcome = rule.rewrites ? " rewritten." : `, ${rule.groups} as a group (${rule.native} native).${inside}`;
+  return [
+    heading(rule.name),
+    element("p", {}, counted(rule.instances, "instance") + outcome),
+    ...listed(rule.found, (instance) => instanceEntry(report, go, instance), FIRST_LISTED),
+    ...ruleText(rule),
+  ];
+}
+
+function instanceDetails(report, go, { rule, number, nodes, last, box }) {
+  const home = whereabouts(report, box, last);
+  return [
+    heading(`${rule.name}, ${number} of ${rule.instances}`),
+    element("p", {}, "Its last node: ", box === undefined ? home : link(home, () => go.box(box))),
+    heading(counted(nodes.length, "node")),
+    nodeTable(report, nodes, last),
+    ...ruleText(rule),
+  ];
 }
 
 function nodeTable(report, orders, chosen) {
@@ -128,25 +175,33 @@ function nodeTable(report, orders, chosen) {
   return element("table", { className: "nodes" }, tableRow("th", ["Order", "Op", "Name"]), orders.map(row));
 }
 
-function boxDetails(report, box, chosenNode) {
+function boxDetails(report, go, box, chosenNode) {
   const rule = box.group ? report.ruleNamed.get(box.label) : null;
   const values = (title, names) => [
     element("dt", {}, title),
     ...listed(names, (name) => element("dd", {}, name)),
   ];
   const misses = report.misses.filter(({ places }) => places.some((order) => box.nodes.includes(order)));
+  const chosen = report.nodes.get(chosenNode);
+  const inside = report.rules
+    .flatMap((each) => each.found)
+    .filter((instance) => report.boxes[instance.box] === box && instance.rule !== rule);
   const kernel = box.kernel?.replace("none: ", "none, since ");
   return [
     rule ? heading([swatch(rule), `Group ${box.group}: ${rule.name}`]) : heading(box.label),
     remark(rule ? `Kernel: ${kernel}` : "In no group: onnxruntime runs it."),
+    ...(isAdded(box) ? [remark("Not in your file: normalization added it, to compute a shape once.")] : []),
+    ...(chosen && rule ? [element("p", {}, `${nodeText(chosen)} gives ${chosen.results.join(", ")}.`)] : []),
+    ...(rule || isAdded(box) ? [] : [command(`${report.draft} ${box.nodes.at(-1)}`)]),
     ...misses.flatMap((miss) => [
       element("p", { className: "warning" }, `Near miss of ${miss.rule} (${miss.place}): ${miss.message}`),
       element("pre", {}, miss.excerpt),
     ]),
     ...(rule ? ruleText(rule) : []),
     ...rewriteDetails(report, box.nodes),
-    heading(counted(box.nodes.length, "node")),
-    nodeTable(report, box.nodes, chosenNode),
+    ...(inside.length ? [heading("Instances that end here")] : []),
+    ...listed(inside, (instance) => instanceEntry(report, go, instance)),
+    ...(isAdded(box) ? [] : [heading(counted(box.nodes.length, "node")), nodeTable(report, box.nodes, chosenNode)]),
     element(
       "dl",
       {},
@@ -175,6 +230,10 @@ function introduction() {
     ),
     remark(
       "A white box is a node in no group. Constant and unused nodes are not drawn, but search finds them.",
+    ),
+    remark("A dotted box is not in your file: normalization added it."),
+    remark(
+      "In the graph, arrow keys choose a box, and Page Up and Page Down a layer. Enter leads here, and Escape back.",
     ),
   ];
 }

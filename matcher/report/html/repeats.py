@@ -14,6 +14,10 @@ class Repeat(NamedTuple):
     period: int
     times: int
 
+    @property
+    def end(self) -> int:
+        return self.start + self.period * self.times
+
 
 def find_repeats(boxes: Sequence[Box]) -> list[Repeat]:
     """Runs of boxes with the same rules, ops and inner edges. From the top, the longest at each place."""
