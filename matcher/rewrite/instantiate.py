@@ -1,6 +1,7 @@
 """Write a pattern out as new nodes, from the bindings of a match."""
 
 from collections.abc import Mapping, Sequence
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
@@ -187,7 +188,7 @@ class Instantiator:
         rest = self._bindings.get(op.rest) if op.rest else Rest.of({})
         if not isinstance(rest, Rest):
             raise BuildError(f"the match does not determine the attributes of {op.op}")
-        settings = {**rest.settings, **{name: self._setting(value) for name, value in op.settings.items()}}
+        settings = {**rest.settings, **{name: _plain(self._setting(value)) for name, value in op.settings.items()}}
         present = {name: setting for name, setting in settings.items() if setting is not None}
         return self._node(op.op, inputs, present, op.domain, results)
 
@@ -267,3 +268,7 @@ class Instantiator:
             )
         data = np.mod(np.array(operand.data, np.int64), operand.rank) if operand.rank else operand.data
         return constant_of(self._builder.graph, typed(data, dtype))
+
+
+def _plain(setting: Operand | None) -> Operand | None:
+    return replace(setting, data=plain(setting.data)) if isinstance(setting, Known) else setting

@@ -270,6 +270,11 @@ def test_a_parameter_stands_for_the_same_op_in_all_its_places(first, second, lef
     assert ops_after(graph(f"t = Reduce{first}(x, a) y = Reduce{second}(t, b)", a=[0], b=[-1]), text) == left
 
 
+def test_a_bound_that_is_computed_from_tensors_of_one_element_is_a_number():
+    text = "rule r(x, a: const, b: const) { yield Max(Max(x, a), b)  rewrite Clip(x, max(a, b)) }"
+    assert ops_after(graph("t = Max(x, a) y = Max(t, b)", a=normal(1, 1), b=0.1), text) == "Clip"
+
+
 def test_sizes_that_vary_are_computed_at_run_time():
     text = "rule r(x: [B, S, D]) { yield Flatten(x, axis=2)  rewrite Reshape(x, [B * S, D]) }"
     assert ops_after(graph("y = Flatten<axis=2>(x)", "float[B,S,4] x"), text).endswith("Reshape")

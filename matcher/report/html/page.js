@@ -35,9 +35,7 @@ function navigation(report, drawing) {
   };
   const go = {
     box(at) {
-      const box = report.boxes[at];
-      const order = box.nodes.find((each) => report.nodes.get(each).box === at);
-      show(order === undefined ? { box: at } : { node: order }, at, boxDetails(report, go, box));
+      show({ box: at }, at, boxDetails(report, go, report.boxes[at]));
     },
     node(order) {
       const node = report.nodes.get(order);

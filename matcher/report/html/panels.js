@@ -199,9 +199,9 @@ function boxDetails(report, go, box, chosenNode) {
     ]),
     ...(rule ? ruleText(rule) : []),
     ...rewriteDetails(report, box.nodes),
+    ...(isAdded(box) ? [] : [heading(counted(box.nodes.length, "node")), nodeTable(report, box.nodes, chosenNode)]),
     ...(inside.length ? [heading("Instances that end here")] : []),
     ...listed(inside, (instance) => instanceEntry(report, go, instance)),
-    ...(isAdded(box) ? [] : [heading(counted(box.nodes.length, "node")), nodeTable(report, box.nodes, chosenNode)]),
     element(
       "dl",
       {},
