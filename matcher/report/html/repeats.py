@@ -6,6 +6,7 @@ from typing import NamedTuple
 from matcher.report.html.boxes import Box
 
 _PERIODS_TRIED = 64  # at each box: the distances to the next ones like it
+_GLANCE = 16  # boxes whose kinds are compared before any edges are
 _FEWEST_NODES = 16  # that are worth folding
 
 
@@ -35,6 +36,9 @@ def find_repeats(boxes: Sequence[Box]) -> list[Repeat]:
                 break
             if best.times > 1 and (other - start) % best.period == 0 and other < start + _size(best) // 2:
                 continue  # several of the best one's layers as one
+            glance = min(other - start, _GLANCE)
+            if kinds[start : start + glance] != kinds[other : other + glance]:
+                continue
             found = Repeat(start, other - start, _times(boxes, kinds, start, other - start))
             best = found if found.times > 1 and _size(found) > _size(best) else best
         nodes = sum(len(box.nodes) for box in boxes[start : start + _size(best)])
