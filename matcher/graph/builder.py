@@ -18,7 +18,7 @@ def add_initializer(graph: ir.Graph, tensor: ir.TensorProtocol, hint: str = "con
     name, serial = hint, len(graph.initializers)
     while name in graph.initializers:
         name, serial = f"{hint}_{serial}", serial + 1
-    value = ir.Value(name=name, shape=ir.Shape(tensor.shape.dims), const_value=tensor)
+    value = ir.Value(name=name, shape=ir.Shape(tensor.shape.numpy()), const_value=tensor)
     measure_constant(value)
     graph.register_initializer(value)
     return value

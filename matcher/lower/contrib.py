@@ -7,8 +7,6 @@ from matcher.lower import products, rows
 from matcher.lower.context import Lowering, Site, rank_of
 from matcher.lower.program import Instruction
 
-_SKIP_NORM_EPSILON = 1e-12
-
 
 def lacks_a_schema(node: ir.Node, opset: int) -> bool:
     """onnxruntime has some ops of its own in ONNX's domain. In a function they crash it, or fail to load."""
@@ -21,7 +19,7 @@ def require_standard_form(site: Site) -> None:
         return
     if site.node.op_type not in ("LayerNormalization", "SimplifiedLayerNormalization"):
         raise site.unsupported(f"at opset {site.opset}")
-    if site.setting("axis", -1) >= 0 and rank_of(site.value(0)) is None:
+    if site.setting("axis") >= 0 and rank_of(site.value(0)) is None:
         raise site.unsupported("on a tensor of unknown rank")
 
 
@@ -30,7 +28,7 @@ def _skip_norm(op: str, shift_at: int | None, bias_at: int) -> Lowering:
         if site.wants(1) or site.wants(2):  # onnxruntime leaves them unwritten
             raise site.unsupported("with its statistics")
         total = site.plus(site("add", site.x, site.operand(1)), bias_at)
-        normal = site.along(op, total, parameter=site.setting("epsilon", _SKIP_NORM_EPSILON))
+        normal = site.along(op, total, parameter=site.setting("epsilon"))
         result = site("mul", normal, site.operand(2))
         result = result if shift_at is None else site.plus(result, shift_at)
         return [result, result, result, total]
@@ -52,7 +50,7 @@ def _fused_operand(site: Site, position: int, letter: str) -> list[int]:
 
 def _fused_matmul(site: Site) -> Instruction:
     product = products.product(site, _fused_operand(site, 0, "A"), _fused_operand(site, 1, "B"))
-    return site.scaled(product, site.setting("alpha", 1.0))
+    return site.scaled(product, site.setting("alpha"))
 
 
 LOWERINGS: dict[str, Lowering] = {

@@ -181,32 +181,32 @@ def _quantized_gemm(site: Site) -> Instruction:
     if site.value(6) is not None:
         step = site("mul", _number(site, 1), _number(site, 4))
         result = site("add", result, site("mul", site.operand(6, any_type=True), step))
-    result = site.scaled(result, site.setting("alpha", 1.0))
+    result = site.scaled(result, site.setting("alpha"))
     return result if site.value(7) is None else _quantize(site, result, 7, 8)
 
 
 def _block_product(site: Site) -> Instruction:
     k, n, bits, block = (site.setting(name, 0) for name in ("K", "N", "bits", "block_size"))
     weight = byte_matrix(site.value(1), site.value(2), site.value(3), k, n, bits, block)
-    if weight is None or site.value(4) is not None or site.setting("weight_prepacked", 0):
+    if weight is None or site.value(4) is not None or site.setting("weight_prepacked"):
         raise site.unsupported(
             "unless it has constant blocks of 4 or 8 bits, in order, with integer zero points"
         )
-    rounds = site.setting("accuracy_level", 0) == _INT8_ACTIVATIONS
+    rounds = site.setting("accuracy_level") == _INT8_ACTIVATIONS
     return site.plus(project(site, site.x, weight, Rounding.BLOCKS if rounds else Rounding.NONE), 5)
 
 
 def _gather_blocks(site: Site) -> Instruction:
     codes, _, scales, zeros = map(site.value, range(4))
-    sizes, block, weight = sizes_of(codes) or (), site.setting("block_size", 128), None
+    sizes, block, weight = sizes_of(codes) or (), site.setting("block_size"), None
     if (
         codes
         and len(sizes) == 2
-        and site.setting("gather_axis", 0) % 2 == 0
-        and site.setting("quantize_axis", 1) % 2
+        and site.setting("gather_axis") % 2 == 0
+        and site.setting("quantize_axis") % 2
     ):
         if codes.dtype == T.UINT8:
-            bits = site.setting("bits", 4)
+            bits = site.setting("bits")
             weight = byte_matrix(codes, scales, zeros, sizes[1] * 8 // max(bits, 1), sizes[0], bits, block)
         elif codes.dtype == T.INT4 or size_of(zeros):
             weight = integer_matrix(codes, scales, zeros, True, 1, block)

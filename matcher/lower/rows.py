@@ -32,7 +32,7 @@ def _axes(site: Site) -> list[int]:
 
 def _reduction(body: Callable[[Site, Along], Instruction]) -> Lowering:
     def lower(site: Site) -> Instruction:
-        axes, keepdims = _axes(site), bool(site.setting("keepdims", 1))
+        axes, keepdims = _axes(site), bool(site.setting("keepdims"))
         if not axes and not site.setting("noop_with_empty_axes", 0):
             return body(site, _along(site, [0], True, keepdims))
         return body(site, _along(site, axes, False, keepdims))
@@ -69,10 +69,10 @@ def _softmax(site: Site) -> Instruction:
 
 
 def _norm(site: Site, op: str) -> tuple[Along, Instruction]:
-    if site.setting("stash_type", 1) != 1:
+    if site.setting("stash_type") != 1:
         raise site.unsupported("whose statistics are not float32")
-    along = _along(site, [site.setting("axis", -1)], onwards=True)
-    return along, site("mul", along(op, site.x, parameter=site.setting("epsilon", 1e-5)), site.operand(1))
+    along = _along(site, [site.setting("axis")], onwards=True)
+    return along, site("mul", along(op, site.x, parameter=site.setting("epsilon")), site.operand(1))
 
 
 def _layer_norm(site: Site) -> list[Instruction]:
@@ -82,7 +82,7 @@ def _layer_norm(site: Site) -> list[Instruction]:
     mean = along("reduce_mean", site.x)
     centred = site("sub", site.x, mean)
     variance = along("reduce_mean", site("mul", centred, centred))
-    return [result, mean, site("div", 1, site("sqrt", site("add", variance, site.setting("epsilon", 1e-5))))]
+    return [result, mean, site("div", 1, site("sqrt", site("add", variance, site.setting("epsilon"))))]
 
 
 def rms_norm(site: Site) -> Instruction:

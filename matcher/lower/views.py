@@ -35,7 +35,7 @@ def _slice(site: Site) -> Instruction:
 
 
 def _split(site: Site) -> list[Instruction]:
-    x, axis, parts = _data(site), site.setting("axis", 0), len(site.node.outputs)
+    x, axis, parts = _data(site), site.setting("axis"), len(site.node.outputs)
     if sizes := site.setting("split"):
         return [site("slice", x, numbers=[axis, *ends, 1]) for ends in pairwise(accumulate([0, *sizes]))]
     return [site("split", x, numbers=[axis, part, parts]) for part in range(parts)]
@@ -63,7 +63,7 @@ def entries(site: Site, position: int, indices: Instruction) -> Instruction:
 
 
 def _gather(site: Site) -> Instruction:
-    index, axis = scalar_constant(site.value(1)), site.setting("axis", 0)
+    index, axis = scalar_constant(site.value(1)), site.setting("axis")
     if index is None and axis == 0:
         return entries(site, 0, site.operand(1, any_type=True))
     if index is None:
@@ -94,7 +94,7 @@ LOWERINGS: dict[str, Lowering] = {
     "Transpose": lambda site: site("transpose", _data(site), numbers=site.setting("perm", [])),
     "Squeeze": lambda site: site("squeeze", _data(site), numbers=_axes(site)),
     "Unsqueeze": lambda site: site("unsqueeze", _data(site), numbers=_axes(site)),
-    "Flatten": lambda site: site("flatten", _data(site), numbers=[site.setting("axis", 1)]),
+    "Flatten": lambda site: site("flatten", _data(site), numbers=[site.setting("axis")]),
     "Slice": _slice,
     "Split": _split,
     "Gather": _gather,

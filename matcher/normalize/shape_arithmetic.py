@@ -156,7 +156,7 @@ class _Rebuilder:
 
     def _without_zeros(self, dim: Dim) -> ir.Value:
         (atoms, factor), *more = dims.terms_of(dim)
-        factors = [dim] if more else [factor, *map(dims.of_atom, atoms)]
+        factors: list[Dim] = [dim] if more else [factor, *map(dims.of_atom, atoms)]
         return self._length(dims.product(dims.larger(factor, 1) for factor in factors))
 
     def _function(self, function: str, left: ir.Value, right: ir.Value) -> ir.Value:
