@@ -21,6 +21,7 @@ class Plan:
     analysis: Analysis
     precision: str
     inline: bool
+    regions: Mapping[Chosen, Region]
     lowered: Mapping[Chosen, Lowered]  # the groups that have nodes and emit no op
     slices: Mapping[ir.Node, Needs]
 
@@ -47,14 +48,15 @@ def plan_of(analysis: Analysis, precision: str = "float32", inline: bool = False
     emitting = {node for group in analysis.groups if group.match.rule.emit for node in group.nodes}
     slices = find_slices(model, emitting)
     lowerer = Lowerer(opset_of(model), FORMATS[precision], slices)
+    regions = {group: Region.of(group.nodes, group.match.rule.name) for group in analysis.groups}
     lowered = {
-        group: lowerer.lower_if_profitable(Region.of(group.nodes, group.match.rule.name), group.match)
+        group: lowerer.lower_if_profitable(regions[group], group.match)
         for group in analysis.groups
         if group.nodes and not group.match.rule.emit
     }
     if inline:
         lowered = {group: _for_inlining(result, precision) for group, result in lowered.items()}
-    return Plan(analysis, precision, inline, _within_the_family(lowered, model), slices)
+    return Plan(analysis, precision, inline, regions, _within_the_family(lowered, model), slices)
 
 
 def _for_inlining(group: Lowered, precision: str) -> Lowered:

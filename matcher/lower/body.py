@@ -1,6 +1,5 @@
 """The ops that a group runs: its own nodes, or a copy with the changes of `~` and slice pushdown."""
 
-import math
 from collections.abc import Mapping
 from dataclasses import dataclass, replace
 from typing import Any
@@ -10,7 +9,7 @@ import onnx_ir as ir
 from matcher.engine.search.match import Match
 from matcher.engine.search.terms import virtual_term
 from matcher.graph.builder import Builder
-from matcher.graph.facts import is_constant, set_shape, shape_of
+from matcher.graph.facts import is_constant, set_shape, shape_of, small_constant
 from matcher.graph.region import Region
 from matcher.lower.formats import FITS_FLOAT16
 from matcher.lower.packing import is_tied
@@ -33,10 +32,9 @@ class Body:
 
 def is_literal(value: ir.Value) -> bool:
     """A scalar, a shape or a list of axes: part of what a group does, and the same in each layer."""
-    if not is_constant(value) or (shape := shape_of(value)) is None or value.dtype == ir.DataType.STRING:
+    if value.const_value is None:
         return False
-    size = math.prod(shape)
-    return isinstance(size, int) and size <= (_MAX_LITERAL_INDICES if value.dtype in _INDEX_TYPES else 1)
+    return small_constant(value, _MAX_LITERAL_INDICES if value.dtype in _INDEX_TYPES else 1) is not None
 
 
 def operands_of(region: Region) -> tuple[ir.Value, ...]:

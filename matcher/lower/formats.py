@@ -110,7 +110,8 @@ def _code_bytes(weight: Stored) -> Array:
     if weight.bits == 8:
         return codes
     pairs = np.pad(codes, [(0, 0), (0, weight.k % 2)])
-    return pairs[:, 0::2] | pairs[:, 1::2] << 4
+    packed: Array = pairs[:, 0::2] | pairs[:, 1::2] << 4
+    return packed
 
 
 def _signed_bytes(weight: Stored) -> Array:

@@ -14,6 +14,7 @@ from matcher.lower.packing import is_tied
 from matcher.lower.quantized import ROUNDING_KEY
 from matcher.lower.slice_pushdown import Needs
 from matcher.lower.stored import is_mid_range
+from matcher.ops import op_of
 
 
 def signature_of(region: Region, match: Match | None, slices: Mapping[ir.Node, Needs]) -> Hashable:
@@ -40,6 +41,9 @@ def signature_of(region: Region, match: Match | None, slices: Mapping[ir.Node, N
         attributes = tuple([(name, _setting(given)) for name, given in node.attributes.items()])
         reads = tuple([names[value] for value in node.inputs])
         parts.append((node.op_identifier(), attributes, reads, tuple(slices.get(node, {}).items())))
+        if op_of(node).elementwise:  # the type of its result follows from the rest
+            names[node.outputs[0]] = len(parts) - 1
+            continue
         parts.append(node.metadata_props.get(ROUNDING_KEY))
         for value in node.outputs:
             names[value] = len(parts)

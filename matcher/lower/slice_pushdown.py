@@ -66,23 +66,20 @@ def _sliced(builder: Builder, value: ir.Value, row: Row) -> ir.Value:
 def _narrowable(graph: ir.Graph, opset: int, barriers: Collection[ir.Node]) -> dict[ir.Node, Needs]:
     """The nodes of which one row is read, last first."""
     readers: dict[ir.Node, Needs] = {}
-    found = {}
+    found, cut = {}, set[ir.Value | None]()
     for node in reversed(graph):
-        if (
-            (not readers and node.op_type not in _PICKS)
-            or node.domain
-            or not node.outputs
-            or node in barriers
-        ):
+        is_pick = node.op_type in _PICKS
+        if (not is_pick and cut.isdisjoint(node.outputs)) or node.domain or node in barriers:
             continue
         try:
-            if node.op_type in _PICKS:
-                if picked := _picked(node, opset):
-                    readers[node] = picked
-            elif (row := _row_read(node, readers)) and (needs := _needs(node, row, opset)):
-                readers[node] = found[node] = needs
+            if is_pick:
+                needs = _picked(node, opset)
+            elif needs := _needs(node, row, opset) if (row := _row_read(node, readers)) else {}:
+                found[node] = needs
         except NotConstantError:
             continue
+        readers[node] = needs
+        cut.update(node.inputs[at] for at in needs)
     return found
 
 

@@ -2,10 +2,12 @@
 
 import math
 from collections.abc import Collection
+from itertools import chain
 
 import onnx_ir as ir
 
 from matcher.graph.facts import Shape, shape_of
+from matcher.graph.nesting import graphs_in
 from matcher.ops import op_of
 
 _ASSUMED_LENGTH = 64  # of an axis that is set at run time, unless it is the batch
@@ -18,7 +20,7 @@ def share_of_work(model: ir.Model, nodes: Collection[ir.Node]) -> float:
     if not nodes:
         return 0.0
     inside = total = 0.0
-    for node in model.graph.all_nodes():
+    for node in chain.from_iterable(graphs_in(model.graph)):
         work = work_of(node)
         total += work
         inside += work * (node in nodes)

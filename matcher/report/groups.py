@@ -7,6 +7,7 @@ from typing import TYPE_CHECKING, Any
 import onnx_ir as ir
 
 from matcher.export.plan import Plan, plan_of
+from matcher.graph.nesting import graphs_in
 from matcher.graph.origin import Origin, absorbed_by, bypassed_at, name_in_file, origins_of
 from matcher.graph.region import Region
 from matcher.lower.work import share_of_work
@@ -48,8 +49,7 @@ class Report:
 def report_of(analysis: Analysis, plan: Plan | None = None) -> Report:
     """Without a `plan`, it tells what fusing with the default options would do."""
     plan = plan or plan_of(analysis)
-    regions = {group: Region.of(group.nodes) for group in analysis.groups}
-    members = _members(analysis, regions)
+    members = _members(analysis, plan.regions)
     grouped = {origin for origins in members.values() for origin in origins}
     entries: list[tuple[tuple[Origin, ...], Chosen | None]] = [(own, group) for group, own in members.items()]
     rewrites = [AppliedRewrite(rewrite.rule.name, rewrite.nodes) for rewrite in analysis.rewrites]
@@ -60,7 +60,7 @@ def report_of(analysis: Analysis, plan: Plan | None = None) -> Report:
         if chosen is None:
             ungrouped += [(number, origin) for origin in origins]
             continue
-        region, kernel = regions[chosen], plan.kernel_of(chosen)
+        region, kernel = plan.regions[chosen], plan.kernel_of(chosen)
         inputs = _names(value for value in region.inputs if not is_setting(value))
         groups.append(
             Group(
@@ -87,6 +87,8 @@ def report_of(analysis: Analysis, plan: Plan | None = None) -> Report:
 
 def _joined_by_rewrites(loose: list[Origin], rewrites: list[AppliedRewrite]) -> list[tuple[Origin, ...]]:
     """Each node alone, except that those of one rewrite, or of overlapping ones, are together."""
+    if not rewrites:
+        return [(origin,) for origin in loose]
     sets = {origin: [origin] for origin in loose}
     for rewrite in rewrites:
         parts = {id(sets[origin]): sets[origin] for origin in rewrite.nodes if origin in sets}
@@ -105,7 +107,8 @@ def _members(analysis: Analysis, regions: Mapping[Chosen, Region]) -> dict[Chose
     group_of = {node: group for group in analysis.groups for node in group.nodes}
     owners = {
         origin: group_of[node]
-        for node in analysis.source.model.graph.all_nodes()
+        for graph in graphs_in(analysis.source.model.graph)
+        for node in graph
         if node in group_of
         for origin in origins_of(node)
     }
