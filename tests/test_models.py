@@ -33,7 +33,14 @@ def fuse_and_compare(path, output, expected=None, rules=None):
     feeds = arrays_beside(path)
     expected = expected or run_plain(path, feeds)
     assert_same(run_plain(output, feeds), expected)
-    assert_same(run_plain(output, feeds, matcher.library_path()), expected)
+    native = run_plain(output, feeds, matcher.library_path())
+    if any(tensor.data_type == onnx.TensorProto.FLOAT16 for tensor in before.graph.initializer):
+        # A group rounds its outputs to float16, as the file says. onnxruntime keeps float32 between its ops.
+        for name, wanted in expected.items():
+            bound = 2 * np.finfo(np.float16).eps * abs(wanted).max()
+            np.testing.assert_allclose(native[name], wanted, rtol=0, atol=bound, strict=True)
+    else:
+        assert_same(native, expected)
     return report, feeds, expected
 
 
@@ -41,9 +48,8 @@ def fuse_and_compare(path, output, expected=None, rules=None):
 def test_a_zoo_model_gives_its_counts_and_its_results(name, tmp_path):
     report, _, _ = fuse_and_compare(ZOO / name, tmp_path / name)
     assert kinds(report.counts) == ONNX_ZOO[name]["counts"]
-    if "float16" not in name:
-        assert {group.kernel for group in report.groups} == {"native"}
-        assert not {"Softmax", "Attention"} & {node.op for _, node in report.ungrouped}
+    assert {group.kernel for group in report.groups} == {"native"}
+    assert not {"Softmax", "Attention"} & {node.op for _, node in report.ungrouped}
 
 
 @pytest.mark.parametrize("name", manifest(TRAPS))

@@ -10,7 +10,7 @@ from matcher.graph.region import Region
 from matcher.lower.context import FLOAT, is_small, rank_of
 from matcher.lower.kernel import Kernel
 from matcher.lower.products import PRODUCTS
-from matcher.lower.stored import DEQUANTIZE, QUANTIZE, stored_matrix
+from matcher.lower.stored import DEQUANTIZE, QUANTIZE, has_stored_weight
 from matcher.ops import name_of, op_of
 
 _FOLDED_INTO_QUANTIZE = frozenset({"Relu", "Clip"})
@@ -71,9 +71,7 @@ class Profitability:
 
     def _why_repacked(self, product: ir.Node, is_attention: bool) -> str | None:
         """Only a constant matrix is packed ahead. The kernels pack any other right operand on each run."""
-        if product.op_type != "Einsum" and stored_matrix(
-            product.inputs[1], bool(product.attributes.get_int("transB", 0))
-        ):
+        if has_stored_weight(product):
             return None
         is_einsum = product.op_type == "Einsum"  # which takes its weight on either side, and of any rank
         for weight in filter(None, product.inputs if is_einsum else product.inputs[1:2]):
@@ -83,10 +81,12 @@ class Profitability:
                 return "its weight is also an input, and would be packed on each run"
             if not is_constant(weight) and self._is_fixed(weight):
                 return "its weight is computed, and would be packed on each run"
+            if is_constant(weight) and _is_large(weight):
+                return "its weight is not a float32 matrix, and would be packed on each run"
         if is_einsum or is_attention:
             return None
         left, right = product.inputs[:2]
-        if right and _is_large(right) and (is_constant(right) or rank_of(right) == 2):
+        if right and _is_large(right) and rank_of(right) == 2:
             return "its weight is not a constant matrix, and would be packed on each run"
         if left and _is_large(left) and self._is_fixed(left):
             return "its weight is the left operand, where the kernels gain nothing"

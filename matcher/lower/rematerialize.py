@@ -7,7 +7,7 @@ import onnx_ir as ir
 
 from matcher.graph.facts import is_constant
 from matcher.graph.region import Region
-from matcher.lower.stored import DEQUANTIZE, QUANTIZE, is_stored_matrix, stored_matrix
+from matcher.lower.stored import DEQUANTIZE, QUANTIZE, has_stored_weight, is_stored_matrix
 from matcher.ops import name_of, op_of
 
 _INTEGER_STEPS = QUANTIZE | {"DynamicQuantizeLinear", "MatMulInteger"}
@@ -62,19 +62,13 @@ def _is_preparation(node: ir.Node) -> bool:
     return is_stored_matrix(node.outputs[0])
 
 
-def _has_stored_weight(product: ir.Node) -> bool:
-    if name_of(product) not in ("MatMul", "Gemm"):
-        return False
-    return stored_matrix(product.inputs[1], bool(product.attributes.get_int("transB", 0))) is not None
-
-
 def _is_worth_copying(source: ir.Node, reader: ir.Node, position: int, graph: ir.Graph | None) -> bool:
     if source.graph is not graph:
         return is_stored_matrix(source.outputs[0])
     if name_of(source) in QUANTIZE:
         return not _ends_a_unit(source)
     return _is_preparation(source) or (
-        name_of(source) in DEQUANTIZE and not position and _has_stored_weight(reader)
+        name_of(source) in DEQUANTIZE and not position and has_stored_weight(reader)
     )
 
 
@@ -83,6 +77,6 @@ def _ends_a_unit(quantize: ir.Node) -> bool:
     node = quantize.inputs[0] and quantize.inputs[0].producer()
     if isinstance(node, ir.Node) and node.op_type in ("Relu", "Clip"):
         node = node.inputs[0] and node.inputs[0].producer()
-    if not isinstance(node, ir.Node) or not node.inputs or op_of(node).quantizes or _has_stored_weight(node):
+    if not isinstance(node, ir.Node) or not node.inputs or op_of(node).quantizes or has_stored_weight(node):
         return False
     return all(_maker(node, position) in DEQUANTIZE for position in range(min(2, len(node.inputs))))

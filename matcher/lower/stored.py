@@ -95,6 +95,12 @@ def is_stored_matrix(value: ir.Value) -> bool:
     return bool(stored_matrix(value) or stored_matrix(value, transposed=True))
 
 
+def has_stored_weight(product: ir.Node) -> bool:
+    if name_of(product) not in ("MatMul", "Gemm", "com.microsoft.FusedMatMul"):
+        return False
+    return stored_matrix(product.inputs[1], bool(product.attributes.get_int("transB", 0))) is not None
+
+
 def integer_matrix(
     codes: ir.Value | None,
     scales: ir.Value | None,
