@@ -4,9 +4,12 @@ import shlex
 from collections import Counter
 from dataclasses import dataclass
 
+import onnx_ir as ir
+
 from matcher.graph.nesting import bodies_of, graphs_in
 from matcher.graph.origin import Origin, origins_of
-from matcher.lower.work import work_of
+from matcher.lower.work import multiplies, work_of
+from matcher.ops import op_of
 from matcher.report.draft.regions import Bounds, Regions
 from matcher.rewrite.analysis import Analysis
 from matcher.support.printable import printable
@@ -32,8 +35,15 @@ def leftovers(analysis: Analysis, flags: tuple[str, ...] = ()) -> list[Leftover]
     grouped = {node for group in analysis.groups for node in group.nodes}
     kinds: dict[tuple[str, ...], list[tuple[Origin, float]]] = {}
     for graph in graphs_in(model.graph):
+        for node in reversed(graph):  # a group's kernel converts its own operands
+            if (
+                op_of(node).quantizes
+                and not multiplies(node)
+                and grouped.issuperset(node.successors() or [node])
+            ):
+                grouped.add(node)
         loose = [node for node in graph if node not in grouped and origins_of(node) and not bodies_of(node)]
-        covered = set(grouped) if loose else grouped
+        covered: set[ir.Node] = set()
         regions = Regions(graph, {}, grouped)
         for node in sorted(loose, key=work.__getitem__, reverse=True):
             if node not in covered:

@@ -95,7 +95,7 @@ class Formula:
             )
         arguments = [operand.text for operand in operands]
         if self._details:
-            arguments += [f"{name}={_setting(name, settings[name])}" for name in sorted(changed)]
+            arguments += [f"{name}={_setting(name, settings[name])}" for name in settings if name in changed]
         return Text(f"{term.op}({', '.join(arguments + ['...'] * (not self._details))})")
 
     def _operand(self, value: ir.Value) -> Text:
