@@ -112,15 +112,15 @@ def test_callers_share_the_body_of_a_call_and_keep_their_own_arguments():
     text = """
         rule plain(x) { yield layer_norm(x, ...) }
         rule after_relu(x) { yield layer_norm(Relu(x), ...) }
-        rule after_tanh(x) { yield layer_norm(Tanh(x), ...) }"""
+        rule after_tanh(x) { yield layer_norm(Tanh(x), ...) | Cos(x) }"""
     variance = "m = ReduceMean(a, last) c = Sub(a, m) q = Mul(c, c) v = ReduceMean(q, last)"
     graph = model(f"a = Tanh(x) {variance} s = Sqrt(v) y = Div(c, s)", constants="int64[1] last = {-1}")
     assert analysed(graph, text).counts == {"plain": 1, "after_relu": 0, "after_tanh": 1}
     entries = compile_rules(tuple(rules(text))).entries
     bodies = [
-        next(e.seed._body for e in entries if e.rule.name == name) for name in ("after_relu", "after_tanh")
+        next(e.seed._body for e in entries if e.rule.name == name) for name in ("plain", "after_relu", "after_tanh")
     ]
-    assert bodies[0] is bodies[1]
+    assert bodies[0] is bodies[1] is bodies[2]
 
 
 def test_an_unknown_rank_fits_no_shape():

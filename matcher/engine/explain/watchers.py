@@ -42,7 +42,7 @@ class BlindAutomaton(Automaton):
         super().add(test)
         return ALWAYS
 
-    def _tests_at(self, ops: frozenset[str]) -> list[tuple[Test, int]]:
+    def _tests_at(self, ops: frozenset[str]) -> list[tuple[Test, int, int]]:
         return []
 
 

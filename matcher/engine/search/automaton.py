@@ -52,6 +52,14 @@ class Outline(NamedTuple):
     view_flow: int = 0  # the same where only views count
     first_result: int = 0  # of that node, if this is a later one
 
+    def nearby(self) -> int:
+        """The bits of all operands and items. An absent operand may be any."""
+        bits = ALWAYS | self.first_result | self.sum.plain | self.sum.inverted
+        for _, inputs in self.terms:
+            for given in inputs or [0]:
+                bits |= given or -1
+        return bits | self.product.plain | self.product.inverted
+
     def cone(self, is_sum: bool, bits: int) -> Cone:
         """With the value itself, whose bits are given. A number in a product can stand for its reciprocal."""
         plain, inverted, leaves = self.sum if is_sum else self.product
@@ -62,6 +70,10 @@ class Test(Protocol):
     @property
     def heads(self) -> Heads: ...
 
+    @property
+    def needs(self) -> int:
+        """It holds only if the outline or the value itself has one of these bits."""
+
     def holds(self, outline: Outline, bits: int, own: int) -> bool:
         """`bits` has the earlier tests that hold for the same value. `own` is this test's bit."""
 
@@ -70,6 +82,10 @@ class GuardTest(NamedTuple):
     heads: Heads
     inner: int
     guards: tuple[tuple[frozenset[str], range | None], ...]  # words and ranks
+
+    @property
+    def needs(self) -> int:
+        return self.inner
 
     def holds(self, outline: Outline, bits: int, own: int) -> bool:
         # A number in a product may be read as its reciprocal, which has no axes.
@@ -86,6 +102,10 @@ class OpTest(NamedTuple):
     inputs: tuple[int, ...]
     any_order: bool
 
+    @property
+    def needs(self) -> int:
+        return self.inputs[0] if self.inputs else ALWAYS
+
     def holds(self, outline: Outline, bits: int, own: int) -> bool:
         return any(op in self.heads and self._fit(given) for op, given in outline.terms)
 
@@ -99,6 +119,10 @@ class ResultTest(NamedTuple):
     heads: Heads
     op: int
 
+    @property
+    def needs(self) -> int:
+        return self.op
+
     def holds(self, outline: Outline, bits: int, own: int) -> bool:
         return bool((outline.first_result or bits) & self.op)
 
@@ -108,6 +132,12 @@ class AlgebraTest(NamedTuple):
     is_sum: bool
     required: tuple[tuple[int, int], ...]
     may_be_whole: bool  # one part alone may be the value
+
+    @property
+    def needs(self) -> int:
+        """Those of the part whose tests came last, which is as a rule the rarest."""
+        masks = (plain | inverted for plain, inverted in self.required if not (plain | inverted) & ALWAYS)
+        return max(masks, key=lambda mask: mask & -mask, default=ALWAYS)
 
     def holds(self, outline: Outline, bits: int, own: int) -> bool:
         cone = (
@@ -128,6 +158,10 @@ class ThenTest(NamedTuple):
     repeats: bool
     views_only: bool
 
+    @property
+    def needs(self) -> int:
+        return ALWAYS
+
     def holds(self, outline: Outline, bits: int, own: int) -> bool:
         if self.optional and bits & self.seed:
             return True
@@ -141,7 +175,7 @@ class Automaton:
     def __init__(self) -> None:
         self._bits: dict[tuple[type, Test], int] = {}
         self._most_leaves = 1  # counting further would only make more states
-        self._by_heads: dict[frozenset[str], list[tuple[Test, int]]] = {}
+        self._by_heads: dict[frozenset[str], list[tuple[Test, int, int]]] = {}
         self._transitions: dict[Outline, Summary] = {}
 
     def add(self, test: Test) -> int:
@@ -158,15 +192,19 @@ class Automaton:
 
     def _summary(self, outline: Outline) -> Summary:
         bits = ALWAYS
-        for test, own in self._tests_at(frozenset(op for op, _ in outline.terms)):
-            if test.holds(outline, bits, own):
+        near = outline.nearby()
+        for test, needs, own in self._tests_at(frozenset(op for op, _ in outline.terms)):
+            if needs & near and test.holds(outline, bits, own):
                 bits |= own
+                near |= own
         cones = outline.cone(True, bits), outline.cone(False, bits)
         return Summary(bits, *(cone._replace(leaves=min(cone.leaves, self._most_leaves)) for cone in cones))
 
-    def _tests_at(self, ops: frozenset[str]) -> list[tuple[Test, int]]:
+    def _tests_at(self, ops: frozenset[str]) -> list[tuple[Test, int, int]]:
         if ops not in self._by_heads:
             self._by_heads[ops] = [
-                (test, own) for (_, test), own in self._bits.items() if test.heads is None or ops & test.heads
+                (test, test.needs, own)
+                for (_, test), own in self._bits.items()
+                if test.heads is None or ops & test.heads
             ]
         return self._by_heads[ops]

@@ -194,7 +194,8 @@ class SharingCompiler(Compiler):
         self._slots: dict[p.Pattern, frozenset[p.Slot]] = {}
         self._calls: dict[p.Pattern, list[p.Named]] = {}
         # A rule is entered at each of its alternatives, so its callers share those with it.
-        for result, parameters in rule.calls.items():
+        # The innermost call comes first, and the rule's own parameters last.
+        for result, parameters in sorted(rule.calls.items(), key=lambda call: call[0] is rule.pattern):
             names = [name for name in parameters if isinstance(name, p.Named) and name.shared]
             if sum(not isinstance(name.inner, p.Anything) for name in names) <= _MAX_LATE_ARGUMENTS:
                 for part in (result, *(seed for seed, _ in _spine(result, ()))):
