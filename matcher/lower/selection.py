@@ -7,7 +7,7 @@ from functools import cache
 import onnx_ir as ir
 
 from matcher.engine.rulebook import load_rules
-from matcher.engine.search.find import find_matches
+from matcher.engine.search.find import Finder
 from matcher.engine.search.match import Match
 from matcher.engine.search.terms import Terms
 from matcher.graph.builder import Builder, BuildError
@@ -31,19 +31,19 @@ class Selector:
         self.read_weights = False  # whether a match depended on the numbers in a weight
         self._opset = opset
         self._builders: list[Builder] = []
-        self._matches: dict[ir.Value, list[Match]] = {}
-        graph, inside = region.nodes[-1].graph, set(region.nodes)
+        graph = region.nodes[-1].graph
         assert graph is not None
-        found = find_matches(Terms(graph, opset, within=inside), lowering_rules(), at=region.nodes)
-        matches = [match for own in found.values() for match in own]
-        for match in sorted(matches, key=lambda match: (-len(match.core), -match.rule.priority)):
-            if all(map(_keeps_float32, match.core)):
-                self._matches.setdefault(match.root, []).append(match)
+        self._finder = Finder(Terms(graph, opset, within=set(region.nodes)), lowering_rules())
 
     def replacement_for(self, value: ir.Value, at_least: int) -> list[ir.Node]:
         """From the largest match of `at_least` nodes. The last node gives the value. Empty if none fits."""
-        for match in self._matches.get(value, ()):
-            if len(match.core) >= at_least and (nodes := self._emitted(match)):
+        matches = self._finder.matches_at(value)
+        for match in sorted(matches, key=lambda match: (-len(match.core), -match.rule.priority)):
+            if (
+                len(match.core) >= at_least
+                and all(map(_keeps_float32, match.core))
+                and (nodes := self._emitted(match))
+            ):
                 return nodes
         return []
 

@@ -108,7 +108,8 @@ def _misses_at(root: ir.Node, entries: Sequence[Entry], search: WatchedSearch) -
 
 def _noted(way: Way) -> list[Miss]:
     """The latest first."""
-    return [note for note in reversed(way.notes) if isinstance(note, Miss)]
+    notes: tuple[object, ...] = way.notes
+    return [note for note in reversed(notes) if isinstance(note, Miss)]
 
 
 def _completed(entry: Entry, value: ir.Value, seeded: State, search: WatchedSearch) -> Iterator[NearMiss]:

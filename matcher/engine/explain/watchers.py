@@ -148,7 +148,7 @@ class _Algebra(AlgebraMatcher):
 class _ByType(ByTypeMatcher):
     def match(self, operand: Operand, state: State, search: Search) -> Iterable[State]:
         matched = super().match(operand, state, search)
-        if self._others.heads == {"Pow"} and operand.dtype in FLOAT_TYPES:
+        if self._others.heads == frozenset(["Pow"]) and operand.dtype in FLOAT_TYPES:
             # Read as it is written, a Pow with another exponent is a near miss.
             return chain(self._others.match(operand, state, search), matched)
         return matched

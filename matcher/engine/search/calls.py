@@ -35,7 +35,7 @@ def template_of(pattern: p.Pattern, holes: Set[p.Pattern]) -> Template:
 
 
 @lru_cache(maxsize=8192)
-def _split(part: p.Pattern, is_hole: bool) -> tuple[Hashable, list[Member]]:
+def _split(part: p.Pattern, is_hole: bool) -> tuple[tuple[type, Hashable], list[Member]]:
     """What the part says by itself, and the parts and slots that it refers to."""
     label: Hashable = None  # a computed constant is checked after the search, by the caller's own formula
     slots: list[p.Slot] = []

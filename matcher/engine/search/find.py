@@ -10,7 +10,7 @@ from itertools import islice
 
 import onnx_ir as ir
 
-from matcher.engine.search.compiler import Entry, RuleSet, compile_rules
+from matcher.engine.search.compiler import Entry, compile_rules
 from matcher.engine.search.completion import MAX_WAYS, completed
 from matcher.engine.search.float_forms import float_view_of, sees_floats
 from matcher.engine.search.match import Match
@@ -62,7 +62,7 @@ def _found(
     terms: Terms, rules: tuple[p.Rule, ...], at: Iterable[ir.Node] | None
 ) -> dict[p.Rule, list[Match]]:
     found: dict[p.Rule, list[Match]] = {rule: [] for rule in rules}
-    finder = _Finder(terms, compile_rules(rules))
+    finder = Finder(terms, rules)
     for node in terms.graph if at is None else at:
         for root in node.outputs:
             for match in finder.matches_at(root):
@@ -72,10 +72,12 @@ def _found(
     return found
 
 
-class _Finder:
-    def __init__(self, terms: Terms, rules: RuleSet) -> None:
-        self._terms, self._rules = terms, rules
-        self._search = Search(terms, rules.automaton)
+class Finder:
+    """Matches one value at a time, in any order. The graph must not change meanwhile."""
+
+    def __init__(self, terms: Terms, rules: tuple[p.Rule, ...]) -> None:
+        self._terms, self._rules = terms, compile_rules(rules)
+        self._search = Search(terms, self._rules.automaton)
         self._traces: dict[Profile, deque[Trace]] = {}
         self._spent: Counter[p.Rule] = Counter()
         self._allowance = 4 * MAX_STEPS

@@ -47,7 +47,7 @@ class FloatView:
         """The floats that stored numbers stand for. Those of a weight are not worked out."""
         if value in self._quantized:
             return self._quantized[value][0]
-        copy = ir.Value(name=value.name, type=dtype and ir.TensorType(dtype))
+        copy = ir.Value(name=value.name, type=None if dtype is None else ir.TensorType(dtype))
         set_shape(copy, shape or shape_of(value))
         if self.is_weight(value):
             copy.meta["view_of_constant"] = True

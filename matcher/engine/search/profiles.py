@@ -57,7 +57,7 @@ class Profiles(dict[Operand | None, Profile]):
             index = value.index()
             neighbours = (*node.inputs, node.outputs[0]) if index else tuple(node.inputs)
             if None in (profiles := [*map(self.get, neighbours)]):
-                pending += {given: None for given in neighbours if given not in self}  # type: ignore[arg-type]
+                pending += {given: None for given in neighbours if given and given not in self}
                 continue
             label = (_node_label(node), index, _value_label(value))
             if (profile := self._steps.get(key := (label, *profiles))) is None:
@@ -153,7 +153,7 @@ def _attribute_label(attribute: ir.Attr) -> Hashable:
 def _value_label(value: ir.Value) -> Hashable:
     """Sizes other than 0 and 1 are left out, so that layers of different widths are alike."""
     shape = shape_of(value)
-    axes = shape and tuple([size if type(size) is int and size < 2 else None for size in shape])
+    axes = shape and tuple([size if type(size) is int and size < 2 else 2 for size in shape])
     if value.const_value is None:
         return value.dtype, axes
     return value.dtype, axes, value.is_graph_input(), _listed_contents(value)
