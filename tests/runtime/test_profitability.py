@@ -10,7 +10,7 @@ import matcher
 from matcher.export.fusion import fuse_groups
 from matcher.report.groups import report_of
 from matcher.report.text import as_data, kernel_notes
-from tests.graphs import analysed
+from tests import graphs
 from tests.runtime.cases import MICROSOFT, typed
 from tests.runtime.graphs import sketch
 
@@ -120,7 +120,7 @@ FASTER = {
 def test_a_group_that_would_run_slower_keeps_the_files_nodes(name):
     build, rules, reason = SLOWER[name]
     model, _ = sketch(build, opset=18)
-    analysis = analysed(model, rules)
+    analysis = graphs.analysed(model, rules)
     [group] = report_of(analysis).groups
     assert group.kernel.startswith("none: ") and reason in group.kernel
     fused = ir.to_proto(fuse_groups(analysis))
@@ -158,3 +158,11 @@ def test_the_share_of_native_work_follows_the_multiplications():
 def test_a_model_without_a_native_group_is_promised_no_gain():
     report = matcher.match(sketch(lambda g: silu(g, g.feed([1], np.float64)))[0])
     assert kernel_notes(report)[-1] == "Nothing runs natively: expect no gain from the library."
+
+
+def test_fusing_a_fused_file_leaves_a_product_of_constants_to_onnxruntime():
+    model, feeds = sketch(lambda g: g.MatMul(g.MatMul(g.input(2, 80), g.weight(80, 80)), g.weight(80, 80)))
+    once = graphs.fused(model, "rule two(x, a: weight, b: weight) { yield x @ a @ b  emit MatMul(x, a @ b) }")
+    twice = graphs.assert_fuses_faithfully(once, feeds)
+    fused_nodes = [node for node in twice.graph.node if node.domain == "fusematch"]
+    assert all("input0" in node.input for node in fused_nodes)

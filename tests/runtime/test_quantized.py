@@ -310,9 +310,8 @@ def test_a_tied_embedding_is_stored_once(kind):
         if kind == "blocks":
             table, steps = g.constant(codes(g, np.uint8, 300, 2, 16)), g.constant(scales(g, 300, 2))
             rows = g.GatherBlockQuantized(g.Reshape(table, [300, 32]), ids, steps, block_size=32, **MICROSOFT)
-            return typed(
-                g, g.MatMulNBits(g.CumSum(rows, 1), table, steps, K=64, N=300, block_size=32, **MICROSOFT)
-            )
+            logits = g.MatMulNBits(g.CumSum(rows, 1), table, steps, K=64, N=300, block_size=32, **MICROSOFT)
+            return g.Reshape(typed(g, logits), [2, 300])
         quantized = codes(g, np.int8, 300, 32), scales(g, 300)
         table = g.weight(300, 32) if kind == "float32" else g.DequantizeLinear(*quantized, axis=0)
         return g.MatMul(g.CumSum(g.Gather(table, ids), 1), g.Transpose(table))
