@@ -14,6 +14,7 @@ set(CMAKE_VISIBILITY_INLINES_HIDDEN ON)
 set(CMAKE_POSITION_INDEPENDENT_CODE ON)
 find_package(Threads REQUIRED)
 include(CheckCXXSourceCompiles)
+include(CheckLinkerFlag)
 
 # The kernels say where they fuse a multiply and an add; the compiler must not choose.
 add_compile_options(-Wall -Wextra -ffp-contract=off -fno-math-errno $<$<BOOL:${FUSEMATCH_WERROR}>:-Werror>)
@@ -71,7 +72,17 @@ target_link_libraries(fusematch PRIVATE executor planner)
 if(NOT APPLE)
   # A session may outlive the options that loaded the library.
   target_link_options(fusematch PRIVATE -Wl,-z,nodelete)
+  # With a hidden copy of the C++ runtime, the library needs none installed and clashes with none loaded.
+  set(own_runtime -static-libstdc++ -static-libgcc -Wl,--exclude-libs,ALL -Wl,-Bsymbolic)
+  check_linker_flag(CXX "${own_runtime}" HAS_STATIC_RUNTIME)
+  if(HAS_STATIC_RUNTIME)
+    target_link_options(fusematch PRIVATE ${own_runtime})
+  endif()
 endif()
 
 install(TARGETS fusematch LIBRARY DESTINATION matcher/runtime)
+if(NOT APPLE)
+  # conda's compilers record their own folder.
+  install(CODE [[file(RPATH_REMOVE FILE "$ENV{DESTDIR}${CMAKE_INSTALL_PREFIX}/matcher/runtime/libfusematch.so")]])
+endif()
 install(DIRECTORY rules/ DESTINATION matcher/rules FILES_MATCHING PATTERN "*.fuse")

@@ -1,5 +1,7 @@
 """Rules and models that are in no file."""
 
+import re
+
 import onnx
 import onnx_ir as ir
 import pytest
@@ -7,7 +9,7 @@ from onnx_ir.passes.common import CheckerPass
 
 import matcher
 from tests.io.models import linear, normal, parse, saved
-from tests.support import assert_same, run_plain
+from tests.support import ROOT, assert_same, run_plain
 
 FEEDS = {"x": normal(2, 32)}
 
@@ -50,3 +52,11 @@ def test_the_pass_fits_a_pipeline_reads_external_data_and_comes_to_rest(tmp_path
     ir.save(result.model, tmp_path / "out.onnx")
     assert [node.domain for node in onnx.load(tmp_path / "out.onnx").graph.node] == ["fusematch"]
     assert_same(run_plain(tmp_path / "out.onnx", FEEDS), run_plain(linear(), FEEDS))
+
+
+def test_the_manuals_example_runs(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    saved(linear(), "model.onnx")
+    page = (ROOT / "docs/python-api.md").read_text("utf-8")
+    exec(re.search(r"## In memory\n+```python\n(.*?)```", page, re.DOTALL)[1], names := {})
+    assert names["report"].counts["shifted"] == 0 and names["fused"].functions

@@ -5,6 +5,7 @@ import shutil
 import numpy as np
 import pytest
 
+import matcher
 from matcher.load.tensorflow import load_tensorflow, messages
 from matcher.support.errors import InputError
 from tests.support import run_plain
@@ -79,3 +80,11 @@ def test_the_maximum_in_a_softmax_needs_no_test_for_nan():
         "ReduceSum",
         "Div",
     ]
+
+
+@pytest.mark.parametrize("verify", [True, False])
+def test_an_op_that_onnxruntime_lacks_for_its_type_is_named_and_nothing_is_written(verify, tmp_path):
+    path = write(tmp_path, placeholder("x", 3, dtype="DOUBLE"), node("y", "Erf", "x"))
+    with pytest.raises(InputError, match="Erf"):
+        matcher.fuse(path, tmp_path / "out.onnx", verify=verify)
+    assert not (tmp_path / "out.onnx").exists()
