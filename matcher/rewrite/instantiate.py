@@ -188,7 +188,10 @@ class Instantiator:
         rest = self._bindings.get(op.rest) if op.rest else Rest.of({})
         if not isinstance(rest, Rest):
             raise BuildError(f"the match does not determine the attributes of {op.op}")
-        settings = {**rest.settings, **{name: _plain(self._setting(value)) for name, value in op.settings.items()}}
+        settings = {
+            **rest.settings,
+            **{name: _plain(self._setting(value)) for name, value in op.settings.items()},
+        }
         present = {name: setting for name, setting in settings.items() if setting is not None}
         return self._node(op.op, inputs, present, op.domain, results)
 
