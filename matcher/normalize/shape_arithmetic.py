@@ -65,6 +65,8 @@ def _simplest_target(reshape: ir.Node, target: list[Dim]) -> list[Dim]:
         simple[unknown[0]] = -1  # -1 is ambiguous only beside a length that may be 0
     if 0 in result or (literal_zero and not all(isinstance(size, int) for size in simple)):
         return target
+    if literal_zero and 0 in simple and -1 in simple:  # only with allowzero does an empty input leave a rest
+        return target
     reshape.attributes.pop("allowzero", None)
     return simple
 

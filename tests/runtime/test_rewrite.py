@@ -19,7 +19,7 @@ from matcher.support.errors import InputError
 from tests import graphs
 from tests.runtime.cases import CASES
 from tests.runtime.graphs import Sketch, annotated, fused_whole, rewrite, sketch
-from tests.support import ROOT, assert_same, run_plain
+from tests.support import ROOT, ZOO, arrays_beside, assert_same, run_plain
 
 
 def each_node(model):
@@ -157,3 +157,8 @@ def test_the_nodes_of_a_rewrite_share_a_number_in_the_listing():
     )
     assert [(entry["rule"], len(entry["nodes"])) for entry in as_data(report)["rewrites"]] == [("thrice", 3)]
     assert "after 1 rewrite." in headline(report) and listing(report).count("Group") == 2
+
+
+def test_a_dynamo_export_still_takes_an_empty_batch():
+    path = ZOO / "bert_sdpa_dynamo18.onnx"
+    graphs.assert_fuses_faithfully(onnx.load(path), {name: x[:0] for name, x in arrays_beside(path).items()})
