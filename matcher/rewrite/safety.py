@@ -39,7 +39,7 @@ def check_same_form(
     if before is not None and after is not None:
         own = {*match.core, *nodes}
         differs |= len(before) != len(after) or any(
-            a != b and (_is_formula(a, own, strict) and _is_formula(b, own, strict))
+            not _equal_for_guards(a, b) and _is_formula(a, own, strict) and _is_formula(b, own, strict)
             for a, b in zip(before, after, strict=False)
         )
     elif before is not None and strict:  # with all its inputs known, only an invalid op has no shape
@@ -48,6 +48,11 @@ def check_same_form(
         raise BuildError(f"{what} would give another type or shape than the matched nodes")
     if before is None or before != after:
         _check_no_broadcast_lost(match, {*inputs_of(nodes), new}, what)
+
+
+def _equal_for_guards(one: dims.Dim, other: dims.Dim) -> bool:
+    """A replacement gets its sizes as guards see them, for which input axes of one name are equal."""
+    return one == other or dims.as_declared(one, hints=False) == dims.as_declared(other, hints=False)
 
 
 def _is_formula(size: dims.Dim, own: Collection[ir.Node], symbolic: bool) -> bool:
