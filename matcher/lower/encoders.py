@@ -24,7 +24,7 @@ def _require_absent(site: Site, inputs: dict[str, int]) -> None:
     for what, position in inputs.items():
         if site.value(position) is not None:
             raise site.unsupported(f"with {what}")
-    if site.setting("do_rotary", 0):
+    if site.setting("do_rotary"):
         raise site.unsupported("with do_rotary")
 
 
@@ -103,7 +103,7 @@ def _embed_norm(site: Site) -> list[Instruction]:
     total = site("add", entries(site, 2, ids), entries(site, 3, places))
     if site.value(1) is not None:
         total = site("add", total, entries(site, 4, site.operand(1, any_type=True)))
-    normal = site.along("layer_norm", total, parameter=site.setting("epsilon", 1e-12))
+    normal = site.along("layer_norm", total, parameter=site.setting("epsilon"))
     result = site.plus(site("mul", normal, site.operand(5)), 6)
     return [result, result, total]
 

@@ -5,6 +5,7 @@ import itertools
 import numpy as np
 import onnx
 import onnx_ir as ir
+import onnxruntime as ort
 import pytest
 from onnx import TensorProto
 
@@ -291,6 +292,18 @@ def test_a_quantization_that_others_read_stays_and_each_product_gets_a_copy():
     fused = graphs.assert_fuses_faithfully(*sketch(build), "rule r() { yield MatMul(_, _) }")
     assert sum(tensor.data_type == TensorProto.INT8 for tensor in fused.graph.initializer) == 1
     assert sorted(program.count("project") for program in programs_of(fused)) == [1, 1]
+
+
+def test_a_block_product_at_level_4_rounds_its_input_as_onnxruntime_does():
+    def build(g):
+        weight, sizes = (codes(g, np.uint8, 19, 2, 16), scales(g, 38)), {"K": 64, "N": 19, "block_size": 32}
+        return typed(g, g.MatMulNBits(g.input(9, 64), *weight, accuracy_level=4, **sizes, **MICROSOFT))
+
+    model, feeds = sketch(build, opset=21)
+    fused, expected = fused_whole(model), run_plain(model, feeds)
+    assert_close(run_plain(fused, feeds, library_path()), expected)
+    stock = ort.InferenceSession(fused.SerializeToString())
+    assert_close(dict(zip(expected, stock.run(None, feeds), strict=True)), expected, 0)
 
 
 def test_a_product_may_let_the_kernel_round_its_rows():
