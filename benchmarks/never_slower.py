@@ -35,13 +35,13 @@ def feeds_for(session: ort.InferenceSession, new: int, past: int) -> Feeds:
         sizes = {"batch": 1, "+": past + new, "total": past + new, "past": past, "encoder": _ENCODED} | _IMAGE
         return next((length for word, length in sizes.items() if word in axis), new)
 
-    random, feeds = np.random.default_rng(0), {}
+    random, feeds = np.random.default_rng(0), Feeds()
     for given in session.get_inputs():
         shape, dtype = [size(axis) for axis in given.shape], _TYPES[given.type[len("tensor(") : -1]]
         data: Array = (
             random.standard_normal(shape) if "float" in given.type else random.integers(1, 99, shape)
         )
-        known = {
+        known: dict[str, int | Array] = {
             "mask": 1,
             "speed": 1,
             "type_ids": 0,

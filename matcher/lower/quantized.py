@@ -133,7 +133,7 @@ def _dequantize_linear(site: Site) -> Instruction:
     if site.setting("block_size", 0) or not (_is_one_number(scale) or rank_of(source) == 1):
         raise site.unsupported("with several scales, unless it gives the weight of a product or a vector")
     result = site("mul", _centred(site, 0, 2), _number(site, 1))
-    zero = _unsigned_zero(site, 2, source and source.dtype) if source and not is_constant(source) else None
+    zero = _unsigned_zero(site, 2, source.dtype) if source and not is_constant(source) else None
     if zero and scale and scale.dtype == FLOAT and _is_given(site, scale):
         site.context.grids[result] = Grid(site.operand(1), zero)
     return result

@@ -26,7 +26,7 @@ def signature_of(region: Region, match: Match | None, slices: Mapping[ir.Node, N
         sizes = shape and tuple(
             [size if type(size) is int else unknowns.setdefault(size, ~len(unknowns)) for size in shape]
         )
-        return type(value.type), value.dtype, sizes
+        return isinstance(value.type, ir.TensorType), value.dtype, sizes
 
     parts: list[Hashable] = []
     names: dict[ir.Value | None, Hashable] = {None: None}
