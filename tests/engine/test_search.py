@@ -100,6 +100,19 @@ def test_layers_of_different_widths_share_a_search_unless_a_guard_asks(guard, ex
     assert len(searches) == (1 if guard == "[_, _]" else 2)
 
 
+def test_a_gather_that_is_a_view_is_not_taken_for_one_that_is_not():
+    body = "a = Gather(x, i) m = Cos(a) b = Gather(z, first) n = Cos(b) y = Max(m, n)"
+    graph = model(body, "float[2,4] x, float[2,4] z, int64 i", "float[4] y", "int64 first = {0}")
+    assert groups(graph, "rule r(x) { yield Cos(x then Layout*) }") == [("r", "b n"), ("r", "m")]
+
+
+def test_a_replayed_match_can_bind_a_node_that_normalization_dropped():
+    layer = "s{n} = ReduceMax({x}, last) e{n} = Expand(s{n}, sizes) y{n} = Max({x}, e{n})"
+    graph = layers(4, layer, "int64[1] last = {-1}, int64[2] sizes = {2,4}")
+    text = "rule r(x, s) { wide: [_, 4] = Expand(s, _) yield Max(x, wide) }"
+    assert roots(graph, text) == ["y0", "y1", "y2", "y3"]
+
+
 def test_a_replayed_match_binds_its_own_weights_even_inside_a_gemm():
     weights = ", ".join(f"float[4,4] w{n} = {{{', '.join([str(n)] + ['1'] * 15)}}}" for n in range(4))
     graph = layers(4, "a{n} = Gemm<transB=1>({x}, w{n}) y{n} = Relu(a{n})", weights)
@@ -118,7 +131,8 @@ def test_callers_share_the_body_of_a_call_and_keep_their_own_arguments():
     assert analysed(graph, text).counts == {"plain": 1, "after_relu": 0, "after_tanh": 1}
     entries = compile_rules(tuple(rules(text))).entries
     bodies = [
-        next(e.seed._body for e in entries if e.rule.name == name) for name in ("plain", "after_relu", "after_tanh")
+        next(e.seed._body for e in entries if e.rule.name == name)
+        for name in ("plain", "after_relu", "after_tanh")
     ]
     assert bodies[0] is bodies[1] is bodies[2]
 

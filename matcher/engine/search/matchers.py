@@ -161,7 +161,7 @@ class ResultMatcher(Matcher):
         node, slot = node_of(self._pattern, operand, search.opset), self._pattern.slot
         if node is None:
             return ()
-        search.open([operand])
+        search.open(operand)
         if slot in state.bindings:
             return (state,) if state.bindings[slot] is node else ()
         return self._op.match(node.outputs[0], state.bind(slot, node), search)

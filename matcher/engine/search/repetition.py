@@ -21,25 +21,25 @@ class _Upstream:
         self.depths: dict[Operand, int] = {end: 0}
         self.readers: dict[Operand, list[ir.Value]] = {}
         self.sources: list[Operand] = []  # those that lead no further back
-        queue, passed = [end], []
+        queue = [end]
         for value in queue:
             node = None if isinstance(value, Known) else search.producer(value)
+            inputs: list[ir.Value] = []
             if (
-                node is None
-                or node.op_type not in then.ops
-                or len(queue) > MAX_NODES
-                or self.depths[value] == then.most
-                or not (inputs := flows_in(node, then.views_only))
+                node
+                and node.op_type in then.ops
+                and len(queue) <= MAX_NODES
+                and self.depths[value] != then.most
             ):
+                search.open(value)
+                inputs = flows_in(node, then.views_only)
+            if not inputs:
                 self.sources.append(value)
-                continue
-            passed.append(value)
             for given in inputs:
                 self.readers.setdefault(given, []).append(value)  # type: ignore[arg-type]
                 if given not in self.depths and search.profiles[given].bits & mask:
                     self.depths[given] = self.depths[value] + 1
                     queue.append(given)
-        search.open(passed)
 
     def nodes_after(self, start: Operand) -> list[ir.Node]:
         reached: dict[ir.Value, None] = {}

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterable, Mapping
+from collections.abc import Callable, Mapping
 from typing import Any, NamedTuple, TypeAlias, TypeVar
 
 import onnx_ir as ir
@@ -142,15 +142,17 @@ class Search(Budget):
         self.footprint = Footprint()
         self.memo: dict[Any, Any] = {}
 
-    def open(self, operands: Iterable[Operand]) -> None:
-        self.footprint.opened.update(operands)
+    def open(self, operand: Operand) -> None:
+        self.footprint.opened.add(operand)
 
     def terms(self, operand: Operand) -> tuple[Term, ...]:
         self.footprint.opened.add(operand)
         return self._terms.of(operand)
 
     def openings(self, operand: Operand, is_sum: bool) -> tuple[Opening, ...]:
-        if openings := self._terms.openings(operand, is_sum):
+        openings = self._terms.openings(operand, is_sum)
+        # Whether a Pow opens depends on its exponent, which its profile does not hold.
+        if openings or (not is_sum and any(term.op == "Pow" for term in self._terms.of(operand))):
             self.footprint.opened.add(operand)
         return openings
 

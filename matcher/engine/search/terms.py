@@ -103,8 +103,8 @@ class Terms:
     def virtuals(self, operand: Operand) -> list[Operand]:
         """The virtual values in the operand's derived terms, at any depth."""
         found: list[Operand] = []
-        for term in self.of(operand):
-            for given in () if term.opset else term.inputs:
+        for position, term in enumerate(self.of(operand)):
+            for given in term.inputs if position or not term.opset else ():
                 found += [given, *self.virtuals(given)] if given and virtual_term(given) else ()
         return found
 
