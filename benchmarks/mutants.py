@@ -4,7 +4,7 @@ import re
 from collections.abc import Iterator
 from dataclasses import dataclass
 
-from patterns import syntax
+from patterns import ops, syntax
 from patterns.diagnostics import Span
 from patterns.parser import parse
 
@@ -110,5 +110,9 @@ def _of_call(call: syntax.Call) -> Iterator[Mutant]:
         yield _at("attribute", value.span, "_")
     if call.rest:
         yield Mutant("attribute", source.rfind(",", 0, call.rest.span.start), call.rest.span.end, "")
-    elif call.is_op and not call.open_ended:
+    elif (
+        not call.open_ended
+        and (known := ops.signature(call.callee.text))
+        and len(known.attributes) > len(call.keywords)
+    ):
         yield Mutant("attribute", end, end, ", ...")

@@ -13,6 +13,7 @@ from matcher.graph.facts import Array
 _Draw = Callable[[np.random.Generator, Shape], Array]
 _EDGES = (0.0, 1.0, -1.0, 0.5, -0.5, 2.0, 3.0, -3.0, 6.0, -6.0, 20.0, -20.0, 100.0, -100.0, 1e-6, -1e-6)
 _SCALARS = (0.5, 1e-5, 2.0, 0.125, 1e-3, 3.0, 1e-12, -1.5, 0.0, 1.0, -1.0, -0.25)
+_PITFALLS = (0.0, 0.0, -1.5)  # drawn more often
 _WHOLE_SCALARS = (2, 3, 1, -1, -3, 5)
 _BESIDE = 1 / 64  # how far from a number that the rule names its neighbours lie
 
@@ -37,8 +38,12 @@ def _with_a_zero(random: np.random.Generator, shape: Shape) -> Array:
     return data
 
 
+def _positive_with_a_zero(random: np.random.Generator, shape: Shape) -> Array:
+    return np.abs(_with_a_zero(random, shape))
+
+
 _NORMAL, _POSITIVE, _NEGATIVE = _normal(1), _magnitudes(-1, 1, (1,)), _magnitudes(-1, 1, (-1,))
-_TYPICAL_WEIGHTS = (_NORMAL, _NORMAL, _NORMAL, _POSITIVE, _NEGATIVE, _with_a_zero)
+_TYPICAL_WEIGHTS = (_NORMAL, _NORMAL, _NORMAL, _POSITIVE, _NEGATIVE, _with_a_zero, _positive_with_a_zero)
 _KINDS: tuple[_Draw, ...] = (
     _among((1.0, -1.0, 2.0, -2.0, 3.0, -3.0)),
     _NORMAL,
@@ -79,7 +84,7 @@ class Values:
         near = [number + step for number, around in zip(self.named, steps, strict=True) for step in around]
         # Never 0 for integers, which cannot be divided by it.
         numbers = [*_WHOLE_SCALARS, *filter(None, map(int, near))] if whole else [*_SCALARS, *near]
-        number = self._dice.vary("number", [*dict.fromkeys(numbers), None])
+        number = self._dice.vary("number", [*dict.fromkeys(numbers), None, *([] if whole else _PITFALLS)])
         self._earlier.append((self._earlier or numbers[:1])[-1] if number is None else number)
         return (int(self._earlier[-1]) or 1) if whole else self._earlier[-1]
 
