@@ -127,7 +127,8 @@ class _Arguments:
             )
             patterns.append(p.Anything(op.span) if is_there else None)
         for at, given in enumerate(patterns):
-            needed = at < declared.least and not op_named(self._name).elementwise
+            has_value = isinstance(given, p.Optional) and not p.is_none(given.default)
+            needed = at < declared.least and not (has_value and op_named(self._name).elementwise)
             if isinstance(given, p.Optional) and (needed or (declared.variadic and not op.domain)):
                 generator.bound.present.setdefault(given.slot, True)
             elif (at >= declared.least or op.domain) and generator.is_absent(given):

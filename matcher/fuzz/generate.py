@@ -302,10 +302,10 @@ class Generator:
     def _without_absent(self, op: p.Op) -> p.Pattern | None:
         if op.domain or op.op not in ("Add", "Sub", "Mul", "Div") or len(op.inputs) != 2:
             return None
-        neutral = (int(op.op in ("Mul", "Div")), None)
+        neutral = int(op.op in ("Mul", "Div"))
         for at in (1, 0):
             given, other = op.inputs[at], op.inputs[1 - at]
-            if isinstance(given, p.Optional) and given.default.value in neutral and self.is_absent(given):
+            if isinstance(given, p.Optional) and given.default.value == neutral and self.is_absent(given):
                 inverse = None if at else {"Sub": "Neg", "Div": "Reciprocal"}.get(op.op)
                 return p.Op(op.span, inverse, (other,)) if inverse else other
         return None
