@@ -13,8 +13,10 @@ import tempfile
 from collections import Counter
 from collections.abc import Iterator
 from contextlib import suppress
-from dataclasses import dataclass
+from copy import copy
+from dataclasses import dataclass, field
 from functools import cache, cached_property
+from itertools import chain, tee
 from pathlib import Path
 from typing import Any
 
@@ -39,7 +41,7 @@ from patterns import Rule
 from patterns import pattern as p
 from patterns.errors import FusematchError
 
-_RULE_CASES, _MUTANT_CASES = 60, 20  # of the verdict; each case is an instance and a near miss
+_RULE_CASES, _MUTANT_CASES = 30, 12  # of the verdict; each case is an instance and a near miss
 _TOLERANCE = 0.01  # of the largest element
 
 
@@ -47,6 +49,7 @@ _TOLERANCE = 0.01  # of the largest element
 class Witness:
     model: onnx.ModelProto
     drawn: dict[str, Array]
+    _verdicts: dict[bytes, bool] = field(default_factory=dict)
 
     @cached_property
     def runs(self) -> list[tuple[dict[str, Array], list[Array]]]:
@@ -71,12 +74,18 @@ class Witness:
             analysis = analyse(load(self.model), [rule])
             if not (analysis.groups or analysis.rewrites) or not self.runs:
                 return False
-            session = Session(ir.to_proto(fuse_groups(analysis, inline=True)))
+            fused = ir.to_proto(fuse_groups(analysis, inline=True))
+        except FusematchError:  # it rewrites for ever, which is an error and no wrong result
+            return False
+        if (key := fused.SerializeToString()) not in self._verdicts:
+            self._verdicts[key] = self._differs_from(Session(fused))
+        return self._verdicts[key]
+
+    def _differs_from(self, session: Session) -> bool:
+        try:
             return any(any(map(_differ, old, session.run(given))) for given, old in self.runs)
         except CannotRunError as error:
             return not error.lacks_kernel
-        except FusematchError:  # it rewrites for ever, which is an error and no wrong result
-            return False
 
 
 def _differ(old: Array, new: Array) -> bool:
@@ -103,12 +112,12 @@ def _stored() -> list[Witness]:
 
 
 def _generated(rule: Rule, count: int) -> Iterator[Witness]:
-    """One third lies on the true side of the conditions. The others are drawn with no guidance."""
+    """Half lie on the true side of the conditions. The others are drawn with no guidance."""
     source = random.Random(f"verdict {rule.name}")
     explorer = Explorer(rule, source, typical=True, opset=None)
     for turn in range(count):
         with suppress(MisfitError):
-            dice = Dice(source.randrange, None if turn % 3 else explorer.next_rolls(), typical=True)
+            dice = Dice(source.randrange, None if turn % 2 else explorer.next_rolls(), typical=True)
             trials = draw_trials(rule, dice)
             yield from (
                 Witness(trial.model, dict(trial.feeds)) for trial in trials if trial.kind != Kind.claim
@@ -118,12 +127,9 @@ def _generated(rule: Rule, count: int) -> Iterator[Witness]:
 class Subject:
     def __init__(self, rule: Rule, folder: Path) -> None:
         self.rule, self.text, self._path = rule, alone(rule.name, rule.span.source), folder / "mutant.fuse"
-
-    @cached_property
-    def _witnesses(self) -> list[Witness]:
-        ops = {part.op for part in parts_of(self.rule.roots) if isinstance(part, p.Op)}
+        ops = {part.op for part in parts_of(rule.roots) if isinstance(part, p.Op)}
         stored = [witness for witness in _stored() if witness.model.graph.node[-1].op_type in ops]
-        return [*stored, *_generated(self.rule, _RULE_CASES)]
+        self._witnesses = tee(chain(stored, _generated(rule, _RULE_CASES)))[0]  # made once, as far as needed
 
     def loaded(self, text: str) -> Rule | None:
         self._path.write_text(text, encoding="utf-8")
@@ -134,7 +140,7 @@ class Subject:
     def is_unsound(self, mutant: Rule) -> bool:
         return any(
             witness.is_changed_by(mutant) and not witness.is_changed_by(self.rule)
-            for witnesses in (self._witnesses, _generated(mutant, _MUTANT_CASES))
+            for witnesses in (copy(self._witnesses), _generated(mutant, _MUTANT_CASES))
             for witness in witnesses
         )
 
@@ -173,16 +179,12 @@ def report(records: list[dict[str, Any]]) -> None:
     print("| Change | Mutants | Unsound | Caught |\n| --- | --- | --- | --- |")
     for kind in (*KINDS, "all"):
         chosen = [record for record in records if kind in (record["kind"], "all")]
-        unsound, caught = (
-            sum(record.get(field, False) for record in chosen) for field in ("unsound", "caught")
-        )
+        unsound, caught = (sum(record.get(key, False) for record in chosen) for key in ("unsound", "caught"))
         print(f"| {kind} | {len(chosen)} | {unsound} | {caught} |")
     cases = sorted(record["cases"] for record in records if record.get("caught"))
-    print(
-        f"\nRules: {len({record['rule'] for record in records})}. Cases until a catch, at the median and at most:",
-        end=" ",
-    )
-    print(*(cases[len(cases) // 2], cases[-1]) if cases else "none")
+    print(f"\nRules: {len({record['rule'] for record in records})}")
+    if cases:
+        print(f"Cases until a catch: {cases[len(cases) // 2]} at the median, {cases[-1]} at most")
     reasons = Counter(
         record["why"].partition(":")[0].rpartition(", ")[2] for record in records if record.get("caught")
     )

@@ -54,8 +54,13 @@ class Bindings:
     measured: frozenset[Value] = frozenset()  # their sizes must be dynamic, or their Shape would be folded
 
     def copy(self) -> "Bindings":
-        tables = {name: dict(getattr(self, name)) for name in ("values", "data", "sizes", "present")}
-        return replace(self, **tables)
+        return replace(
+            self,
+            values=dict(self.values),
+            data=dict(self.data),
+            sizes=dict(self.sizes),
+            present=dict(self.present),
+        )
 
     def facts(self, roots: Sequence[Value] = ()) -> dict[p.Slot, Any]:
         """As `patterns.evaluation` takes them."""

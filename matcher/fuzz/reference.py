@@ -126,7 +126,7 @@ class _Evaluator:
     ) -> list[Bounded]:
         """The errors move as the values do."""
         moving = len(given) if op == "Concat" else 1
-        places = [operand and operand.value for operand in given[moving:]]
+        places = [operand.value if operand else None for operand in given[moving:]]
         values, errors = (
             ops.evaluate(
                 op, [*(getattr(x, side) for x in given[:moving]), *places], settings, self._opset, count

@@ -80,7 +80,7 @@ def _formal(formal: Any) -> Formal:
 @cache
 def schema(op: str, domain: str = "") -> Schema:
     """An op that neither knows takes any inputs of one type."""
-    declared = contrib_schema(domain, op) if domain else newest_schema(op)
+    declared: Any = contrib_schema(domain, op) if domain else newest_schema(op)
     if declared is None:
         return _UNKNOWN
     signature = None if domain else ops.signature(op)
