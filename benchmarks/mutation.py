@@ -16,7 +16,7 @@ from contextlib import suppress
 from copy import copy
 from dataclasses import dataclass, field
 from functools import cache, cached_property
-from itertools import chain, tee
+from itertools import chain, islice, tee
 from pathlib import Path
 from typing import Any
 
@@ -40,6 +40,8 @@ from matcher.rewrite.analysis import analyse
 from patterns import Rule
 from patterns import pattern as p
 from patterns.errors import FusematchError
+
+Records = dict[tuple[str, str], dict[str, Any]]  # by rule and change
 
 _RULE_CASES, _MUTANT_CASES = 30, 12  # of the verdict; each case is an instance and a near miss
 _TOLERANCE = 0.01  # of the largest element
@@ -156,18 +158,21 @@ def claiming_rules(given: list[Path] | None) -> list[Rule]:
     ]
 
 
-def measure(
-    subject: Subject, options: argparse.Namespace, done: set[tuple[str, str]]
-) -> Iterator[dict[str, Any]]:
+def measure(subject: Subject, options: argparse.Namespace, earlier: Records) -> Iterator[dict[str, Any]]:
     name, everyone = subject.rule.name, mutants(subject.text)
     random.Random(f"{options.sample} {name}").shuffle(everyone)
     for kind in KINDS:
         loaded = ((m, subject.loaded(m.applied(subject.text))) for m in everyone if m.kind == kind)
-        valid = ((mutant, rule) for mutant, rule in loaded if rule)
-        for _, (mutant, rule) in zip(range(options.each), valid, strict=False):
-            if (name, change := mutant.described(subject.text)) in done:
+        for mutant, rule in islice(((mutant, rule) for mutant, rule in loaded if rule), options.each):
+            known = earlier.get((name, change := mutant.described(subject.text)))
+            if known and not (options.again and known["unsound"]):
                 continue
-            record = {"rule": name, "kind": kind, "change": change, "unsound": subject.is_unsound(rule)}
+            record = {
+                "rule": name,
+                "kind": kind,
+                "change": change,
+                "unsound": bool(known) or subject.is_unsound(rule),
+            }
             if record["unsound"]:
                 outcome = fuzz.fuzz_rule(rule, options.examples, options.seed, shrink=False)
                 why = outcome.violation.headline if outcome.violation else outcome.untested
@@ -201,21 +206,22 @@ def main() -> None:
     parser.add_argument("--sample", type=int, default=0, help="chooses the mutants")
     parser.add_argument("--rules", type=Path, action="append", help="this file, not the shipped ones")
     parser.add_argument("--rule", action="append", help="only this rule")
+    parser.add_argument("--again", action="store_true", help="keep the log's verdicts, and fuzz anew")
     parser.add_argument("--examples", type=int, default=100)
     parser.add_argument("--seed", type=int, default=0)
     options = parser.parse_args()
     options.log.touch()
-    records = [json.loads(line) for line in options.log.read_text(encoding="utf-8").splitlines()]
-    done = {(record["rule"], record["change"]) for record in records}
+    logged = map(json.loads, options.log.read_text(encoding="utf-8").splitlines())
+    records: Records = {(record["rule"], record["change"]): record for record in logged}
     with tempfile.TemporaryDirectory(prefix="fusematch-") as folder, np.errstate(all="ignore"):
         for rule in claiming_rules(options.rules):
             if options.rule and rule.name not in options.rule:
                 continue
-            for record in measure(Subject(rule, Path(folder)), options, done):
-                records.append(record)
+            for record in measure(Subject(rule, Path(folder)), options, records):
+                records[record["rule"], record["change"]] = record
                 with options.log.open("a", encoding="utf-8") as log:
                     print(json.dumps(record), file=log)
-    report(records)
+    report(list(records.values()))
 
 
 if __name__ == "__main__":

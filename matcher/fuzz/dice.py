@@ -45,7 +45,7 @@ class Dice:
         self.typical = typical
         self.rolls: dict[Key, int] = {}
         self._turns = Counter[tuple[Hashable, str]]()
-        self._place: Hashable = None
+        self.place: Hashable = None
 
     @classmethod
     def seeded(cls, seed: int) -> "Dice":
@@ -53,11 +53,11 @@ class Dice:
 
     @contextmanager
     def at(self, place: Hashable) -> Iterator[None]:
-        outer, self._place = self._place, place
+        outer, self.place = self.place, place
         try:
             yield
         finally:
-            self._place = outer
+            self.place = outer
 
     def undo(self, count: int) -> None:
         """Keep the first `count` rolls. The others are thrown anew when they are asked for again."""
@@ -67,8 +67,8 @@ class Dice:
             self._turns[key.place, key.topic] -= 1
 
     def _key(self, topic: str) -> Key:
-        self._turns[self._place, topic] += 1
-        return Key(self._place, topic, self._turns[self._place, topic])
+        self._turns[self.place, topic] += 1
+        return Key(self.place, topic, self._turns[self.place, topic])
 
     def below(self, count: int) -> int:
         if count < 2:

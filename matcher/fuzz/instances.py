@@ -18,7 +18,9 @@ from matcher.fuzz.write import opsets_for
 from matcher.graph.operands import schema_of
 from patterns import pattern as p
 from patterns.builtins import ELEMENT_TYPES
+from patterns.diagnostics import Span
 from patterns.evaluation import UnprovenError, holds
+from patterns.functions import OF_VALUES
 
 _ATTEMPTS = 3
 _NAMED_NUMBERS = 4
@@ -45,12 +47,23 @@ def parts_of(patterns: Iterable[p.Pattern]) -> list[p.Pattern]:
 
 @lru_cache(maxsize=256)
 def _named_numbers(rule: p.Rule) -> tuple[float, ...]:
-    """Those in its conditions, apart from the ones that are drawn anyway."""
+    """Those in its conditions. Small whole ones, which are mostly axes, come last."""
     parts = parts_of(condition.test for condition in rule.conditions)
     parts += parts_of(part for part in parts_of(rule.replacements) if isinstance(part, p.Computed))
     literals = (part.value for part in parts if isinstance(part, p.Literal))
     numbers = (item for data in literals for item in (data if isinstance(data, tuple) else [data]))
-    return tuple(dict.fromkeys(n for n in numbers if isinstance(n, int | float)))[:_NAMED_NUMBERS]
+    distinct = dict.fromkeys(number for number in numbers if isinstance(number, int | float))
+    return tuple(sorted(distinct, key=lambda number: number in (-2, -1, 1, 2, 3)))[:_NAMED_NUMBERS]
+
+
+@lru_cache(maxsize=256)
+def _tested_places(rule: p.Rule) -> frozenset[Span]:
+    """Those of the names that a condition computes with."""
+
+    def operands(part: p.Pattern) -> tuple[p.Pattern, ...]:
+        return () if isinstance(part, p.Computed) and part.function in OF_VALUES else p.operands(part)
+
+    return frozenset(part.span for where in rule.conditions for part in p.walk(where.test, operands))
 
 
 @lru_cache(maxsize=256)
@@ -105,7 +118,9 @@ def draw_instance(rule: p.Rule, dice: Dice, opset: int | None = None) -> Instanc
 
 def instance_of(rule: p.Rule, dice: Dice, want: Want, opset: int | None = None) -> Instance:
     """Raises MisfitError."""
-    generator = Generator(dice, Values(dice, _named_numbers(rule)), rule.conditions, opset)
+    generator = Generator(
+        dice, Values(dice, _named_numbers(rule), _tested_places(rule)), rule.conditions, opset
+    )
     generator.may_idle = _last_ops(rule.roots) if rule.rewrites else ()
     roots = tuple(generator.value(root, want) for root in rule.roots)
     if any(isinstance(root, Leaf) for root in roots):

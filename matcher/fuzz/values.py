@@ -1,6 +1,6 @@
 """The contents of tensors."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Collection, Hashable, Sequence
 from zlib import crc32
 
 import numpy as np
@@ -15,6 +15,7 @@ _EDGES = (0.0, 1.0, -1.0, 0.5, -0.5, 2.0, 3.0, -3.0, 6.0, -6.0, 20.0, -20.0, 100
 _SCALARS = (0.5, 1e-5, 2.0, 0.125, 1e-3, 3.0, 1e-12, -1.5, 0.0, 1.0, -1.0, -0.25)
 _PITFALLS = (0.0, 0.0, -1.5)  # drawn more often
 _WHOLE_SCALARS = (2, 3, 1, -1, -3, 5)
+_HUGE = 1e15
 _BESIDE = 1 / 64  # how far from a number that the rule names its neighbours lie
 
 
@@ -62,11 +63,12 @@ _KINDS: tuple[_Draw, ...] = (
 class Values:
     """One seed serves a whole case, so that a large tensor costs one choice.
 
-    `named` holds the numbers in the rule's conditions, at and around which constants are drawn.
+    `named` holds the numbers in the rule's conditions, at and around which constants are drawn. A huge one
+    is drawn only at the `tested` places, which a condition reads.
     """
 
-    def __init__(self, dice: Dice, named: Sequence[float] = ()) -> None:
-        self._dice, self.named = dice, named
+    def __init__(self, dice: Dice, named: Sequence[float] = (), tested: Collection[Hashable] = ()) -> None:
+        self._dice, self.named, self._tested = dice, named, tested
         with dice.at("values"):
             self._seed = dice.below(1 << 16)
             self._kind = _NORMAL if dice.typical else dice.pick(_KINDS)
@@ -77,11 +79,11 @@ class Values:
 
     def scalar(self, whole: bool = False) -> float:
         """None among the options stands for the last one again, since a condition may compare two."""
-        steps = (
-            (0, 1, -1) if whole else (0, _BESIDE * (abs(n) or 1), -_BESIDE * (abs(n) or 1))
-            for n in self.named
-        )
-        near = [number + step for number, around in zip(self.named, steps, strict=True) for step in around]
+        near = [n for n in self.named if abs(n) < _HUGE or (not whole and self._dice.place in self._tested)]
+        steps = [
+            (number, 1 if whole else _BESIDE * (abs(number) or 1)) for number in near if np.isfinite(number)
+        ]
+        near += [number + side * step for number, step in steps for side in (1, -1)]
         # Never 0 for integers, which cannot be divided by it.
         numbers = [*_WHOLE_SCALARS, *filter(None, map(int, near))] if whole else [*_SCALARS, *near]
         number = self._dice.vary("number", [*dict.fromkeys(numbers), None, *([] if whole else _PITFALLS)])
@@ -114,7 +116,7 @@ class Values:
             return leaf(
                 name, role, random.integers(1, 9, shape) * random.choice((1, -1)[: 1 + signed], shape), dtype
             )
-        uniform = [_among([number]) for number in self.named if np.isfinite(number)]
+        uniform = [_among([number]) for number in self.named if abs(number) < _HUGE]
         if role == "weight" and (dice.typical or dice.one_in(3)):
             kind = dice.vary("weights", (*_TYPICAL_WEIGHTS, *uniform))
         else:
