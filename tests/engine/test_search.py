@@ -2,7 +2,7 @@
 
 import pytest
 
-from matcher.engine.search import find, replay
+from matcher.engine.search import completion, find, replay
 from matcher.engine.search.compiler import compile_rules
 from matcher.engine.search.find import find_matches
 from matcher.engine.search.terms import Terms
@@ -135,6 +135,14 @@ def test_callers_share_the_body_of_a_call_and_keep_their_own_arguments():
         for name in ("plain", "after_relu", "after_tanh")
     ]
     assert bodies[0] is bodies[1] is bodies[2]
+
+
+def test_the_condition_of_a_call_costs_nothing_where_the_call_is_not_taken(monkeypatch):
+    text = "def leaky(x, a) { yield Elu(x, alpha=a) where a > 1 } rule r(x) { yield Relu(x) | leaky(x, _) }"
+    tested, original = [], completion.unmet
+    monkeypatch.setattr(completion, "unmet", lambda *given: tested.append(given) or original(*given))
+    assert roots(model("a = Relu(x) b = Elu<alpha=2.0>(a) c = Elu(b) y = Relu(c)"), text) == ["a", "b", "y"]
+    assert len(tested) == 2
 
 
 def test_an_unknown_rank_fits_no_shape():

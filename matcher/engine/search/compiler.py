@@ -4,7 +4,7 @@ import operator
 from collections.abc import Hashable, Iterator, Mapping, Sequence
 from copy import copy
 from dataclasses import dataclass, replace
-from functools import lru_cache, reduce
+from functools import cached_property, lru_cache, reduce
 from typing import NamedTuple
 
 from matcher.engine.search.algebra import AlgebraMatcher, ByTypeMatcher, Part
@@ -39,6 +39,15 @@ class Entry:
     seed: Matcher
     growth: tuple[p.Then, ...]
     later: Mapping[p.Pattern, Matcher]  # of the other roots, and of the patterns of `is`
+
+    @cached_property
+    def _conditional(self) -> frozenset[p.Slot | None]:
+        return frozenset(condition.within for condition in self.rule.conditions)
+
+    def has_more_to_meet(self, bindings: Mapping[p.Slot, object]) -> bool:
+        """Whether a way has a further root or a `where` ahead. That of a call counts if it was taken."""
+        slots = self._conditional
+        return bool(self.rule.other_roots or (slots and (None in slots or not slots.isdisjoint(bindings))))
 
 
 @dataclass(frozen=True)

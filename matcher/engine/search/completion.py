@@ -21,36 +21,45 @@ Roots = tuple[ir.Value, ...]
 
 def completed(entry: Entry, root: ir.Value, ways: Iterable[Way], search: Search) -> Iterator[Match]:
     """One match for each distinct set of nodes."""
-    rule, seen = entry.rule, set()
-    for way, roots in islice(_extended(entry, root, ways, search), MAX_WAYS):
-        nodes = way.core | way.slack if way.slack else way.core
-        if nodes in seen or not way.core.issuperset([value.producer() for value in roots]):
-            continue
-        if rule.conditions and any(unmet(rule, way.bindings, search.opset)):
-            continue
-        respellings, exact = tuple[Respelling, ...](), True
-        if way.notes:
-            if any(unmet_constants(way, search.opset)):
+    seen = set()
+    for seeded in ways:
+        is_done = not entry.has_more_to_meet(seeded.bindings)
+        for way, roots in [(seeded, (root,))] if is_done else _finished(entry, root, seeded, search):
+            nodes = way.core | way.slack if way.slack else way.core
+            if nodes in seen or not way.core.issuperset([value.producer() for value in roots]):
                 continue
-            respellings = tuple(note for note in reversed(way.notes) if isinstance(note, Respelling))
-            exact = not any(isinstance(note, Inexact) for note in way.notes)
-        seen.add(nodes)
-        yield Match(
-            rule, root, way.core, way.slack, entry.growth, way.bindings, respellings, exact, roots[1:]
-        )
+            respellings, exact = tuple[Respelling, ...](), True
+            if way.notes:
+                if any(unmet_constants(way, search.opset)):
+                    continue
+                respellings = tuple(note for note in reversed(way.notes) if isinstance(note, Respelling))
+                exact = not any(isinstance(note, Inexact) for note in way.notes)
+            seen.add(nodes)
+            yield Match(
+                entry.rule,
+                root,
+                way.core,
+                way.slack,
+                entry.growth,
+                way.bindings,
+                respellings,
+                exact,
+                roots[1:],
+            )
+            if len(seen) == MAX_WAYS:
+                return
 
 
-def _extended(
-    entry: Entry, root: ir.Value, ways: Iterable[Way], search: Search
-) -> Iterable[tuple[Way, Roots]]:
-    if not entry.later:
-        return [(way, (root,)) for way in ways]
-    return (
-        (Way.of(state), roots)
-        for way in ways
+def _finished(entry: Entry, root: ir.Value, way: Way, search: Search) -> Iterator[tuple[Way, Roots]]:
+    """The ways on from `way` that have all roots and meet all conditions."""
+    states = (
+        (state, roots)
         for partial, roots in joined(entry, way.resumed(), (root,), search)
         for state in settled(entry, partial, entry.rule.conditions, search)
     )
+    for state, roots in islice(states, MAX_WAYS):
+        if not any(unmet(entry.rule, state.bindings, search.opset)):
+            yield Way.of(state), roots
 
 
 def joined(entry: Entry, state: State, roots: Roots, search: Search) -> Iterator[tuple[State, Roots]]:

@@ -118,7 +118,7 @@ class Finder:
             for way in map(Way.of, islice(entry.seed.match(root, State({}), self._search), MAX_WAYS)):
                 if (way.core, way.slack) not in settled:
                     ways.append(way)
-                    if not (entry.later or entry.rule.conditions or Pending in map(type, way.notes)):
+                    if not (entry.has_more_to_meet(way.bindings) or Pending in map(type, way.notes)):
                         settled.add((way.core, way.slack))
             self._charge(entry)
         except (TooHardError, RecursionError):

@@ -101,10 +101,10 @@ class _Move:
     things: list[Any]
 
     def __call__(self, thing: Any) -> Any:
-        if isinstance(thing, ir.Value | ir.Node):
+        if type(thing) in (ir.Value, ir.Node):  # isinstance is slow on these, which are protocols
             return self.things[self.places[thing]]
-        if isinstance(thing, Known) and type(thing.data) is tuple:  # perhaps a run of inputs
-            return replace(thing, data=tuple(map(self, thing.data)))
+        if isinstance(thing, Known) and type(thing.data) is tuple and ir.Value in map(type, thing.data):
+            return replace(thing, data=tuple(map(self, thing.data)))  # a run of inputs
         if isinstance(thing, Rest):
             return Rest.of({name: self(setting) for name, setting in thing.settings.items()})
         return thing
