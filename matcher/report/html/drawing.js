@@ -122,7 +122,11 @@ class Drawing {
       chosen: at === this.chosen,
       dimmed: this.found && !this.found.has(at),
     };
-    const note = box.group ? `${counted(box.nodes.length, "node")} · ${kernelWord(box.kernel)}` : isAdded(box) ? "added" : box.shape;
+    const note = box.group
+      ? `${counted(box.nodes.length, "node")} · ${kernelWord(box.kernel)}`
+      : isAdded(box)
+        ? "added"
+        : box.shape;
     return element(
       "button",
       {

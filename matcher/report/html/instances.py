@@ -22,5 +22,5 @@ def instances_of(analysis: Analysis) -> Iterator[Instance]:
     for match, origins in analysis.written:
         yield Instance(match.rule.name, origins[0] if origins else None, origins)
     for rewrite in analysis.rewrites:
-        for rule in {rewrite.rule.name, rewrite.rule.counts_as} & analysis.counts.keys():
-            yield from [Instance(rule, max(rewrite.nodes, default=None), rewrite.nodes)] * rewrite.instances
+        for name in analysis.counts.keys() & filter(None, (rewrite.rule.name, rewrite.rule.counts_as)):
+            yield from [Instance(name, max(rewrite.nodes, default=None), rewrite.nodes)] * rewrite.instances

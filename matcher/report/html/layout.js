@@ -88,8 +88,7 @@ function rowsOf(section, columns) {
   for (const cell of [...section].reverse()) {
     const row =
       cell.readers.reduce((least, reader) => Math.min(least, rank.get(reader) ?? Infinity), Infinity) - 1;
-    if (row < Infinity && cell.sources.size <= cell.readers.length && counts[row] < columns)
-      move(cell, row);
+    if (row < Infinity && cell.sources.size <= cell.readers.length && counts[row] < columns) move(cell, row);
   }
   const rows = counts.map(() => []);
   for (const cell of section) rows[rank.get(cell)].push(cell);

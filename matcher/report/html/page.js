@@ -4,7 +4,9 @@ const HUES = [215, 150, 28, 285, 345, 182, 55, 250, 100, 5];
 
 function readReport() {
   const report = JSON.parse(document.getElementById("data").textContent);
-  report.nodes = new Map(report.nodes.map(([order, op, name, results]) => [order, { order, op, name, results }]));
+  report.nodes = new Map(
+    report.nodes.map(([order, op, name, results]) => [order, { order, op, name, results }]),
+  );
   report.results = new Set([...report.nodes.values()].flatMap((node) => node.results));
   report.ruleNamed = new Map(report.rules.map((rule) => [rule.name, rule]));
   report.rewritten = new Map(report.rewritten);
@@ -12,7 +14,9 @@ function readReport() {
   report.rules.forEach((rule, position) => {
     rule.hue = HUES[position % HUES.length];
     rule.found = rule.found.map(([last, nodes], index) => {
-      const box = [last, ...nodes].map((order) => report.nodes.get(order)?.box).find((at) => at !== undefined);
+      const box = [last, ...nodes]
+        .map((order) => report.nodes.get(order)?.box)
+        .find((at) => at !== undefined);
       return { rule, number: index + 1, last: last ?? nodes.at(-1), nodes, box };
     });
   });
@@ -40,7 +44,11 @@ function navigation(report, drawing) {
     node(order) {
       const node = report.nodes.get(order);
       const box = report.boxes[node.box];
-      show({ node: order }, node.box, box ? boxDetails(report, go, box, order) : removedDetails(report, node));
+      show(
+        { node: order },
+        node.box,
+        box ? boxDetails(report, go, box, order) : removedDetails(report, node),
+      );
     },
     rule(rule) {
       show({ rule: rule.name }, rule.found[0]?.box, ruleDetails(report, go, rule));
@@ -78,8 +86,12 @@ function connectKeys() {
     });
   }
   part("view").addEventListener("keydown", ({ key }) => key === "Enter" && toDetails(part("view")));
-  part("details").addEventListener("click", () => document.activeElement === document.body && part("details").focus());
-  part("details").onkeydown = ({ key }) => key === "Escape" && (cameFrom.isConnected ? cameFrom : part("view")).focus();
+  part("details").addEventListener(
+    "click",
+    () => document.activeElement === document.body && part("details").focus(),
+  );
+  part("details").onkeydown = ({ key }) =>
+    key === "Escape" && (cameFrom.isConnected ? cameFrom : part("view")).focus();
   part("search").onkeydown = (event) => {
     const first = event.key === "Enter" && part("results").querySelector("button");
     if (!first) return;

@@ -120,7 +120,8 @@ function instanceEntry(report, go, instance) {
 function searchResults(report, hits, go) {
   const show = ({ node, instance, at, via }) => {
     if (instance) return instanceEntry(report, go, instance);
-    if (!node) return entry(via, `at ${report.boxes[at].label} · ${whereabouts(report, at)}`, () => go.box(at));
+    if (!node)
+      return entry(via, `at ${report.boxes[at].label} · ${whereabouts(report, at)}`, () => go.box(at));
     const gives = via !== node.name && node.results.includes(via) ? ` · gives ${via}` : "";
     const text = `order ${node.order} · ${whereabouts(report, node.box, node.order)}${gives}`;
     return entry(nodeText(node), text, () => go.node(node.order));
@@ -147,7 +148,9 @@ function rewriteDetails(report, orders) {
 
 function ruleDetails(report, go, rule) {
   const inside = rule.instances > rule.groups ? " The others lie in larger groups, or overlap them." : "";
-  const outcome = rule.rewrites ? " rewritten." : `, ${rule.groups} as a group (${rule.native} native).${inside}`;
+  const outcome = rule.rewrites
+    ? " rewritten."
+    : `, ${rule.groups} as a group (${rule.native} native).${inside}`;
   return [
     heading(rule.name),
     element("p", {}, counted(rule.instances, "instance") + outcome),
@@ -199,7 +202,9 @@ function boxDetails(report, go, box, chosenNode) {
     ]),
     ...(rule ? ruleText(rule) : []),
     ...rewriteDetails(report, box.nodes),
-    ...(isAdded(box) ? [] : [heading(counted(box.nodes.length, "node")), nodeTable(report, box.nodes, chosenNode)]),
+    ...(isAdded(box)
+      ? []
+      : [heading(counted(box.nodes.length, "node")), nodeTable(report, box.nodes, chosenNode)]),
     ...(inside.length ? [heading("Instances that end here")] : []),
     ...listed(inside, (instance) => instanceEntry(report, go, instance)),
     element(

@@ -14,7 +14,8 @@ function search(report, query) {
   const hits = [];
   const offer = (place, fits) => {
     const best = fits.reduce((least, [text, rank]) => Math.min(least, fit(text, query) * 8 + rank), Infinity);
-    if (best < NO_FIT * 8) hits.push({ ...place, score: best, via: fits.find(([text]) => fit(text, query) === best >> 3)[0] });
+    if (best < NO_FIT * 8)
+      hits.push({ ...place, score: best, via: fits.find(([text]) => fit(text, query) === best >> 3)[0] });
   };
   for (const node of report.nodes.values()) {
     const values = node.results.map((name) => [name, 1]);
@@ -27,7 +28,10 @@ function search(report, query) {
   // Inputs and weights are the result of no node, so they are found where they are read.
   report.boxes.forEach((box, at) => {
     const read = box.inputs.filter((name) => !report.results.has(name)).map((name) => [name, 5]);
-    offer({ at }, box.nodes.length ? read : [...read, [box.label, 6], ...box.outputs.map((name) => [name, 6])]);
+    offer(
+      { at },
+      box.nodes.length ? read : [...read, [box.label, 6], ...box.outputs.map((name) => [name, 6])],
+    );
   });
   return hits.sort((a, b) => a.score - b.score);
 }
