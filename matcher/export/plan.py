@@ -9,6 +9,7 @@ import onnx_ir as ir
 from matcher.export.functions import FAMILY, free_names, functions_of
 from matcher.graph.region import Region
 from matcher.lower import Lowered, Lowerer, Placement
+from matcher.lower.absorb import with_private_sizes
 from matcher.lower.packing import FORMATS
 from matcher.lower.slice_pushdown import Needs, find_slices
 from matcher.normalize import opset_of
@@ -49,10 +50,17 @@ def plan_of(analysis: Analysis, precision: str = "float32", inline: bool = False
     slices = find_slices(model, emitting)
     lowerer = Lowerer(opset_of(model), FORMATS[precision], slices)
     regions = {group: Region.of(group.nodes, group.match.rule.name) for group in analysis.groups}
+    taken = {node for group in analysis.groups for node in group.nodes}
+
+    def lowering(group: Chosen) -> Lowered:
+        wide = with_private_sizes(regions[group], taken, opset_of(model))
+        result = lowerer.lower_if_profitable(wide, group.match)
+        if result.kernel or wide is regions[group]:
+            return result
+        return lowerer.lower_if_profitable(regions[group], group.match)
+
     lowered = {
-        group: lowerer.lower_if_profitable(regions[group], group.match)
-        for group in analysis.groups
-        if group.nodes and not group.match.rule.emit
+        group: lowering(group) for group in analysis.groups if group.nodes and not group.match.rule.emit
     }
     if inline:
         lowered = {group: _for_inlining(result, precision) for group, result in lowered.items()}

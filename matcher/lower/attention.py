@@ -1,4 +1,4 @@
-"""The Attention and RotaryEmbedding ops, spelled out. The planner finds the attention again."""
+"""The Attention op, spelled out unless it has a cache. The planner finds the attention again."""
 
 import math
 from functools import partial, reduce
@@ -6,11 +6,10 @@ from functools import partial, reduce
 import numpy as np
 
 from matcher.graph.facts import shape_of
+from matcher.lower.cache import Attention, attend, can_attend
 from matcher.lower.context import BOOL, Lowering, Site, rank_of
+from matcher.lower.heads import from_heads, to_heads
 from matcher.lower.program import Instruction
-
-_HEADS_FIRST = (0, 2, 1, 3)
-_END = 2**62
 
 
 def _is_flat(site: Site, heads: str) -> bool:
@@ -19,14 +18,6 @@ def _is_flat(site: Site, heads: str) -> bool:
     if rank is None and site.setting(heads):
         raise site.unsupported("on a tensor of unknown rank")
     return rank == 3
-
-
-def to_heads(site: Site, x: Instruction, heads: int) -> Instruction:
-    return site("transpose", site("split_axis", x, numbers=[2, heads]), numbers=_HEADS_FIRST)
-
-
-def from_heads(site: Site, x: Instruction) -> Instruction:
-    return site("merge_axes", site("transpose", x, numbers=_HEADS_FIRST), numbers=[2])
 
 
 def _scale(site: Site, q: Instruction, heads: int) -> Instruction | float:
@@ -85,6 +76,28 @@ def _masked(site: Site, scores: Instruction, q: Instruction, k: Instruction, flo
     return scores
 
 
+def _with_cache(
+    site: Site, q: Instruction, k: Instruction, v: Instruction, scale: Instruction | float, floor: float
+) -> list[Instruction]:
+    """Empty if the `attend` instruction does not fit."""
+    pasts, mask = [site.operand("past_key"), site.operand("past_value")], site.value("attn_mask")
+    causal, before = site.setting("is_causal", 0), site.setting("left_window_size", -1)
+    fits = can_attend(*pasts) and site.gives(1, 2) and not site.wants(3)
+    fits &= (causal or site.setting("right_window_size", -1) < 0) and (mask is None or bool(rank_of(mask)))
+    if not fits or isinstance(scale, Instruction):
+        return []
+    how = Attention(
+        scale=scale,
+        cap=max(site.setting("softcap", 0.0), 0),
+        mask=mask and site.operand("attn_mask"),
+        hidden=-math.inf if mask is not None and mask.dtype == BOOL else None,
+        floor=floor,
+        causal=causal,
+        window=max(before + 1, 0),
+    )
+    return attend(site, q, k, v, pasts, how)
+
+
 def _attention(site: Site) -> list[Instruction]:
     if site.setting("softmax_precision", 1) != 1:
         raise site.unsupported("whose softmax is not float32")
@@ -94,7 +107,11 @@ def _attention(site: Site) -> list[Instruction]:
     if flat:
         q = to_heads(site, q, heads)
         k, v = (to_heads(site, x, site.setting("kv_num_heads", 0)) for x in (k, v))
+    # Before opset 25, onnxruntime also takes the lowest finite number for a mask.
+    floor = float(np.finfo(np.float32).min) if site.opset < 25 else -math.inf
     if site.value("past_key") is not None:
+        if cached := _with_cache(site, q, k, v, _scale(site, q, heads), floor):
+            return [from_heads(site, cached[0]) if flat else cached[0], *cached[1:]]
         k = site("concat", site.operand("past_key"), k, numbers=[2])
         v = site("concat", site.operand("past_value"), v, numbers=[2])
 
@@ -102,8 +119,6 @@ def _attention(site: Site) -> list[Instruction]:
     product = capped = site("mul", site("matmul", q, keys), _scale(site, q, heads))
     if (cap := site.setting("softcap", 0.0)) > 0:
         capped = site("mul", site("tanh", site("mul", product, 1 / cap)), cap)
-    # Before opset 25, onnxruntime also takes the lowest finite number for a mask.
-    floor = float(np.finfo(np.float32).min) if site.opset < 25 else -math.inf
     weights = site.along("softmax_above", _masked(site, capped, q, k, floor), parameter=floor)
     result = site("matmul", weights, site("repeat_like", v, q, numbers=[1]))
 
@@ -113,27 +128,4 @@ def _attention(site: Site) -> list[Instruction]:
     return [from_heads(site, result) if flat else result, k, v, weights if mode else product]
 
 
-def _rotary_embedding(site: Site) -> Instruction:
-    if site.value("position_ids") is not None:
-        raise site.unsupported("with position_ids")
-    flat = _is_flat(site, "num_heads")
-    x = site("split_axis", site.x, numbers=[2, site.setting("num_heads", 0)]) if flat else site.x
-    cos, sin = (site("unsqueeze", site.operand(i), numbers=[2 if flat else 1]) for i in (1, 2))
-    size, interleaved = site.setting("rotary_embedding_dim", 0) or _END, site.setting("interleaved", 0)
-    turning = site("slice", x, numbers=[3, 0, size, 1])
-    if interleaved:
-        real, imaginary = (site("slice", turning, numbers=[3, i, _END, 2]) for i in (0, 1))
-    else:
-        real, imaginary = (site("split", turning, numbers=[3, i, 2]) for i in (0, 1))
-    parts = [
-        site("sub", site("mul", real, cos), site("mul", imaginary, sin)),
-        site("add", site("mul", real, sin), site("mul", imaginary, cos)),
-    ]
-    if interleaved:
-        pairs = site("concat", *(site("unsqueeze", part, numbers=[4]) for part in parts), numbers=[4])
-        parts = [site("merge_axes", pairs, numbers=[3])]
-    result = site("concat", *parts, site("slice", x, numbers=[3, size, _END, 1]), numbers=[3])
-    return site("merge_axes", result, numbers=[2]) if flat else result
-
-
-LOWERINGS: dict[str, Lowering] = {"Attention": _attention, "RotaryEmbedding": _rotary_embedding}
+LOWERINGS: dict[str, Lowering] = {"Attention": _attention}

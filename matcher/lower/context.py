@@ -58,11 +58,23 @@ class Grid(NamedTuple):
     zero: Instruction
 
 
+@dataclass(frozen=True)
+class Rotation:
+    """The tables broadcast against the heads, and have a column for each pair or for each element."""
+
+    cos: Instruction
+    sin: Instruction
+    width: int  # how many leading elements of a head turn; 0 for all, however many they are
+    interleaved: bool = False
+    by_pairs: bool = True
+
+
 class Context:
     def __init__(self, body: Body, opset: int, weights: WeightFormat) -> None:
         self.parameters = set(body.parameters)  # whose contents differ between layers
         self.computed = {value for node in body.region.nodes for value in node.outputs}
         self.opset = opset
+        self.region = body.region
         self.weights = weights
         self.program = ProgramBuilder()
         self.lowered: dict[ir.Value, Instruction] = {}
@@ -74,6 +86,14 @@ class Context:
         self.rounded: dict[Instruction, tuple[Instruction, ir.Value, ir.Value | None]] = {}
         self.strided_rows = False
         self.read_weights = False
+        self.heads: dict[tuple[Instruction, int], Instruction] = {}  # by their flat form and their count
+        self.rotations: dict[Instruction, tuple[Instruction, Rotation]] = {}  # what was turned, and how
+        self.presents: dict[Instruction, Instruction] = {}  # the line that gives a grown cache as an output
+
+    def only_leaves(self, value: ir.Value) -> bool:
+        return value in self.region.outputs and not any(
+            node in self.region.nodes for node in value.consumers()
+        )
 
     def input(self, source: ir.Value | Derived) -> Instruction:
         if isinstance(source, ir.Value) and source.dtype not in INPUT_TYPES:
@@ -171,6 +191,11 @@ class Site:
     ) -> Instruction:
         """A row op. With `onwards`, the one axis stands for all from it to the last."""
         return self(op, x, numbers=[bits_of(parameter), keepdims, onwards, *axes])
+
+    def gives(self, *positions: int) -> bool:
+        """Whether these results leave the group, and nothing inside it reads them."""
+        results = [value for position, value in enumerate(self.node.outputs) if position in positions]
+        return len(results) == len(positions) and all(map(self.context.only_leaves, results))
 
     def wants(self, output: int) -> bool:
         outputs = self.node.outputs

@@ -1,12 +1,14 @@
-"""onnxruntime's own attentions without a cache, and its embedding, spelled out."""
+"""onnxruntime's own attentions, and its embedding."""
 
 import math
+from functools import partial, reduce
 
 from matcher.graph.dims import as_declared
 from matcher.graph.facts import shape_of
 from matcher.lower import products
-from matcher.lower.attention import from_heads, to_heads
+from matcher.lower.cache import Attention, attend, can_attend
 from matcher.lower.context import Lowering, Site, rank_of
+from matcher.lower.heads import from_heads, to_heads
 from matcher.lower.program import Instruction
 from matcher.lower.quantized import integer_product
 from matcher.lower.views import entries
@@ -40,21 +42,30 @@ def _visible(site: Site, position: int, k: Instruction) -> Instruction:
     raise site.unsupported("with this form of mask")
 
 
-def _attend(site: Site, qkv: list[Instruction], width: int, mask_at: int, bias_at: int | None) -> Instruction:
-    heads = site.setting("num_heads", 0)
+def _attend(
+    site: Site, qkv: list[Instruction], width: int, masks: tuple[int, int | None], pasts: list[Instruction]
+) -> list[Instruction]:
+    """`masks` are the places of the padding mask and of the bias. Gives the keys and values too."""
+    heads, (mask_at, bias_at) = site.setting("num_heads", 0), masks
     if not heads or width < heads:
         raise site.unsupported("without heads")
-    q, k, v = (to_heads(site, x, heads) for x in qkv)
-    scale = site.setting("scale") or math.sqrt(heads / width)
-    scores = site("mul", site("matmul", q, site("transpose", k, numbers=[0, 1, 3, 2])), scale)
+    q, *new = (to_heads(site, x, heads) for x in qkv)
+    k, v = [site("concat", *pair, numbers=[2]) for pair in zip(pasts, new, strict=False)] or new
+    scale, causal = site.setting("scale") or math.sqrt(heads / width), site.setting("unidirectional")
+    biases = []
     if site.value(mask_at) is not None:
-        scores = site(
-            "add", scores, site("where", _visible(site, mask_at, k), 0, site.setting("mask_filter_value"))
-        )
-    scores = scores if bias_at is None else site.plus(scores, bias_at)
-    if site.setting("unidirectional"):
-        scores = site("add", scores, site("band", q, k, numbers=[-1, 0]))
-    return from_heads(site, site("matmul", site.along("softmax", scores), v))
+        biases.append(site("where", _visible(site, mask_at, k), 0, site.setting("mask_filter_value")))
+    if bias_at is not None and site.value(bias_at) is not None:
+        biases.append(site.operand(bias_at))
+    add = partial(site, "add")
+    if pasts and can_attend(*pasts) and site.gives(1, 2):
+        how = Attention(scale=scale, mask=reduce(add, biases) if biases else None, causal=causal)
+        mixed, *presents = attend(site, q, new[0], new[1], pasts, how)
+        return [from_heads(site, mixed), *presents]
+    if causal:
+        biases.append(site("band", q, k, *pasts[:1], numbers=[-1, 0]))
+    scores = site("mul", site("matmul", q, site("transpose", k, numbers=[0, 1, 3, 2])), scale)
+    return [from_heads(site, site("matmul", site.along("softmax", reduce(add, biases, scores)), v)), k, v]
 
 
 def _parts(site: Site, x: Instruction, widths: list[int]) -> list[Instruction]:
@@ -65,25 +76,33 @@ def _parts(site: Site, x: Instruction, widths: list[int]) -> list[Instruction]:
     ]
 
 
-def _projected(site: Site, qkv: Instruction, mask_at: int, bias_at: int | None) -> Instruction:
+def _projected(
+    site: Site, qkv: Instruction, masks: tuple[int, int | None], past_at: int
+) -> list[Instruction]:
+    """These ops keep their keys and values stacked in one tensor."""
     widths = list(site.setting("qkv_hidden_sizes", ())) or [_width(site, 1) // 3] * 3
     if len(widths) != 3:
         raise site.unsupported("without three hidden sizes")
-    return _attend(site, _parts(site, site.plus(qkv, 2), widths), widths[0], mask_at, bias_at)
+    if site.setting("past_present_share_buffer", 0):
+        raise site.unsupported("with a shared cache")
+    has_past = site.value(past_at) is not None
+    pasts = [site("pick", site.operand(past_at), numbers=[0, i]) for i in (0, 1)] if has_past else []
+    mixed, *caches = _attend(site, _parts(site, site.plus(qkv, 2), widths), widths[0], masks, pasts)
+    return [mixed, site("concat", *(site("unsqueeze", x, numbers=[0]) for x in caches), numbers=[0])]
 
 
-def _attention(site: Site) -> Instruction:
-    _require_absent(site, {"a past": 4})
-    return _projected(site, products.product(site), 3, 5)
+def _attention(site: Site) -> list[Instruction]:
+    _require_absent(site, {"a past length": 6})
+    return _projected(site, products.product(site), (3, 5), 4)
 
 
-def _quantized_attention(site: Site) -> Instruction:
-    _require_absent(site, {"a past": 8})
-    return _projected(site, integer_product(site, (0, 3, 6), (1, 4, 7)), 5, None)
+def _quantized_attention(site: Site) -> list[Instruction]:
+    _require_absent(site, {})
+    return _projected(site, integer_product(site, (0, 3, 6), (1, 4, 7)), (5, None), 8)
 
 
-def _multi_head_attention(site: Site) -> Instruction:
-    _require_absent(site, {"a past": 6, "a past length": 8})
+def _multi_head_attention(site: Site) -> list[Instruction]:
+    _require_absent(site, {"a past length": 8})
     if any(rank_of(site.value(position)) != 3 for position in range(3)):
         raise site.unsupported("unless its queries, keys and values have three axes")
     queries, keys = (shape_of(value) or () for value in filter(None, site.node.inputs[:2]))
@@ -92,7 +111,8 @@ def _multi_head_attention(site: Site) -> Instruction:
     qkv, widths = [site.operand(position) for position in range(3)], [_width(site, i) for i in range(3)]
     if site.value(3) is not None:
         qkv = [site("add", *pair) for pair in zip(qkv, _parts(site, site.operand(3), widths), strict=True)]
-    return _attend(site, qkv, widths[0], 4, 5)
+    pasts = [site.operand(i) for i in (6, 7)] if site.value(6) is not None else []
+    return _attend(site, qkv, widths[0], (4, 5), pasts)
 
 
 def _embed_norm(site: Site) -> list[Instruction]:

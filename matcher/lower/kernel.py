@@ -1,12 +1,25 @@
 """One body to one kernel program."""
 
-from collections.abc import Mapping, Sequence
-from dataclasses import dataclass
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass, replace
+from functools import partial
 
 import onnx_ir as ir
 
 from matcher.graph.facts import is_constant
-from matcher.lower import attention, contrib, elementwise, encoders, products, quantized, rows, views
+from matcher.graph.region import Region
+from matcher.lower import (
+    attention,
+    cache,
+    contrib,
+    elementwise,
+    encoders,
+    heads,
+    products,
+    quantized,
+    rows,
+    views,
+)
 from matcher.lower.body import Body, is_literal
 from matcher.lower.context import (
     COMPUTED_TYPES,
@@ -27,7 +40,7 @@ from patterns.ops import OLDEST_OPSET
 
 _LOWERINGS: dict[str, Lowering] = {
     name: lowering
-    for family in (elementwise, rows, views, products, attention, contrib, quantized, encoders)
+    for family in (elementwise, rows, views, products, attention, contrib, quantized, encoders, heads, cache)
     for name, lowering in family.LOWERINGS.items()
 }
 _MAX_STATEMENTS = 8192  # as in the library's reader of programs
@@ -55,17 +68,16 @@ def lower(body: Body, opset: int, weights: WeightFormat) -> Kernel:
     """Raises UnsupportedError if no kernel runs the body."""
     if opset < OLDEST_OPSET:
         raise UnsupportedError(f"the kernels need opset {OLDEST_OPSET} or later")
-    region, context = body.region, Context(body, opset, weights)
-    for node in region.nodes:
-        contrib.require_standard_form(Site(context, node))
+    region = body.region
     with selecting(region, opset) as selector:
-        for node, stands_for in _selected(region.nodes, region.outputs, selector):
-            _lower_node(Site(context, node), stands_for)
+        context = _lowered(region, selector, partial(Context, body, opset, weights))
     outputs = []
     for value in region.outputs:
         if value.dtype not in COMPUTED_TYPES or value not in context.lowered:
             raise UnsupportedError(f"the kernels give float32, and an output is {type_name(value)}")
-        outputs.append(Instruction("output", (context.lowered[value],), (int(value.dtype),)))
+        result = context.lowered[value]
+        line = context.presents.get(result) or Instruction("output", (result,), (int(value.dtype),))
+        outputs.append(replace(line))  # each output is a line of its own
 
     outside = set(region.inputs)
     for node in region.nodes:  # the function's body may read what the program does not
@@ -91,6 +103,27 @@ def lower(body: Body, opset: int, weights: WeightFormat) -> Kernel:
         context.strided_rows,
         selector.read_weights or context.read_weights or folded,
     )
+
+
+def _lowered(region: Region, selector: Selector, new_context: Callable[[], Context]) -> Context:
+    """Where an emitted op turns out not to fit, the nodes that it stood for are lowered one by one."""
+    context = new_context()
+    for node in region.nodes:
+        contrib.require_standard_form(Site(context, node))
+    for node, stands_for in _selected(region.nodes, region.outputs, selector):
+        try:
+            _lower_node(Site(context, node), stands_for)
+        except UnsupportedError:
+            if not selector.withdraw(node):
+                raise
+            return _lowered(region, selector, new_context)
+    return context
+
+
+def nodes_left_out(region: Region, opset: int) -> set[ir.Node]:
+    """Those whose results no instruction would read."""
+    with selecting(region, opset) as selector:
+        return set(region.nodes) - {node for node, _ in _selected(region.nodes, region.outputs, selector)}
 
 
 def _selected(

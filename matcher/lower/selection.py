@@ -31,6 +31,8 @@ class Selector:
         self.read_weights = False  # whether a match depended on the numbers in a weight
         self._opset = opset
         self._builders: list[Builder] = []
+        self._offered: dict[ir.Node, Match] = {}
+        self._withdrawn: set[tuple[ir.Value, frozenset[ir.Node]]] = set()
         graph = region.nodes[-1].graph
         assert graph is not None
         self._finder = Finder(Terms(graph, opset, within=set(region.nodes)), lowering_rules())
@@ -41,11 +43,19 @@ class Selector:
         for match in sorted(matches, key=lambda match: (-len(match.core), -match.rule.priority)):
             if (
                 len(match.core) >= at_least
+                and (value, match.core) not in self._withdrawn
                 and all(map(_keeps_float32, match.core))
                 and (nodes := self._emitted(match))
             ):
+                self._offered.update(dict.fromkeys(nodes, match))
                 return nodes
         return []
+
+    def withdraw(self, node: ir.Node) -> bool:
+        """Offer no more what gave this node. False if it is one of the body's own."""
+        if match := self._offered.get(node):
+            self._withdrawn.add((match.root, match.core))
+        return match is not None
 
     def _emitted(self, match: Match) -> list[ir.Node]:
         assert match.rule.emit is not None

@@ -271,7 +271,7 @@ def cache(p, past, tokens, key_heads=2, depth=16, mask=None, rotary=0, halved=Fa
         rotary,
         interleaved,
     ]
-    line = p("attend", q, k, v, *pasts, *masks, *tables, *[extra] * sinks, numbers=numbers)
+    line = p("attend", q, k, v, *pasts, *masks, *tables, *[extra] * sinks, numbers=[*numbers, -np.inf])
 
     q, k = (turned(x, *tables, rotary, interleaved) if rotary else x for x in (q, k))
     presents = [np.concatenate(parts, 2) for parts in zip(pasts, (k, v), strict=True)]

@@ -54,8 +54,8 @@ def test_a_growing_cache_is_planned_once():
 
 
 GROUP_QUERY = """<ir_version: 10, opset_import: ["": 21, "com.microsoft": 1]>
-g (float[b,s,64] input0, float[b,s,32] input1, float[b,s,32] input2, float[b,2,p,16] input3, float[b,2,p,16] input4,
-   int32[b] input5, int32 input6, float[200,8] input7, float[200,8] input8)
+g (float[b,s,64] input0, float[b,s,32] input1, float[b,s,32] input2, float[b,2,p,16] input3,
+   float[b,2,p,16] input4, int32[b] input5, int32 input6, float[200,8] input7, float[200,8] input8)
   => (float[b,s,64] output0, float[b,2,t,16] output1, float[b,2,t,16] output2) {
   output0, output1, output2 = com.microsoft.GroupQueryAttention<num_heads=4, kv_num_heads=2, do_rotary=1>(
     input0, input1, input2, input3, input4, input5, input6, input7, input8)
@@ -71,7 +71,7 @@ def group_query(tokens, slots, lengths, total):
         *(p("transpose", x, numbers=[0, 2, 1, 3]) for x in heads),
         *(p.normal(batch, 2, slots, 16) for _ in range(2)),
         *(np.array(lengths, np.int32) - 1, np.int32(total), p.normal(200, 8), p.normal(200, 8)),
-        numbers=[2 + 4 + 16, 0.25, 0.0, np.nan, True, 0, 16, False],
+        numbers=[2 + 4 + 16, 0.25, 0.0, np.nan, True, 0, 16, False, 0.0],
     )
     p("output", p("merge_axes", p("transpose", line, numbers=[0, 2, 1, 3]), numbers=[2]), numbers=[1])
     p("present", line, numbers=[0]), p("present", line, numbers=[1])

@@ -39,13 +39,13 @@ def test_any_text_gives_rules_or_faults_that_point_into_it(make, count):
     [
         ("yield ai.onnx.Pow(x)", "Pow takes 2 inputs"),
         ("yield ai.onnx.Rellu(x)", "did you mean 'Relu'"),
-        ("yield " + "(" * 1_000_000, "nested more than 128"),
+        ("yield " + "(" * 1_000_000, "nested more than 192"),
         ("yield x" + " + x" * 200, "each operator of a long sum"),
         ("a0 = Relu(x)\n" + lines("a{next} = a{n} | a{n}", 40) + "yield a40", "over 50000 parts"),
         ("a0 = [1]\n" + lines("a{next} = [a{n}, a{n}]", 40) + "yield x * a40", "over 50000 parts"),
         ("a0 = D\n" + lines("a{next} = a{n} + a{n}", 40) + "yield x / a40", "over 50000 parts"),
-        ("a0 = [1]\n" + lines("a{next} = [a{n}]", 200) + "yield x * a200", "nested over 128"),
-        ("a0 = D\n" + lines("a{next} = a{n} + 1", 200) + "yield x / a200", "nested over 128"),
+        ("a0 = [1]\n" + lines("a{next} = [a{n}]", 200) + "yield x * a200", "nested over 192"),
+        ("a0 = D\n" + lines("a{next} = a{n} + 1", 200) + "yield x / a200", "nested over 192"),
     ],
     ids=["arity", "op", "brackets", "sum", "choices", "lists", "dimensions", "deep list", "deep dimension"],
 )

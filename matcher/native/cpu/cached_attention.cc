@@ -158,10 +158,14 @@ class CacheTask {
     Index offset = 0;
     for (int axis = 0; axis < 3; ++axis)
       offset = offset * a_.mask_shape[axis] + place[axis] % a_.mask_shape[axis];
-    if (length != 1)
-      return fetch(worker_, *a_.mask, {0, 1, offset * length + key, count}, spare_, count).data;
-    gather(worker_, *a_.mask, {0, 1, offset, 1}, spare_, 1);
-    std::fill_n(spare_ + 1, count - 1, *spare_);
+    const Block part{0, 1, offset * length + (length == 1 ? 0 : key), length == 1 ? 1 : count};
+    if (length != 1 && a_.mask->type != Type::kBool) return fetch(worker_, *a_.mask, part, spare_, count).data;
+    gather(worker_, *a_.mask, part, spare_, count);
+    std::fill(spare_ + part.cols, spare_ + count, *spare_);
+    if (a_.mask->type != Type::kBool) return spare_;
+    const float zero = 0;
+    const Tile operands[] = {{spare_, count, false}, {&zero, 0, true}, {&a_.hidden, 0, true}};
+    kernels_.map[static_cast<int>(MapOp::where)](operands, {spare_, count, 1, count});
     return spare_;
   }
 
@@ -170,13 +174,12 @@ class CacheTask {
     if (key + count <= start_of(first_row)) return 0;
     count = std::clamp<Index>(end_of(first_row + rows - 1) - key, 0, count);
     if (!skips_ || count == 0) return count;
-    const bool hides = a_.mask->type == Type::kBool;
     Index needed = 0;
     for (Index row = first_row + rows; row-- > first_row && needed < count;) {
       const float* bias = bias_of(row, key, count);
-      const Index kept = kernels_.trimmed_length(bias, count, hides ? 0.5f : kAbsorbed);
+      const Index kept = kernels_.trimmed_length(bias, count, kAbsorbed);
       const bool has_visible =
-          hides || running_[row].peak > kVisible ||
+          running_[row].peak > kVisible ||
           (kept > 0 && bias[kept - 1] > kVisible && key + kept > start_of(row) && key + kept <= end_of(row));
       needed = std::max(needed, has_visible ? kept : count);
     }
@@ -217,8 +220,7 @@ class CacheTask {
                             std::min(count, end_of(row) - key),
                             a_.scale,
                             a_.cap,
-                            bias_of(row, key, count),
-                            a_.mask && a_.mask->type == Type::kBool};
+                            bias_of(row, key, count)};
         kernels_.fold_scores(scores, running_[row], sums_ + row * width_, width_);
       }
       float* sums = sums_ + first * width_;
@@ -257,7 +259,7 @@ class CacheTask {
       const auto [peak, total] = running_[row];
       float* to = worker_.at(
           a_.result, ((sequence_ * a_.queries + token_of(row)) * a_.heads + head_of(row)) * a_.value_depth);
-      if (extent_.keys == 0 || (peak <= a_.floor && total == total)) {
+      if (extent_.keys == 0 || (total == total ? peak <= a_.floor : a_.nan_is_zero)) {
         std::fill_n(to, a_.value_depth, 0.f);
         continue;
       }

@@ -19,6 +19,8 @@ struct CachedAttention {
   Index batch = 0, heads = 0, key_heads = 0, queries = 0, new_keys = 0, depth = 0, value_depth = 0;
   float scale = 1, cap = 0;
   float floor = 0;  // a row with no score above it gives zeros
+  bool nan_is_zero = false;
+  float hidden = 0;  // the bias where a mask of truth values is false
   bool causal = false;
   Index window = 0;  // how many keys a query sees, with its own; 0 for all
   Index rotary = 0;  // how many leading elements of a head turn

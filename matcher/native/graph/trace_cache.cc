@@ -30,6 +30,7 @@ View Tracer::attend(const Statement& statement) {
   a.floor = float_from_bits(numbers[3]);
   a.causal = numbers[4], a.window = std::clamp<Index>(numbers[5], 0, kMaxElements);
   a.interleaved = numbers[7];
+  a.hidden = float_from_bits(numbers[8]), a.nan_is_zero = numbers[0] & kNanIsZero;
   a.q = access_to(operand(statement, 0), a.depth);
   a.k = access_to(operand(statement, 1), a.depth);
   a.v = access_to(operand(statement, 2), a.value_depth);

@@ -52,7 +52,7 @@ constexpr Signature kSignatures[] = {{"input", Opcode::kInput, 0, 0, 1, 1},
                                      {"weight", Opcode::kWeight, 1, 4, 4, 4},
                                      {"project", Opcode::kProject, 2, 4, 1, 1},
                                      {"take", Opcode::kTake, 2, 2, 0, 0},
-                                     {"attend", Opcode::kAttend, 5, 11, 8, 8},
+                                     {"attend", Opcode::kAttend, 5, 11, 9, 9},
                                      {"present", Opcode::kPresent, 1, 1, 1, 1},
 
 #include "cpu/kernels/elementwise.def"

@@ -67,7 +67,14 @@ enum class Opcode {
 
 // The first number of `attend` says which operands follow its queries, keys, values and their two pasts.
 constexpr size_t kAttendOperands = 5;
-enum AttendOption { kHasMask = 1, kHasLengths = 2, kHasRotation = 4, kHasSinks = 8, kRotatesByPosition = 16 };
+enum AttendOption {
+  kHasMask = 1,
+  kHasLengths = 2,
+  kHasRotation = 4,
+  kHasSinks = 8,
+  kRotatesByPosition = 16,
+  kNanIsZero = 32
+};
 
 // What a plan needs to know of an input.
 enum class Dependence { kNothing, kShapeButPastLength, kShapeButLastAxis, kShape, kContents };

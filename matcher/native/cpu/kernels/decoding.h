@@ -18,10 +18,7 @@ void fold_scores(const Scores& scores, Running& running, float* sums, Index dept
   for (Index i = 0; i < count; i += kLanes) {
     Vec x = load(row + i) * scale;
     if (scores.cap) x = hyperbolic_tangent(x) * scores.cap;
-    if (scores.bias) {
-      const Vec bias = load_within(scores.bias, i, count);
-      x = !scores.bias_hides ? x + bias : bias != 0.f ? x : hidden;
-    }
+    if (scores.bias) x += load_within(scores.bias, i, count);
     if (i < first) x = first_lanes(splat(1), first - i, 0) != 0.f ? hidden : x;
     if (i + kLanes > end) x = first_lanes(x, end - i, -kInfinity);
     store(row + i, x);

@@ -80,7 +80,6 @@ struct Scores {
   Index first_visible, end_visible;
   float scale, cap;   // a cap of 0 is none
   const float* bias;  // may be null
-  bool bias_hides;    // it is 0 for a hidden key, and 1 for others
 };
 
 // The softmax so far: the sums of the values are weighted by exp(score - peak), and so is the total.

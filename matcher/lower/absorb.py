@@ -1,0 +1,45 @@
+"""Move into a group the shape and mask arithmetic that only its function needs.
+
+Exporters size each layer's repeats and masks by that layer's own cache. The kernel reads the cache's length
+itself, so inside the function these nodes cost nothing when the library runs it.
+"""
+
+from collections.abc import Callable, Container
+
+import onnx_ir as ir
+
+from matcher.graph.region import Region, escapes
+from matcher.lower.kernel import nodes_left_out
+from matcher.ops import op_of
+
+_MAX_NODES = 64
+
+
+def with_private_sizes(region: Region, taken: Container[ir.Node], opset: int) -> Region:
+    """`taken` holds the nodes of all groups."""
+    if not any((node := value.producer()) and node.op_type == "Concat" for value in region.outputs):
+        return region  # it grows no cache
+    wide = _with_private(region, lambda node: node not in taken and _is_arithmetic(node))
+    if len(wide.nodes) == len(region.nodes):
+        return region
+    return _with_private(region, nodes_left_out(wide, opset).__contains__)
+
+
+def _is_arithmetic(node: ir.Node) -> bool:
+    op = op_of(node)
+    return not node.domain and (op.elementwise or op.moves or node.op_type in ("Shape", "Gather", "Concat"))
+
+
+def _with_private(region: Region, may_join: Callable[[ir.Node], bool]) -> Region:
+    """Adds the producers that nothing else reads, each before its readers."""
+    added: list[ir.Node] = []
+    inside, pending = set(region.nodes), list(region.inputs)
+    while pending and len(added) < _MAX_NODES:
+        node = pending.pop().producer()
+        if node is None or node in inside or node.graph is not region.nodes[0].graph or not may_join(node):
+            continue
+        if not any(escapes(value, inside) for value in node.outputs):
+            inside.add(node)
+            added.append(node)
+            pending += filter(None, node.inputs)
+    return Region.of([*reversed(added), *region.nodes], region.label)
