@@ -8,7 +8,7 @@ from tests.graphs import analysed, groups, model
 NUMBERS = (
     "float half = {0.5}, float two = {2}, float three = {3}, float minus = {-1}, float root = {1.4142135},"
     "float near = {1.4143}, float[4] v = {1, 2, 3, 4}, float[2,1] column = {1, 2}, int64[1] last = {1},"
-    "float[4,4] w = {1,0,0,0, 0,1,0,0, 0,0,1,0, 0,0,0,2}, float negative_half = {-0.5}"
+    "float[4,4] w = {1,0,0,0, 0,1,0,0, 0,0,1,0, 0,0,0,2}, float negative_half = {-0.5}, float one = {1}"
 )
 
 CASES = [
@@ -31,6 +31,7 @@ CASES = [
     ("(x)", "x * x * x", "y = Pow(x, three)", "y"),
     ("(x)", "x ** 2", "y = Pow(x, three)", None),
     ("(x, z)", "x / Sqrt(z)", "a = Sqrt(z) b = Reciprocal(a) y = Mul(b, x)", "a b y"),
+    ("(x, z)", "x / Sqrt(z)", "a = Sqrt(z) b = Div(one, a) y = Mul(x, b)", "a b y"),
     ("(x, z)", "x / Sqrt(z)", "a = Pow(z, negative_half) y = Mul(a, x)", "a y"),
     ("(x)", "x / sqrt(2)", "y = Div(x, root)", "y"),
     ("(x)", "x / sqrt(2)", "y = Div(x, near)", None),

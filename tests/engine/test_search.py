@@ -8,6 +8,7 @@ from matcher.engine.search.find import find_matches
 from matcher.engine.search.terms import Terms
 from matcher.load import load
 from matcher.normalize import normalize, opset_of
+from matcher.ops import OPS
 from matcher.support.errors import InputError
 from tests.graphs import analysed, groups, model, rules
 from tests.support import ZOO
@@ -129,7 +130,7 @@ def test_callers_share_the_body_of_a_call_and_keep_their_own_arguments():
     variance = "m = ReduceMean(a, last) c = Sub(a, m) q = Mul(c, c) v = ReduceMean(q, last)"
     graph = model(f"a = Tanh(x) {variance} s = Sqrt(v) y = Div(c, s)", constants="int64[1] last = {-1}")
     assert analysed(graph, text).counts == {"plain": 1, "after_relu": 0, "after_tanh": 1}
-    entries = compile_rules(tuple(rules(text))).entries
+    entries = compile_rules(tuple(rules(text)), frozenset(OPS)).entries
     bodies = [
         next(e.seed._body for e in entries if e.rule.name == name)
         for name in ("plain", "after_relu", "after_tanh")
@@ -143,6 +144,13 @@ def test_the_condition_of_a_call_costs_nothing_where_the_call_is_not_taken(monke
     monkeypatch.setattr(completion, "unmet", lambda *given: tested.append(given) or original(*given))
     assert roots(model("a = Relu(x) b = Elu<alpha=2.0>(a) c = Elu(b) y = Relu(c)"), text) == ["a", "b", "y"]
     assert len(tested) == 2
+
+
+def test_only_the_spellings_that_a_first_graph_can_hold_are_compiled_and_later_graphs_lose_nothing():
+    both = tuple(rules("rule one_of_two(x) { yield Cos(Relu(x)) | Sin(Relu(x) | Exp(x)) }"))
+    assert len(found_in(model("a = Relu(x) y = Cos(a)"), both)()) == 1
+    assert len(compile_rules(both, frozenset(["Cos"])).entries) == 1
+    assert len(found_in(model("a = Exp(x) y = Sin(a)"), both)()) == 1
 
 
 def test_an_unknown_rank_fits_no_shape():

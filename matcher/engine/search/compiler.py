@@ -19,6 +19,7 @@ from matcher.engine.search.matchers import (
     LiteralMatcher,
     Matcher,
     NamedMatcher,
+    NoMatcher,
     OpMatcher,
     OptionalMatcher,
     ResultMatcher,
@@ -55,6 +56,7 @@ class RuleSet:
     entries: Sequence[Entry]
     automaton: Automaton
     mask: int  # of all seeds
+    ops: frozenset[str] | None  # it serves graphs that have no others; None for all graphs
 
 
 class Body(NamedTuple):
@@ -64,11 +66,30 @@ class Body(NamedTuple):
     members: list[Member]
 
 
+def compile_rules(rules: tuple[p.Rule, ...], ops: frozenset[str]) -> RuleSet:
+    """For graphs that have only these ops.
+
+    One model needs few of all the spellings, so only those are compiled at first. A process that goes on to
+    a model with other ops compiles the rest, once.
+    """
+    compiled = _compiled_so_far(rules)
+    for rule_set in compiled:
+        if rule_set.ops is None or ops <= rule_set.ops:
+            return rule_set
+    compiled.append(rule_set := _rule_set(rules, None if compiled else ops))
+    return rule_set
+
+
 @lru_cache(maxsize=64)
-def compile_rules(rules: tuple[p.Rule, ...]) -> RuleSet:
+def _compiled_so_far(rules: tuple[p.Rule, ...]) -> list[RuleSet]:
+    return []
+
+
+def _rule_set(rules: tuple[p.Rule, ...], ops: frozenset[str] | None) -> RuleSet:
     automaton, bodies = Automaton(), dict[Hashable, Body]()
-    entries = [entry for rule in rules for entry in SharingCompiler(rule, automaton, bodies).entries()]
-    return RuleSet(entries, automaton, reduce(operator.or_, (entry.seed.mask for entry in entries), 0))
+    entries = [entry for rule in rules for entry in SharingCompiler(rule, automaton, bodies, ops).entries()]
+    entries = [entry for entry in entries if entry.seed.mask]
+    return RuleSet(entries, automaton, reduce(operator.or_, (entry.seed.mask for entry in entries), 0), ops)
 
 
 def _spine(pattern: p.Pattern, growth: tuple[p.Then, ...]) -> Iterator[tuple[p.Pattern, tuple[p.Then, ...]]]:
@@ -116,7 +137,9 @@ class Compiler:
 
     def matcher(self, pattern: p.Pattern) -> Matcher:
         if pattern not in self._compiled:
-            self._compiled[pattern] = self._compile(pattern)
+            self._compiled[pattern] = (
+                self._compile(pattern) if self._can_occur(pattern) else NoMatcher(pattern.span)
+            )
         return self._compiled[pattern]
 
     def _compile(self, pattern: p.Pattern) -> Matcher:
@@ -148,6 +171,9 @@ class Compiler:
                 return ResultMatcher(pattern, self.matcher(pattern.op), automaton)
         return AnyMatcher(pattern.span)
 
+    def _can_occur(self, pattern: p.Pattern) -> bool:
+        return True
+
     def _definition(self, name: p.Named) -> Matcher:
         return self.matcher(name.inner)
 
@@ -175,6 +201,8 @@ class Compiler:
     def _algebra(self, op: p.Op, is_sum: bool, floats: bool) -> Matcher:
         options: list[Matcher] = []
         for flat in flat_forms(op, 1, is_sum, floats):
+            if not all(self._can_occur(pattern) for pattern, _ in flat.parts):
+                continue
             kinds: dict[Hashable, list[Part]] = {}
             for pattern, sign in flat.parts:
                 negated = self._negated(pattern) if is_sum else None
@@ -183,6 +211,8 @@ class Compiler:
             options.append(
                 self.algebra_matcher(op.span, is_sum, [*kinds.values()], flat.literal, self._automaton)
             )
+        if not options:
+            return NoMatcher(op.span)
         return options[0] if len(options) == 1 else ChoiceMatcher(p.Choice(op.span, (op,)), options)
 
     def _negated(self, pattern: p.Pattern) -> Matcher:
@@ -196,9 +226,12 @@ class Compiler:
 class SharingCompiler(Compiler):
     """Remembers the matches of named parts and of calls. `bodies` holds those of the calls in all rules."""
 
-    def __init__(self, rule: p.Rule, automaton: Automaton, bodies: dict[Hashable, Body]) -> None:
+    def __init__(
+        self, rule: p.Rule, automaton: Automaton, bodies: dict[Hashable, Body], ops: frozenset[str] | None
+    ) -> None:
         super().__init__(rule, automaton)
-        self._bodies = bodies
+        self._bodies, self._ops = bodies, ops
+        self._occurs: dict[p.Pattern, bool] = {}
         self._holes = frozenset[p.Pattern]()  # names whose formulas the caller of this body matches
         self._slots: dict[p.Pattern, frozenset[p.Slot]] = {}
         self._calls: dict[p.Pattern, list[p.Named]] = {}
@@ -210,6 +243,24 @@ class SharingCompiler(Compiler):
                 for part in (result, *(seed for seed, _ in _spine(result, ()))):
                     # A call with a `where` is wrapped in a name that says whether it was matched.
                     self._calls.setdefault(part.inner if isinstance(part, p.Named) else part, names)
+
+    def _can_occur(self, pattern: p.Pattern) -> bool:
+        """Whether the graphs have the ops that it cannot do without."""
+        if self._ops is None or pattern in self._holes:
+            return True
+        if (known := self._occurs.get(pattern)) is None:
+            match pattern:
+                case p.Op():
+                    name = f"{pattern.domain}.{pattern.op}" if pattern.domain else pattern.op
+                    known = name in self._ops and all(map(self._can_occur, filter(None, pattern.inputs)))
+                case p.Choice():
+                    known = any(map(self._can_occur, pattern.options))
+                case p.Named(inner=inner) | p.Then(seed=inner) | p.Result(op=inner):
+                    known = self._can_occur(inner)
+                case _:
+                    known = True
+            self._occurs[pattern] = known
+        return known
 
     def _definition(self, name: p.Named) -> Matcher:
         if name in self._holes:
@@ -236,7 +287,7 @@ class SharingCompiler(Compiler):
             return super()._compile(pattern)
         if (body := self._bodies.get((key, self._hints))) is None:
             inside = copy(self)
-            inside._holes, inside._compiled, inside._negations = holes, {}, {}
+            inside._holes, inside._compiled, inside._negations, inside._occurs = holes, {}, {}, {}
             slots = frozenset(member for member in members if isinstance(member, p.Slot))
             body = Body(MemoMatcher(Compiler._compile(inside, pattern), slots), members)
             self._bodies[key, self._hints] = body

@@ -76,7 +76,7 @@ class Finder:
     """Matches one value at a time, in any order. The graph must not change meanwhile."""
 
     def __init__(self, terms: Terms, rules: tuple[p.Rule, ...]) -> None:
-        self._terms, self._rules = terms, compile_rules(rules)
+        self._terms, self._rules = terms, compile_rules(rules, terms.ops)
         self._search = Search(terms, self._rules.automaton)
         self._traces: dict[Profile, deque[Trace]] = {}
         self._spent: Counter[p.Rule] = Counter()

@@ -40,6 +40,19 @@ def heads_of(matchers: Sequence[Matcher]) -> Heads:
     return frozenset().union(*known) if len(known) == len(matchers) else None
 
 
+class NoMatcher(Matcher):
+    """For a part that needs an op which the graph lacks."""
+
+    heads = frozenset[str]()
+    mask = 0
+
+    def __init__(self, span: Span) -> None:
+        self.span = span
+
+    def match(self, operand: Operand, state: State, search: Search) -> Iterable[State]:
+        return ()
+
+
 class AnyMatcher(Matcher):
     """A step inside one node is no value. Only an argument that is yet to be matched may be one."""
 

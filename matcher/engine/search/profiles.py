@@ -91,6 +91,7 @@ class Profiles(dict[Operand | None, Profile]):
         if not node and not terms:
             return Outline(words, rank)
         ops = {term.op for term in terms}
+        assert ops <= self._terms.ops, "rules that need this op may not have been compiled"
         return Outline(
             words,
             rank,

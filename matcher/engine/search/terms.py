@@ -4,7 +4,7 @@ A value has the term of its own node, and may have others that mean the same: a 
 MatMul and an Add. Those pass through virtual values, which belong to no graph.
 """
 
-from collections.abc import Callable, Container, Iterator, Sequence
+from collections.abc import Callable, Collection, Iterator, Sequence
 from dataclasses import dataclass, field
 from functools import cache, cached_property
 from itertools import combinations
@@ -61,13 +61,21 @@ class Terms:
     """Reads one graph, or only the nodes `within` it. What other nodes compute is an input here."""
 
     def __init__(
-        self, graph: ir.Graph, opset: int, as_written: bool = False, within: Container[ir.Node] | None = None
+        self, graph: ir.Graph, opset: int, as_written: bool = False, within: Collection[ir.Node] | None = None
     ) -> None:
         self.graph = graph
         self.opset = opset
         self._as_written, self._within = as_written, within
         self._cache: dict[Operand, tuple[Term, ...]] = {}
         self._openings: tuple[dict[Operand, tuple[Opening, ...]], ...] = ({}, {})
+
+    @cached_property
+    def ops(self) -> frozenset[str]:
+        """All that a term can have."""
+        nodes = self.graph if self._within is None else self._within
+        names = {name_of(node) for node in nodes}
+        names.update(implied.op for node in nodes for implied in implied_by(node))
+        return SUM_OPS.union(PRODUCT_OPS, names, *(_ALSO_READ_AS.get(name, ()) for name in names))
 
     def producer(self, value: ir.Value) -> ir.Node | None:
         node = value.producer()
@@ -265,6 +273,12 @@ def _power(node: ir.Node, inputs: list[ir.Value]) -> Iterator[Term]:
         yield Term("Reciprocal", [_virtual(root, shape_of(node.outputs[0]))], node)
 
 
+def _division(node: ir.Node, inputs: list[ir.Value]) -> Iterator[Term]:
+    """`1 / x` is a Reciprocal, unless the 1 adds axes."""
+    if scalar_of(inputs[0]) == 1 and len(shape_of(inputs[0]) or ()) <= len(shape_of(inputs[1]) or ()):
+        yield Term("Reciprocal", inputs[1:], node)
+
+
 def _global_average(node: ir.Node, inputs: list[ir.Value]) -> Iterator[Term]:
     if (rank := len(shape_of(inputs[0]) or ())) > 2:
         axes = Known(tuple(range(2 - rank, 0)), rank=rank)
@@ -274,7 +288,17 @@ def _global_average(node: ir.Node, inputs: list[ir.Value]) -> Iterator[Term]:
 _DERIVED: dict[str, Callable[[ir.Node, list[ir.Value]], Iterator[Term]]] = {
     "Gemm": _gemm,
     "Einsum": _einsum,
+    "Div": _division,
     "Pow": _power,
     "Reshape": _reshape,
     "GlobalAveragePool": _global_average,
+}
+# The ops, other than sums and products, that the derived terms of an op can have.
+_ALSO_READ_AS = {
+    "Gemm": {"MatMul", "Transpose"},
+    "com.microsoft.FusedMatMul": {"MatMul", "Transpose"},
+    "Einsum": {"MatMul"},
+    "Pow": {"Sqrt"},
+    "Reshape": {"Unsqueeze"},
+    "GlobalAveragePool": {"ReduceMean"},
 }
