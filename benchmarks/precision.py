@@ -73,7 +73,6 @@ def kl_divergence(original: Path, texts: list[list[int]]) -> Measure:
 
 def with_matmul_nbits(original: Path, bits: int, output: Path) -> Path:
     if not output.exists():
-        logging.disable(logging.INFO)
         quantizer = MatMulNBitsQuantizer(onnx.load(original), bits, 32, is_symmetric=True, accuracy_level=4)
         quantizer.process()
         quantizer.model.save_model_to_file(str(output))
@@ -88,6 +87,7 @@ def main() -> int:
     parser.add_argument("--texts", type=int, default=24, help=f"paragraphs, of at most {_TOKENS} tokens")
     parser.add_argument("--out", type=Path, default=ROOT / "build/benchmarks", help="folder for the results")
     arguments = parser.parse_args()
+    logging.disable(logging.INFO)  # which onnxruntime's quantizer turns on
     arguments.out.mkdir(parents=True, exist_ok=True)
     rows = []
     for name in arguments.model or ["MiniLM", "SmolLM2-135M"]:
@@ -97,8 +97,8 @@ def main() -> int:
         tokenizer = Tokenizer.from_file(
             hf_hub_download("Xenova/all-MiniLM-L6-v2", words.name) if encodes else str(words)
         )
-        encoded = map(tokenizer.encode, paragraphs(arguments.texts))
-        texts = [each.ids[: min(sum(each.attention_mask), _TOKENS)] for each in encoded]
+        encoded = map(tokenizer.compile().encode, paragraphs(arguments.texts))
+        texts = [[word for word in each.ids if word][:_TOKENS] for each in encoded]  # 0 is padding
         measure = (cosine_distance if encodes else kl_divergence)(original, texts)
         for precision in arguments.precision or _BITS:
             ours = arguments.out / f"{name}-{precision}.onnx"

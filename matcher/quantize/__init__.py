@@ -49,7 +49,7 @@ def quantize(
         decodes = any(spec.role == Role.CACHE for spec in source.inputs)
     decodes = decodes or any(weight.is_head for weight in weights)
     announce("Quantizing")
-    choices = {weight: choose(weight, activations, BITS[precision], decodes) for weight in weights}
+    choices = choose(weights, activations, BITS[precision], decodes)
     for weight, choice in choices.items():
         if choice.scheme:
             store(weight, choice.scheme, choice.importance, model)
@@ -58,12 +58,12 @@ def quantize(
 
 
 def _notes(choices: Mapping[Weight, Choice], measured: bool) -> list[str]:
-    counts = Counter(_format(choice) for choice in choices.values())
+    counts = Counter(_format(weight, choice) for weight, choice in choices.items())
     notes = ["Weights: " + "; ".join(f"{count:,} {name}" for name, count in counts.most_common()) + "."]
-    if widened := [weight for weight, choice in choices.items() if choice.widened]:
-        widened.sort(key=lambda weight: -choices[weight].widened)
+    if costs := {weight: choice.ladder[0][1] for weight, choice in choices.items() if choice.rung}:
+        widened = sorted(costs, key=lambda weight: -costs[weight])
         notes.append(
-            f"Kept wider for their outliers, which would cost up to {choices[widened[0]].widened:.0%} of a "
+            f"Kept wider for their outliers, which would cost up to {costs[widened[0]]:.0%} of a "
             f"product's result: {_named(widened)}."
         )
     if not measured:
@@ -71,8 +71,11 @@ def _notes(choices: Mapping[Weight, Choice], measured: bool) -> list[str]:
     return notes
 
 
-def _format(choice: Choice) -> str:
-    return choice.scheme.text if choice.scheme else "left in float32"
+def _format(weight: Weight, choice: Choice) -> str:
+    if not (scheme := choice.scheme):
+        return "left in float32"
+    text = f"in int{scheme.bits} {'blocks' if scheme.block else 'for each channel'}"
+    return f"{text}, with float activations" if weight.products and not scheme.activations else text
 
 
 def _named(weights: Sequence[Weight]) -> str:

@@ -1,7 +1,7 @@
-"""The fastest scheme for a weight whose error, measured on its products' own inputs, is small enough."""
+"""The fastest schemes whose errors, measured on the products' own inputs, fit a budget."""
 
-from collections.abc import Mapping
-from dataclasses import replace
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, replace
 from typing import NamedTuple
 
 import numpy as np
@@ -13,58 +13,89 @@ from matcher.quantize.weights import Weight
 
 _CHANNELS, _BLOCKS = Scheme(8, 0, "row"), Scheme(8, BLOCK, "blocks")
 _WEIGHTS_ONLY, _NIBBLES = Scheme(8, BLOCK, ""), Scheme(4, BLOCK, "blocks")
-# The RMS error of a product's result, as a share of that result, up to which a scheme is taken.
-_LIMITS = {_NIBBLES: 0.2, _CHANNELS: 0.04, _BLOCKS: 0.02, _WEIGHTS_ONLY: 0.04}
 _SAMPLED_COLUMNS = 128
 
 
-class Choice(NamedTuple):
-    scheme: Scheme | None  # None for float32
+class _Budget(NamedTuple):
+    """For the RMS error of a product's result, as a share of that result."""
+
+    overall: float  # the root mean square over all products
+    worst: float
+
+
+# By bits, and whether the model decodes. Sampling tokens shows errors that pooling averages out.
+_BUDGETS = {
+    (8, False): _Budget(0.04, 0.15),
+    (8, True): _Budget(0.011, 0.03),
+    (4, False): _Budget(0.15, 0.25),
+    (4, True): _Budget(0.15, 0.25),
+}
+
+
+@dataclass
+class Choice:
+    ladder: list[tuple[Scheme | None, float]]  # the fastest first, each with its error. None is float32
     importance: Array | None = None  # of each of the K inputs
-    widened: float = 0  # the error of the fastest scheme, if that was passed over
+    rung: int = 0
+
+    @property
+    def scheme(self) -> Scheme | None:
+        return self.ladder[self.rung][0]
+
+    @property
+    def error(self) -> float:
+        return self.ladder[self.rung][1]
 
 
-def choose(weight: Weight, activations: Mapping[ir.Node, Array], bits: int, decodes: bool) -> Choice:
-    n, k = weight.shape
-    columns = weight.columns()
-    if not all(
-        np.isfinite(columns[start : start + _SAMPLED_COLUMNS]).all()
-        for start in range(0, n, _SAMPLED_COLUMNS)
-    ):
-        return Choice(None)
-    ladder = _ladder(weight, bits, decodes)
-    limits = [_LIMITS[scheme] for scheme in ladder]
-    if weight.lookups and k % BLOCK:  # a lookup cannot skip the padding of a block
-        ladder = [replace(scheme, block=BLOCK // 2) for scheme in ladder]
-    if not weight.products:
-        return Choice(ladder[0])
+def choose(
+    weights: Sequence[Weight], activations: Mapping[ir.Node, Array], bits: int, decodes: bool
+) -> dict[Weight, Choice]:
+    """Widen the weight with the largest error until the budget is met."""
+    choices = {weight: _measured(weight, _schemes(weight, bits, decodes), activations) for weight in weights}
+    measured = [choice for choice in choices.values() if choice.importance is not None]
+    budget = _BUDGETS[bits, decodes]
+    while measured:
+        errors = np.array([choice.error for choice in measured])
+        if errors.max() <= budget.worst and np.sqrt(np.square(errors).mean()) <= budget.overall:
+            break
+        measured[errors.argmax()].rung += 1
+    return choices
+
+
+def _schemes(weight: Weight, bits: int, decodes: bool) -> list[Scheme]:
+    """Fastest first. A decoder is bound by memory, where blocks cost hardly more than channels."""
+    schemes = [_BLOCKS, _WEIGHTS_ONLY]
+    if bits == 4 and not weight.is_head and (weight.products or weight.is_vocabulary):
+        schemes.insert(0, _NIBBLES)
+    elif not (decodes or weight.lookups):
+        schemes.insert(0, _CHANNELS)
+    if weight.lookups and weight.shape[1] % BLOCK:  # a lookup cannot skip the padding of a block
+        return [replace(scheme, block=BLOCK // 2) for scheme in schemes]
+    return schemes
+
+
+def _measured(weight: Weight, schemes: list[Scheme], activations: Mapping[ir.Node, Array]) -> Choice:
+    (n, k), columns = weight.shape, weight.columns()
+    if not (np.isfinite(columns.min()) and np.isfinite(columns.max())):
+        return Choice([(None, 0)])
     if not (seen := [activations[node] for node, _ in weight.products if node in activations]):
-        return Choice(replace(next(scheme for scheme in ladder if scheme.block), activations=""))
+        return Choice([(replace(next(s for s in schemes if s.block), activations=""), 0)])
 
     # Each row counts alike, though a few tokens may have values a thousand times those of the others.
     x = np.concatenate(seen)
-    x = x / np.maximum(np.sqrt(np.square(x, dtype=np.float64).mean(1, keepdims=True)), 1e-30).astype(
-        np.float32
-    )
+    x = (x / np.sqrt(_squares(x) / k + 1e-60)[:, None]).astype(np.float32)
     importance = np.square(x).mean(0)
     importance += np.median(importance) / 2 + 1e-6  # an input that is quiet here may not be elsewhere
     sample = np.array(columns[:: max(1, n // _SAMPLED_COLUMNS)])
     exact = x @ sample.T
-    errors: list[float] = []
-    for scheme, limit in zip(ladder, limits, strict=True):
+
+    def error(scheme: Scheme) -> float:
         rounded = scheme.rounded_activations(x) @ scheme.quantized(sample, importance).restored()[:, :k].T
-        shares = np.square(rounded - exact, dtype=np.float64).sum(1) / (
-            np.square(exact, dtype=np.float64).sum(1) + 1e-60
-        )
-        if (error := float(np.sqrt(shares.mean()))) <= limit:
-            return Choice(scheme, importance, errors[0] if errors else 0)
-        errors.append(error)
-    return Choice(None, widened=errors[0])
+        return float(np.sqrt((_squares(rounded - exact) / (_squares(exact) + 1e-60)).mean()))
+
+    return Choice([*((scheme, error(scheme)) for scheme in schemes), (None, 0)], importance)
 
 
-def _ladder(weight: Weight, bits: int, decodes: bool) -> list[Scheme]:
-    """Fastest first. A decoder is bound by memory, where blocks cost hardly more than channels."""
-    wide = [_BLOCKS, _WEIGHTS_ONLY]
-    if bits == 4 and not weight.is_head and (weight.products or weight.is_vocabulary):
-        return [_NIBBLES, *wide]
-    return wide if decodes or weight.lookups else [_CHANNELS, *wide]
+def _squares(rows: Array) -> Array:
+    sums: Array = np.square(rows, dtype=np.float64).sum(1)
+    return sums

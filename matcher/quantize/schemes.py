@@ -10,8 +10,8 @@ from matcher.graph.facts import Array
 BLOCK = 32
 _CHUNK = 2**16  # elements that are worked on at a time, which stay in cache
 _ACTIVATION_STEPS = {"row": 255, "blocks": 127}
-# A block's largest element may become any of these numbers of steps. Past 8 it is clipped, and the rest gains.
-_FOUR_BIT_REACHES = (7.0, 7.4, 7.7, 8.0, 8.3, 8.7, 9.1)
+# By bits, the steps that a block's largest element may span. Past the last code, the others gain by its loss.
+_REACHES = {4: (7.0, 7.4, 7.7, 8.0, 8.3, 8.7, 9.1), 8: (122, 123, 124, 125, 126, 127, 128)}
 
 
 class Quantized(NamedTuple):
@@ -35,11 +35,6 @@ class Scheme:
     block: int  # 0 for one scale a channel
     activations: Literal["row", "blocks", ""]
 
-    @property
-    def text(self) -> str:
-        weights = f"in int{self.bits} {'blocks' if self.block else 'for each channel'}"
-        return weights if self.activations else f"{weights}, with float activations"
-
     def quantized(self, columns: Array, importance: Array | None = None) -> Quantized:
         """`columns` is [N, K], and `importance` weighs the error at each of the K places."""
         n, k = columns.shape
@@ -48,7 +43,7 @@ class Scheme:
         codes, scales = np.empty((n, weights.size), np.int8), np.empty((n, weights.shape[1]), np.float32)
         for start in range(0, n, rows := max(1, _CHUNK // k)):
             blocks = _in_blocks(columns[start : start + rows], block)
-            steps = np.abs(blocks).max(-1) / 127 if self.bits == 8 else _best_four_bit_steps(blocks, weights)
+            steps = _best_steps(blocks, weights, self.bits) if self.block else np.abs(blocks).max(-1) / 127
             scales[start : start + rows] = steps = _shortened(steps) if self.block else steps
             codes[start : start + rows] = _codes(blocks, steps, self.bits).reshape(len(blocks), -1)
         return Quantized(codes, scales)
@@ -94,19 +89,27 @@ def _shortened(steps: Array) -> Array:
     return halves if np.abs(halves - steps).max() <= np.abs(steps).max() / 256 else steps
 
 
-def _best_four_bit_steps(blocks: Array, importance: Array) -> Array:
+def _best_steps(blocks: Array, importance: Array, bits: int) -> Array:
     """Try several scales for each block, refit each by least squares, and keep the one of least error.
 
     A scale has the sign that sends the largest element to the negative side, which has one more code.
     """
     low, high = blocks.min(-1), blocks.max(-1)
     largest = np.where(-low > high, low, high)
-    weighted = blocks * importance
-    best, best_gain = np.zeros_like(largest), np.full_like(largest, -1)
-    for reach in _FOUR_BIT_REACHES:
-        codes = _codes(blocks, largest / -reach, 4)
-        along = np.einsum("nbk,nbk->nb", codes, weighted)
-        steps = along / _nonzero(np.einsum("nbk,nbk->nb", codes * importance, codes))
-        better = (gain := along * steps) > best_gain  # the squared error is a constant less this
-        best[better], best_gain[better] = steps[better], gain[better]
-    return best
+    shares = blocks / _nonzero(-largest)[..., None]
+    best, least = np.zeros_like(largest), np.full_like(largest, np.inf)
+    for reach in _REACHES[bits]:
+        exact = shares * np.float32(reach)
+        codes = np.clip(np.rint(exact), -(2 ** (bits - 1)), 2 ** (bits - 1) - 1)
+        misses, weighted = exact - codes, codes * importance
+        along = _dot(misses, weighted)
+        stretch = along / _nonzero(_dot(codes, weighted))
+        error = (_dot(misses * importance, misses) - along * stretch) / reach**2
+        best, least = np.where(error < least, (1 + stretch) / reach, best), np.minimum(error, least)
+    steps: Array = best * -largest
+    return steps
+
+
+def _dot(left: Array, right: Array) -> Array:
+    sums: Array = np.einsum("nbk,nbk->nb", left, right)
+    return sums

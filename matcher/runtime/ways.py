@@ -17,6 +17,7 @@ class Way(enum.Enum):
     KERNELS = enum.auto()  # the library, and none of onnxruntime's rewrites
     STOCK = enum.auto()  # onnxruntime's defaults
     SAFE = enum.auto()  # the same without its unsafe rewrites
+    FOLDED = enum.auto()  # only the basic ones. MatMulNBits rounds its input only if its weight is constant
     PLAIN = enum.auto()  # the model as it is written
 
     @property
@@ -42,14 +43,16 @@ class Opening:
         options = quiet_options(self.way.is_optimized, self.threads)
         if self.way.has_library:
             session_options(options=options)
-        elif self.way is Way.SAFE:
+        elif self.way in (Way.SAFE, Way.FOLDED):
             without_unsafe_rewrites(options)
+        if self.way is Way.FOLDED:
+            options.graph_optimization_level = ort.GraphOptimizationLevel.ORT_ENABLE_BASIC
         entries = {"session.intra_op.allow_spinning": "0"}
         if self.data_folder:
             entries["session.model_external_initializers_file_folder_path"] = str(self.data_folder)
         if self.frugal:
             options.enable_cpu_mem_arena = options.enable_mem_pattern = False
-            # Folding the ops that unpack weights gives the same values, and holds every weight three times.
+        if self.frugal and self.way is not Way.FOLDED:  # folding what unpacks weights holds each three times
             entries["optimization.constant_folding_max_output_size_in_bytes"] = str(_MAX_FOLDED_BYTES)
         for key, value in entries.items():
             options.add_session_config_entry(key, value)

@@ -4,11 +4,14 @@ A value that has one name in both models is a checkpoint. Both are cut at the ch
 starts from the original's values, so that no piece inherits the rounding of an earlier one.
 """
 
+import math
 from collections import deque
 from collections.abc import Iterator, Mapping, Sequence
+from contextlib import suppress
 from typing import Any, NamedTuple
 
 from matcher.graph.region import DOMAIN
+from matcher.runtime.isolated import OnnxruntimeError
 from matcher.runtime.runner import Outputs
 from matcher.runtime.ways import Way
 from matcher.verify.bound import NoiseBound, within
@@ -30,6 +33,10 @@ class _Comparison(NamedTuple):
     expected: Outputs
     bound: NoiseBound
     distances: dict[Way, dict[str, Distance]]
+
+
+def _total_error(distances: Mapping[str, Distance]) -> float:
+    return sum(found.rms + found.unequal if found.fits else math.inf for found in distances.values())
 
 
 class GroupCheck:
@@ -101,10 +108,19 @@ class GroupCheck:
         old, new = before.piece(names, values), after.piece(names, values)
         expected = before.run(old, values, Way.PLAIN, self._limited)
         random = before.random_values(old.steps) | after.random_values(new.steps)
-        distances = {}
-        for way in (Way.KERNELS, Way.PLAIN) if any(step.groups for step in new.steps) else (Way.PLAIN,):
+
+        def measure(way: Way) -> dict[str, Distance]:
             actual = after.run(new, values, way, self._limited)
-            distances[way] = {n: distance(actual[n], expected[n]) for n in names if n not in random}
+            return {name: distance(actual[name], expected[name]) for name in names if name not in random}
+
+        if any(step.groups for step in new.steps):
+            distances = {Way.KERNELS: measure(Way.KERNELS), Way.PLAIN: measure(Way.PLAIN)}
+            if not self._loss and not all(within(d, Distance()) for d in distances[Way.PLAIN].values()):
+                with suppress(OnnxruntimeError):
+                    folded = measure(Way.FOLDED)
+                    distances[Way.PLAIN] = min(distances[Way.PLAIN], folded, key=_total_error)
+        else:
+            distances = {Way.PLAIN: measure(Way.PLAIN)}
         return _Comparison(
             old, new, expected, NoiseBound(before, old, values, expected, self._loss), distances
         )

@@ -16,8 +16,8 @@ from matcher.verify.protos import bodies_of, names_read, op_name
 _AMPLITUDES = {TensorProto.FLOAT: 2**-19, TensorProto.DOUBLE: 2**-19, TensorProto.FLOAT16: 2**-10}
 _ABSOLUTE_SHARE = 1 / 8  # of the amplitude, for ops such as Sigmoid, whose error does not shrink with them
 _TERMS_PER_AMPLITUDE = 4096  # a long sum loses its later terms' last digits
-# What each lossy `--precision` does to a product with a weight, as jitter on its other operand, or to a lookup.
-LOSSES = {"bfloat16": 2**-8, "int8": 2**-4, "int4": 2**-2}
+# What each lossy `--precision` does to a weight, as jitter on a product's other operand, or on a lookup.
+LOSSES = {"bfloat16": 2**-8, "int8": 2**-3, "int4": 2**-2}
 _PRODUCTS = frozenset({"MatMul", "Gemm", "Einsum"})
 _NARROW_INTEGERS = frozenset({TensorProto.INT8, TensorProto.UINT8, TensorProto.INT16, TensorProto.UINT16})
 _PREFIX = "fusematch.jitter."

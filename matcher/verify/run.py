@@ -18,7 +18,7 @@ def run_model(
     with runnable(model, **options) as ready:
         feeds = read_inputs(inputs, ready.inputs)
         try:
-            with ready.open(Way.LIBRARY, threads=threads) as run:
+            with ready.open(Way.LIBRARY, threads=threads, frugal=False) as run:
                 return run(feeds)
         except OnnxruntimeError as error:
             raise InputError(f"{label or ready.label}: {error}") from None

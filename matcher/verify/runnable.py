@@ -77,8 +77,12 @@ class Runnable:
         """For a run on values that we made up."""
         return Limits(_BASE_SECONDS + self._size / _BYTES_PER_SECOND, _BASE_MEMORY + 2 * self._size)
 
-    def open(self, way: Way, limited: bool = False, threads: int | None = None) -> IsolatedSession:
-        opening = Opening(self.skeleton.SerializeToString(), way, self._folder, threads, frugal=self.is_large)
+    def open(
+        self, way: Way, limited: bool = False, threads: int | None = None, frugal: bool = True
+    ) -> IsolatedSession:
+        opening = Opening(
+            self.skeleton.SerializeToString(), way, self._folder, threads, frugal and self.is_large
+        )
         return IsolatedSession(opening, self.limits if limited else None)
 
     def open_piece(self, piece: onnx.ModelProto, way: Way, limited: bool = False) -> IsolatedSession:

@@ -36,6 +36,7 @@ class SessionCheck:
         self._reference, self._fused, self._tolerance = reference, fused, tolerance
         self._results: dict[tuple[Runnable, Way], _Results] = {}
         self._judged: list[Way] = []
+        self._frugal = True
         self.notes: list[str] = []
 
     def first_fault(self) -> Fault | None:
@@ -51,6 +52,12 @@ class SessionCheck:
 
     def _fault_of_the_file(self, way: Way) -> Fault | None:
         fault = self._fault(self._fused, way)
+        if fault and way is Way.STOCK and self._frugal and self._fused.is_large:
+            self._frugal = False  # to see the session exactly as users get it
+            del self._results[self._fused, way]
+            fault = self._fault(self._fused, way)
+        if fault and way is Way.PLAIN and not self._fault(self._fused, Way.FOLDED):
+            way, fault = Way.FOLDED, None
         if fault is None or way not in _FEWER_REWRITES:
             self._judged.append(way)
             return fault
@@ -105,7 +112,7 @@ class SessionCheck:
             announce(f"Running the {whose} {'with' if way.has_library else 'without'} the library")
             results = _Results("", [], [])
             try:
-                with model.open(way) as run:
+                with model.open(way, frugal=self._frugal) as run:
                     for feeds, expected in self._reference.samples:
                         actual = run(feeds)
                         found = {n: distance(actual[n], expected[n]) for n in self._reference.comparable}

@@ -157,7 +157,7 @@ def test_large_integers_must_be_equal():
     assert distance(np.array([2**60 + 1]), np.array([2**60])).unequal == 1
 
 
-@pytest.mark.parametrize(("precision", "error"), [("bfloat16", 0.002), ("int8", 0.02), ("int4", 0.1)])
+@pytest.mark.parametrize(("precision", "error"), [("bfloat16", 0.002), ("int8", 0.04), ("int4", 0.1)])
 def test_a_lower_precision_widens_the_bound_only_when_the_fused_model_says_so(precision, error):
     def product(error):
         weight = normal(64, 64) + error * normal(64, 64, seed=1)
@@ -197,6 +197,16 @@ def test_an_integer_op_may_requantize_to_the_next_step():
 
     assert verify(product(0.0125), product(0.012500003)).status == "agreed"
     assert verify(product(0.012345), product(0.012345 * 1.01)).status == "differs"
+
+
+def test_block_weights_whose_product_rounds_its_input_agree(tmp_path):
+    text = """g (float[b, n, 64] x) => (float[b, n, 32] y) { h = com.microsoft.MatMulNBits
+        <K = 64, N = 32, bits = 4, block_size = 32, accuracy_level = 4> (x, codes, scales)  y = Relu(h) }"""
+    codes = np.random.default_rng(0).integers(0, 256, (32, 2, 16), np.uint8)
+    model = parse(text, imports=', "com.microsoft": 1', codes=codes, scales=normal(32, 2))
+    report = matcher.fuse(model, tmp_path / "fused.onnx")
+    assert (report.groups[0].kernel, report.verification.status) == ("native", "agreed")
+    assert "default onnxruntime session" not in report.verification.summary
 
 
 def test_it_says_where_a_default_session_differs_and_that_the_original_does_too(tmp_path):
