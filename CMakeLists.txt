@@ -73,7 +73,8 @@ if(NOT APPLE)
   # A session may outlive the options that loaded the library.
   target_link_options(fusematch PRIVATE -Wl,-z,nodelete)
   # With a hidden copy of the C++ runtime, the library needs none installed and clashes with none loaded.
-  set(own_runtime -static-libstdc++ -static-libgcc -Wl,--exclude-libs,ALL -Wl,-Bsymbolic)
+  set(own_runtime -static-libstdc++ -static-libgcc -Wl,--exclude-libs,ALL -Wl,-Bsymbolic
+                  -Wl,--gc-sections)  # unused parts of it would ask for a newer glibc
   check_linker_flag(CXX "${own_runtime}" HAS_STATIC_RUNTIME)
   if(HAS_STATIC_RUNTIME)
     target_link_options(fusematch PRIVATE ${own_runtime})
