@@ -37,9 +37,6 @@ class Facts(ABC):
     def readers(self) -> int | None:
         return 1
 
-    def sizes(self) -> tuple[Any, ...] | None:
-        return None
-
 
 class _Constant(Facts):
     def __init__(self, given: Any) -> None:
@@ -150,7 +147,7 @@ class _Evaluator:
             return self._is_present(arguments[0])
         name = f"'{arguments[0].span.text}'"
         facts: Facts = _proven(self._facts(arguments[0]), f"{name} is absent")
-        if function in ("constant", "dtype", "readers", "sizes"):
+        if function in ("constant", "dtype", "readers"):
             return _proven(getattr(facts, function)(), f"the {function} of {name} is unknown")
         if function == "axes_of":
             axes = tuple(map(self._whole, data.items(self.contents(arguments[1]))))

@@ -200,9 +200,7 @@ OF_DATA: dict[str, Function] = {
 
 # These ask about a value or a model, and need no contents. Each has its parameters.
 OF_VALUES = {
-    **dict.fromkeys(
-        ["rank", "shape", "size", "sizes", "dtype", "readers", "constant", "present"], ("value",)
-    ),
+    **dict.fromkeys(["rank", "shape", "size", "dtype", "readers", "constant", "present"], ("value",)),
     "proven": ("condition",),
     "axes_of": ("value", "axes"),
     "opset": (),

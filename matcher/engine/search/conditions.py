@@ -50,10 +50,6 @@ class OperandFacts(evaluation.Facts):
     def constant(self) -> bool:
         return is_fixed(self.operand)
 
-    def sizes(self) -> tuple[Any, ...] | None:
-        known = None if isinstance(self.operand, Known) else contents_of(self.operand)
-        return None if known is None else tuple(known)
-
     def readers(self) -> int:
         """A node that asks only for the shape is none. A step inside one node has that node."""
         value = self.operand
