@@ -94,27 +94,27 @@ MODELS = (
 class Fusing(NamedTuple):
     verdict: str
     seconds: float
-    peak_bytes: int
+    peak_bytes: int  # resident, in the command and its children together
+    allocated_bytes: int  # the same without mapped files, which the system can take back at any time
 
 
 def fuse(model: Path, output: Path) -> Fusing:
-    """The peak is of the resident memory of the command and its children together, mapped files included."""
     command = [sys.executable, "-m", "matcher.cli", "fuse", model, "-o", output]
-    start, peak = time.perf_counter(), 0
+    start, peak, allocated = time.perf_counter(), 0, 0
     with tempfile.TemporaryFile("w+") as log:
         process = psutil.Popen(command, stderr=log)
         while process.poll() is None:
             with suppress(psutil.Error):  # a process has just ended
-                tree = [process, *process.children(recursive=True)]
-                peak = max(peak, sum(each.memory_info().rss for each in tree))
+                tree = [each.memory_info() for each in (process, *process.children(recursive=True))]
+                peak = max(peak, sum(each.rss for each in tree))
+                allocated = max(allocated, sum(each.rss - getattr(each, "shared", 0) for each in tree))
             time.sleep(_SAMPLE_SECONDS)
         log.seek(0)
         said = log.read()
     print(said, file=sys.stderr)
     written = "agrees" if "Agrees with" in said else "unverified"
-    return Fusing(
-        f"exit {process.returncode}" if process.returncode else written, time.perf_counter() - start, peak
-    )
+    verdict = f"exit {process.returncode}" if process.returncode else written
+    return Fusing(verdict, time.perf_counter() - start, peak, allocated)
 
 
 def speedups(model: Published, original: Path, fused: Path, threads: int, seconds: float) -> Iterator[str]:
@@ -149,13 +149,17 @@ def main() -> int:
         for model in chosen:
             original = model.path(arguments.models)
             size = sum(file.stat().st_size for file in (original, *external_data_of(original)))
-            verdict, seconds, peak = fuse(original, output)
+            verdict, seconds, peak, allocated = fuse(original, output)
             timings = speedups(model, original, output, arguments.threads, arguments.seconds)
-            memory = (f"{peak / 1e6:.0f}", f"{peak / size:.2f}x", f"{(peak - idle) / size:.2f}x")
+            memory = [
+                f"{peak / 1e6:.0f}",
+                *(f"{part / size:.2f}x" for part in (peak, peak - idle, allocated)),
+            ]
             speed = "" if verdict.startswith("exit") else "; ".join(timings)
             rows.append((model.name, f"{size / 1e6:.0f}", verdict, f"{seconds:.1f}", *memory, speed))
             print(*rows[-1], sep=" | ", file=sys.stderr)
-    header = ["Model", "MB", "Verdict", "Seconds", "Peak MB", "Peak / size", "Above a tiny model's", "Speed"]
+    header = ["Model", "MB", "Verdict", "Seconds", "Peak MB", "Peak / size", "Above a tiny model's"]
+    header += ["Without mapped files", "Speed"]
     text = (
         f"{machine.description()}; onnxruntime {ort.__version__}, {arguments.threads} threads. "
         f"Fusing a tiny model peaks at {idle / 1e6:.0f} MB.\n\n{table(header, rows)}"

@@ -1,5 +1,7 @@
 """The `match` command. Commands import the library only when they run, so that help is quick."""
 
+import atexit
+import gc
 import os
 import sys
 from collections.abc import Sequence
@@ -65,6 +67,8 @@ def _with_command(arguments: list[str]) -> list[str]:
 
 
 def main(arguments: Sequence[str] | None = None) -> NoReturn:
+    if arguments is None:  # the process is ours
+        atexit.register(gc.freeze)  # or Python would search the graphs for garbage on its way out
     try:
         try:
             with unwinding_on_termination():

@@ -39,7 +39,10 @@ Rtol = Annotated[
     typer.Option("--rtol", help="The relative error allowed in outputs. Default: the model's own rounding."),
 ]
 Atol = Annotated[float | None, typer.Option("--atol", help="The absolute error allowed in outputs.")]
-PrecisionOption = Annotated[Precision, typer.Option("--precision", help="Of products with weights. int8 and int4 quantize a float model.")]
+PrecisionOption = Annotated[
+    Precision,
+    typer.Option("--precision", help="Of products with weights. int8 and int4 quantize a float model."),
+]
 Threads = Annotated[
     int | None, typer.Option("--threads", min=1, max=1024, help="Default: one for each core.")
 ]

@@ -15,12 +15,16 @@ _START = re.compile(
       | (?P<json>\{\s*+"(?:ir_version|irVersion|graph)"))""",
     re.VERBOSE,
 )
-_MARKS = b"\0\xef\xbb\xbf\xfe\xff"  # without these, the ASCII of any Unicode encoding is plain
 _MAX_CAUSE = 200
 
 
+def keywords_of(head: bytes) -> bytes:
+    """Without zeros and byte order marks, ASCII reads the same in every Unicode encoding."""
+    return head.translate(None, b"\0\xef\xbb\xbf\xfe\xff")
+
+
 def text_format_of(head: bytes) -> str | None:
-    found = _START.match(head.translate(None, _MARKS))
+    found = _START.match(keywords_of(head))
     return found.lastgroup if found else None
 
 

@@ -1,12 +1,12 @@
 """Tell TensorFlow's formats from their content."""
 
-import codecs
 import mmap
 import re
 from itertools import islice
 from pathlib import Path
 from typing import NamedTuple
 
+from matcher.load.text import keywords_of
 from matcher.load.wire import Buffer, Field, fields
 
 _HEAD_BYTES = 2**20
@@ -92,11 +92,7 @@ def _is_meta_graph(data: Buffer, meta: Field | None) -> bool:
 
 
 def _text_kind(head: bytes) -> str | None:
-    # Keywords are ASCII, so this finds them in UTF-16 and UTF-32 too, wherever the head is cut.
-    marks = (codecs.BOM_UTF8, codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE)
-    head = head.replace(b"\0", b"")
-    for mark in marks:
-        head = head.removeprefix(mark)
+    head = keywords_of(head)
     if head.startswith(b"\x08"):  # binary ONNX, whose documentation might quote a graph
         return None
     text = head.decode("utf-8", "replace").replace("\r", "\n")
