@@ -10,7 +10,7 @@ from typing import Annotated, NoReturn
 import typer
 
 import matcher
-from matcher.cli import bench, check, draft, explain, find, fmt, fuse, fuzz, lsp, run, stops, verify
+from matcher.cli import bench, check, draft, explain, find, fmt, fuse, fuzz, lsp, plan, run, stops, verify
 from matcher.cli.terminal import discard_stdout, say
 from matcher.support.signals import unwinding_on_termination
 
@@ -25,7 +25,7 @@ app = typer.Typer(
 )
 _COMMANDS = {
     module.__name__.rpartition(".")[2]: module.command
-    for module in (find, fuse, run, verify, bench, stops, check, fuzz, explain, draft, fmt, lsp)
+    for module in (find, fuse, run, verify, bench, plan, stops, check, fuzz, explain, draft, fmt, lsp)
 }
 for _name, _command in _COMMANDS.items():
     app.command(_name)(_command)

@@ -29,7 +29,7 @@ def bench(
         feeds = None if inputs is None else read_inputs(inputs, before.inputs)
         announce("Timing")
         try:
-            feeds = _tried_in_a_child(before, feeds)
+            feeds = inputs_tried_in_a_child(before, feeds)
             stock = Runner(lambda: optimized_session(before.path, threads))
             ours = Runner(lambda: library_session(after.path, threads))
             medians = time_in_turns(
@@ -47,8 +47,8 @@ def bench(
     return Timing(1e3 * medians["original"], 1e3 * medians["fused"], sizes_of(feeds), nodes)
 
 
-def _tried_in_a_child(model: Runnable, feeds: Feeds | None) -> Feeds:
-    """The timed sessions share this process, which a crash would end."""
+def inputs_tried_in_a_child(model: Runnable, feeds: Feeds | None) -> Feeds:
+    """For sessions that share this process, which a crash would end. Without `feeds`, typical ones."""
     with model.open(Way.STOCK, limited=feeds is None) as run:
         if feeds is None:
             return typical_inputs(model, run)

@@ -80,6 +80,14 @@ def test_a_new_rule_is_fused_verified_run_and_timed(match):
     assert "\nmish " in out and "\n(Softmax) " in out
 
 
+def test_a_group_s_program_is_printed_with_its_plan_for_the_given_shapes(match):
+    out, _ = match("plan", "mish.onnx", "--rules", "mish.fuse", "--inputs", "x.npz")
+    program, plan = out.split("Plan:\n")
+    assert program.startswith("Program of 1 mish:\n   0  input : 1\n   1  softplus 0\n")
+    assert "input0: [2, 4]" in plan and "= tanh r" in plan
+    assert "input0: [1, 4]" in match("plan", "mish.onnx", "--rules", "mish.fuse")[0]
+
+
 def test_a_false_claim_fails_verification_and_leaves_the_old_file(match, tmp_path):
     (tmp_path / "bad.fuse").write_text("rule bad(x) { yield Relu(x) ~ x * Tanh(Softplus(x)) }")
     (tmp_path / "out.onnx").write_text("old")
