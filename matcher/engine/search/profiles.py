@@ -130,18 +130,13 @@ class Profiles(dict[Operand | None, Profile]):
 
 
 def _node_label(node: ir.Node) -> Hashable:
-    attributes = node.attributes.data
+    op, inputs, outputs, attributes = op_of(node), node.inputs, node.outputs, node.attributes.data
     settings = tuple(map(_attribute_label, attributes.values())) if attributes else ()
-    counts = len(node.inputs), len(node.outputs)
-    return node.domain, node.op_type, counts, settings, _sizes_label(node), implied_by(node)
-
-
-def _sizes_label(node: ir.Node) -> Hashable:
-    """The terms and the default settings of most ops depend on sizes."""
-    op = op_of(node)
-    if op.elementwise or op.reduces or node.op_type in _READ_WITHOUT_SIZES:
-        return None
-    return tuple([value and shape_of(value) for value in (*node.inputs, *node.outputs)])
+    sizes = None
+    # The terms and the default settings of other ops may depend on sizes.
+    if not (op.elementwise or op.reduces or node.op_type in _READ_WITHOUT_SIZES):
+        sizes = tuple([value and shape_of(value) for value in (*inputs, *outputs)])
+    return node.domain, node.op_type, len(inputs), len(outputs), settings, sizes, implied_by(node)
 
 
 def _attribute_label(attribute: ir.Attr) -> Hashable:
