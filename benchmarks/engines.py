@@ -28,41 +28,42 @@ class Engine:
         return self.name.startswith("ours")
 
 
-def _running(session: ort.InferenceSession) -> Run:
+def running(session: ort.InferenceSession) -> Run:
     names = [output.name for output in session.get_outputs()]
     return lambda feeds: dict(zip(names, session.run(names, feeds), strict=True))
 
 
 def _stock(file: Callable[[Model], Path]) -> Callable[[Model, int], Run]:
-    return lambda model, threads: _running(optimized_session(file(model), threads))
+    return lambda model, threads: running(optimized_session(file(model), threads))
 
 
 def _ours(precision: str) -> Callable[[Model, int], Run]:
-    return lambda model, threads: _running(matcher.session(model.fused(precision), threads=threads))
+    return lambda model, threads: running(matcher.session(model.fused(precision), threads=threads))
+
+
+def on_openvino(file: Path, threads: int, precision: str = "f32") -> Run:
+    # Importing OpenVINO's converter sends telemetry, and its runtime does without the converter.
+    sys.modules.setdefault("openvino.tools.ovc", None)
+    import openvino
+
+    settings = {
+        "INFERENCE_PRECISION_HINT": precision,
+        "INFERENCE_NUM_THREADS": threads,
+        "PERFORMANCE_HINT": "LATENCY",
+    }
+    compiled = openvino.Core().compile_model(file, "CPU", settings)
+    request = compiled.create_infer_request()
+    names = [(name, index) for index, port in enumerate(compiled.outputs) for name in port.get_names()]
+
+    def run(feeds: Feeds) -> dict[str, Any]:
+        results = request.infer(feeds, share_inputs=True, share_outputs=True)
+        return {name: results[index] for name, index in names}
+
+    return run
 
 
 def _openvino(precision: str) -> Callable[[Model, int], Run]:
-    def start(model: Model, threads: int) -> Run:
-        # Importing OpenVINO's converter sends telemetry, and its runtime does without the converter.
-        sys.modules.setdefault("openvino.tools.ovc", None)
-        import openvino
-
-        settings = {
-            "INFERENCE_PRECISION_HINT": precision,
-            "INFERENCE_NUM_THREADS": threads,
-            "PERFORMANCE_HINT": "LATENCY",
-        }
-        compiled = openvino.Core().compile_model(model.original(), "CPU", settings)
-        request = compiled.create_infer_request()
-        names = [(name, index) for index, port in enumerate(compiled.outputs) for name in port.get_names()]
-
-        def run(feeds: Feeds) -> dict[str, Any]:
-            results = request.infer(feeds, share_inputs=True, share_outputs=True)
-            return {name: results[index] for name, index in names}
-
-        return run
-
-    return start
+    return lambda model, threads: on_openvino(model.original(), threads, precision)
 
 
 ENGINES = (

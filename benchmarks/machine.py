@@ -8,11 +8,18 @@ import resource
 import subprocess
 import sys
 import tempfile
+import time
+from collections.abc import Iterator
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import ExitStack, contextmanager
 from functools import cache
 from pathlib import Path
 from typing import Any
 
 from benchmarks.models import ROOT
+
+_SPIN = "import os, sys\nwhile os.getppid() == int(sys.argv[1]): sum(range(10**6))"  # never outlives us
+_STREAM_BYTES, _STREAM_TRIALS = 2**30, 7
 
 
 def _field(file: str, name: str) -> str:
@@ -25,9 +32,16 @@ def has_bfloat16() -> bool:
     return "avx512_bf16" in _field("/proc/cpuinfo", "flags").split()
 
 
+def saturates_int8() -> bool:
+    """Without VNNI, x86 adds pairs of byte products in 16 bits."""
+    flags = _field("/proc/cpuinfo", "flags")
+    return "avx2" in flags and "vnni" not in flags
+
+
 def description() -> str:
     flags = _field("/proc/cpuinfo", "flags").split()
-    vectors = [flag for flag in ("avx2", "avx512f", "avx512_bf16") if flag in flags] or [platform.machine()]
+    notable = ("avx2", "avx_vnni", "avx512f", "avx512_vnni", "avx512_bf16")
+    vectors = [flag for flag in notable if flag in flags] or [platform.machine()]
     name = _field("/proc/cpuinfo", "model name") or platform.processor()
     return f"{name} ({', '.join(vectors)}), {os.cpu_count()} cores"
 
@@ -41,6 +55,30 @@ def fma_peak(threads: int) -> float:
         source = Path(__file__).with_name("fma_peak.cpp")
         subprocess.run([os.environ.get("CXX", "c++"), *flags, source, "-o", probe], check=True)
         return float(subprocess.check_output([probe, str(threads)]))
+
+
+@cache
+def memory_bandwidth(threads: int) -> float:
+    """Bytes a second, when each thread reads its share of an array that is far larger than the caches."""
+    import numpy as np
+
+    shares, best = np.array_split(np.ones(_STREAM_BYTES // 4, np.int32), threads), 0.0
+    with ThreadPoolExecutor(threads) as pool:
+        for _ in range(_STREAM_TRIALS):
+            start = time.perf_counter()
+            list(pool.map(np.max, shares))
+            best = max(best, _STREAM_BYTES / (time.perf_counter() - start))
+    return best
+
+
+@contextmanager
+def busy_cores() -> Iterator[None]:
+    """One spinning process for each core."""
+    with ExitStack() as stack:
+        for _ in range(os.cpu_count() or 1):
+            child = stack.enter_context(subprocess.Popen([sys.executable, "-c", _SPIN, str(os.getpid())]))
+            stack.callback(child.kill)
+        yield
 
 
 def peak_bytes() -> int:

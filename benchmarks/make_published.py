@@ -62,18 +62,13 @@ def _smollm2_q4(path: Path) -> None:
     quantizer.model.save_model_to_file(str(path))
 
 
-def _smollm2_genai(folder: Path) -> None:
-    options = (
-        "-p",
-        "int4",
-        "-e",
-        "cpu",
-        "-c",
-        folder.with_name("cache"),
-        "--extra_options",
-        "hf_token=false",
-    )
-    _python("-m", "onnxruntime_genai.models.builder", "-m", SMOLLM2, "-o", folder, *options)
+def _smollm2_genai(precision: str) -> Recipe:
+    def build(folder: Path) -> None:
+        files = ("-m", SMOLLM2, "-o", folder, "-c", folder.with_name("cache"))
+        options = ("-p", precision, "-e", "cpu", "--extra_options", "hf_token=false")
+        _python("-m", "onnxruntime_genai.models.builder", *files, *options)
+
+    return build
 
 
 RECIPES: dict[str, Recipe] = {
@@ -82,7 +77,8 @@ RECIPES: dict[str, Recipe] = {
     "minilm_qdq.onnx": _minilm_qdq,
     "smollm2": _exported(SMOLLM2, "text-generation-with-past"),
     "smollm2_q4.onnx": _smollm2_q4,
-    "smollm2_genai": _smollm2_genai,
+    "smollm2_genai": _smollm2_genai("int4"),
+    "smollm2_genai_float32": _smollm2_genai("fp32"),
     "distilgpt2": _exported("distilbert/distilgpt2", "text-generation-with-past"),
     "t5-small": _exported("google-t5/t5-small", "text2text-generation-with-past"),
     "whisper-tiny": _exported("openai/whisper-tiny", "automatic-speech-recognition-with-past"),

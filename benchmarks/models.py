@@ -31,22 +31,20 @@ class Model:
     width: int
 
     def original(self) -> Path:
-        return _cached(f"{self.name}.onnx", lambda path: self.make(self.name, path))
+        return cached(f"{self.name}.onnx", lambda path: self.make(self.name, path))
 
     def optimized(self) -> Path:
         """After onnxruntime's transformers optimizer."""
         import onnxruntime
 
-        def make(path: Path) -> None:
-            hints = (
-                f"--model_type={self.family}",
-                f"--num_heads={self.heads}",
-                f"--hidden_size={self.width}",
-            )
-            files = (f"--input={self.original()}", f"--output={path}")
-            _with_torch("-m", "onnxruntime.transformers.optimizer", *files, *hints)
+        name = f"{self.name}.optimizer-{onnxruntime.__version__}.onnx"
+        return cached(name, lambda path: self.optimize(self.original(), path))
 
-        return _cached(f"{self.name}.optimizer-{onnxruntime.__version__}.onnx", make)
+    def optimize(self, source: Path, path: Path) -> None:
+        hints = (f"--model_type={self.family}", f"--num_heads={self.heads}", f"--hidden_size={self.width}")
+        _with_torch(
+            "-m", "onnxruntime.transformers.optimizer", f"--input={source}", f"--output={path}", *hints
+        )
 
     def fused(self, precision: str = "float32") -> Path:
         """Made again whenever the project's Python or rules are newer."""
@@ -61,7 +59,7 @@ class Model:
         return path
 
 
-def _cached(name: str, make: Callable[[Path], None]) -> Path:
+def cached(name: str, make: Callable[[Path], None]) -> Path:
     path = CACHE / name
     if not path.exists():
         print(f"making {path}", file=sys.stderr)
@@ -101,12 +99,9 @@ def _exported(name: str, path: Path) -> None:
 
 
 def _float16(_name: str, path: Path) -> None:
-    import onnx
-    from onnxruntime.transformers.onnx_model import OnnxModel
+    from benchmarks.peer_files import float16
 
-    model = OnnxModel(onnx.load(MODELS["minilm"].original()))
-    model.convert_float_to_float16(keep_io_types=True)
-    model.save_model_to_file(str(path))
+    float16(MODELS["minilm"].original(), path)
 
 
 MODELS = {
