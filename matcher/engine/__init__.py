@@ -1,1 +1,1 @@
-"""Compiled matchers, guards, legality and the choice of groups. `analysis.analyse` runs them all."""
+"""Find the matches of rules, choose legal groups among them, and explain the misses."""

@@ -38,17 +38,6 @@ def read_skeleton(path: Path, location: str = OWN_FILE) -> bytes:
         return b"".join(Splicer(data, exchange, MIN_WEIGHT_BYTES).pieces())
 
 
-def skeleton_of(path: Path) -> tuple[bytes, Path] | None:
-    """A skeleton and the folder of its data, for onnxruntime, which holds embedded weights twice.
-
-    None if the file has no embedded weight, or has external data too, and so is to be opened as it is.
-    """
-    if locations_in(read_skeleton(path)) != {OWN_FILE}:
-        return None
-    real = path.resolve()
-    return read_skeleton(real, real.name), real.parent
-
-
 def locations_in(skeleton: bytes) -> set[str]:
     """The files that its tensors refer to."""
     locations = set()

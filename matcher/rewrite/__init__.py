@@ -1,1 +1,1 @@
-"""Apply what rules say of a match: `~` and `emit`."""
+"""Apply what rules say of a match: `~`, `emit` and `rewrite`. `analysis.analyse` runs all the stages."""

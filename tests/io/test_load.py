@@ -16,7 +16,7 @@ from matcher.graph.origin import origins_of
 from matcher.load import limits, load
 from matcher.load.deserialize import deserialize
 from matcher.load.external import DataFiles
-from matcher.load.skeleton import skeleton_of
+from matcher.load.skeleton import read_skeleton
 from matcher.support.errors import InputError
 from tests.io.models import cached, linear, normal, parse, saved, weights_everywhere
 from tests.support import TRAPS, ZOO, assert_same, run_plain
@@ -103,8 +103,8 @@ def test_a_fault_in_a_text_model_is_given_with_its_line(tmp_path):
 
 def test_embedded_weights_stay_in_the_file_and_onnxruntime_can_read_them_there(tmp_path):
     path = saved(weights_everywhere(), tmp_path / "m.onnx")
-    skeleton, folder = skeleton_of(path)
-    assert len(skeleton) < 2000 and folder == tmp_path
+    skeleton = read_skeleton(path, path.name)
+    assert len(skeleton) < 2000
     (tmp_path / "skeleton.onnx").write_bytes(skeleton)
     feeds = {"x": normal(2, 64), "c": np.array(True)}
     assert_same(run_plain(tmp_path / "skeleton.onnx", feeds), run_plain(path, feeds))
@@ -114,7 +114,7 @@ def test_a_weight_that_is_stored_as_a_list_is_mapped_too(tmp_path):
     proto = parse("g (float[64, 64] x) => (float[64, 64] y) { y = Add(x, w) }")
     proto.graph.initializer.append(helper.make_tensor("w", 1, [64, 64], normal(64, 64).ravel().tolist()))
     path = saved(proto, tmp_path / "m.onnx")
-    assert len(skeleton_of(path)[0]) < 1000
+    assert len(read_skeleton(path)) < 1000
     np.testing.assert_array_equal(
         load(path).model.graph.initializers["w"].const_value.numpy(), normal(64, 64)
     )
@@ -122,7 +122,7 @@ def test_a_weight_that_is_stored_as_a_list_is_mapped_too(tmp_path):
 
 def test_damage_around_embedded_weights_is_read_as_protobuf_reads_it(tmp_path):
     whole, generator, path = weights_everywhere().SerializeToString(), random.Random(0), tmp_path / "m.onnx"
-    skeleton = skeleton_of(saved(weights_everywhere(), path))[0]
+    skeleton = read_skeleton(saved(weights_everywhere(), path), path.name)
     places = [
         at
         for at in range(len(whole) - 3)
