@@ -5,6 +5,7 @@ import pytest
 
 from matcher.export.plan import plan_of
 from tests.graphs import analysed, assert_fuses_faithfully, model
+from tests.support import ROOT
 
 CONSTANTS = """
     float zero = {0}, float one = {1}, float two = {2}, float half = {0.5}, float eps = {1e-5},
@@ -15,7 +16,9 @@ CONSTANTS = """
     int64[1] last = {-1}, int64[1] middle = {1}, int64[2] both = {1,2}, int64[4] heads = {0,0,2,4},
     int64[3] merged = {0,0,8}, int64[3] folded = {-1,5,8}, int64[2] flat = {-1,5}, int64 i3 = {3},
     int64[4] twice = {1,2,1,1}, int64[3] rows = {-1,5,1}, int64[1] first = {0},
-    float rounded = {1.41421}, float both_factors = {0.035677408}, float[2,1,1] per_head = {1,0.5}
+    float rounded = {1.41421}, float both_factors = {0.035677408}, float[2,1,1] per_head = {1,0.5},
+    float forty = {40}, float root_of_eight = {2.828427}, float[5] ones = {1,1,1,1,1},
+    float[5] zeros = {0,0,0,0,0}, int64[4] channels = {1,-1,8,1}, int64[3] others = {0,2,3}
 """
 INPUTS = {
     "float[b,5,8] x": (2, 5, 8),
@@ -112,11 +115,20 @@ SPELLINGS = {
         "one pass, clipped": f"""{CENTRE} x2 = Mul(x, x) m2 = ReduceMean(x2, last) mm = Mul(m, m)
             d = Sub(m2, mm) var = Clip(d, zero) {SPREAD} y = Div(c, s)""",
         "a tail that the exporter fused": f"{CENTRE} y = RMSNormalization(c, g)",
+        "sums over two axes": f"""t = ReduceSum(x, both) m = Div(t, forty) c = Sub(x, m)
+            u = ReduceSumSquare(c, both) var = Div(u, forty) {SPREAD} y = Div(c, s)""",
+        "InstanceNormalization": "n = InstanceNormalization(x, ones, zeros) y = Mul(n, g)",
+        "BatchNormalization of its own statistics": """r = Reshape(x, channels) m = ReduceMean(r, others)
+            c = Sub(r, m) q2 = Mul(c, c) var = ReduceMean<keepdims=0>(q2, others) f = Reshape(m, last)
+            n = Shape(f) a = Expand(one, n) z = ConstantOfShape(n) o = BatchNormalization(r, a, z, f, var)
+            sh = Shape(x) y = Reshape(o, sh)""",
         "the op, over two axes": "y = LayerNormalization<axis=1>(x, g)",
     },
     "rms_norm": {
         "bare": f"q2 = Mul(x, x) var = ReduceMean(q2, last) {SPREAD} r = Div(one, s) y = Mul(r, x)",
         "ReduceSumSquare": f"t = ReduceSumSquare(x, last) var = Div(t, eight) {SPREAD} y = Div(x, s)",
+        "a floor under the length": """l = ReduceL2(x, last) f = Max(l, eps) n = Div(x, f)
+            y = Mul(n, root_of_eight)""",
         "one plus scale": f"""q2 = Pow(x, two) var = ReduceMean(q2, last) {SPREAD} n = Div(x, s)
             f = Add(g, one) y = Mul(n, f)""",
     },
@@ -155,3 +167,52 @@ def test_a_spelling_is_found_and_runs_natively(rule, name):
         declared.split()[1]: rng.standard_normal(shape, np.float32) for declared, shape in INPUTS.items()
     }
     assert_fuses_faithfully(graph, feeds)
+
+
+@pytest.mark.parametrize(
+    ("body", "over"),
+    [
+        ("y = LayerNormalization(x, g)", "[-1]"),
+        ("y = LayerNormalization<axis=1>(x, g)", "[1, 2]"),
+        ("y = RMSNormalization<axis=-2>(x, g)", "[-2, -1]"),
+        ("y = InstanceNormalization(x, ones, zeros)", "[2]"),
+        (SPELLINGS["layer_norm"]["sums"], "[-1]"),
+        (SPELLINGS["rms_norm"]["ReduceSumSquare"], "[-1]"),
+    ],
+)
+def test_a_norm_matches_only_a_call_that_names_its_axes(body, over):
+    text = f"""
+        def normed(x, over) = layer_norm(x, over=over, ...) | rms_norm(x, over=over, ...)
+        rule right(x) {{ yield normed(x, {over}) }}
+        rule wrong(x) {{ yield normed(x, [1]) }}
+    """
+    graph = model(body, "float[b,5,8] x", "float[?,?,?] y", CONSTANTS, opset=23)
+    assert analysed(graph, text).counts == {"right": 1, "wrong": 0}
+
+
+@pytest.mark.parametrize(
+    ("name", "counts"),
+    [
+        ("deployed/gelu_family", {"gelu_erf": 1, "gelu_tanh": 1, "silu": 1}),
+        ("deployed/embed_norm_position_ids", {"layer_norm": 1}),
+        ("deployed/skip_norm_broadcast", {"layer_norm": 1}),
+        ("deployed/attention_hidden_sizes", {"attention": 1}),
+        ("deployed/qattention_with_past", {"attention": 1}),
+        ("deployed/mha_causal_with_past", {"attention": 1}),
+        ("deployed/gqa_softcap", {"attention": 1}),
+        ("cases/group_norm_as_instance_norm", {"layer_norm": 1}),
+        ("cases/rms_by_reduce_l2", {"rms_norm": 1}),
+    ],
+)
+def test_an_op_that_holds_an_instance_counts_as_one(name, counts):
+    found = analysed(ROOT / f"tests/data/{name}.onnx").counts
+    assert {rule: found[rule] for rule in counts} == counts
+
+
+def test_a_projection_may_be_scaled_before_its_heads_are():
+    body = """a = MatMul(x, w) b = Add(a, g) c = Mul(b, half) r = Reshape(c, heads)
+        t = Transpose<perm=[0,2,1,3]>(r) q = Mul(t, root) p = MatMul(x, w) u = Reshape(p, heads)
+        kt = Transpose<perm=[0,2,3,1]>(u) v = Transpose<perm=[0,2,1,3]>(u) l = MatMul(q, kt)
+        s = Softmax(l) y = MatMul(s, v)"""
+    graph = model(body, "float[b,5,8] x, float[8,8] w", "float[?,?,?,?] y", CONSTANTS)
+    assert analysed(graph).counts["projected_attention"] == 1
