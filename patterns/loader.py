@@ -88,7 +88,7 @@ def read_text(path: Path) -> str:
 
 def load_files(
     paths: Sequence[PathLike | RuleText],
-    library: Sequence[PathLike] = (),
+    library: Sequence[PathLike | RuleText] = (),
     vocabulary: Vocabulary = _ONLY_ONNX,
 ) -> Loaded:
     """What `library` defines can be called, but its rules are not among the result."""

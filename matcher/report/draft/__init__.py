@@ -20,9 +20,8 @@ from matcher.report.draft.regions import Bounds, Regions, Unit, known_units
 from matcher.rewrite.analysis import Analysis
 from matcher.support.errors import InputError
 from matcher.support.printable import printable
-from patterns import Rule
+from patterns import Rule, RuleText, load_files
 from patterns.formatter import format_text
-from patterns.loader import load_texts, read_text, rule_files
 
 _FILE = "draft.fuse"
 _WORDS_IN_NAME = 3
@@ -35,11 +34,10 @@ def draft(
     node, model = _node_at(analysis, at), analysis.source.model
     assert node.graph is not None
     terms = Terms(node.graph, opset_of(model))
-    files = dict.fromkeys(rule_files([*rule_paths(rules), shipped_folder()]))
-    library = tuple((str(path), read_text(path)) for path in files)
+    library = [*rule_paths(rules), shipped_folder()]
     for region, details in _attempts(analysis, node, bounds, ungrouped):
         text = Formula(region, terms, details).rule(_name_for(region, analysis.rules))
-        loaded = load_texts(((_FILE, text),), library, VOCABULARY)
+        loaded = load_files([RuleText(text, _FILE)], library, VOCABULARY)
         with suppress(InputError):  # it takes too many steps
             if not loaded.faults and (count := _occurrences(loaded.rules[0], model, node, region[-1].last)):
                 size = sum(len(unit.nodes) for unit in region)
