@@ -3,6 +3,7 @@
 from functools import cache
 
 import numpy as np
+import onnx
 import onnx_ir as ir
 import pytest
 from hypothesis import given, settings
@@ -11,7 +12,7 @@ from hypothesis import strategies as st
 from matcher.api import analyse_model
 from matcher.export.fusion import fuse_groups
 from matcher.runtime.plans import watched_plans
-from matcher.runtime.session import session
+from matcher.runtime.session import library_path, session
 from tests.support import ROOT, arrays_beside, assert_same, run_plain
 
 DATA = ROOT / "tests/data"
@@ -72,3 +73,32 @@ def test_the_cache_grows_in_its_kernel_and_later_tokens_make_no_plan(path):
             feeds = feeds_for(path, np.ones((1, 1), np.int64), np.ones((1, past + 1), np.int64), caches)
             _, *caches = running(path).run(None, feeds)
         assert past == 0 or not plans
+
+
+@pytest.mark.parametrize(
+    ("queries", "mask", "bias"),
+    [
+        ("float[2,2,3,4] q", "bool[3,8] m", "Cast<to=1>(m)"),
+        ("float[1,2,3,4] q", "float[3,8] m", "Identity(m)"),
+        ("float[2,1,3,4] q", "float[3,8] m", "Identity(m)"),
+        ("float[2,2,1,4] q", "float[3,8] m", "Identity(m)"),
+    ],
+    ids=["truth values as numbers", "one sequence of queries", "one head of queries", "a mask of more rows"],
+)
+def test_attention_over_a_cache_keeps_its_results_where_operands_are_unusual(queries, mask, bias, tmp_path):
+    model = onnx.parser.parse_model(f"""<ir_version: 8, opset_import: ["": 17]>
+        g ({queries}, {mask}, float[2,2,5,4] pk, float[2,2,5,4] pv, float[2,2,3,4] k, float[2,2,3,4] v)
+          => (float[2,2,3,4] y, float[2,2,8,4] keys, float[2,2,8,4] values) {{
+          keys = Concat<axis=2>(pk, k) values = Concat<axis=2>(pv, v) t = Transpose<perm=[0,1,3,2]>(keys)
+          s = MatMul(q, t) b = {bias} a = Add(s, b) w = Softmax(a) y = MatMul(w, values) }}""")
+    rules = tmp_path / "cached.fuse"
+    rules.write_text("rule cached(q) { yield attention(q, appended(_), appended(_)) }")
+    random, feeds = np.random.default_rng(0), {}
+    for value in model.graph.input:
+        array = random.standard_normal(
+            [size.dim_value for size in value.type.tensor_type.shape.dim], np.float32
+        )
+        feeds[value.name] = array > 0 if value.type.tensor_type.elem_type == onnx.TensorProto.BOOL else array
+    result = ir.to_proto(fuse_groups(analyse_model(model, [rules])))
+    assert result.graph.node[-1].op_type == "Fused0"
+    assert_same(run_plain(result, feeds, library_path()), run_plain(model, feeds))

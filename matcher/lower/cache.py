@@ -4,8 +4,9 @@ import math
 from dataclasses import dataclass
 from enum import IntFlag
 
-from matcher.lower.context import BOOL, FLOAT, Lowering, Rotation, Site, rank_of
-from matcher.lower.heads import from_heads, last_size, to_heads
+from matcher.graph.facts import Shape, shape_of
+from matcher.lower.context import BOOL, FLOAT, Lowering, Rotation, Site
+from matcher.lower.heads import from_heads, last_size, stretches, to_heads
 from matcher.lower.program import Instruction, bits_of
 from matcher.ops import defaults, name_of
 
@@ -49,8 +50,8 @@ def attend(
     if rotation is None and of_q is not None and of_q == of_k and of_q.width:
         q, k, rotation = plain_q, plain_k, of_q
     mask, hidden = how.mask, how.hidden
-    if mask is not None and hidden is not None and (mask.op != "input" or mask.numbers != (BOOL,)):
-        mask = site("where", mask, 0, hidden)
+    if mask is not None and (hidden is not None) != (mask.op == "input" and mask.numbers == (BOOL,)):
+        mask = site("identity", mask) if hidden is None else site("where", mask, 0, hidden)
     options = {
         _Given.MASK: [mask] if mask else [],
         _Given.LENGTHS: list(how.lengths),
@@ -68,6 +69,13 @@ def attend(
     return [mixed, *presents]
 
 
+def _fits_without_broadcast(q: Shape, keys: Shape, values: Shape, mask: Shape = (1,)) -> bool:
+    """MatMul and Add stretch an axis of size 1 on either side. The kernel stretches only the mask."""
+    if not 1 <= len(mask) <= 4 or keys[1] != values[1] or len({of[0] == 1 for of in (q, keys, values)}) > 1:
+        return False
+    return not stretches((1, 1, 1, *mask)[-4:-1], q[:3])
+
+
 def _emitted(site: Site) -> Instruction:
     """What rules/lowering/cache.fuse emits. Its keys and values are the Concats that grow the cache."""
     caches, mask = [site.operand(1), site.operand(2)], site.value(3)
@@ -75,8 +83,10 @@ def _emitted(site: Site) -> Instruction:
     cap = site.setting("cap")
     if not can_attend(*pasts) or not {site.value(1), site.value(2)} <= {*site.context.region.outputs}:
         raise site.unsupported("whose cache is not an input and an output")
-    if mask is not None and not 1 <= (rank_of(mask) or 0) <= 4:
-        raise site.unsupported("whose mask has no axes, or too many")
+    if caches[0] is caches[1] or any(cache in site.context.presents for cache in caches):
+        raise site.unsupported("whose cache is another attention's too")
+    if not _fits_without_broadcast(*(shape_of(value) or () for value in filter(None, site.node.inputs))):
+        raise site.unsupported("whose operands stretch each other")
     guarded = bool(site.setting("guarded"))
     how = Attention(
         scale=site.setting("scale") * (cap or 1),
@@ -133,6 +143,7 @@ def _group_query_attention(site: Site) -> list[Instruction]:
         scale=site.setting("scale") or math.sqrt(count / (hidden or 1)),
         cap=max(site.setting("softcap"), 0),
         mask=site.value(10) and site.operand(10),
+        floor=-math.inf,  # padding may lie a whole window past the last key
         causal=True,
         window=max(site.setting("local_window_size"), 0),
         lengths=tuple(site.context.input(value) for value in values if value),

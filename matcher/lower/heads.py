@@ -2,7 +2,7 @@
 
 from dataclasses import replace
 
-from matcher.graph.facts import shape_of
+from matcher.graph.facts import Shape, shape_of
 from matcher.lower.context import Lowering, Rotation, Site, rank_of
 from matcher.lower.program import Instruction
 
@@ -24,6 +24,11 @@ def last_size(site: Site, position: int) -> int | None:
     value = site.value(position)
     size = ((shape_of(value) if value else None) or (None,))[-1]
     return size if isinstance(size, int) else None
+
+
+def stretches(operand: Shape, other: Shape) -> bool:
+    """Whether broadcasting may widen an axis of `other` that is known to have size 1."""
+    return any(theirs == 1 and own != 1 for own, theirs in zip(operand, other, strict=True))
 
 
 def rotated(site: Site, x: Instruction, rotation: Rotation) -> Instruction:
@@ -89,6 +94,9 @@ def _onnxruntimes_rotary(site: Site) -> Instruction:
 
 
 def _emitted_rotation(site: Site) -> Instruction:
+    x, *tables = (shape_of(value) or () for value in filter(None, site.node.inputs))
+    if any(stretches(table, x) for table in tables):
+        raise site.unsupported("whose tables stretch the heads")
     return rotated(
         site, site.x, Rotation(site.operand(1), site.operand(2), site.setting("width"), by_pairs=False)
     )

@@ -11,6 +11,7 @@ from tests.native.toolchain import HERE, build_replay, run, tool
 from tests.runtime.accuracy import BOUNDS, assert_within_bound, bound_case
 from tests.runtime.cases import CASES
 from tests.runtime.graphs import fused_whole, program_of
+from tests.runtime.programs import PROGRAMS
 from tests.support import assert_same, require, run_plain
 
 pytestmark = [
@@ -19,11 +20,9 @@ pytestmark = [
 ]
 
 
-def write_case(path, fused, feeds):
-    arrays = feeds | {tensor.name: numpy_helper.to_array(tensor) for tensor in fused.graph.initializer}
-    [node], program = fused.graph.node, program_of(fused).encode()
-    parts = [np.int64(len(program)), program, np.int64(len(node.input))]
-    for array in (arrays[name] for name in node.input):
+def write_case(path, program, inputs):
+    parts = [np.int64(len(program)), program.encode(), np.int64(len(inputs))]
+    for array in inputs:
         parts += [np.array([helper.np_dtype_to_tensor_dtype(array.dtype), array.ndim, *array.shape]), array]
     path.write_bytes(b"".join(part if isinstance(part, bytes) else part.tobytes() for part in parts))
 
@@ -38,9 +37,14 @@ def write_cases(folder):
             fused[f"bfloat16-{name}"] = fused_whole(model, precision="bfloat16"), feeds
     cases = {}
     for name, (model, feeds) in fused.items():
-        write_case(folder / name, model, feeds)
+        arrays = feeds | {tensor.name: numpy_helper.to_array(tensor) for tensor in model.graph.initializer}
+        write_case(folder / name, program_of(model), [arrays[read] for read in model.graph.node[0].input])
         outputs = run_plain(model, feeds)
         cases[folder / name] = feeds, {output: outputs[output] for output in model.graph.node[0].output}
+    for name, build in PROGRAMS.items():
+        program = build()
+        write_case(folder / name, program.text, program.arrays)
+        cases[folder / name] = program.feeds, program.results
     return cases
 
 
@@ -67,19 +71,25 @@ def build_sanitized(folder):
     flags = ["-fsanitize=address,undefined", "-fno-sanitize-recover=all", "-D_GLIBCXX_ASSERTIONS"]
     flags += ["-DFUSEMATCH_CPU_HAS(feature)=true"]
     emulated = [f"-I{HERE / 'emulated'}", "-Wno-psabi"]
-    sets = {"portable": [], "avx2": ["-mavx2", "-mfma"], "avx512": emulated, "avx512_bf16": emulated}
+    sets = {"portable": [], "avx2": ["-mavx2", "-mfma", "-mf16c"]}
+    sets |= dict.fromkeys(["avx_vnni", "avx512", "avx512_vnni", "avx512_bf16"], emulated)
     return build_replay(folder, "clang++", flags, sets)
 
 
 def test_x86_kernels_are_right_and_survive_damaged_programs_under_sanitizers(tmp_path):
     """One test, so that parallel workers do not each build it."""
     replay, cases = build_sanitized(tmp_path), write_cases(tmp_path)
-    assert {"avx512bf16", "avx512", "portable"} <= set(replay_all([replay], cases))
+    assert {"avx512bf16", "avx512vnni", "avx512", "portable"} <= set(replay_all([replay], cases))
     seeds = [path for path in cases if path.stat().st_size < 30_000]
     still_ran = int(run(replay, "fuzz", 3000, *seeds))
     assert 300 < still_ran < 2700, "the damage should be neither always fatal nor always harmless"
 
 
 def test_arm_kernels_are_right_under_qemu(tmp_path):
-    replay = build_replay(tmp_path, "aarch64-linux-gnu-g++", ["-static"], {"portable": [], "neon": ["-O1"]})
-    assert replay_all([tool("qemu-aarch64"), replay], write_cases(tmp_path)) == ["neon", "portable"]
+    sets = {"portable": [], "neon": [], "neon_dot": ["-march=armv8.2-a+dotprod"]}
+    replay = build_replay(tmp_path, "aarch64-linux-gnu-g++", ["-static"], sets)
+    assert replay_all([tool("qemu-aarch64"), replay], write_cases(tmp_path)) == [
+        "neondot",
+        "neon",
+        "portable",
+    ]

@@ -200,6 +200,12 @@ def entries_of_a_table(p, dtype):
 
 
 @programs(())
+def entries_of_a_computed_table(p):
+    table, indices = p.normal(1200, 3), np.arange(1200)[::-1]
+    p.output(p("take", p("neg", table), indices), -table[indices])
+
+
+@programs(())
 def ties_of_a_requantization(p):
     x = np.arange(-300, 300, dtype=np.float32) / 4
     p.output(p("requantize", x, np.float32(0.5), np.uint8(7)), snapped(x, 0.5, 7))

@@ -2,8 +2,11 @@
 
 import numpy as np
 import onnx
+import onnx_ir as ir
 import pytest
 
+from matcher.api import analyse_model
+from matcher.export.fusion import fuse_groups
 from matcher.runtime.plans import watched_plans
 from matcher.runtime.session import instruction_sets, library_path, session
 from tests.runtime.programs import BLOCKS, INT8, INT8_BLOCKS, PROGRAMS, ROW, Program, cache, project, weight
@@ -33,6 +36,19 @@ def test_quantizing_a_row_hides_no_nan_or_infinity_and_keeps_zeros(form, roundin
     p.output(project(p, x, weight(p, form, 70, 5)[0], rounding), x)
     [result] = session(p.model()).run(None, p.feeds)
     assert not np.isfinite(result[:2]).any() and not result[2].any()
+
+
+@pytest.mark.parametrize("k", [8, 7])
+def test_a_float16_node_runs_where_onnxruntime_widens_it_with_its_neighbours(k):
+    model = onnx.parser.parse_model(
+        f"""<ir_version: 8, opset_import: ["": 17]> g (float16[9, {k}] x) => (float16[9, 40] y) {{
+          s = Softsign(x) p = MatMul(s, w) r = Relu(p) y = Softsign(r) }}"""
+    )
+    p = Program()
+    model.graph.initializer.append(onnx.numpy_helper.from_array(p.normal(k, 40).astype(np.float16), "w"))
+    fused, feeds = ir.to_proto(fuse_groups(analyse_model(model))), {"x": p.normal(9, k).astype(np.float16)}
+    assert [node.op_type for node in fused.graph.node] == ["Softsign", "Fused0", "Softsign"]
+    assert_same(run_plain(fused, feeds, library_path()), run_plain(model, feeds))
 
 
 def test_an_index_out_of_range_is_an_error():

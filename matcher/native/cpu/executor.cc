@@ -68,11 +68,7 @@ void Executor::read_inputs(Host& host, Call& call) const {
   require(host.input_count() == count && host.output_count() == program_.outputs.size(),
           "the node's inputs and outputs are not as many as its kernel program's");
   if (call.inputs.size() < count) call.inputs.resize(count);
-  for (size_t i = 0; i < count; ++i) {
-    host.read_input(i, call.inputs[i]);
-    require(call.inputs[i].type == program_.inputs[i],
-            "an input's element type is not that of the kernel program");
-  }
+  for (size_t i = 0; i < count; ++i) host.read_input(i, call.inputs[i]);
 }
 
 // Whether the input is a cache that shares its memory with its present, and that nothing else reads.
@@ -91,7 +87,7 @@ bool Executor::grows_in_place(const Plan& plan, const Call& call, size_t input) 
 }
 
 // A caller may bind an output to an input's memory. The kernels then read a copy of that input.
-void Executor::make_outputs(Host& host, const Plan& plan, Call& call) const {
+void Executor::make_outputs(Host& host, const std::vector<Type>& types, const Plan& plan, Call& call) const {
   call.outputs.clear();
   call.written.clear();
   call.saved.clear();
@@ -108,8 +104,8 @@ void Executor::make_outputs(Host& host, const Plan& plan, Call& call) const {
       call.output_shapes[plan.buffers[present.buffer].place][2] = length;
   }
   for (size_t i = 0; i < program_.outputs.size(); ++i) {
-    call.outputs.push_back(host.make_output(i, program_.outputs[i], call.output_shapes[i]));
-    const Span span(call.outputs[i], program_.outputs[i], call.output_shapes[i]);
+    call.outputs.push_back(host.make_output(i, types[i], call.output_shapes[i]));
+    const Span span(call.outputs[i], types[i], call.output_shapes[i]);
     require(!is_written(span), "two outputs overlap in memory");
     call.written.push_back(span);
   }
@@ -126,9 +122,10 @@ void Executor::run(Host& host) {
   const auto call = pools_->calls.borrow();
   read_inputs(host, *call);
   const Index seen = threads_seen_.load(std::memory_order_relaxed);
+  PlanCache& plans = plans_->for_types_of(call->inputs);
   const std::shared_ptr<const Plan> plan =
-      plans_->plan_for(call->inputs, seen ? seen : processors(), call->key);
-  make_outputs(host, *plan, *call);
+      plans.plan_for(call->inputs, seen ? seen : processors(), call->key);
+  make_outputs(host, plans.program().outputs, *plan, *call);
   float* shared = call->scratch.at_least(plan->shared_scratch);
   float* zeroed = call->zeroed.at_least(plan->zeroed_scratch);
   std::fill_n(zeroed, plan->zeroed_scratch, 0.f);

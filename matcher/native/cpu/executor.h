@@ -34,7 +34,7 @@ class Executor {
   static std::shared_ptr<Pools> shared_pools();
   void read_inputs(Host& host, Call& call) const;
   bool grows_in_place(const Plan& plan, const Call& call, size_t input) const;
-  void make_outputs(Host& host, const Plan& plan, Call& call) const;
+  void make_outputs(Host& host, const std::vector<Type>& types, const Plan& plan, Call& call) const;
 
   const std::shared_ptr<PlanCache> plans_;
   const Program& program_;

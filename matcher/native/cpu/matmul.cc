@@ -17,8 +17,12 @@ Index block_steps(const Step& step) {
                   is_narrow(step.product.format) ? 8 : 4);
 }
 
+Index panel_steps(const Step& step) {
+  return step.weight.format == Format::kFloat32 ? step.weight.steps() : steps_of(step.product);
+}
+
 const float* packed_weights(const Worker& worker, const Step& step, Index col, Index first_step) {
-  return worker.at(step.b, col * steps_of(step.product) + first_step * kPanel);
+  return worker.at(step.b, col * panel_steps(step) + first_step * kPanel);
 }
 
 // The left operand's rows as the multiply kernel wants them. Tasks that follow often share them.
@@ -114,7 +118,7 @@ void run_block(Worker& worker, const TiledStep& step, const Block& block, Upcomi
       m.panel_stride = widen(worker, step, block, first, m.steps) * kPanel;
     } else {
       m.b = packed_weights(worker, step, block.col, first);
-      m.panel_stride = steps * kPanel;
+      m.panel_stride = panel_steps(step) * kPanel;
       ahead = last ? first_weights(worker, step, next) : m.b + each * kPanel;
     }
 

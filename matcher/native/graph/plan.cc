@@ -203,7 +203,8 @@ class StageBuilder {
       return step.rows == next.rows && (step.kind == Kind::kRows || step.product.format != Format::kComputed);
     };
     if (!is_link(next) || !is_link(job.steps[0]) || next.rows < kMinChainRows * plan_.threads) return false;
-    if (job.steps.size() >= 16) return false;
+    // A lookup reads any row of its table, and not only those of its task.
+    if (job.steps.size() >= 16 || next.code[0].kind == Instruction::Kind::kLookup) return false;
     const std::vector<const Access*> reads = next.reads();
     for (const Step& step : job.steps) {
       for (const Access* write : step.writes()) {

@@ -1,5 +1,6 @@
 #include "graph/plan_cache.h"
 
+#include <algorithm>
 #include <atomic>
 
 #include "graph/describe.h"
@@ -22,8 +23,24 @@ std::shared_ptr<PlanCache> PlanCache::of(Index version, const std::string& text)
     entry = entry->second.expired() ? caches.erase(entry) : std::next(entry);
   std::weak_ptr<PlanCache>& known = caches[{version, text}];
   std::shared_ptr<PlanCache> cache = known.lock();
-  if (!cache) known = cache = std::make_shared<PlanCache>(version, text);
+  if (!cache) known = cache = std::make_shared<PlanCache>(text, decode(version, text));
   return cache;
+}
+
+PlanCache::PlanCache(const std::string& text, Program program)
+    : text_(text),
+      program_(std::move(program)),
+      first_half_(std::find(program_.inputs.begin(), program_.inputs.end(), Type::kFloat16) -
+                  program_.inputs.begin()) {
+  if (first_half_ < program_.inputs.size()) widened_ = std::make_unique<PlanCache>(text, widened(program_));
+}
+
+PlanCache& PlanCache::for_types_of(const std::vector<Tensor>& inputs) {
+  PlanCache& fitting = widened_ && inputs[first_half_].type == Type::kFloat ? *widened_ : *this;
+  for (size_t i = 0; i < program_.inputs.size(); ++i)
+    require(inputs[i].type == fitting.program_.inputs[i],
+            "an input's element type is not that of the kernel program");
+  return fitting;
 }
 
 void PlanCache::watch(void (*watcher)(const char*)) { plan_watcher = watcher; }

@@ -17,7 +17,11 @@ class PlanCache {
   // `watcher` gets each new plan as text, with its program and inputs. Null stops that.
   static void watch(void (*watcher)(const char*));
 
-  PlanCache(Index version, const std::string& text) : text_(text), program_(decode(version, text)) {}
+  PlanCache(const std::string& text, Program program);
+
+  // onnxruntime feeds float32 to a float16 node that stands among ops which it runs in float32, and then
+  // takes float32 from it. This gives the plans that fit these inputs.
+  PlanCache& for_types_of(const std::vector<Tensor>& inputs);
 
   const Program& program() const { return program_; }
   // `key` is the caller's memory, so that a run with a known plan allocates nothing.
@@ -30,6 +34,8 @@ class PlanCache {
 
   const std::string text_;
   const Program program_;
+  const size_t first_half_;  // the first float16 input, or their count
+  std::unique_ptr<PlanCache> widened_;
   std::mutex mutex_;
   std::map<std::vector<Index>, std::shared_ptr<const Plan>> plans_;
   std::minstd_rand random_;

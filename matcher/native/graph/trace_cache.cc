@@ -1,4 +1,4 @@
-// The instructions of attention over a cache. docs/fused-model.md lists their operands.
+// The instructions of attention over a cache. docs/programs.md lists their operands.
 #include <algorithm>
 
 #include "graph/tracer.h"
@@ -83,8 +83,7 @@ void Tracer::add_options(const Statement& statement, CachedAttention& a) {
   }
   if (given & kHasLengths) {
     a.lengths = statement.operands[next++], a.total = statement.operands[next++];
-    require(element_count(inputs_[a.lengths].shape) == a.batch && element_count(inputs_[a.total].shape) == 1,
-            "the lengths do not fit the batch");
+    require(element_count(inputs_[a.lengths].shape) == a.batch && element_count(inputs_[a.total].shape) == 1 && a.queries == a.new_keys, "the lengths do not fit the queries and keys");
   }
   if (given & kHasRotation) {
     const Shape shape = operand(statement, next).shape();

@@ -49,6 +49,10 @@ Weight Tracer::weight(const Statement& statement) const {
           "a block's length is no power of two from 16 to 4096");
 
   const Index panels = ceil_div(weight.n, kPanel), cells = checked_product(panels * kPanel, weight.blocks());
+  // onnxruntime may have widened it. It keeps its padding.
+  if (weight.format == Format::kFloat16 && trace_.buffers[operand(statement, 0).buffer].type == Type::kFloat)
+    weight.format = Format::kFloat32;
+  const FormatTraits& stored = traits_of(weight.format);
   size_t next = 0;
   auto next_part = [&](Index count, Type type, Type other) {
     require(next < statement.operands.size(), "a part of a weight is missing");
@@ -59,8 +63,8 @@ Weight Tracer::weight(const Statement& statement) const {
             "a weight is not packed as the program says");
     return number;
   };
-  weight.data = next_part(checked_product(panels, weight.steps() * kLine / size_of(traits.type)), traits.type,
-                          traits.type);
+  weight.data = next_part(checked_product(panels, weight.steps() * kLine / size_of(stored.type)), stored.type,
+                          stored.type);
   if (traits.scaled) {
     weight.scales = next_part(cells, Type::kFloat, Type::kFloat16);
     weight.half_scales = trace_.buffers[weight.scales].type == Type::kFloat16;

@@ -233,6 +233,16 @@ float float_from_bits(Index bits) {
   return number;
 }
 
+Program widened(Program program) {
+  for (std::vector<Type>* types : {&program.inputs, &program.outputs})
+    std::replace(types->begin(), types->end(), Type::kFloat16, Type::kFloat);
+  for (Statement& statement : program.statements) {
+    if (statement.opcode == Opcode::kOutput && statement.numbers[0] == Index(Type::kFloat16))
+      statement.numbers[0] = Index(Type::kFloat);
+  }
+  return program;
+}
+
 Program decode(Index version, std::string_view text) {
   if (version < 1 || version > kFormatVersion) {
     throw Error("the kernel program has format version " + std::to_string(version) +

@@ -98,6 +98,9 @@ struct Program {
 // Checks all that does not depend on shapes.
 Program decode(Index version, std::string_view text);
 
+// With float32 for each float16 input and output.
+Program widened(Program program);
+
 std::string_view name_of(MapOp op);
 std::string_view name_of(RowOp op);
 bool reduces(RowOp op);

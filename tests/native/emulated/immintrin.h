@@ -5,12 +5,16 @@
 #define SIMDE_ENABLE_NATIVE_ALIASES
 #define SIMDE_NO_NATIVE
 #include <simde/x86/avx512/dpbf16.h>
+#include <simde/x86/avx512/dpbusd.h>
 #include <simde/x86/avx512/fmadd.h>
+#include <simde/x86/avx512/madd.h>
+#include <simde/x86/avx512/maddubs.h>
 #include <simde/x86/avx512/max.h>
 #include <simde/x86/avx512/min.h>
 #include <simde/x86/avx512/set1.h>
 #include <simde/x86/avx512/shuffle.h>
 #include <simde/x86/avx512/sqrt.h>
+#include <simde/x86/f16c.h>
 
 #include <math.h>
 #include <stdint.h>
@@ -83,3 +87,42 @@ static inline simde__m512bh _mm512_cvtne2ps_pbh(simde__m512 high, simde__m512 lo
   return pairs;
 }
 #endif
+
+#undef _mm512_madd_epi16
+#define _mm512_madd_epi16 simde_mm512_madd_epi16
+#define _mm256_dpbusd_avx_epi32 simde_mm256_dpbusd_epi32
+
+// These work on each half, or on each lane.
+#undef _mm512_cvtph_ps
+static inline simde__m512 _mm512_cvtph_ps(simde__m256i halves) {
+  const simde__m256 parts[] = {simde_mm256_cvtph_ps(simde_mm256_extracti128_si256(halves, 0)),
+                               simde_mm256_cvtph_ps(simde_mm256_extracti128_si256(halves, 1))};
+  simde__m512 x;
+  memcpy(&x, parts, sizeof x);
+  return x;
+}
+
+#undef _mm512_cvtps_ph
+static inline simde__m256i _mm512_cvtps_ph(simde__m512 x, int) {
+  simde__m256 parts[2];
+  memcpy(parts, &x, sizeof x);
+  return simde_mm256_set_m128i(simde_mm256_cvtps_ph(parts[1], 0), simde_mm256_cvtps_ph(parts[0], 0));
+}
+
+template <class To, class ToLane, class FromLane, class From>
+static inline To converted(From x) {
+  FromLane from[16];
+  ToLane to[16];
+  memcpy(from, &x, sizeof from);
+  for (int i = 0; i < 16; ++i) to[i] = ToLane(from[i]);
+  To result;
+  memcpy(&result, to, sizeof result);
+  return result;
+}
+
+#undef _mm512_cvtepu8_epi32
+#define _mm512_cvtepu8_epi32 converted<simde__m512i, int32_t, uint8_t>
+#undef _mm512_cvtepi32_epi16
+#define _mm512_cvtepi32_epi16 converted<simde__m256i, int16_t, int32_t>
+#undef _mm512_stream_ps
+static inline void _mm512_stream_ps(float* to, simde__m512 x) { memcpy(to, &x, sizeof x); }
