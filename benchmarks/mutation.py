@@ -10,7 +10,7 @@ import json
 import random
 import runpy
 import tempfile
-from collections import Counter
+from collections import Counter, deque
 from collections.abc import Iterator
 from contextlib import suppress
 from copy import copy
@@ -25,7 +25,7 @@ import onnx
 import onnx_ir as ir
 
 from benchmarks.models import ROOT
-from benchmarks.mutants import KINDS, alone, mutants
+from benchmarks.mutants import KINDS, Mutant, alone, mutants
 from matcher import fuzz
 from matcher.export.fusion import fuse_groups
 from matcher.fuzz.cases import Kind, draw_trials
@@ -158,26 +158,35 @@ def claiming_rules(given: list[Path] | None) -> list[Rule]:
     ]
 
 
+def sampled(subject: Subject, sample: int) -> Iterator[tuple[Mutant, Rule]]:
+    """The mutants that load, with the kinds in turn."""
+    everyone, source = mutants(subject.text), random.Random(f"{sample} {subject.rule.name}")
+    source.shuffle(everyone)
+
+    def of(kind: str) -> Iterator[tuple[Mutant, Rule]]:
+        for mutant in everyone:
+            if mutant.kind == kind and (rule := subject.loaded(mutant.applied(subject.text))):
+                yield mutant, rule
+
+    queues = deque(map(of, source.sample(KINDS, len(KINDS))))
+    while queues:
+        if found := next(queue := queues.popleft(), None):
+            queues.append(queue)
+            yield found
+
+
 def measure(subject: Subject, options: argparse.Namespace, earlier: Records) -> Iterator[dict[str, Any]]:
-    name, everyone = subject.rule.name, mutants(subject.text)
-    random.Random(f"{options.sample} {name}").shuffle(everyone)
-    for kind in KINDS:
-        loaded = ((m, subject.loaded(m.applied(subject.text))) for m in everyone if m.kind == kind)
-        for mutant, rule in islice(((mutant, rule) for mutant, rule in loaded if rule), options.each):
-            known = earlier.get((name, change := mutant.described(subject.text)))
-            if known and not (options.again and known["unsound"]):
-                continue
-            record = {
-                "rule": name,
-                "kind": kind,
-                "change": change,
-                "unsound": bool(known) or subject.is_unsound(rule),
-            }
-            if record["unsound"]:
-                outcome = fuzz.fuzz_rule(rule, options.examples, options.seed, shrink=False)
-                why = outcome.violation.headline if outcome.violation else outcome.untested
-                record |= {"caught": not outcome.passed, "cases": outcome.cases, "why": why}
-            yield record
+    for mutant, rule in islice(sampled(subject, options.sample), options.each):
+        known = earlier.get((rule.name, change := mutant.described(subject.text)))
+        if known and not (options.again and known["unsound"]):
+            continue
+        unsound = bool(known) or subject.is_unsound(rule)
+        record = {"rule": rule.name, "kind": mutant.kind, "change": change, "unsound": unsound}
+        if unsound:
+            outcome = fuzz.fuzz_rule(rule, options.examples, options.seed, shrink=False)
+            why = outcome.violation.headline if outcome.violation else outcome.untested
+            record |= {"caught": not outcome.passed, "cases": outcome.cases, "why": why}
+        yield record
 
 
 def report(records: list[dict[str, Any]]) -> None:
@@ -202,7 +211,7 @@ def report(records: list[dict[str, Any]]) -> None:
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("log", type=Path, help="a file of results, from which a run resumes")
-    parser.add_argument("--each", type=int, default=1, help="mutants of each kind for each rule")
+    parser.add_argument("--each", type=int, default=4, help="mutants for each rule")
     parser.add_argument("--sample", type=int, default=0, help="chooses the mutants")
     parser.add_argument("--rules", type=Path, action="append", help="this file, not the shipped ones")
     parser.add_argument("--rule", action="append", help="only this rule")
