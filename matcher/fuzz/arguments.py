@@ -10,7 +10,7 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 from onnx import TensorProto
 
-from matcher.fuzz import hints, open_settings
+from matcher.fuzz import attention_hints, hints, open_settings
 from matcher.fuzz.bindings import Want
 from matcher.fuzz.build import make
 from matcher.fuzz.formula import (
@@ -22,6 +22,7 @@ from matcher.fuzz.formula import (
     INT64,
     Apply,
     MisfitError,
+    Shape,
     Value,
     data_of,
     in_order,
@@ -118,12 +119,15 @@ class _Arguments:
         patterns: list[p.Pattern | None] = []
         for given in op.inputs:
             patterns += self._run(given, len(patterns)) if isinstance(given, p.Spread) else [given]
+        patterns = [self._or_none(given) for given in patterns]
         most = max(declared.least, 2 + self._dice.below(2) if declared.variadic else len(declared.inputs))
         for at in range(len(patterns), most if op.open_ended else 0):
             name = declared.input(at).name
-            needed = at < declared.least or (declared.variadic and not op.domain)
+            needed = not declared.input(at).optional and (
+                at < declared.least or not (declared.variadic and op.domain)
+            )
             is_there = name not in declared.attributes and (
-                needed or self._dice.vary(name, (False, False, True))
+                needed or self._sometimes(name, 3, likely=name in ("key", "value"))
             )
             patterns.append(p.Anything(op.span) if is_there else None)
         for at, given in enumerate(patterns):
@@ -136,6 +140,12 @@ class _Arguments:
         while patterns and patterns[-1] is None:
             patterns.pop()
         return patterns
+
+    def _or_none(self, pattern: p.Pattern | None) -> p.Pattern | None:
+        if not (isinstance(pattern, p.Choice) and any(map(p.is_none, pattern.options))):
+            return pattern
+        with self._dice.at(pattern.span):
+            return None if p.is_none(chosen := self._dice.vary("alternative", pattern.options)) else chosen
 
     def _run(self, spread: p.Spread, start: int) -> list[p.Pattern | None]:
         named = spread.inner if isinstance(spread.inner, p.Named) else None
@@ -162,8 +172,13 @@ class _Arguments:
         return {
             name: p.Anything(op.span)
             for name in names
-            if name in needed or self._dice.vary(f"has {name}", (False, *[name != "output_shape"] * 3, True))
+            if name in needed or self._sometimes(name, 5, likely=name != "output_shape" and not op.domain)
         }
+
+    def _sometimes(self, name: str, one_in: int, likely: bool) -> bool:
+        """Whether something optional is there. onnxruntime's own ops have much, and refuse most of it."""
+        one_in *= 3 if self._op.domain else 1
+        return self._dice.vary(f"has {name}", (False, *[likely] * (one_in - 2), True))
 
     def _earlier_of_the_kind(self) -> Apply | None:
         """A node that gave the wanted shape. Doing as it did is the likeliest way to give that again."""
@@ -263,6 +278,11 @@ class _Arguments:
             return replace(want, data=lambda: self._generator.values.indices((), bound))
         if self._model and (like := self._model.inputs[at]):
             want = replace(want, shape=like.shape, exact=True)
+        elif (
+            attention_hints.takes_heads(self._op.op, self._op.domain)
+            and (shape := self._by_heads(formal)) is not None
+        ):
+            want = replace(want, shape=shape, exact=True)
         elif earlier:
             want = replace(
                 want, shape=hints.later_operand(op, wanted.shape, earlier, self._known, self._dice)
@@ -275,6 +295,15 @@ class _Arguments:
         if earlier and formal.name == "indices":
             want = replace(want, extent=min(earlier[0].shape, default=1))
         return replace(want, beside="" if all(map(is_constant, earlier)) else op)
+
+    def _by_heads(self, formal: Formal) -> Shape | None:
+        if self._earlier:
+            return attention_hints.later_operand(formal.name, self._earlier, self._known)
+        given = {self._schema.input(at).name for at, pattern in enumerate(self._patterns) if pattern}
+        self._known["cached"] = "past_key" in given
+        self._known["packed"] = "kv_num_heads" in self._schema.attributes and "key" not in given
+        rows = hints.with_rank(self._want.shape, 3, self._dice)
+        return attention_hints.queries(self._op.op, self._op.domain, rows)
 
     def _usual_type(self, formal: Formal) -> int:
         if self._want.dtype in formal.types and self._want.dtype in FLOATS:

@@ -33,6 +33,7 @@ class Bounded:
 
     value: Array
     error: Array
+    overflowed: bool = False  # somewhere in its model, even in float64
 
     @classmethod
     def exact(cls, data: Any) -> "Bounded":

@@ -196,7 +196,8 @@ def _infer(
     try:
         results = Session(onnx.ModelProto(ir_version=10, graph=graph, opset_import=imports)).run(feeds)
     except CannotRunError as error:
-        if not error.lacks_kernel and opset <= newest_opset():
+        # Nothing else vouches for an op of another domain, which may have no kernel on a CPU at all.
+        if node.domain or (not error.lacks_kernel and opset <= newest_opset()):
             return None
         return known or (Value(*operands[0][1:3]),) * len(node.output)
     if not all(isinstance(result, np.ndarray) and result.dtype.kind in "fiub" for result in results):

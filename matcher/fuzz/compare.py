@@ -72,7 +72,8 @@ def on_probe(old: Result, new: Result, probe: Probe) -> Array:
 
 def _is_steady(result: Result, gap: Array) -> Array:
     slack = np.where(np.isfinite(gap), gap / 8, _GROSS * np.nan_to_num(np.abs(result.value), posinf=0))
-    return np.asarray(distance(result.value, result.reference.value) <= slack)
+    is_meant = np.isfinite(result.value) | (not result.reference.overflowed)
+    return np.asarray(is_meant & (distance(result.value, result.reference.value) <= slack))
 
 
 def described(wrong: Array, left: Array, right: Array, one: str, other: str) -> list[str]:

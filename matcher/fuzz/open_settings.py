@@ -13,7 +13,7 @@ from typing import Any
 
 import numpy as np
 
-from matcher.fuzz import hints
+from matcher.fuzz import attention_hints, hints
 from matcher.fuzz.dice import Dice
 from matcher.fuzz.formula import Apply, Shape, data_of
 from matcher.fuzz.schemas import newest_opset, newest_schema, schema
@@ -22,7 +22,7 @@ from matcher.ops import defaults, op_named
 
 # These shape the first operand, or the later ones, and so are settled before them.
 BEFORE_OPERANDS = ("perm", "transA", "transB", "to", "equation")
-AFTER_THE_FIRST = ("axis", "axes", "group")
+AFTER_THE_FIRST = ("axis", "axes", "group", "num_heads", "kv_num_heads")
 _DEPENDED_ON = ("kernel_shape", "auto_pad", "strides", "dilations", "allowzero", "steps", "starts")
 _EQUATIONS = ("ij,jk->ik", "ij,kj->ik", "bij,bjk->bik", "ij,ij->i")
 _FAR = 2**63 - 1
@@ -61,13 +61,17 @@ def in_drawing_order(names: list[str]) -> list[str]:
 
 def is_drawn(name: str) -> bool:
     """Whether an input of this name holds axes or sizes, and not just any numbers."""
-    return name in _BY_NAME
+    return name in _BY_NAME or name in ("seqlens_k", "total_sequence_length")
 
 
 def draw(name: str, site: Site) -> Any:
     """None if nothing is known of it."""
     if not site.domain and name in _BY_NAME:
         return _BY_NAME[name](site)
+    if name.endswith("num_heads") and site.first:
+        return _heads(name, site)
+    if is_drawn(name) and name not in schema(site.op, site.domain).attributes:
+        return attention_hints.lengths(name, site.first, site.known)
     kind, dice = schema(site.op, site.domain).attributes.get(name, "FLOAT"), site.dice
     default = defaults(f"{site.domain}.{site.op}".lstrip("."), newest_opset()).get(name)
     if kind in ("FLOAT", "TENSOR"):
@@ -267,6 +271,14 @@ def _output_shape(site: Site) -> tuple[int, ...]:
 def _scales(site: Site) -> tuple[float, ...]:
     scale = site.dice.vary("scales", (2.0, 0.5, 1.5, 1.0, 3.0))
     return tuple(scale if axis >= site.rank - 2 else 1.0 for axis in site.axes)
+
+
+def _heads(name: str, site: Site) -> int:
+    whole = site.known.get("num_heads", site.first[-1])
+    options = (
+        [1] if site.known.get("packed") else [count for count in hints.divisors(whole or 1) if count < 7]
+    )
+    return site.dice.vary(name, options)
 
 
 def _bound(site: Site, sign: int) -> float:

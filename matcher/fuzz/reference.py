@@ -2,6 +2,7 @@
 
 import math
 from collections.abc import Mapping, Sequence
+from dataclasses import replace
 from functools import partial, reduce
 from typing import Any
 
@@ -53,9 +54,10 @@ def evaluate(
         evaluator.constant(tensor.name, numpy_helper.to_array(tensor), folded=tensor.raw_data not in kept)
     for name, array in feeds.items():
         evaluator.values[name] = Bounded.exact(array), array.dtype
-    with np.errstate(all="ignore"):
+    overflows: list[str] = []
+    with np.errstate(all="ignore", over="call", call=lambda kind, _: overflows.append(kind)):
         try:
-            return evaluator.graph(model.graph)
+            return [replace(result, overflowed=bool(overflows)) for result in evaluator.graph(model.graph)]
         except FAILURES as error:  # numpy's words for an invalid graph
             raise CannotRunError(str(error)) from None
 

@@ -24,6 +24,7 @@ class Formal:
     name: str
     variable: str  # inputs that share it have one type
     types: tuple[int, ...]  # the most usual first
+    optional: bool = False
 
 
 @dataclass(frozen=True)
@@ -74,7 +75,8 @@ def is_known(op: str, domain: str) -> bool:
 
 def _formal(formal: Any) -> Formal:
     variable = formal.type_str if hasattr(formal, "type_str") else formal.typeStr  # onnxruntime's spelling
-    return Formal(formal.name, variable, tuple(code for code in _TYPES if type_name(code) in formal.types))
+    types = tuple(code for code in _TYPES if type_name(code) in formal.types)
+    return Formal(formal.name, variable, types, formal.option.name == "Optional")
 
 
 @cache
