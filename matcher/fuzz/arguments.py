@@ -285,13 +285,16 @@ class _Arguments:
             want = replace(want, shape=shape, exact=True)
         elif earlier:
             want = replace(
-                want, shape=hints.later_operand(op, wanted.shape, earlier, self._known, self._dice)
+                want,
+                shape=hints.later_operand(op, formal.name, wanted.shape, earlier, self._known, self._dice),
             )
         else:
             outline = None if op_named(op).elementwise else self._outline(at)
             want = replace(
                 want, shape=hints.first_operand(op, wanted.shape, self._known, outline, self._dice)
             )
+        if formal.name == "position_ids":
+            want = replace(want, data=partial(np.zeros, want.shape))
         if earlier and formal.name == "indices":
             want = replace(want, extent=min(earlier[0].shape, default=1))
         return replace(want, beside="" if all(map(is_constant, earlier)) else op)

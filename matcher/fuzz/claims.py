@@ -14,7 +14,6 @@ from matcher.fuzz.reference import evaluate
 from matcher.graph.facts import Array
 
 _HEADLINE = "the spellings joined by '~' differ"
-_LARGE = 88  # from here on, Exp overflows float32
 _UNSEEN = 2.0**-26  # a relative difference between spellings that float32 cannot hold
 
 
@@ -61,12 +60,7 @@ def _on_probe(trial: Trial, probe: Probe, session: Session) -> bool:
         first, other = map(Result, ran, evaluate(trial.model, trial.feeds))
         # Only a float32 match is rewritten as the first spelling, and so can overflow as that does.
         probe = replace(probe, overflows=probe.overflows and first.ran.dtype == np.float32)
-        # A later spelling may overflow where the first does not. In float64 too, that looks like a pole.
-        is_large = any(
-            (np.abs(feed) > _LARGE).any() for feed in trial.feeds.values() if feed.dtype.kind == "f"
-        )
-        overflowed = np.isfinite(first.value) & (np.isinf(other.value) | (is_large & np.isnan(other.value)))
-        _require_none(on_probe(other, first, probe) & ~overflowed, first.value, other.value, trial)
+        _require_none(on_probe(other, first, probe), first.value, other.value, trial)
     return bool(np.isfinite(ran[0]).any())
 
 

@@ -77,20 +77,24 @@ class Dice:
         self.rolls[key] = roll = roll if roll < count else self._below(count)
         return roll
 
-    def vary(self, topic: str, options: Sequence[T]) -> T:
-        """Like `pick`, for a choice on which a rule's truth may hang: a run sees to each option."""
+    def vary(self, topic: str, options: Sequence[T], rather: int | None = None) -> T:
+        """Like `pick`, for a choice on which a rule's truth may hang: a run sees to each option.
+
+        `rather` is the position to take instead of throwing.
+        """
         if len(options) < 2:
             return options[0]
-        if (roll := self._given.get(key := self._key(topic), len(options))) >= len(options):
+        key = self._key(topic)
+        if (roll := self._given.get(key, len(options) if rather is None else rather)) >= len(options):
             positions = [options.index(option) for option in options]
             roll = self._weigh(key, positions) if self._weigh else positions[self._below(len(options))]
         self.rolls[key] = roll
         return options[roll]
 
-    def in_turn(self, topic: str, options: Sequence[T]) -> Iterator[T]:
+    def in_turn(self, topic: str, options: Sequence[T], rather: int | None = None) -> Iterator[T]:
         """A varied option and then, for a caller that asks again, the others. The last one is recorded."""
         before = len(self.rolls)
-        start = self.vary(topic, range(len(options)))
+        start = self.vary(topic, range(len(options)), rather)
         yield options[start]
         for position in (*range(start + 1, len(options)), *range(start)):
             self.undo(before)

@@ -6,7 +6,7 @@ A wanted type and shape flow down the pattern, and each operand adapts to those 
 import math
 from collections.abc import Callable, Collection, Iterable, Sequence
 from dataclasses import replace
-from functools import cache, partial
+from functools import cache, lru_cache, partial
 from typing import Any, TypeVar
 
 import numpy as np
@@ -43,7 +43,8 @@ from patterns.evaluation import UnprovenError, evaluate
 
 T = TypeVar("T")
 
-_MAX_PARTS = 1500  # visited for one formula, with all backtracking
+_MAX_PARTS = 1000  # visited for one formula, with all backtracking
+_PATIENCE = 5  # misfits
 _USUAL_STEPS = ("Relu", "Add", "Mul", "Reshape", "Transpose", "Sub", "Div", "Tanh", "Where")
 _STEP_SETTINGS = ("axes", "axis", "perm", "to", "alpha", "min", "max", "fmod", "num_outputs")
 
@@ -53,6 +54,16 @@ def _steps(names: frozenset[str], dtype: int) -> list[str]:
     usable = [op for op in sorted(names) if schema_of(op, newest_opset()) and schema(op).inputs]
     fitting = [op for op in usable if dtype in schema(op).result.types] or usable
     return [op for op in _USUAL_STEPS if op in fitting] * (1 + len(fitting) // 20) + fitting
+
+
+@lru_cache(maxsize=1024)
+def _smallest(choice: p.Choice) -> int:
+    """The position of the alternative with the fewest parts, among those of standard ops."""
+
+    def cost(option: p.Pattern) -> tuple[bool, int]:
+        return isinstance(option, p.Op) and bool(option.domain), sum(1 for _ in p.walk(option))
+
+    return choice.options.index(min(choice.options, key=cost))
 
 
 class Generator:
@@ -68,7 +79,12 @@ class Generator:
             _slot_of(condition.test): condition for condition in conditions if condition.subject
         }
         self.may_idle: Collection[p.Pattern] = ()  # ops that are matched even if they change nothing
-        self._parts = 0
+        self._parts = self._misfits = 0
+
+    @property
+    def _hurried(self) -> bool:
+        """A large pattern has little chance to fit if every part of it is adventurous."""
+        return self._misfits > _PATIENCE
 
     def value(self, pattern: p.Pattern, want: Want) -> Value:
         self._parts += 1
@@ -101,7 +117,8 @@ class Generator:
             case p.Choice(same=True):
                 return self._spellings(pattern, want)
             case p.Choice():
-                options = self.dice.in_turn("alternative", pattern.options)
+                rather = _smallest(pattern) if self._hurried else None
+                options = self.dice.in_turn("alternative", pattern.options, rather)
                 return self.first_fit(partial(self.value, option, want) for option in options)
             case p.Then():
                 return self._retried(partial(self._then, pattern, want), always=True)
@@ -120,6 +137,7 @@ class Generator:
             except MisfitError as fault:
                 self.bound = before
                 self.dice.undo(rolls)
+                self._misfits += 1
                 faults.append(fault)
                 if self._parts > _MAX_PARTS:
                     break
@@ -136,6 +154,7 @@ class Generator:
                     fault.retried = True
                     raise
                 self.bound, left = before.copy(), left - 1
+                self._misfits += 1
                 self.dice.undo(rolls)
 
     def is_absent(self, pattern: p.Pattern | None) -> bool:
@@ -279,7 +298,8 @@ class Generator:
         return sealed(made[chosen]) if chosen else made[0]
 
     def _then(self, then: p.Then, want: Want) -> Value:
-        count = then.least + min(self.dice.pick((0, 0, 0, 1, 1, 2, 3)), (then.most or 9) - then.least)
+        more = self.dice.vary("steps", (0, 0, 0, 1, 1, 2, 3), 0 if self._hurried else None)
+        count = then.least + min(more, (then.most or 9) - then.least)
         chain: p.Pattern = p.Named(then.span, p.Slot(want.name), then.seed) if count else then.seed
         if count and not _steps(then.ops, want.dtype):
             raise MisfitError(f"no op can follow in '{then.span.text}'")

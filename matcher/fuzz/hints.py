@@ -120,6 +120,9 @@ def first_operand(op: str, want: Shape, known: Known, outline: Outline | None, d
         return _image(op, want, known, outline, dice)
     if op == "Attention":
         return with_rank(want, 4, dice)
+    if op.endswith("RotaryEmbedding"):
+        *outer, depth = with_rank(want, 4, dice)
+        return (*outer, depth + depth % 2)
     if op == "Einsum":
         return _einsum_operand(known, [], dice)
     for name, each in (("pads", 2), ("scales", 1), ("sizes", 1)):
@@ -161,7 +164,9 @@ def _image(op: str, want: Shape, known: Known, outline: Outline | None, dice: Di
     return (min(want[0], 3) if len(want) > 2 else 2, channels, *(dice.pick(sizes) for _ in range(axes)))
 
 
-def later_operand(op: str, want: Shape, earlier: Sequence[Value], known: Known, dice: Dice) -> Shape:
+def later_operand(
+    op: str, name: str, want: Shape, earlier: Sequence[Value], known: Known, dice: Dice
+) -> Shape:
     first = earlier[0].shape
     columns = want[-1] if want else 1
     if op_named(op).elementwise:
@@ -189,8 +194,14 @@ def later_operand(op: str, want: Shape, earlier: Sequence[Value], known: Known, 
         return first[int(known.get("axis", -1)) :]
     if op == "Einsum":
         return _einsum_operand(known, earlier, dice)
-    if op == "Attention" and len(earlier) < 3:
-        return first
+    if op == "Attention" and len(first) == 4:
+        is_cache = name.startswith("past")
+        return (
+            (*first[:2], 3, first[3]) if is_cache else (first[2], first[2]) if name == "attn_mask" else first
+        )
+    if op.endswith("RotaryEmbedding") and len(first) == 4:
+        rows = (first[0], first[2])
+        return rows if name == "position_ids" else (*(rows if "." not in op else [9]), first[3] // 2)
     if op in ("QuantizeLinear", "DequantizeLinear"):
         return earlier[1].shape if earlier[1:] else dice.vary("scale", ((), (), first[1:2]))
     last = earlier[-1].shape
