@@ -3,7 +3,7 @@
 import enum
 import math
 from collections.abc import Callable, Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
 import onnx_ir as ir
@@ -37,6 +37,7 @@ class Role(enum.Enum):
     LAST_POSITION = enum.auto()
     CACHE = enum.auto()  # a decoder's past keys or values
     SIGNAL = enum.auto()  # an image or a sound
+    CONDITION = enum.auto()  # one vector beside a text, such as a speaker's embedding
     DIVISOR = enum.auto()  # such as a speed or a temperature
 
 
@@ -79,7 +80,17 @@ def type_name(dtype: ir.DataType) -> str:
 
 
 def describe_inputs(model: ir.Model) -> tuple[InputSpec, ...]:
-    return tuple(_describe(value, model) for value in model.graph.inputs)
+    specs = [_describe(value, model) for value in model.graph.inputs]
+    has_text = any(spec.role == Role.INDICES for spec in specs)
+    return tuple(
+        replace(spec, role=Role.CONDITION) if has_text and _is_vector(spec) else spec for spec in specs
+    )
+
+
+def _is_vector(spec: InputSpec) -> bool:
+    is_float = spec.dtype is not None and spec.dtype.is_floating_point()
+    shape = spec.shape or ()
+    return is_float and spec.role == Role.NUMBERS and len(shape) == 2 and isinstance(shape[1], int)
 
 
 def _describe(value: ir.Value, model: ir.Model) -> InputSpec:

@@ -57,6 +57,8 @@ def fill(
         values = np.full(shape, total - (spec.role == Role.LAST_POSITION))
     elif spec.role == Role.MASK and (len(shape) > 1 or spec.dtype == ir.DataType.BOOL or not style.tame):
         values = _mask(shape, situation) ^ style.inverted
+    elif spec.role == Role.CONDITION and not style.tame:  # a long one can make a speech model drone on
+        values = random.standard_normal(shape) / math.sqrt(shape[-1] or 1)
     elif spec.role == Role.DIVISOR:
         values = random.uniform(0.8, 1.25, shape)
     elif not spec.dtype.is_integer():

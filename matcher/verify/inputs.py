@@ -18,7 +18,7 @@ from matcher.verify.input_shapes import Shapes, Sizes, cache_lengths, guess_shap
 from matcher.verify.input_values import STYLES, Situation, fill
 from matcher.verify.runnable import Runnable
 
-__all__ = ["NoInputsError", "Sample", "generate_inputs", "sizes_of", "typical_inputs"]
+__all__ = ["NoInputsError", "Sample", "generate_inputs", "sizes_of", "typical_inputs", "typical_prompt"]
 
 Run = Callable[[Feeds], Outputs]  # it raises InputError to refuse a guess
 
@@ -55,7 +55,7 @@ def generate_inputs(model: Runnable, run: Run) -> list[Sample]:
             (search.ladder(prompts, search.extents), False),
         ]
     else:
-        lengths = (14, 6) if model.is_large else (37, 14, 6)
+        lengths = (6, 14) if model.is_large else (37, 14, 6)
         wanted = [(batch, length, 0) for length in lengths for batch in batches]
         further = [(search.ladder(wanted, search.extents[::-1]), False)]
     samples = [first]
@@ -75,6 +75,13 @@ def typical_inputs(model: Runnable, run: Run) -> Feeds:
     lengths = [(1, 128), (1, 3)] if search.has_cache else [(128, 0), (48, 0), (9, 0)]
     wanted = [(batch, *pair) for pair in lengths for batch in (1, 2)]
     return search.first_that_runs(search.ladder(wanted, search.extents), seed=0, flag=True).feeds
+
+
+def typical_prompt(model: Runnable, run: Run) -> Feeds:
+    """Inputs to time a decoder's first step on: if it allows, 128 tokens and an empty cache."""
+    search = _Search(model, run, padded=False)
+    wanted = [(batch, new, past) for new in (128, 48, 9) for past in (0, 1) for batch in (1, 2)]
+    return search.first_that_runs(search.ladder(wanted, search.extents), seed=0, flag=False).feeds
 
 
 def sizes_of(feeds: Mapping[str, Array]) -> str:

@@ -127,6 +127,12 @@ def test_a_picture_gets_a_real_size():
     assert (shapes(first), shapes(second)) == ([(2, 3, 224, 224)], [(1, 3, 96, 96)])
 
 
+def test_a_vector_beside_a_text_has_about_unit_length():
+    text = """g (int64[1, n] ids, float[1, 256] voice) => (float[1, n, 256] y) {
+        e = Gather(t, ids)  y = Add(e, voice) }"""
+    assert 0.8 < np.linalg.norm(generated(parse(text, t=normal(9, 256)))[0].feeds["voice"]) < 1.2
+
+
 def test_a_divisor_is_near_one():
     text = "g (float[n, 4] x, float[1] speed) => (float[n, 4] y) { y = Div(x, speed) }"
     assert all(0.5 < feeds["speed"] < 2 for feeds, _ in generated(parse(text)))
