@@ -109,7 +109,15 @@ class _Arguments:
             raise MisfitError(f"{op.op} has no 'pads' where 'auto_pad' decides them")
         first = self._earlier[0].shape
         settings = open_settings.without_implied(self._name, self._settings, first, self._known, self._dice)
-        made = make(op.op, inputs, settings, op.domain, self._results, op in self._generator.may_idle)
+        made = make(
+            op.op,
+            inputs,
+            settings,
+            op.domain,
+            self._results,
+            op in self._generator.may_idle,
+            self._generator.must_run,
+        )
         if self._name in ("Shape", "Size"):
             self._generator.bound.measured |= set(in_order(self._earlier))
         return replace(made, sealed=True) if isinstance(op, Step) else replace(made, required=True)
@@ -258,6 +266,8 @@ class _Arguments:
             made = self._generator.value(pattern, want)
         self._types[formal.variable] = made.dtype
         self._earlier.append(made)
+        if formal.name == "past_key" and len(made.shape) == 4:
+            self._known["cached"] = made.shape[2]
         if open_settings.is_drawn(formal.name) and (data := data_of(made)) is not None:
             self._known[formal.name] = data
         return made
@@ -303,7 +313,7 @@ class _Arguments:
         if self._earlier:
             return attention_hints.later_operand(formal.name, self._earlier, self._known)
         given = {self._schema.input(at).name for at, pattern in enumerate(self._patterns) if pattern}
-        self._known["cached"] = "past_key" in given
+        self._known["cached"] = attention_hints.PAST * ("past_key" in given)
         self._known["packed"] = "kv_num_heads" in self._schema.attributes and "key" not in given
         rows = hints.with_rank(self._want.shape, 3, self._dice)
         return attention_hints.queries(self._op.op, self._op.domain, rows)

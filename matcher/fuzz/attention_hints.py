@@ -7,7 +7,7 @@ from matcher.fuzz.formula import Shape, Value
 from matcher.fuzz.schemas import schema
 
 _WIDTH = 48  # splits into heads of a multiple of 8, also if it holds the keys and values
-_PAST = 3
+PAST = 3  # the length of a cache
 
 
 def takes_heads(op: str, domain: str) -> bool:
@@ -30,16 +30,16 @@ def later_operand(name: str, earlier: Sequence[Value], known: Mapping[str, Any])
     if name in ("key", "value"):
         return (batch, length, shared * depth)
     if name in ("past_key", "past_value"):
-        return (batch, shared, _PAST, depth)
+        return (batch, shared, PAST, depth)
     if name in ("cos_cache", "sin_cache"):
-        return (length + _PAST, depth // 2)
+        return (length + PAST, depth // 2)
     if name.endswith(("_scale", "_zero_point")):
         return ()
     return {
         **dict.fromkeys(("weight", "weights"), (width, 3 * width)),
         **dict.fromkeys(("mask_index", "key_padding_mask"), (batch, length)),
         "bias": (3 * width,),
-        "attention_bias": (batch, heads, length, length + _PAST * bool(known.get("cached"))),
+        "attention_bias": (batch, heads, length, length + known.get("cached", 0)),
     }.get(name)
 
 
@@ -47,5 +47,5 @@ def lengths(name: str, first: Shape, known: Mapping[str, Any]) -> tuple[int, ...
     """The contents of an input that says how much of the cache is filled."""
     if len(first) != 3:
         return None
-    total = first[1] + _PAST * bool(known.get("cached"))
+    total = first[1] + known.get("cached", 0)
     return {"seqlens_k": (total - 1,) * first[0], "total_sequence_length": (total,)}.get(name)

@@ -47,13 +47,16 @@ def make(
     domain: str = "",
     results: int = 0,
     may_idle: bool = False,
+    must_run: bool = True,
 ) -> Apply:
     """Raises MisfitError for an op that is invalid, or that normalization would remove."""
     given = [value for value in (*inputs, *settings.values()) if isinstance(value, Value)]
     if all(map(is_constant, given)):
         raise MisfitError(f"{op} reads only constants, so it is folded before rules are matched")
-    if is_known(op, domain):
-        found = _results(op, inputs, settings, domain, results or result_count(op, settings, domain))
+    if is_known(op, domain) and (must_run or not domain):
+        found = _results(
+            op, inputs, settings, domain, results or result_count(op, settings, domain), must_run
+        )
     else:  # assume that it keeps its first input's type and shape
         found = (given[0],) * (results or 1)
     node = Apply(found[0].dtype, found[0].shape, op, tuple(inputs), dict(settings), domain)
@@ -140,7 +143,12 @@ def _contents(node: Apply) -> Array | None:
 
 
 def _results(
-    op: str, inputs: Sequence[Value | None], settings: Mapping[str, Any], domain: str, count: int
+    op: str,
+    inputs: Sequence[Value | None],
+    settings: Mapping[str, Any],
+    domain: str,
+    count: int,
+    must_run: bool,
 ) -> tuple[Value, ...]:
     declared = None if domain else newest_schema(op)
     opset = max(declared.since_version if declared else 0, newest_opset())
@@ -155,7 +163,7 @@ def _results(
         if value:
             array = None if is_simple and value.dtype in FLOATS else _array(value)
             facts.append((name, value.dtype, value.shape, None if array is None else array.tobytes()))
-    found = _infer(node.SerializeToString(), tuple(facts), opset, is_simple)
+    found = _infer(node.SerializeToString(), tuple(facts), opset, is_simple or not must_run)
     if found is None:
         raise MisfitError(f"{op} cannot take {_described(filter(None, operands))}")
     return found

@@ -5,6 +5,7 @@ from collections import Counter
 from collections.abc import Iterator, Sequence
 from contextlib import suppress
 from dataclasses import replace
+from itertools import product
 
 import onnx
 
@@ -42,14 +43,15 @@ def _model(instance: Instance) -> onnx.ModelProto:
 
 
 def _instances(rule: Rule, attempts: int, faults: list[MisfitError]) -> Iterator[Instance]:
-    """First alternatives and sizes that differ, if the ops allow it, and then any."""
-    for sizes in ((6, 8, 10, 12, 14), (4,)):
-        for rank in (3, 2, 4):
-            dice = PlainDice(sizes)
-            try:
-                yield instance_of(rule, dice, Want(FLOAT, tuple(dice.size() for _ in range(rank))))
-            except MisfitError as fault:
-                faults.append(fault)
+    """First alternatives and sizes that differ, if the ops allow it, and then any. Nothing has to run."""
+    for must_run, sizes, rank in product((True, False), ((6, 8, 10, 12, 14), (4,)), (3, 2, 4)):
+        dice = PlainDice(sizes)
+        try:
+            yield instance_of(
+                rule, dice, Want(FLOAT, tuple(dice.size() for _ in range(rank))), None, must_run
+            )
+        except MisfitError as fault:
+            faults.append(fault)
     yield from _samples(rule, attempts)
 
 

@@ -79,6 +79,7 @@ class Generator:
             _slot_of(condition.test): condition for condition in conditions if condition.subject
         }
         self.may_idle: Collection[p.Pattern] = ()  # ops that are matched even if they change nothing
+        self.must_run = True  # or else it is enough that ONNX's inference accepts an op
         self._parts = self._misfits = 0
 
     @property

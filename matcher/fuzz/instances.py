@@ -116,11 +116,14 @@ def draw_instance(rule: p.Rule, dice: Dice, opset: int | None = None) -> Instanc
     raise faults[0]
 
 
-def instance_of(rule: p.Rule, dice: Dice, want: Want, opset: int | None = None) -> Instance:
+def instance_of(
+    rule: p.Rule, dice: Dice, want: Want, opset: int | None = None, must_run: bool = True
+) -> Instance:
     """Raises MisfitError."""
     generator = Generator(
         dice, Values(dice, _named_numbers(rule), _tested_places(rule)), rule.conditions, opset
     )
+    generator.must_run = must_run
     generator.may_idle = _last_ops(rule.roots) if rule.rewrites else ()
     roots = tuple(generator.value(root, want) for root in rule.roots)
     if any(isinstance(root, Leaf) for root in roots):

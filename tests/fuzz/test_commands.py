@@ -92,7 +92,7 @@ def test_unusable_input_exits_2(match, arguments, message):
 
 @pytest.mark.parametrize(
     "path",
-    [ROOT / "rules", *sorted(ROOT.glob("rules/**/*.fuse")), HERE / "design.fuse", HERE / "rewrites.fuse"],
+    [ROOT / "rules", *sorted(ROOT.glob("rules/*/*.fuse")), HERE / "design.fuse", HERE / "rewrites.fuse"],
     ids=lambda path: path.name,
 )
 def test_the_shipped_rules_and_the_example_of_the_design_check_clean(match, path):
