@@ -24,7 +24,7 @@ from matcher.runtime.session import active_instruction_set
 
 OURS, ONNXRUNTIME = "ours", "onnxruntime"
 _PACKAGES = ("onnxruntime", "openvino", "nncf", "llama-cpp-python")
-_LEAST_WORDS = 30
+_WORDS = range(30, 150)  # of a paragraph
 
 
 class Form(NamedTuple):
@@ -184,4 +184,4 @@ def paragraphs() -> list[str]:
     """English prose from the language reference that comes with Python, without its code and tables."""
     blocks = (block for name in sorted(topics) for block in topics[name].split("\n\n"))
     prose = (block.split() for block in blocks if block[:1].isupper() and block.endswith("."))
-    return list(dict.fromkeys(" ".join(words) for words in prose if len(words) >= _LEAST_WORDS))
+    return list(dict.fromkeys(" ".join(words) for words in prose if len(words) in _WORDS))

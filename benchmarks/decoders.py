@@ -110,7 +110,7 @@ class Benchmark:
     @cached_property
     def tokens(self) -> Array:
         tokenizer = Tokenizer.from_file(hf_hub_download(self.family.repository, "tokenizer.json"))
-        return np.array(tokenizer.encode("\n\n".join(paragraphs()[:200])).ids, np.int64)
+        return np.array(tokenizer.compile().encode("\n\n".join(paragraphs()[:200])).ids, np.int64)
 
     @cached_property
     def parameters(self) -> int:

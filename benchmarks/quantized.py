@@ -8,7 +8,7 @@ from pathlib import Path
 
 import numpy as np
 from huggingface_hub import hf_hub_download
-from tokenizers import Tokenizer
+from tokenizers import CompiledTokenizer, Tokenizer
 
 from benchmarks import machine, peer_files
 from benchmarks.contest import ONNXRUNTIME, OURS, Contest, Form, Suite, by_form, paragraphs
@@ -78,12 +78,11 @@ class Encoder:
 
 
 @cache
-def _tokenizer() -> Tokenizer:
+def _tokenizer() -> CompiledTokenizer:
     """MiniLM and BERT-base have one vocabulary."""
     tokenizer = Tokenizer.from_file(hf_hub_download("Xenova/all-MiniLM-L6-v2", "tokenizer.json"))
-    tokenizer.no_padding()
-    tokenizer.no_truncation()
-    return tokenizer
+    tokenizer.padding = tokenizer.truncation = None
+    return tokenizer.compile()
 
 
 def _feeds(tokens: Array) -> Feeds:
