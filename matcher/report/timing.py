@@ -1,7 +1,7 @@
 """The result of `match bench`."""
 
 from matcher.report.groups import Report
-from matcher.runtime.timing import Timing
+from matcher.runtime.timing import Timing, TokenRate
 from matcher.support.printable import printable
 
 _MAX_ROWS = 20
@@ -23,8 +23,22 @@ def timing_text(timing: Timing, report: Report) -> str:
         f"original  {timing.original_ms:9.3f} ms  (onnxruntime with all optimizations)",
         f"fused     {timing.fused_ms:9.3f} ms  ({timing.speedup:.2f}x)",
         "",
+        *_rate_lines(timing.rates),
         f"{'group (or op)':{width}}  nodes  profiled ms  share",
     ]
     for name, times in sorted(rows.items(), key=lambda row: -sum(row[1]))[:_MAX_ROWS]:
         lines.append(f"{name:{width}}  {len(times):5}  {sum(times):11.3f}  {sum(times) / total:5.0%}")
     return "\n".join(lines) + "\n"
+
+
+def _rate_lines(rates: tuple[TokenRate, ...]) -> list[str]:
+    if not rates:
+        return []
+    lines = [f"{'tokens per second':26}  {'original':>10}  {'fused':>10}"]
+    for rate in rates:
+        work = "generation" if rate.new == 1 else f"prompt of {rate.new}"
+        work += f" after {rate.past}" if rate.past else ""
+        lines.append(
+            f"{work:26}  {rate.original:10.1f}  {rate.fused:10.1f}  ({rate.fused / rate.original:.2f}x)"
+        )
+    return [*lines, ""]

@@ -14,7 +14,7 @@ import onnxruntime as ort
 
 from matcher.runtime.runner import Runner, quiet_options
 
-__all__ = ["NodeTime", "Timing", "node_times", "profile", "time_in_turns"]
+__all__ = ["NodeTime", "Timing", "TokenRate", "node_times", "profile", "time_in_turns"]
 
 _TURNS = 7
 _PROFILED_RUNS = 7
@@ -29,11 +29,22 @@ class NodeTime:
 
 
 @dataclass(frozen=True)
+class TokenRate:
+    """A decoder's tokens per second, in runs that take `new` positions after `past` cached ones."""
+
+    new: int
+    past: int
+    original: float
+    fused: float
+
+
+@dataclass(frozen=True)
 class Timing:
     original_ms: float  # the median, with all of onnxruntime's optimizations
     fused_ms: float
     sizes: str
     nodes: tuple[NodeTime, ...]  # of the fused model, slowest first
+    rates: tuple[TokenRate, ...] = ()  # of a decoder
 
     @property
     def speedup(self) -> float:
