@@ -5,7 +5,7 @@ from collections.abc import Iterator
 from patterns import ops
 from patterns import pattern as p
 from patterns.data import items
-from patterns.diagnostics import Diagnostic, suggestion
+from patterns.diagnostics import Diagnostic, Span, suggestion
 from patterns.enums import choices_of
 from patterns.functions import ARITHMETIC, FUNCTIONS, MATH
 
@@ -66,10 +66,15 @@ def _idle_replacement(rule: p.Rule) -> Iterator[Diagnostic]:
     ):
         message = f"this emit can never fire: the match is one {emit.op} already; use 'rewrite' to change it"
         yield Diagnostic(replacement.span, message, fatal=False)
-    elif rule.rewrites and not isinstance(root, p.Choice) and replacement.span.text == root.span.text:
+    elif rule.rewrites and not isinstance(root, p.Choice) and _repeats(replacement.span, root.span):
         yield Diagnostic(
             replacement.span, "this rewrite can never fire: it would change nothing", fatal=False
         )
+
+
+def _repeats(one: Span, other: Span) -> bool:
+    """Two calls of one def share its span, whatever their arguments."""
+    return one != other and one.text == other.text
 
 
 def _item_faults(items: p.Items) -> Iterator[Diagnostic]:
