@@ -45,7 +45,7 @@ def _by_channel(weight: Weight, scheme: Scheme, quantized: Quantized, model: ir.
 
 def _in_blocks(weight: Weight, scheme: Scheme, quantized: Quantized, model: ir.Model) -> None:
     n, k = weight.shape
-    array = quantized.codes.view(np.uint8)
+    array: Array = quantized.codes.view(np.uint8)
     array += np.uint8(2 ** (scheme.bits - 1))
     if scheme.bits == 4:
         array = array[:, 0::2] | array[:, 1::2] << 4

@@ -81,7 +81,7 @@ def _serve(lifeline: int) -> None:
     _die_with_parent(lifeline)
     signal.signal(signal.SIGINT, signal.SIG_IGN)  # the parent decides
     resource.setrlimit(resource.RLIMIT_CORE, (0, 0))
-    requests, replies = sys.stdin.buffer, os.fdopen(os.dup(1), "wb")
+    requests, replies = os.fdopen(0, "rb"), os.fdopen(os.dup(1), "wb")
     os.dup2(2, 1)  # native code may print
     worker = _Worker()
     while select.select([requests], [], [], None if worker.runner else _IDLE_SECONDS)[0] and requests.peek(1):

@@ -127,7 +127,7 @@ class Dataflow:
         tensor = self._constants.get(mode)
         if (step := self.producers.get(mode)) and step.node.op_type == "Constant":
             tensor = step.node.attribute[0].t
-        return bool(mode) and (tensor is None or mode in self.inputs or numpy_helper.to_array(tensor).any())
+        return bool(mode and (tensor is None or mode in self.inputs or numpy_helper.to_array(tensor).any()))
 
     def _with_callees(self, nodes: Iterable[onnx.NodeProto]) -> list[onnx.NodeProto]:
         found, called = list(nodes_within(nodes)), set()

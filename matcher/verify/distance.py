@@ -2,7 +2,7 @@
 
 import math
 from collections.abc import Iterator
-from dataclasses import dataclass, fields
+from dataclasses import dataclass, replace
 from functools import reduce
 from typing import Any
 
@@ -12,6 +12,7 @@ from matcher.graph.facts import Array
 from matcher.verify.arrays import flatten
 
 _BLOCK = 2**16  # elements that are widened at a time
+_SIZES = ("peak", "rms", "unequal", "max_absolute", "max_relative")
 _MASKING = 1e30  # larger values stand for infinity, and say nothing of a tensor's scale
 _VANISHING = 1e-30  # smaller ones may be flushed to zero
 
@@ -34,8 +35,7 @@ class Distance:
     def __or__(self, other: "Distance") -> "Distance":
         """The worse of the two in each respect."""
         worse = max(self, other, key=lambda each: (not each.fits, each.unequal, each.peak))
-        sizes = (max(getattr(self, size.name), getattr(other, size.name)) for size in fields(self)[:5])
-        return Distance(*sizes, fits=worse.fits, worst=worse.worst)
+        return replace(worse, **{size: max(getattr(self, size), getattr(other, size)) for size in _SIZES})
 
 
 def paired(actual: Any, expected: Any) -> list[tuple[Array, Array]] | None:

@@ -168,7 +168,7 @@ class GroupCheck:
         """Another tool may reuse a name. Then the readers go wrong when they get the original's value."""
         if name in self._results or self._after.producers[name].node.domain == DOMAIN:
             return True
-        reached, following = {name}, []
+        reached, following = {name}, list[str]()
         for step in self._after.steps:
             if not reached.isdisjoint(step.reads):
                 following += (value for value in step.writes if value in self._checkpoints)

@@ -55,7 +55,8 @@ def _declared(spec: InputSpec, rank_if_unknown: int) -> list[int | str]:
 def _assign(specs: Sequence[InputSpec], declared: _Declared, sizes: Sizes, step: int) -> Shapes:
     open_axes = {name: [dim for dim in dims if isinstance(dim, str)] for name, dims in declared.items()}
     later = {symbol for symbols in open_axes.values() for symbol in symbols[1:]}
-    known = {dims[0]: sizes.batch for dims in declared.values() if dims and dims[0] not in later}
+    leading = (dims[0] for dims in declared.values() if dims)
+    known = {dim: sizes.batch for dim in leading if isinstance(dim, str) and dim not in later}
     for spec in specs:
         symbols = [symbol for symbol in open_axes[spec.name] if symbol not in known]
         if spec.role == Role.CACHE:

@@ -13,7 +13,11 @@ from matcher.verify.protos import bodies_of, names_read, op_name
 
 # The most by which a value is moved, as a share of itself. For float32 it is 16 units in the last place:
 # more than any kernel's error, so that a quantizer's step that a kernel can flip also flips here.
-_AMPLITUDES = {TensorProto.FLOAT: 2**-19, TensorProto.DOUBLE: 2**-19, TensorProto.FLOAT16: 2**-10}
+_AMPLITUDES: dict[int, float] = {
+    TensorProto.FLOAT: 2**-19,
+    TensorProto.DOUBLE: 2**-19,
+    TensorProto.FLOAT16: 2**-10,
+}
 _ABSOLUTE_SHARE = 1 / 8  # of the amplitude, for ops such as Sigmoid, whose error does not shrink with them
 _TERMS_PER_AMPLITUDE = 4096  # a long sum loses its later terms' last digits
 # What each lossy `--precision` does to a weight, as jitter on a product's other operand, or on a lookup.

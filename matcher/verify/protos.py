@@ -20,7 +20,7 @@ def nodes_within(nodes: Iterable[onnx.NodeProto]) -> Iterator[onnx.NodeProto]:
 
 
 def names_defined(graph: onnx.GraphProto) -> set[str]:
-    given = (value.name for value in (*graph.input, *graph.initializer))
+    given = [value.name for value in graph.input] + [tensor.name for tensor in graph.initializer]
     sparse = (tensor.values.name for tensor in graph.sparse_initializer)
     return {*given, *sparse, *(name for node in graph.node for name in node.output if name)}
 
@@ -36,7 +36,8 @@ def names_read(node: onnx.NodeProto) -> list[str]:
 
 
 def tensors_in(model: onnx.ModelProto) -> Iterator[onnx.TensorProto]:
-    nodes = list(nodes_within(node for holder in (model.graph, *model.functions) for node in holder.node))
+    called = (node for function in model.functions for node in function.node)
+    nodes = list(nodes_within([*model.graph.node, *called]))
     graphs = [model.graph, *(body for node in nodes for body in bodies_of(node))]
     attributes = [attribute for node in nodes for attribute in node.attribute]
     attributes += (default for function in model.functions for default in function.attribute_proto)
