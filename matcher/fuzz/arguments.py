@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from functools import partial
 from typing import TYPE_CHECKING, Any
@@ -31,10 +31,10 @@ from matcher.fuzz.formula import (
     setting_type,
 )
 from matcher.fuzz.schemas import Formal, schema
+from matcher.fuzz.setting_data import SettingData, is_whole
 from matcher.graph.operands import input_names, schema_of
 from matcher.ops import op_named
 from patterns import pattern as p
-from patterns.data import Axis, plain
 
 if TYPE_CHECKING:
     from matcher.fuzz.generate import Generator
@@ -82,6 +82,7 @@ class _Arguments:
         self._settings: dict[str, Any] = {}
         self._known: dict[str, Any] = {}
         self._earlier: list[Value] = []
+        self._data = SettingData(generator, op, self._earlier)
         self._types: dict[str, int] = {}
         self._model = self._earlier_of_the_kind()
 
@@ -212,29 +213,10 @@ class _Arguments:
                     self._open[name] = pattern
                 else:
                     self._patterns[names.index(name)] = pattern
-            if (data := self._foreseen(pattern)) is not None and (
+            if (data := self._data.foreseen(pattern)) is not None and (
                 name in self._open or open_settings.is_drawn(name)
             ):
                 self._known[name] = data
-
-    def _foreseen(self, pattern: p.Pattern | None) -> Any:
-        """None for what is not settled yet, also within a list."""
-        bound = self._generator.bound
-        match pattern:
-            case p.Literal():
-                return pattern.value
-            case p.Dimension():
-                return bound.sizes.get(pattern.slot)
-            case p.Named():
-                found = bound.values.get(pattern.slot, bound.data.get(pattern.slot))
-                return self._foreseen(pattern.inner) if found is None else _from_the_end(data_of(found))
-            case p.Items(items=items) | p.Computed(function="List", arguments=items):
-                return (
-                    None
-                    if any(isinstance(item, p.Spread) for item in items)
-                    else tuple(map(self._foreseen, items))
-                )
-        return None
 
     def _choose_types(self) -> None:
         declared, want = self._schema, self._want
@@ -261,7 +243,7 @@ class _Arguments:
         if isinstance(pattern, p.Items) or (
             isinstance(pattern, p.Computed) and pattern.function == "List" and want.data
         ):
-            made: Value = leaf("", "literal", self._datum(formal.name, pattern, want.data), want.dtype)
+            made: Value = leaf("", "literal", self._data.datum(formal.name, pattern, want.data), want.dtype)
         else:
             made = self._generator.value(pattern, want)
         self._types[formal.variable] = made.dtype
@@ -350,7 +332,7 @@ class _Arguments:
             self._op.domain,
             hints.with_rank(first, len(listed), self._dice) if name == "perm" and listed else first,
             want.shape,
-            {key: data for key, data in self._known.items() if key != name and _is_whole(data)},
+            {key: data for key, data in self._known.items() if key != name and is_whole(data)},
             self._dice,
             generator.values,
             outline or want.outline,
@@ -366,7 +348,9 @@ class _Arguments:
         for name in names:
             pattern = self._open.get(name)
             reads_operands = pattern and any(isinstance(part, p.Computed) for part in p.walk(pattern))
-            if pattern is None or (reads_operands and not self._earlier and self._foreseen(pattern) is None):
+            if pattern is None or (
+                reads_operands and not self._earlier and self._data.foreseen(pattern) is None
+            ):
                 continue
             del self._open[name]
             with self._dice.at(pattern.span):
@@ -387,88 +371,11 @@ class _Arguments:
         is_input = any(formal.name == name for formal in self._schema.inputs)
         is_computed = isinstance(_innermost(pattern), p.Op | p.Result)
         if not is_computed and not (kind == "FLOAT" and isinstance(pattern, p.Named)):
-            return self._datum(name, pattern, free)
+            return self._data.datum(name, pattern, free)
         first = self._earlier[0] if self._earlier else None
         dtype = FLOAT if self._op.domain else setting_type(self._op.op, name, first)
         made = generator.value(pattern, Want(dtype, (), data=free))
         return made if (is_input and made.dtype == dtype) or not is_constant(made) else data_of(made)
-
-    def _datum(self, name: str, pattern: p.Pattern, free: Callable[[], Any] | None) -> Any:
-        generator = self._generator
-        match pattern:
-            case p.Dimension() if pattern.slot not in generator.bound.sizes and free and (size := free()) > 0:
-                generator.bound.pinned |= {size}
-                return generator.bound.sizes.setdefault(pattern.slot, size)
-            case p.Items(items=items) | p.Computed(function="List", arguments=items) if free:
-                return self._list(name, items, tuple(np.ravel(free() or ()).tolist()))
-            case p.Literal() | p.Computed():
-                return _from_the_end(plain(generator.computed(pattern)))
-            case p.Choice():
-                return self._datum(name, self._dice.vary("alternative", pattern.options), free)
-            case p.Optional():
-                absent = generator.is_absent(pattern)
-                return pattern.default.value if absent else self._datum(name, pattern.present, free)
-            case p.Named():
-                if (
-                    (data := self._foreseen(pattern)) is None
-                    or not _is_whole(data)
-                    or p.children(pattern.inner)
-                ):
-                    data = self._datum(name, pattern.inner, free)
-                return self._named(pattern, name, data)
-        return free() if free else None
-
-    def _named(self, named: p.Named, name: str, data: Any) -> Any:
-        bound = self._generator.bound
-        if named.slot in bound.data or named.slot in bound.values:
-            return _from_the_end(data_of(bound.values.get(named.slot, bound.data.get(named.slot))))
-        if data is None:
-            raise MisfitError(f"the fuzzer knows no value for '{name}' of {self._op.op}")
-        if named.guards and np.asarray(data).dtype.kind in "if":
-            value = leaf(
-                named.slot.name, "weight", data, INT64 if np.asarray(data).dtype.kind == "i" else FLOAT
-            )
-            if not any(bound.satisfy(guard, value) for guard in named.guards):
-                raise MisfitError(f"'{named.slot.name}' is {data}, against its guard")
-        bound.data[named.slot] = data
-        if name in ("axis", "axes") and self._earlier:
-            rank = len(self._earlier[0].shape) + np.size(data) * op_named(self._name).axes_of_result
-            bound.data[named.slot] = _as_axes(data, rank, ordered=self._op.op in ("Slice", "Pad"))
-        return data
-
-    def _list(self, name: str, items: Sequence[p.Pattern], drawn: tuple[Any, ...]) -> tuple[Any, ...]:
-        """What is settled stays, and the other items come from a list that was drawn freely."""
-        settled: list[tuple[Any, ...] | None] = []
-        for item in items:
-            inner = item.inner if isinstance(item, p.Spread) else item
-            is_computed = isinstance(inner, p.Computed) and not isinstance(inner, p.Dimension)
-            data = self._datum(name, inner, None) if is_computed else self._foreseen(inner)
-            settled.append(None if data is None else tuple(np.ravel(data).tolist()))
-        runs = [at for at, item in enumerate(items) if isinstance(item, p.Spread) and settled[at] is None]
-        lengths = [len(data) if data is not None else int(at not in runs) for at, data in enumerate(settled)]
-        for _ in range(len(drawn) - sum(lengths) if runs else 0):
-            lengths[self._dice.pick(runs)] += 1
-        taken = {axis for data in settled for axis in data or ()}
-        spare = [axis for axis in drawn if axis not in taken]
-        result: list[Any] = []
-        for item, data, length in zip(items, settled, lengths, strict=True):
-            if name == "perm" and data is None:
-                own, spare = tuple(spare[:length]), spare[length:]
-            else:
-                own = (
-                    (*drawn, *[1] * sum(lengths))[len(result) : len(result) + length]
-                    if data is None
-                    else data
-                )
-            if isinstance(item, p.Spread):
-                result += own if data is not None else self._datum(name, item.inner, partial(tuple, own))
-            elif own:
-                result.append(
-                    own[0] if data is not None else self._datum(name, item, partial(own.__getitem__, 0))
-                )
-        if name == "perm" and sorted(result) != list(range(len(result))):
-            raise MisfitError(f"{result} is no permutation")
-        return tuple(result)
 
     def _bind(self, inputs: Sequence[Value | None]) -> None:
         bound, op = self._generator.bound, self._op
@@ -477,22 +384,3 @@ class _Arguments:
         if op.rest:
             unmentioned = {name: data for name, data in self._settings.items() if name not in op.settings}
             bound.data.setdefault(op.rest, unmentioned)
-
-
-def _is_whole(data: Any) -> bool:
-    return data is not None and not (isinstance(data, tuple) and None in data)
-
-
-def _as_axes(data: Any, rank: int, ordered: bool) -> Any:
-    """As conditions see them."""
-    if not isinstance(data, tuple):
-        return Axis(data, rank)
-    axes = [Axis(axis, rank) for axis in data]
-    return tuple(axes if ordered else sorted(axes))
-
-
-def _from_the_end(data: Any) -> Any:
-    """A bound axis counts from the end again, so that it names the same axis at another rank."""
-    if isinstance(data, tuple):
-        return tuple(map(_from_the_end, data))
-    return int(data) - data.rank if isinstance(data, Axis) else data

@@ -34,6 +34,7 @@ class Bounded:
     value: Array
     error: Array
     overflowed: bool = False  # somewhere in its model, even in float64
+    rough: bool = False  # its model has 16-bit floats or estimated ones, so the value is no arbiter
 
     @classmethod
     def exact(cls, data: Any) -> "Bounded":

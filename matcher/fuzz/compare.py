@@ -34,14 +34,19 @@ def is_telling(result: Bounded) -> bool:
     return bool(np.isfinite(result.error + result.value).any())
 
 
+def _gross_share(like: Array) -> float:
+    return _GROSS if like.dtype.itemsize > 2 else _GROSS_IN_16_BITS
+
+
 def gross(left: Array, right: Array) -> Array:
     """Where two runs plainly disagree. Two results that are both not finite are both undefined."""
     if left.dtype.kind != "f":
         return np.asarray(left != right)
-    share = _GROSS if left.dtype.itemsize > 2 else _GROSS_IN_16_BITS
     size = np.minimum(np.abs(left), np.abs(right)).astype(np.float64)
     finite = np.isfinite(left), np.isfinite(right)
-    return np.where(finite[0] & finite[1], distance(left, right) > share * size, finite[0] != finite[1])
+    return np.where(
+        finite[0] & finite[1], distance(left, right) > _gross_share(left) * size, finite[0] != finite[1]
+    )
 
 
 def outside_bounds(old: Result, new: Result) -> Array:
@@ -59,13 +64,11 @@ def on_probe(old: Result, new: Result, probe: Probe) -> Array:
     wrong = np.zeros_like(differs)
     if probe.pointed:
         gap = distance(old.value, new.value)
-        # Where nothing is known of a whole result, its small elements may be what is left of large terms.
-        lost = not (is_telling(old.reference) and is_telling(new.reference))
-        least = lost * _GROSS * np.abs(old.value[np.isfinite(old.value)]).max(initial=0)
+        is_plain = np.isinf(gap) | (not (old.reference.rough or new.reference.rough))
         unbounded = np.isinf(old.reference.error + new.reference.error)
-        wrong |= unbounded & (gap > least) & _is_steady(old, gap) & _is_steady(new, gap)
+        wrong |= unbounded & is_plain & _is_steady(old, gap) & _is_steady(new, gap)
     if probe.overflows:
-        sure = old.reference.error <= _GROSS * np.maximum(np.abs(old.reference.value), _GROSS)
+        sure = old.reference.error <= _gross_share(old.ran) * np.maximum(np.abs(old.reference.value), _GROSS)
         wrong |= sure & np.isfinite(old.value + old.reference.value) & ~np.isfinite(new.value)
     return np.asarray(wrong & differs)
 

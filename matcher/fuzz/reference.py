@@ -57,9 +57,11 @@ def evaluate(
     overflows: list[str] = []
     with np.errstate(all="ignore", over="call", call=lambda kind, _: overflows.append(kind)):
         try:
-            return [replace(result, overflowed=bool(overflows)) for result in evaluator.graph(model.graph)]
+            results = evaluator.graph(model.graph)
         except FAILURES as error:  # numpy's words for an invalid graph
             raise CannotRunError(str(error)) from None
+    rough = evaluator.estimated or any(dtype.name in NARROW for _, dtype in evaluator.values.values())
+    return [replace(result, overflowed=bool(overflows), rough=rough) for result in results]
 
 
 def _data(attribute: onnx.AttributeProto) -> Any:
@@ -74,6 +76,7 @@ class _Evaluator:
         self._exact = exact
         self._opset = next(entry.version for entry in model.opset_import if not entry.domain)
         self.values: dict[str, Typed] = {}
+        self.estimated = False  # whether onnxruntime gave any floats
         self._form = SINGLE
 
     def constant(self, name: str, array: Array, folded: bool = False) -> None:
@@ -95,7 +98,9 @@ class _Evaluator:
                 self.constant(node.output[0], settings["value"])
                 continue
             given = [self.values[name] if name else None for name in node.input]
-            results = self._node(op, given, settings, len(node.output)) or estimate(node, self._opset, given)
+            if not (results := self._node(op, given, settings, len(node.output))):
+                results = estimate(node, self._opset, given)
+                self.estimated |= results[0][1].kind == "f"
             self.values.update(zip(filter(None, node.output), results, strict=False))
         return [self.values[output.name][0] for output in graph.output]
 

@@ -29,6 +29,7 @@ DEFAULT_EXAMPLES = 100
 _MAX_MISFITS = 200  # before the first instance
 _MAX_MISFITS_A_CASE = 20
 _ALL_PROBES = 3  # the first comparisons get the extreme inputs, whatever the dice say
+_LOOKS = 8
 _ENOUGH_TO_TELL = 60  # cases, after which a rule that is still untested fails
 
 
@@ -127,8 +128,7 @@ class _Search:
         outcome = self.outcome
         explorer = self._streams[(outcome.cases + self._in_a_row // _MAX_MISFITS_A_CASE) % len(self._streams)]
         try:
-            dice = explorer.dice(explorer.next_rolls())
-            trials = draw_trials(self._rule, dice, self._opset)
+            dice, trials = self._draw(explorer)
         except MisfitError as fault:
             self._misfits[str(fault)] += 1
             self._in_a_row += 1
@@ -144,6 +144,15 @@ class _Search:
             explorer.record(dice.rolls, any(told))
             outcome.cases = outcome.checked["instances"]  # a model that proved to be none is no case
         return True
+
+    def _draw(self, explorer: Explorer) -> tuple[Dice, list[Trial]]:
+        """The first few cases look for the spellings that are yet to be compared."""
+        for _ in range(_LOOKS if self._unchecked and self.outcome.cases < _ALL_PROBES else 1):
+            dice = explorer.dice(explorer.next_rolls())
+            trials = draw_trials(self._rule, dice, self._opset)
+            if any(trial.kind == Kind.claim and trial.about in self._unchecked for trial in trials):
+                break
+        return dice, trials
 
     def _try(self, trial: Trial) -> bool:
         checked = self.outcome.checked
