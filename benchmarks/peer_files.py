@@ -14,7 +14,7 @@ from matcher.verify.arrays import Feeds
 def block_weights(source: Path, bits: int, path: Path) -> None:
     from onnxruntime.quantization import matmul_nbits_quantizer as tool
 
-    tool.logger.setLevel(logging.WARNING)
+    logging.getLogger().setLevel(logging.WARNING)  # the import makes every tool name each node
     settings = tool.DefaultWeightOnlyQuantConfig(
         block_size=32, is_symmetric=True, accuracy_level=4, bits=bits
     )
