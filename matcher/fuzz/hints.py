@@ -200,8 +200,8 @@ def later_operand(
             (*first[:2], 3, first[3]) if is_cache else (first[2], first[2]) if name == "attn_mask" else first
         )
     if op.endswith("RotaryEmbedding") and len(first) == 4:
-        rows = (first[0], first[2])
-        return rows if name == "position_ids" else (*(rows if "." not in op else [9]), first[3] // 2)
+        places = (first[0], first[2])
+        return places if name == "position_ids" else (*(places if "." not in op else [9]), first[3] // 2)
     if op in ("QuantizeLinear", "DequantizeLinear"):
         return earlier[1].shape if earlier[1:] else dice.vary("scale", ((), (), first[1:2]))
     last = earlier[-1].shape
