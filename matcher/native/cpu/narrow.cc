@@ -9,6 +9,8 @@ namespace {
 // More would push the weights in use out of L2.
 constexpr Index kMaxPrefetchBytes = 256 << 10;
 
+alignas(kLine) constexpr float kNoBias[kBlockCols] = {};
+
 template <class T>
 const T* part_of(const Worker& worker, int buffer, Index offset) {
   return buffer < 0 ? nullptr : reinterpret_cast<const T*>(worker.bases[buffer]) + offset;
@@ -47,7 +49,7 @@ void run_narrow_block(Worker& worker, const TiledStep& step, const Block& block,
                                   : worker.kernels.widening[format].multiply_few;
   const Tile a = quantized ? view_of(worker, step.a, {block.row, block.rows, 0, step.a.cols})
                            : padded_rows(worker, step, block);
-  const Tile bias = step.addend ? view_of(worker, *step.addend, block) : Tile{};
+  const Tile bias = step.addend ? view_of(worker, *step.addend, block) : Tile{kNoBias, 0, false};
   const Tile c = product_home(worker, step, block);
 
   NarrowProduct m{};
@@ -65,7 +67,7 @@ void run_narrow_block(Worker& worker, const TiledStep& step, const Block& block,
     m.rows = epilogue_rows(block.rows - row);
     m.a = a.data + row * a.stride;
     m.c = const_cast<float*>(c.data) + row * c.stride;
-    m.addend = bias.data ? bias.data + row * bias.stride : nullptr;
+    m.addend = bias.data + row * bias.stride;
     m.ahead = {reinterpret_cast<uintptr_t>(ahead.data) + uintptr_t(bytes * row / block.rows),
                reinterpret_cast<uintptr_t>(ahead.scales) + uintptr_t(scale_bytes * row / block.rows),
                bytes * m.rows / block.rows};

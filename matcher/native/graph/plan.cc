@@ -19,6 +19,8 @@ constexpr Index kMinBandRows = 24;
 constexpr Index kTasksPerThread = 6;
 // For each thread. With fewer, a chain's tasks are too few to balance, and threads share out the weights.
 constexpr Index kMinChainRows = 4 * kBandRows;
+// Integer weights are small and their stages short, so each thread does better to read them all.
+constexpr Index kMinIntegerChainRows = 32;
 constexpr Index kBlockElements = 2048;  // of a row program's register, so that a few fit in L1
 constexpr Index kScoreElements = 4096;
 constexpr Index kTaskElements = 8192;
@@ -139,7 +141,7 @@ double work_of(const Step& step) {
 
 class StageBuilder {
  public:
-  explicit StageBuilder(Plan& plan) : plan_(plan) {}
+  StageBuilder(Plan& plan, Index min_chain_rows) : plan_(plan), min_chain_rows_(min_chain_rows) {}
 
   void add(Step step) {
     plan_.registers = std::max(plan_.registers, step.code.size());
@@ -202,7 +204,7 @@ class StageBuilder {
     auto is_link = [&](const Step& step) {
       return step.rows == next.rows && (step.kind == Kind::kRows || step.product.format != Format::kComputed);
     };
-    if (!is_link(next) || !is_link(job.steps[0]) || next.rows < kMinChainRows * plan_.threads) return false;
+    if (!is_link(next) || !is_link(job.steps[0]) || next.rows < min_chain_rows_ * plan_.threads) return false;
     // A lookup reads any row of its table, and not only those of its task.
     if (job.steps.size() >= 16 || next.code[0].kind == Instruction::Kind::kLookup) return false;
     const std::vector<const Access*> reads = next.reads();
@@ -247,6 +249,7 @@ class StageBuilder {
   }
 
   Plan& plan_;
+  const Index min_chain_rows_;
   std::vector<Job> jobs_;
   std::vector<size_t> stages_;  // by job
   double work_ = 0;
@@ -259,7 +262,9 @@ Plan make_plan(const Program& program, const std::vector<Tensor>& inputs, Index 
   Plan plan;
   plan.buffers = traced.buffers;
   plan.threads = threads;
-  StageBuilder stages(plan);
+  auto quantizes = [](const Operation& operation) { return operation.kind == Operation::Kind::kQuantize; };
+  const bool in_integers = std::any_of(traced.operations.begin(), traced.operations.end(), quantizes);
+  StageBuilder stages(plan, in_integers ? kMinIntegerChainRows : kMinChainRows);
   for (const Group& group : group_operations(traced)) stages.add(make_step(group, traced));
   stages.finish();
   plan.constants = std::move(traced.constants);

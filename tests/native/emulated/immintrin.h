@@ -126,3 +126,13 @@ static inline To converted(From x) {
 #define _mm512_cvtepi32_epi16 converted<simde__m256i, int16_t, int32_t>
 #undef _mm512_stream_ps
 static inline void _mm512_stream_ps(float* to, simde__m512 x) { memcpy(to, &x, sizeof x); }
+
+// SIMDe's reads the masked lanes too.
+#undef _mm256_maskload_ps
+static inline simde__m256 _mm256_maskload_ps(const float* from, simde__m256i mask) {
+  int32_t lanes[8];
+  memcpy(lanes, &mask, sizeof lanes);
+  simde__m256 x = {};
+  for (int i = 0; i < 8; ++i) x[i] = lanes[i] < 0 ? from[i] : 0;
+  return x;
+}

@@ -59,7 +59,7 @@ struct NarrowProduct {
   Panels b;
   float* c;
   Index c_stride;
-  const float* addend;  // may be null
+  const float* addend;
   Index addend_stride;
   Index rows;
   Prefetch ahead;

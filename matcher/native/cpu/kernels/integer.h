@@ -47,7 +47,9 @@ struct IntegerTile {
     FUSEMATCH_INLINE void multiply_pass(int pass, Ints (&sums)[kRows][kVectors]) {
       Ints weights[kVectors];
       // Each pass reads the word again, since keeping it would take a register.
-      for (int p = 0; pass && p < kPairs; ++p) opaque(b[p]);
+      if (pass) {
+        FUSEMATCH_UNROLL for (int p = 0; p < kPairs; ++p) opaque(b[p]);
+      }
       FUSEMATCH_UNROLL for (int v = 0; v < kVectors; ++v) {
         const int p = v / kPanelVectors;
         weights[v] =
@@ -86,22 +88,24 @@ struct IntegerTile {
     Cursor<kRows, kPanels>(m, row, panel).multiply(m.b.block_steps, sums, ahead);
 
     FUSEMATCH_UNROLL for (int p = 0; p < kPanels; ++p) ahead.next_scales();
-    float* const c = m.c + row * m.c_stride + panel * kPanel;
-    const Index c_stride = m.c_stride, addend_stride = m.addend_stride;
-    const float* const addend = m.addend;
-    const uint8_t* const zeros = m.b.zeros;
-    FUSEMATCH_UNROLL for (int v = 0; v < kVectors; ++v) {
-      const Index col = panel * kPanel + v * kLanes;
-      const Vec scales = scales_at(m.b, col);
-      FUSEMATCH_UNROLL for (int r = 0; r < kRows; ++r) {
-        Ints sum = sums[r][v];
-        if (__builtin_expect(zeros != nullptr, 0))
-          sum = times_plus(repeated_word(field(r, offsetof(RowHeader, less_sum))),
-                           load_bytes(zeros + col) - 128, sum);
-        Vec result = floats_of(sum) * (scales * *field(r, offsetof(RowHeader, scale)));
-        if (addend) result += load(addend + (row + r) * addend_stride + col);
-        store(c + r * c_stride + v * kLanes, result);
+    const Index col = panel * kPanel;
+    if (m.b.zeros) {
+      FUSEMATCH_UNROLL for (int v = 0; v < kVectors; ++v) {
+        const Ints zeros = load_bytes(m.b.zeros + col + v * kLanes) - 128;
+        FUSEMATCH_UNROLL for (int r = 0; r < kRows; ++r) sums[r][v] =
+            times_plus(repeated_word(field(r, offsetof(RowHeader, less_sum))), zeros, sums[r][v]);
       }
+    }
+    Vec scales[kVectors];
+    read_scales(m.b, panel, 0, scales);
+    const Index a_stride = m.a_stride, c_stride = m.c_stride, addend_stride = m.addend_stride;
+    const float *scale = field(0, offsetof(RowHeader, scale)), *addend = m.addend + row * addend_stride + col;
+    float* c = m.c + row * c_stride + col;
+    FUSEMATCH_UNROLL for (int r = 0; r < kRows; ++r) {
+      const Vec own = splat(*scale);
+      FUSEMATCH_UNROLL for (int v = 0; v < kVectors; ++v)
+          store(c + v * kLanes, floats_of(sums[r][v]) * (scales[v] * own) + load(addend + v * kLanes));
+      opaque(scale += a_stride), opaque(addend += addend_stride), opaque(c += c_stride);
     }
   }
 
@@ -116,27 +120,32 @@ struct IntegerTile {
     for (Index block = 0; block < b.blocks; ++block) {
       FUSEMATCH_UNROLL for (int p = 0; p < kPrefetches<kRows, kPanels>; ++p) ahead.next_scales();
       for (Index left = b.block_steps; left > 0; left -= steps, headers += 2) {
-        opaque(headers);
-        auto header = [&](int r) { return bytes_after(headers, r * cursor.row_bytes); };
-        auto start = [&](int r, int v) {
-          const Ints given = repeated_word(header(r) + 1);
+        auto start = [&](const float* header, int v) {
+          const Ints given = repeated_word(header + 1);
           if constexpr (!kZeros) return given;
           return times_plus(given, load_bytes(b.zeros + place_of(b, panel, block, v)) - Dot::kWeightShift,
                             Ints{});
         };
         Ints sums[kRows][kVectors];
+        const float* header = headers;
         FUSEMATCH_UNROLL for (int r = 0; r < kRows; ++r) {
           FUSEMATCH_UNROLL for (int v = 0; v < kVectors; ++v) sums[r][v] =
-              Dot::kShortSums ? Ints{} : start(r, v);
+              Dot::kShortSums ? Ints{} : start(header, v);
+          opaque(header = bytes_after(header, cursor.row_bytes));
         }
         cursor.multiply(steps, sums, ahead);
-        FUSEMATCH_UNROLL for (int v = 0; v < kVectors; ++v) {
-          const Vec scales = scales_at(b, place_of(b, panel, block, v));
-          FUSEMATCH_UNROLL for (int r = 0; r < kRows; ++r) {
+        Vec scales[kVectors];
+        read_scales(b, panel, block, scales);
+        const float* own = headers;
+        FUSEMATCH_UNROLL for (int r = 0; r < kRows; ++r) {
+          opaque(own);
+          const Vec scale = splat(*own);
+          FUSEMATCH_UNROLL for (int v = 0; v < kVectors; ++v) {
             const Ints sum =
-                Dot::kShortSums ? (Ints)((Bits)Dot::finish(sums[r][v]) + (Bits)start(r, v)) : sums[r][v];
-            totals.add(r, v, floats_of(sum), scales * *header(r));
+                Dot::kShortSums ? (Ints)((Bits)Dot::finish(sums[r][v]) + (Bits)start(own, v)) : sums[r][v];
+            totals.add(r, v, floats_of(sum), scales[v] * scale);
           }
+          own = bytes_after(own, cursor.row_bytes);
         }
       }
     }

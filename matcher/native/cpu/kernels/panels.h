@@ -21,6 +21,20 @@ FUSEMATCH_INLINE Vec scales_at(const Panels& b, Index place) {
                        : load(reinterpret_cast<const float*>(b.scales) + place);
 }
 
+template <int kVectors>
+FUSEMATCH_INLINE void read_scales(const Panels& b, Index panel, Index block, Vec (&scales)[kVectors]) {
+  Index place = place_of(b, panel, block, 0);
+  auto read = [&](auto from) __attribute__((always_inline)) {
+    FUSEMATCH_UNROLL for (int v = 0; v < kVectors; ++v) {
+      scales[v] = from(place + v % kPanelVectors * kLanes);
+      if ((v + 1) % kPanelVectors == 0) opaque(place += b.blocks * kPanel);
+    }
+  };
+  if (b.half_scales)
+    return read([&](Index at) { return load_halves(reinterpret_cast<const uint16_t*>(b.scales) + at); });
+  read([&](Index at) { return load(reinterpret_cast<const float*>(b.scales) + at); });
+}
+
 // Asks for the next task's weights at the pace at which this task gets through its own.
 struct Prefetcher {
   uintptr_t data, scales;
@@ -46,8 +60,7 @@ struct Totals {
     if constexpr (kRows * kVectors > kRegisters / 4) opaque(at);
     FUSEMATCH_UNROLL for (int r = 0; r < kRows; ++r) {
       FUSEMATCH_UNROLL for (int v = 0; v < kVectors; ++v) {
-        at[r * kVectors + v] =
-            m.addend ? load(m.addend + (row + r) * m.addend_stride + panel * kPanel + v * kLanes) : Vec{};
+        at[r * kVectors + v] = load(m.addend + (row + r) * m.addend_stride + panel * kPanel + v * kLanes);
       }
     }
   }

@@ -7,7 +7,11 @@
 
 #include "cpu/kernels/kernels.h"
 
+#ifdef FUSEMATCH_CHECKED  // the tests' unoptimized builds take far longer with all of it inlined
+#define FUSEMATCH_INLINE inline
+#else
 #define FUSEMATCH_INLINE inline __attribute__((always_inline))
+#endif
 #define FUSEMATCH_UNROLL _Pragma("GCC unroll 16")
 
 namespace fusematch {
