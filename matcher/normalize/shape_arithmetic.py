@@ -123,6 +123,9 @@ class _Rebuilder:
     def vector(self, elements: Sequence[Dim]) -> ir.Value:
         if all(isinstance(element, int) for element in elements):
             return self._builder.constant(elements)
+        sources = (atom.axis_of[0] for element in elements for atom in dims.atoms_of(element) if atom.axis_of)
+        if whole := next((value for value in sources if shape_of(value) == tuple(elements)), None):
+            return self._op("Shape", [whole])
         if (key := tuple(elements)) not in self._vectors:
             parts = [self._length(element) for element in elements]
             self._vectors[key] = parts[0] if len(parts) == 1 else self._op("Concat", parts, axis=0)
