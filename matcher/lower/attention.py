@@ -89,7 +89,7 @@ def _with_cache(
     how = Attention(
         scale=scale,
         cap=max(site.setting("softcap", 0.0), 0),
-        mask=mask and site.operand("attn_mask"),
+        mask=None if mask is None else site.operand("attn_mask"),
         hidden=-math.inf if mask is not None and mask.dtype == BOOL else None,
         floor=floor,
         causal=causal,

@@ -58,7 +58,7 @@ def attend(
         _Given.ROTATION: [rotation.cos, rotation.sin] if rotation else [],
         _Given.SINKS: [how.sinks] if how.sinks else [],
     }
-    given = sum(flag for flag, operands in options.items() if operands)
+    given = sum(int(flag) for flag, operands in options.items() if operands)
     given += _Given.TABLES * bool(how.tables) + _Given.NAN_IS_ZERO * how.nan_is_zero
     numbers = [given, *map(bits_of, (how.scale, how.cap, how.floor)), how.causal, how.window]
     numbers += [rotation.width, rotation.interleaved] if rotation else [0, 0]
@@ -91,7 +91,7 @@ def _emitted(site: Site) -> Instruction:
     how = Attention(
         scale=site.setting("scale") * (cap or 1),
         cap=cap,
-        mask=mask and site.operand(3),
+        mask=None if mask is None else site.operand(3),
         hidden=site.setting("hidden") if mask is not None and mask.dtype == BOOL else None,
         floor=-math.inf if guarded else math.nan,
         nan_is_zero=guarded,
@@ -142,7 +142,7 @@ def _group_query_attention(site: Site) -> list[Instruction]:
     how = Attention(
         scale=site.setting("scale") or math.sqrt(count / (hidden or 1)),
         cap=max(site.setting("softcap"), 0),
-        mask=site.value(10) and site.operand(10),
+        mask=site.operand(10) if site.value(10) else None,
         floor=-math.inf,  # padding may lie a whole window past the last key
         causal=True,
         window=max(site.setting("local_window_size"), 0),

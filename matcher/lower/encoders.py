@@ -49,6 +49,8 @@ def _attend(
     heads, (mask_at, bias_at) = site.setting("num_heads", 0), masks
     if not heads or width < heads:
         raise site.unsupported("without heads")
+    if pasts and not any(result.name for result in site.node.outputs[1:]):
+        raise site.unsupported("with a past and no present")  # onnxruntime then departs from its definition
     q, *new = (to_heads(site, x, heads) for x in qkv)
     k, v = [site("concat", *pair, numbers=[2]) for pair in zip(pasts, new, strict=False)] or new
     scale, causal = site.setting("scale") or math.sqrt(heads / width), site.setting("unidirectional")

@@ -58,6 +58,8 @@ def _rotary_op(site: Site, tables: list[Instruction], heads: int, columns: int |
     """`tables` are [batch, tokens, columns]."""
     cos, sin = (site("unsqueeze", table, numbers=[1]) for table in tables)
     width = site.setting("rotary_embedding_dim", 0) or 2 * (columns or 0)
+    if width % 2:
+        raise site.unsupported("that turns an odd number of elements")
     rotation = Rotation(cos, sin, width, bool(site.setting("interleaved", 0)))
     if columns and width < 2 * columns:  # the tables may be wider than what turns
         cos, sin = (site("slice", table, numbers=[3, 0, width // 2, 1]) for table in (cos, sin))

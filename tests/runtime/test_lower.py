@@ -126,7 +126,15 @@ ONE_INSTRUCTION = ("layer_norm", "rms_norm", "gelu_erf", "gelu_tanh")
 AROUND_IT = {"input", "constant", "output", "mul", "add", "mul_add", "round_float16"}
 
 
-@pytest.mark.parametrize(("rule", "name"), [case for case in spelled.CASES if case[0] in ONE_INSTRUCTION])
+OTHER_FORMULAS = {
+    "a floor under the length"
+}  # `length_norm` counts as an RMS norm, and computes something else
+SPELLINGS = [
+    (rule, name) for rule, name in spelled.CASES if rule in ONE_INSTRUCTION and name not in OTHER_FORMULAS
+]
+
+
+@pytest.mark.parametrize(("rule", "name"), SPELLINGS)
 def test_every_spelling_of_a_shipped_rule_lowers_to_the_same_instruction(rule, name):
     body = spelled.SPELLINGS[rule][name]
     model = graphs.model(body, ", ".join(spelled.INPUTS), "float[?,?,?] y", spelled.CONSTANTS, opset=23)

@@ -127,8 +127,8 @@ def test_an_inlined_model_has_only_standard_ops_and_nothing_is_called_native(pre
 
 
 def test_an_unknown_precision_is_refused(tmp_path):
-    with pytest.raises(InputError, match="float32 or bfloat16"):
-        matcher.fuse(CASES["casts"]()[0], tmp_path / "f.onnx", precision="int8")
+    with pytest.raises(InputError, match=r"int3.*float32.*bfloat16"):
+        matcher.fuse(CASES["casts"]()[0], tmp_path / "f.onnx", precision="int3")
 
 
 def test_a_fused_node_names_its_rule_and_the_files_nodes():

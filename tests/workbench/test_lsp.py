@@ -173,8 +173,8 @@ def test_a_shipped_file_finds_its_neighbours(path):
 
 def test_every_place_of_a_text_that_is_being_typed_gets_an_answer():
     text = (ROOT / "tests/language/pass/rewriting.fuse").read_text(encoding="utf-8")
-    answers = 0
     for end in range(0, len(text), 61):
         document, cursor = Document("untitled:a", text[:end], {}), cursor_at(text[:end], end)
-        answers += bool(proposals(document, cursor)) + bool(hover_at(document, cursor))
-    assert answers > len(text) // 61
+        hover_at(document, cursor)
+        in_comment = "#" in text[:end].rpartition("\n")[2]
+        assert bool(proposals(document, cursor)) != in_comment
