@@ -12,6 +12,7 @@ import typer
 import matcher
 from matcher.cli import bench, check, draft, explain, find, fmt, fuse, fuzz, lsp, plan, run, stops, verify
 from matcher.cli.terminal import discard_stdout, say
+from matcher.support.collector import collect_rarely
 from matcher.support.signals import unwinding_on_termination
 
 __all__ = ["main"]
@@ -67,6 +68,8 @@ def _with_command(arguments: list[str]) -> list[str]:
 
 
 def main(arguments: Sequence[str] | None = None) -> NoReturn:
+    if arguments is None:
+        collect_rarely()
     if arguments is None:  # the process is ours
         atexit.register(gc.freeze)  # or Python would search the graphs for garbage on its way out
     try:

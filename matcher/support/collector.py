@@ -1,5 +1,6 @@
 """Keep Python's cycle collector out of work that builds large graphs."""
 
+import atexit
 import gc
 from collections.abc import Iterator
 from contextlib import contextmanager
@@ -15,3 +16,9 @@ def collector_paused() -> Iterator[None]:
     finally:
         if enabled:
             gc.enable()
+
+
+def collect_rarely() -> None:
+    """For a process of our own. Its imports make no garbage, and its exit frees all memory anyway."""
+    gc.set_threshold(200_000)
+    atexit.register(gc.freeze)
