@@ -35,22 +35,26 @@ class Guard:
     shape: tuple[int | Slot | str, ...] | None
 
 
-@dataclass(frozen=True, eq=False)
+@dataclass(frozen=True, eq=False, repr=False)
 class Pattern:
     span: Span
 
+    def __repr__(self) -> str:
+        """Without its parts, which are shared, and would be written out exponentially often."""
+        return f"{type(self).__name__}({self.span.text!r})"
 
-@dataclass(frozen=True, eq=False)
+
+@dataclass(frozen=True, eq=False, repr=False)
 class Anything(Pattern):
     pass
 
 
-@dataclass(frozen=True, eq=False)
+@dataclass(frozen=True, eq=False, repr=False)
 class Literal(Pattern):
     value: Data
 
 
-@dataclass(frozen=True, eq=False)
+@dataclass(frozen=True, eq=False, repr=False)
 class Computed(Pattern):
     """A constant that depends on the match, such as `sqrt(D)` or `rank(x) - 1`. It binds nothing."""
 
@@ -62,28 +66,28 @@ class Computed(Pattern):
         return frozenset(part.slot for part in read_by(self) if isinstance(part, Dimension))
 
 
-@dataclass(frozen=True, eq=False)
+@dataclass(frozen=True, eq=False, repr=False)
 class Dimension(Computed):
     """A size that a guard names."""
 
     slot: Slot
 
 
-@dataclass(frozen=True, eq=False)
+@dataclass(frozen=True, eq=False, repr=False)
 class Items(Pattern):
     """A list that holds names."""
 
     items: tuple[Pattern, ...]
 
 
-@dataclass(frozen=True, eq=False)
+@dataclass(frozen=True, eq=False, repr=False)
 class Spread(Pattern):
     """`*inner` among inputs or items: a run of any length, which `inner` meets as one list."""
 
     inner: Pattern
 
 
-@dataclass(frozen=True, eq=False)
+@dataclass(frozen=True, eq=False, repr=False)
 class Named(Pattern):
     """One value, wherever the slot occurs. It fits `inner` and, if there are guards, one of them."""
 
@@ -93,7 +97,7 @@ class Named(Pattern):
     shared: bool = True  # false if one match meets it only once
 
 
-@dataclass(frozen=True, eq=False)
+@dataclass(frozen=True, eq=False, repr=False)
 class Optional(Pattern):
     """An operand that is there in all its places or in none. Absent, it stands for `default`."""
 
@@ -102,7 +106,7 @@ class Optional(Pattern):
     default: Literal
 
 
-@dataclass(frozen=True, eq=False)
+@dataclass(frozen=True, eq=False, repr=False)
 class Op(Pattern):
     """`inputs` follow the newest schema. An input that is an attribute in some opset is in `settings`."""
 
@@ -114,7 +118,7 @@ class Op(Pattern):
     rest: Slot | None = None  # holds the settings that are not mentioned
 
 
-@dataclass(frozen=True, eq=False)
+@dataclass(frozen=True, eq=False, repr=False)
 class Result(Pattern):
     """One of the `count` results of an op. Those of one node share `op`, and `slot` holds the node."""
 
@@ -124,13 +128,13 @@ class Result(Pattern):
     slot: Slot
 
 
-@dataclass(frozen=True, eq=False)
+@dataclass(frozen=True, eq=False, repr=False)
 class Choice(Pattern):
     options: tuple[Pattern, ...]
     same: bool = False  # all are claimed to compute what the first does
 
 
-@dataclass(frozen=True, eq=False)
+@dataclass(frozen=True, eq=False, repr=False)
 class Then(Pattern):
     seed: Pattern
     ops: frozenset[str]
