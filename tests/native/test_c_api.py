@@ -23,7 +23,7 @@ def test_our_declarations_agree_with_onnxruntimes_header():
 def test_an_instruction_sets_file_shares_no_function_with_other_files(name, tmp_path):
     """The linker would keep one copy of such a function, perhaps this one, for every CPU."""
     flags = ["-mfma", "-mavx512f", "-mavx512dq", "-mavx512bw", "-mavx512vl", "-mavx512bf16"]
-    flags += ["-mf16c", "-mavxvnni", "-mavx512vnni"]
+    flags += ["-mf16c", "-mavxvnni", "-mavx512vnni", "-DFUSEMATCH_CHECKED"]
     source, built = NATIVE / f"cpu/isa/{name}.cc", tmp_path / "kernels.o"
     run(tool("clang++"), "--target=x86_64-linux-gnu", *COMMON_FLAGS, *flags, "-c", source, "-o", built)
     symbols = run("nm", "--defined-only", "--extern-only", "--demangle", built).splitlines()
