@@ -227,7 +227,7 @@ def _bounds(site: Site, name: str) -> tuple[int, ...]:
 
 def _split(site: Site) -> tuple[int, ...]:
     axis, count = site.known.get("axis", 0), site.results or 2
-    size = site.first[axis] if -site.rank <= axis < site.rank else 0
+    size = site.first[axis] if axis in range(-site.rank, site.rank) else 0
     cuts = [size * at // count for at in range(count + 1)]
     if not site.aimed and site.dice.vary("split", (False, True)):
         cuts[1:-1] = sorted(site.dice.below(size + 1) for _ in range(count - 1))
