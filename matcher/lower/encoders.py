@@ -8,18 +8,16 @@ from matcher.graph.facts import shape_of
 from matcher.lower import products
 from matcher.lower.cache import Attention, attend, can_attend
 from matcher.lower.context import Lowering, Site, rank_of
-from matcher.lower.heads import from_heads, to_heads
+from matcher.lower.heads import from_heads, last_size, to_heads
 from matcher.lower.program import Instruction
 from matcher.lower.quantized import integer_product
 from matcher.lower.views import entries
 
 
 def _width(site: Site, position: int) -> int:
-    value = site.value(position)
-    shape = None if value is None else shape_of(value)
-    if not shape or not isinstance(shape[-1], int):
+    if (width := last_size(site, position)) is None:
         raise site.unsupported("of unknown width")
-    return shape[-1]
+    return width
 
 
 def _require_absent(site: Site, inputs: dict[str, int]) -> None:
