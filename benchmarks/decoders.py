@@ -49,6 +49,7 @@ class Family(NamedTuple):
 FAMILIES = {
     "smollm2": Family(SMOLLM2, 2048, True),
     "distilgpt2": Family("distilbert/distilgpt2", 1024, False),
+    "gpt2": Family("openai-community/gpt2", 1024, False),
 }
 
 

@@ -80,6 +80,7 @@ RECIPES: dict[str, Recipe] = {
     "smollm2_genai": _smollm2_genai("int4"),
     "smollm2_genai_float32": _smollm2_genai("fp32"),
     "distilgpt2": _exported("distilbert/distilgpt2", "text-generation-with-past"),
+    "gpt2": _exported("openai-community/gpt2", "text-generation-with-past"),
     "t5-small": _exported("google-t5/t5-small", "text2text-generation-with-past"),
     "whisper-tiny": _exported("openai/whisper-tiny", "automatic-speech-recognition-with-past"),
 }

@@ -89,6 +89,8 @@ def lower(body: Body, opset: int, weights: WeightFormat) -> Kernel:
     if not context.inputs:
         raise UnsupportedError("the group has no input")
     needed = context.program.needed_by([output.operands[0] for output in outputs]) + outputs
+    if _may_round_attention(region.nodes, needed):
+        needed.append(Instruction("round_attention", (), ()))
     widest = max(max(len(instruction.operands), len(instruction.numbers)) for instruction in needed)
     if len(needed) + len(context.inputs) > _MAX_STATEMENTS or widest > _MAX_OPERANDS:
         raise UnsupportedError("the group is too large for one kernel")
@@ -103,6 +105,11 @@ def lower(body: Body, opset: int, weights: WeightFormat) -> Kernel:
         context.strided_rows,
         selector.read_weights or context.read_weights or folded,
     )
+
+
+def _may_round_attention(nodes: Sequence[ir.Node], instructions: Sequence[Instruction]) -> bool:
+    allowed = any(node.metadata_props.get(quantized.ROUNDING_KEY) == "attention" for node in nodes)
+    return allowed and any(instruction.op in ("matmul", "contract") for instruction in instructions)
 
 
 def _lowered(region: Region, selector: Selector, new_context: Callable[[], Context]) -> Context:

@@ -10,7 +10,9 @@ import numpy as np
 import onnx_ir as ir
 
 VIEWS = frozenset({"reshape", "transpose", "squeeze", "unsqueeze", "flatten", "expand", "tile"})
-_SINCE_VERSION_2 = frozenset({"requantize", "weight", "project", "take", "attend", "present"})
+_SINCE_VERSION_2 = frozenset(
+    {"requantize", "weight", "project", "take", "attend", "present", "round_attention"}
+)
 
 
 @dataclass(frozen=True, eq=False)

@@ -8,6 +8,7 @@ from enum import IntEnum
 import onnx_ir as ir
 
 from matcher.graph.facts import is_constant, shape_of, small_constant
+from matcher.lower.bounds import bounded_runs
 from matcher.lower.context import FLOAT, Grid, Lowering, Site, rank_of
 from matcher.lower.formats import UnsignedZero, block_of, format_of, parts_of
 from matcher.lower.program import VIEWS, Instruction
@@ -22,7 +23,8 @@ from matcher.lower.stored import (
     sizes_of,
 )
 
-ROUNDING_KEY = "fusematch.rounding"  # on a product's node: "row" or "blocks" lets the kernel round its input
+# On a product's node, "row" or "blocks" lets the kernel round its input, and "attention" both operands.
+ROUNDING_KEY = "fusematch.rounding"
 _INT8_ACTIVATIONS = 4  # MatMulNBits's accuracy level
 
 
@@ -37,7 +39,8 @@ class Rounding(IntEnum):
 def weight_line(site: Site, weight: Stored) -> Instruction:
     parts = parts_of(weight)
     site.context.restored |= {value: part for part in parts if (value := part.part.replaces(weight))}
-    numbers = [format_of(weight).number, weight.k, weight.n, block_of(weight)]
+    run = block_of(weight) or bounded_runs(weight.codes)[weight.by_columns]
+    numbers = [format_of(weight).number, weight.k, weight.n, run]
     return site("weight", *map(site.context.input, parts), numbers=numbers)
 
 

@@ -9,6 +9,7 @@ from matcher.graph.dims import Dim
 from matcher.graph.facts import is_constant, shape_of, small_constant
 from matcher.graph.region import Region
 from matcher.lower.body import operands_of
+from matcher.lower.bounds import bounded_runs
 from matcher.lower.formats import FITS_FLOAT16
 from matcher.lower.packing import is_tied
 from matcher.lower.quantized import ROUNDING_KEY
@@ -56,7 +57,7 @@ def signature_of(region: Region, match: Match | None, slices: Mapping[ir.Node, N
 def _traits(constant: ir.Value) -> Hashable:
     if constant.dtype == ir.DataType.INT64:
         return (_contents(constant),)
-    return is_mid_range(constant), is_tied(constant), FITS_FLOAT16 in constant.meta
+    return is_mid_range(constant), is_tied(constant), FITS_FLOAT16 in constant.meta, bounded_runs(constant)
 
 
 def _contents(value: ir.Value) -> Hashable:

@@ -9,7 +9,7 @@ from matcher.load import LoadOptions, Model
 from matcher.lower.packing import FORMATS
 from matcher.quantize.activations import activations_of
 from matcher.quantize.choice import Choice, choose
-from matcher.quantize.nodes import store
+from matcher.quantize.nodes import allow_rounded_attention, store
 from matcher.quantize.weights import Weight, weights_in
 from matcher.rewrite.analysis import Analysis
 from matcher.support.errors import InputError
@@ -53,6 +53,8 @@ def quantize(
     for weight, choice in choices.items():
         if choice.scheme:
             store(weight, choice.scheme, choice.importance, model)
+    if activations:
+        allow_rounded_attention(node for group in analysis.groups for node in group.nodes)
     model.metadata_props[PRECISION_KEY] = precision
     notes += _notes(choices, measured=bool(activations))
 

@@ -1,6 +1,6 @@
 """Write a quantized weight with the ops that quantized files use, which stock onnxruntime runs."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 
 import numpy as np
 import onnx_ir as ir
@@ -8,9 +8,12 @@ import onnx_ir as ir
 from matcher.graph.builder import Builder, add_initializer
 from matcher.graph.facts import Array
 from matcher.lower.formats import FITS_FLOAT16
+from matcher.lower.products import PRODUCTS
 from matcher.lower.quantized import ROUNDING_KEY
+from matcher.lower.stored import has_stored_weight
 from matcher.normalize import opset_of
 from matcher.normalize.inference import infer
+from matcher.ops import name_of
 from matcher.quantize.schemes import Quantized, Scheme
 from matcher.quantize.weights import Weight
 
@@ -22,6 +25,14 @@ _INT8_ACTIVATIONS, _FLOAT_ACTIVATIONS = 4, 1  # MatMulNBits's accuracy levels
 def store(weight: Weight, scheme: Scheme, importance: Array | None, model: ir.Model) -> None:
     quantized = scheme.quantized(weight.columns(), importance)
     (_in_blocks if scheme.block else _by_channel)(weight, scheme, quantized, model)
+
+
+def allow_rounded_attention(nodes: Iterable[ir.Node]) -> None:
+    """int16 costs next to nothing beside the int8 of the projections."""
+    for node in nodes:
+        is_computed = name_of(node) in PRODUCTS and not has_stored_weight(node)
+        if is_computed or node.op_type.endswith("Attention"):
+            node.metadata_props[ROUNDING_KEY] = "attention"
 
 
 def _by_channel(weight: Weight, scheme: Scheme, quantized: Quantized, model: ir.Model) -> None:

@@ -6,6 +6,7 @@ from typing import Literal, NamedTuple
 import numpy as np
 
 from matcher.graph.facts import Array
+from matcher.lower import bounds
 
 BLOCK = 32
 _CHUNK = 2**16  # elements that are worked on at a time, which stay in cache
@@ -43,7 +44,7 @@ class Scheme:
         codes, scales = np.empty((n, weights.size), np.int8), np.empty((n, weights.shape[1]), np.float32)
         for start in range(0, n, rows := max(1, _CHUNK // k)):
             blocks = _in_blocks(columns[start : start + rows], block)
-            steps = _best_steps(blocks, weights, self.bits) if self.block else np.abs(blocks).max(-1) / 127
+            steps = _best_steps(blocks, weights, self.bits) if self.block else _bounded_steps(blocks)
             scales[start : start + rows] = steps = _shortened(steps) if self.block else steps
             codes[start : start + rows] = _codes(blocks, steps, self.bits).reshape(len(blocks), -1)
         return Quantized(codes, scales)
@@ -54,11 +55,11 @@ class Scheme:
             return x
         if self.activations == "row":
             blocks = x[:, None]
-            reach = blocks.max(-1, initial=0) - blocks.min(-1, initial=0)
+            span = blocks.max(-1, initial=0) - blocks.min(-1, initial=0)
         else:
             blocks = _in_blocks(x, self.block)
-            reach = np.abs(blocks).max(-1)
-        steps = _nonzero(reach / _ACTIVATION_STEPS[self.activations])[..., None]
+            span = np.abs(blocks).max(-1)
+        steps = _nonzero(span / _ACTIVATION_STEPS[self.activations])[..., None]
         rounded: Array = np.rint(blocks / steps) * steps
         return rounded.reshape(len(x), -1)[:, : x.shape[1]]
 
@@ -87,6 +88,14 @@ def _shortened(steps: Array) -> Array:
     """To float16, unless that loses a step of some weight: then the whole matrix keeps float32 scales."""
     halves = _as_halves(steps)
     return halves if np.abs(halves - steps).max() <= np.abs(steps).max() / 256 else steps
+
+
+def _bounded_steps(blocks: Array) -> Array:
+    """Coarser than the range needs, by about a bit, so that x86 without VNNI has its fastest kernel."""
+    run = bounds.RUNS[0]
+    # A sum has half of a run's weights, and each may round up by half a step.
+    steps: Array = bounds.reach(blocks[:, 0], run)[:, None] / (bounds.LIMIT - run // 4)
+    return steps
 
 
 def _best_steps(blocks: Array, importance: Array, bits: int) -> Array:

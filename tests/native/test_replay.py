@@ -11,8 +11,8 @@ from tests.native.toolchain import HERE, build_replay, run, tool
 from tests.runtime.accuracy import BOUNDS, assert_within_bound, bound_case
 from tests.runtime.cases import CASES
 from tests.runtime.graphs import fused_whole, program_of
-from tests.runtime.programs import PROGRAMS
-from tests.support import assert_same, require, run_plain
+from tests.runtime.programs import PROGRAMS, assert_results
+from tests.support import require, run_plain
 
 pytestmark = [
     pytest.mark.toolchain,
@@ -60,7 +60,7 @@ def replay_all(command, cases):
                     )
                     for output, like in expected.items()
                 }
-            assert_same(actual, dict(zip(actual, expected.values(), strict=True)))
+            assert_results(path.name, actual, dict(zip(actual, expected.values(), strict=True)))
             if path.name in BOUNDS:
                 assert_within_bound(path.name, feeds, *actual.values())
     return names

@@ -6,6 +6,8 @@ from dataclasses import dataclass, field
 import numpy as np
 from onnx import helper
 
+from tests.support import assert_same
+
 PROGRAMS = {}
 FLOAT32, FLOAT16, INT8, INT8_BLOCKS, INT4_BLOCKS = 1, 3, 4, 5, 6
 EXACT, GIVEN, TENSOR, ROW, BLOCKS = range(5)
@@ -99,7 +101,7 @@ def in_panels(matrix, rows=1, per_step=1):
     return padded.reshape(-1, per_step, padded.shape[1] // 16, 16).transpose(2, 0, 3, 1)
 
 
-def weight(p, form, k, n, block=32, zeros=False, extreme=False):
+def weight(p, form, k, n, block=32, zeros=False, extreme=False, run=0):
     """Its line, and the float64 matrix that it stands for."""
     if form in (FLOAT32, FLOAT16):
         matrix = (p.normal(k, n) / np.sqrt(k)).astype(np.float32 if form == FLOAT32 else np.float16)
@@ -109,6 +111,10 @@ def weight(p, form, k, n, block=32, zeros=False, extreme=False):
     codes = p.random.integers(0, levels, (k, n), np.uint8)
     if extreme:
         codes[:] = np.arange(n) % 2 * (levels - 1)
+    if run:  # half of the columns are at the bound, on either side
+        each = 256 // run
+        signed = np.where(np.arange(n) % 4 < 2, p.random.integers(-each, each + 1, (k, n)), each)
+        codes = (128 + signed * (-1) ** np.arange(n)).astype(np.uint8)
     cells = (-(-k // block), n)
     scales = (p.random.uniform(1, 4, cells) / levels / np.sqrt(k)).astype(np.float16 if k % 2 else np.float32)
     points = p.random.integers(0, levels, cells, np.uint8) if zeros else np.full(cells, levels // 2)
@@ -123,7 +129,9 @@ def weight(p, form, k, n, block=32, zeros=False, extreme=False):
         padded = np.pad(codes, [(0, -k % block), (0, 0)])
         data = padded if form == INT8_BLOCKS else padded[0::2] | padded[1::2] << 4
         parts = [in_panels(data, 4, 4), in_panels(scales)]
-    line = p("weight", *parts, *[in_panels(points)] * zeros, numbers=[form, k, n, block])
+    line = p(
+        "weight", *parts, *[in_panels(points)] * zeros, numbers=[form, k, n, run if form == INT8 else block]
+    )
     rows = np.arange(k) // block
     return line, (codes.astype(np.float64) - points[rows]) * scales[rows]
 
@@ -176,6 +184,17 @@ def operands_of_the_full_range(p, form, rounding, m):
     p.output(project(p, x, line, rounding), rounded(x, rounding, 128) @ matrix)
 
 
+@programs(*itertools.product((4, 16), (GIVEN, ROW), [(1, 256, 64), (7, 8, 20), (13, 150, 80)]))
+def bounded_weights(p, run, rounding, sizes):
+    """The first row's codes are all 255. A second product, without a bound, reads the same rows."""
+    m, k, n = sizes
+    x = np.concatenate([np.full((1, k), 9, np.float32), p.normal(m - 1, k)])
+    operand = p.input(x)
+    for own, zeros in ((run, False), (run, True), (0, False)):
+        line, matrix = weight(p, INT8, k, n, zeros=zeros, run=own)
+        p.output(project(p, operand, line, rounding), rounded(x, rounding, 0) @ matrix)
+
+
 @programs(*((*way, m) for way in WAYS if way[1] != EXACT for m in (3, 700)))
 def quantized_in_an_epilogue(p, form, rounding, m):
     """The first product is exact, so that the second rounds the same numbers as the reference."""
@@ -217,6 +236,44 @@ def float16_in_and_out(p):
     with np.errstate(all="ignore"):
         p.output(p("transpose", every), every.T)
         p.output(p("mul", every, np.float32(1.5)), every.astype(np.float32) * 1.5, np.float16)
+
+
+# Attention in int16
+
+ROUNDED_ERROR = 0.01  # for queries, keys and values of variance 1
+
+
+@programs(
+    *((32, 16, 2, 16, None), (40, 49, 32, 32, None), (130, 130, 64, 64, "padding")),
+    *((33, 600, 38, 7, "padding"), (70, 70, 16, 40, "causal"), (50, 90, 8, 16, "hidden")),
+)  # fmt: skip
+def rounded_attention(p, queries, keys, depth, width, mask, spoil=None):
+    """Two heads share their keys and values. A row that is all "hidden" needs floats."""
+    q, k, v = p.normal(2, 2, queries, depth), p.normal(2, 1, keys, depth), p.normal(2, 1, keys, width)
+    visible = {
+        "padding": np.arange(keys) < np.array([keys, 21])[:, None, None, None],
+        "causal": np.tri(queries, keys, dtype=bool),
+        "hidden": np.arange(queries)[:, None] + np.zeros(keys) != 37,
+    }
+    bias = np.where(visible.get(mask, True), 0, np.finfo(np.float32).min).astype(np.float32)
+    if spoil:
+        spoil(q, k, v, bias)
+    scores = p(
+        "mul", p("matmul", q, p("transpose", k, numbers=[0, 1, 3, 2])), p("constant", numbers=[0.2, 0])
+    )
+    weights = p("softmax", p("add", scores, bias) if mask else scores, numbers=[0, 1, 0, -1])
+    with np.errstate(invalid="ignore"):
+        exact = q.astype(np.float64) @ k.swapaxes(2, 3) * 0.2 + bias
+        powers = np.exp(exact - exact.max(-1, keepdims=True))
+        p.output(p("matmul", weights, v), powers / powers.sum(-1, keepdims=True) @ v)
+    p("round_attention")
+
+
+def assert_results(name, actual, expected):
+    if not name.startswith("rounded_attention"):
+        return assert_same(actual, expected)
+    for own, wanted in zip(actual.values(), expected.values(), strict=True):
+        np.testing.assert_allclose(own, wanted, rtol=0, atol=ROUNDED_ERROR)
 
 
 # Attention over a cache

@@ -1,5 +1,7 @@
 """Every weight format and the cache's kernel, on each instruction set that this machine has."""
 
+import re
+
 import numpy as np
 import onnx
 import onnx_ir as ir
@@ -9,7 +11,19 @@ from matcher.api import analyse_model
 from matcher.export.fusion import fuse_groups
 from matcher.runtime.plans import watched_plans
 from matcher.runtime.session import instruction_sets, library_path, session
-from tests.runtime.programs import BLOCKS, INT8, INT8_BLOCKS, PROGRAMS, ROW, Program, cache, project, weight
+from tests.runtime.programs import (
+    BLOCKS,
+    INT8,
+    INT8_BLOCKS,
+    PROGRAMS,
+    ROW,
+    Program,
+    assert_results,
+    cache,
+    project,
+    rounded_attention,
+    weight,
+)
 from tests.support import assert_same, run_plain
 
 
@@ -18,10 +32,10 @@ def test_a_program_gives_the_references_results(name, monkeypatch):
     program = PROGRAMS[name]()
     for isa in instruction_sets():
         monkeypatch.setenv("FUSEMATCH_ISA", isa)
-        assert_same(run_plain(program.model(), program.feeds, library_path()), program.results)
+        assert_results(name, run_plain(program.model(), program.feeds, library_path()), program.results)
 
 
-@pytest.mark.parametrize("name", [name for name in PROGRAMS if name.endswith("-700") or "past=203" in name])
+@pytest.mark.parametrize("name", [name for name in PROGRAMS if re.search("-700$|past=203|^rounded", name)])
 def test_any_number_of_threads_gets_the_same_bits(name):
     program = PROGRAMS[name]()
     one, three = (session(program.model(), threads).run(None, program.feeds) for threads in (1, 3))
@@ -36,6 +50,23 @@ def test_quantizing_a_row_hides_no_nan_or_infinity_and_keeps_zeros(form, roundin
     p.output(project(p, x, weight(p, form, 70, 5)[0], rounding), x)
     [result] = session(p.model()).run(None, p.feeds)
     assert not np.isfinite(result[:2]).any() and not result[2].any()
+
+
+def test_attention_is_rounded_only_where_the_program_allows_it():
+    p = Program()
+    rounded_attention(p, 40, 49, 32, 32, None)
+    [rounded] = session(p.model()).run(None, p.feeds)
+    p.lines.pop()
+    assert_same(run_plain(p.model(), p.feeds, library_path()), p.results)
+    assert 1e-4 < abs(rounded - p.expected[0]).max() < 0.01
+
+
+@pytest.mark.parametrize("operand", range(4))
+def test_rounded_attention_hides_no_nan(operand):
+    p = Program()
+    rounded_attention(p, 40, 40, 16, 16, "causal", lambda *arrays: arrays[operand].put(1, np.nan))
+    assert np.isnan(p.expected[0]).any()
+    assert_results("rounded_attention", run_plain(p.model(), p.feeds, library_path()), p.results)
 
 
 @pytest.mark.parametrize("k", [8, 7])

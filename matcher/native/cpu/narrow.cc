@@ -45,7 +45,7 @@ Panels panels_of(const Worker& worker, const Weight& weight, Index col, Index co
 void run_narrow_block(Worker& worker, const TiledStep& step, const Block& block, Upcoming next) {
   const int format = static_cast<int>(step.product.format);
   const bool quantized = step.quantization.rounding != Rounding::kNone;
-  const auto multiply = quantized ? worker.kernels.integer.by_format[format].multiply
+  const auto multiply = quantized ? worker.integer_kernels(step.quantization).multiply
                                   : worker.kernels.widening[format].multiply_few;
   const Tile a = quantized ? view_of(worker, step.a, {block.row, block.rows, 0, step.a.cols})
                            : padded_rows(worker, step, block);

@@ -45,7 +45,7 @@ void quantize(const Worker& worker, const Instruction& instruction, const Block&
       block.rows, block.col, block.cols,  {}};
   for (size_t i = 0; i < instruction.settings.size(); ++i)
     gather(worker, instruction.settings[i], {0, 1, 0, 1}, task.parameters + i, 1);
-  worker.kernels.integer.by_format[static_cast<int>(how.format)].quantize(task);
+  worker.integer_kernels(how).quantize(task);
 }
 
 }  // namespace

@@ -1,31 +1,11 @@
 #include "cpu/scheduler.h"
 
 #include <algorithm>
-#include <chrono>
-#include <thread>
+
+#include "cpu/waiting.h"
 
 namespace fusematch {
 namespace {
-
-constexpr int kSpinsBeforeSleeping = 4000;
-constexpr std::chrono::microseconds kNap{20};
-
-// A long wait means that the other thread has lost its core. Sleeping frees this one for it, where yielding
-// would hand a whole time slice to another process.
-void wait_until(const std::atomic<Index>& counter, Index value) {
-  for (int spins = 0; counter.load(std::memory_order_acquire) < value;) {
-    if (spins == kSpinsBeforeSleeping) {
-      std::this_thread::sleep_for(kNap);
-      continue;
-    }
-    ++spins;
-#if defined(__x86_64__)
-    __builtin_ia32_pause();
-#elif defined(__aarch64__)
-    asm volatile("yield");
-#endif
-  }
-}
 
 struct Task {
   const Job* job;

@@ -24,12 +24,21 @@ struct Worker {
     const Step* step = nullptr;
     Index a = -1, b = -1, values = -1;
     float key_size = -1;  // the largest magnitude among the keys: -1 if not known yet
+    const float *rounded_keys = nullptr, *rounded_values = nullptr;  // where those in int16 came from
+    float rounded_key_size = 0, rounded_value_size = 0;
   } kept = {};
   Hints hints = {};
 
   Kept& kept_for(const Step& step) {
     if (kept.step != &step) kept = {&step};
     return kept;
+  }
+
+  const IntegerKernels& integer_kernels(const Quantization& how) const {
+    const IntegerTable& table = kernels.integer;
+    return how.format == Format::kInt8         ? table.channels[static_cast<int>(how.bound)]
+           : how.format == Format::kInt8Blocks ? table.bytes
+                                               : table.nibbles;
   }
 
   template <class T = float>

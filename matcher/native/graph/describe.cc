@@ -46,7 +46,9 @@ class Printer {
     }
     if (!step.mix) return;
     out_ << "      mix r" << step.mix->weights << " " << name(step.mix->values)
-         << (step.mix->slope > 0 ? ", streamed" : "")
+         << (step.mix->rounded     ? ", in int16"
+             : step.mix->slope > 0 ? ", streamed"
+                                   : "")
          << (step.mix->skips_keys ? ", skipping hidden keys" : "");
     print_stores(step.mix->stores);
   }

@@ -93,6 +93,12 @@ void tile(TiledStep& step, Index task_rows) {
     // The values, and after them a block of results.
     if (step.mix)
       step.values_at = reserve(used, step.cols + step.block_rows, round_up(step.mix->cols, kPanel));
+    if (step.mix && step.mix->rounded) {
+      step.rounded_at = reserve(used, k / 2, width);
+      reserve(used, round_up(width / 2, kPanel), round_up(step.mix->cols, kPanel));
+      reserve(used, k / 2, kPanel);
+      reserve(used, step.block_rows + 1, width + kPanel);
+    }
   }
   step.temporary_size = round_up(step.temporary_size, kPanel);
   step.temporaries_at = reserve(used, step.temporaries, step.temporary_size);

@@ -30,6 +30,7 @@ struct TiledStep : Step {
   Index temporary_size = 0;
   Index temporaries_at = 0, a_at = 0, b_at = 0, c_at = 0, values_at = 0, statistics_at = 0;
   Index streamed_at = -1;  // for an attention that can stream its keys
+  Index rounded_at = 0;    // for one in int16: its keys, its values, a panel of keys, and a block of scores
   Index scratch = 0;
 };
 

@@ -103,4 +103,14 @@ void find_shortcuts(Step& step, const std::vector<float>& constants) {
   mix.slope = rises && !has_floor ? slopes[code.back().operands[0]] : 0;
 }
 
+// With fewer queries, rounding the keys and values costs more than it saves.
+bool can_be_rounded(const Step& step) {
+  constexpr Index kMinQueries = 32;
+  const ProductShape& product = step.product;
+  const Access &keys = step.b, &values = step.mix->values;
+  return step.mix->slope > 0 && product.m >= kMinQueries && product.n >= kPanel && product.k % 2 == 0 &&
+         keys.type == Type::kFloat && keys.is_even_over(product.k) && keys.rows.back().stride == 1 &&
+         values.has_float_rows() && values.is_even_over(product.n);
+}
+
 }  // namespace fusematch

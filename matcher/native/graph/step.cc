@@ -56,7 +56,10 @@ class StepBuilder {
       }
     }
     assign_temporaries();
-    if (step_.mix) find_shortcuts(step_, trace_.constants);
+    if (step_.mix) {
+      find_shortcuts(step_, trace_.constants);
+      step_.mix->rounded = trace_.rounds_attention && can_be_rounded(step_);
+    }
     return std::move(step_);
   }
 

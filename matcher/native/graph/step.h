@@ -37,6 +37,7 @@ struct Mix {
   bool same_mask = false;     // and all queries of a head have the same mask
   float slope = 0;            // if not 0, the softmax's operand is slope * score + bias
   bool biased = false;        // that bias is not known to be 0
+  bool rounded = false;       // both products may be taken in int16
 };
 
 struct Step {

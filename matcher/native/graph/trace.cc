@@ -87,6 +87,9 @@ View Tracer::evaluate(const Statement& statement) {
     case Opcode::kPresent:
       present(statement);
       return {};
+    case Opcode::kRoundAttention:
+      trace_.rounds_attention = true;
+      return {};
     case Opcode::kBand:
       return band(statement);
     case Opcode::kPadKeys:

@@ -18,6 +18,7 @@ struct Weight {
   Index block = 1;  // elements along K that share a scale; all, with their padding, unless it has blocks
   int data = -1, scales = -1, sums = -1, zeros = -1;
   bool half_scales = false;
+  Bound bound = Bound::kNone;
 
   Index blocks() const { return ceil_div(k, block); }
   Index steps() const { return blocks() * block / traits_of(format).elements; }
@@ -60,6 +61,7 @@ struct Trace {
   std::vector<Operation> operations;
   std::vector<Shape> output_shapes;
   std::vector<CachedAttention> caches;
+  bool rounds_attention = false;
 };
 
 Trace trace(const Program& program, const std::vector<Tensor>& inputs);

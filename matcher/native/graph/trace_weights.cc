@@ -35,7 +35,7 @@ View Tracer::dense(const Statement& statement) {
 }
 
 // Operands: data, scales, the sums of the columns, zero points; as far as the format has them.
-// Numbers: format, K, N, and the length of a block.
+// Numbers: format, K, N, and the length of a block or of a bounded run.
 Weight Tracer::weight(const Statement& statement) const {
   const std::vector<Index>& numbers = statement.numbers;
   require(numbers[0] > 0 && numbers[0] < Index(Format::kCount) && Format(numbers[0]) != Format::kBfloat16,
@@ -47,6 +47,12 @@ Weight Tracer::weight(const Statement& statement) const {
   require(!traits.in_blocks ||
               (weight.block >= kPanel && weight.block <= 4096 && !(weight.block & (weight.block - 1))),
           "a block's length is no power of two from 16 to 4096");
+
+  if (weight.format == Format::kInt8 && numbers[3]) {
+    require(numbers[3] == traits.elements || numbers[3] == kRunSteps * traits.elements,
+            "a bounded run has neither 4 nor 16 weights");
+    weight.bound = numbers[3] == traits.elements ? Bound::kStep : Bound::kRun;
+  }
 
   const Index panels = ceil_div(weight.n, kPanel), cells = checked_product(panels * kPanel, weight.blocks());
   // onnxruntime may have widened it. It keeps its padding.
@@ -94,7 +100,7 @@ View Tracer::project(const Statement& statement) {
 
   Quantization how;
   if (rounding != Rounding::kNone) {
-    how = {rounding, packed.format, traits.in_blocks ? packed.block : 0, packed.zeros >= 0};
+    how = {rounding, packed.format, traits.in_blocks ? packed.block : 0, packed.zeros >= 0, packed.bound};
     // Room for what any instruction set needs: a header for each 16 elements, and two bytes for each element.
     const Index length = round_up(packed.blocks() * packed.block, kPanel);
     how.header = round_up(traits.in_blocks ? 2 * length / std::min<Index>(packed.block, 32) : 3, kPanel);
@@ -111,8 +117,8 @@ View Tracer::project(const Statement& statement) {
 
 // Products that round one operand in the same way share its quantized rows.
 View Tracer::quantized(const Statement& statement, const Quantization& how) {
-  std::vector<Index> key = {Index(how.rounding), Index(how.format), how.block, how.weight_zeros,
-                            statement.operands[0]};
+  std::vector<Index> key = {Index(how.rounding), Index(how.format),         how.block,
+                            how.weight_zeros,    how.bound != Bound::kNone, statement.operands[0]};
   key.insert(key.end(), statement.operands.begin() + 2, statement.operands.end());
   if (auto found = quantized_.find(key); found != quantized_.end()) return found->second;
 

@@ -54,6 +54,7 @@ constexpr Signature kSignatures[] = {{"input", Opcode::kInput, 0, 0, 1, 1},
                                      {"take", Opcode::kTake, 2, 2, 0, 0},
                                      {"attend", Opcode::kAttend, 5, 11, 9, 9},
                                      {"present", Opcode::kPresent, 1, 1, 1, 1},
+                                     {"round_attention", Opcode::kRoundAttention, 0, 0, 0, 0},
 
 #include "cpu/kernels/elementwise.def"
                                      FUSEMATCH_ROW_OPS(FUSEMATCH_ROW)};
@@ -122,7 +123,7 @@ void check_operand(const Program& program, const Statement& statement, size_t i)
   const Opcode opcode = statement.opcode, source = program.statements[operand].opcode;
   auto is_input = [&](Type type) { return source == Opcode::kInput && program.inputs[operand] == type; };
   bool fits = source != Opcode::kIntegers && source != Opcode::kOutput && source != Opcode::kWeight &&
-              source != Opcode::kPresent;
+              source != Opcode::kPresent && source != Opcode::kRoundAttention;
   if (is_shape(statement, i)) fits = source == Opcode::kIntegers || is_input(Type::kInt64);
   if (opcode == Opcode::kProject && i == 1) fits = source == Opcode::kWeight;
   if (opcode == Opcode::kTake && i == 0) fits |= source == Opcode::kWeight;

@@ -63,6 +63,7 @@ enum class Opcode {
   kTake,
   kAttend,
   kPresent,
+  kRoundAttention,
 };
 
 // The first number of `attend` says which operands follow its queries, keys, values and their two pasts.

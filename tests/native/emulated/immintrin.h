@@ -4,16 +4,23 @@
 
 #define SIMDE_ENABLE_NATIVE_ALIASES
 #define SIMDE_NO_NATIVE
+#include <simde/x86/avx512/adds.h>
 #include <simde/x86/avx512/dpbf16.h>
 #include <simde/x86/avx512/dpbusd.h>
+#include <simde/x86/avx512/dpwssd.h>
 #include <simde/x86/avx512/fmadd.h>
+#include <simde/x86/avx512/loadu.h>
 #include <simde/x86/avx512/madd.h>
 #include <simde/x86/avx512/maddubs.h>
 #include <simde/x86/avx512/max.h>
 #include <simde/x86/avx512/min.h>
+#include <simde/x86/avx512/packs.h>
+#include <simde/x86/avx512/packus.h>
+#include <simde/x86/avx512/permutexvar.h>
 #include <simde/x86/avx512/set1.h>
 #include <simde/x86/avx512/shuffle.h>
 #include <simde/x86/avx512/sqrt.h>
+#include <simde/x86/avx512/storeu.h>
 #include <simde/x86/f16c.h>
 
 #include <math.h>
@@ -60,6 +67,16 @@ static inline simde__m512 _mm512_maskz_scalef_ps(uint16_t mask, simde__m512 x, s
   return x;
 }
 
+#undef _mm512_scalef_ps
+#define _mm512_scalef_ps(x, power) _mm512_maskz_scalef_ps(0xffff, x, power)
+
+#undef _mm512_cvtps_epi32
+static inline simde__m512i _mm512_cvtps_epi32(simde__m512 x) {
+  int32_t lanes[16];
+  for (int i = 0; i < 16; ++i) lanes[i] = fabsf(x[i]) < 0x1p31f ? int32_t(nearbyintf(x[i])) : INT32_MIN;
+  return simde_mm512_loadu_si512(lanes);
+}
+
 #ifndef _mm512_shuffle_f32x4
 #define _mm512_shuffle_f32x4 simde_mm512_shuffle_f32x4
 #endif
@@ -91,6 +108,7 @@ static inline simde__m512bh _mm512_cvtne2ps_pbh(simde__m512 high, simde__m512 lo
 #undef _mm512_madd_epi16
 #define _mm512_madd_epi16 simde_mm512_madd_epi16
 #define _mm256_dpbusd_avx_epi32 simde_mm256_dpbusd_epi32
+#define _mm256_dpwssd_avx_epi32 simde_mm256_dpwssd_epi32
 
 // These work on each half, or on each lane.
 #undef _mm512_cvtph_ps

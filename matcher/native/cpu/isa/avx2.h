@@ -54,6 +54,17 @@ inline Ints load_bytes(const uint8_t* from) {
 inline Ints multiply_pairs(Ints a, Ints b) { return (Ints)_mm256_madd_epi16((__m256i)a, (__m256i)b); }
 inline Ints multiply_byte_pairs(Ints a, Ints b) { return (Ints)_mm256_maddubs_epi16((__m256i)a, (__m256i)b); }
 
+// Four vectors are rounded, shifted and saturated to bytes. They must be below 2^31; NaN gives 0.
+inline void store_saturated(char* to, const Vec* x, int shift) {
+  auto shorts = [&](int i) {
+    return _mm256_adds_epi16(_mm256_packs_epi32(_mm256_cvtps_epi32(x[i]), _mm256_cvtps_epi32(x[i + 1])),
+                             _mm256_set1_epi16(short(shift)));
+  };
+  const Ints order = {0, 4, 1, 5, 2, 6, 3, 7};
+  _mm256_storeu_si256(reinterpret_cast<__m256i*>(to),
+                      _mm256_permutevar8x32_epi32(_mm256_packus_epi16(shorts(0), shorts(2)), (__m256i)order));
+}
+
 template <int kElements, int kPasses, bool kWide>
 inline void store_codes(char* to, const Ints* codes) {
   store_shorts<kElements, kPasses, kWide>(

@@ -18,9 +18,10 @@ inline Vec root(Vec x) { return _mm512_sqrt_ps(x); }
 inline Vec larger(Vec a, Vec b) { return _mm512_max_ps(a, b); }
 inline Vec smaller(Vec a, Vec b) { return _mm512_min_ps(a, b); }
 
-// x - floor(x), and factor * 2^floor(x), which is 0 where it would be denormal.
+// x - floor(x), and factor * 2^floor(x). The last is 0 where it would be denormal.
 #define FUSEMATCH_HAS_SCALING
 inline Vec fraction_of(Vec x) { return _mm512_reduce_ps(x, 9); }
+inline Vec times_power(Vec factor, Vec x) { return _mm512_scalef_ps(factor, x); }
 inline Vec scaled_by(Vec factor, Vec x) {
   return _mm512_maskz_scalef_ps(_mm512_cmp_ps_mask(x, _mm512_set1_ps(-126), _CMP_NLT_UQ), factor, x);
 }
@@ -51,6 +52,17 @@ inline Ints load_bytes(const uint8_t* from) {
 
 inline Ints multiply_pairs(Ints a, Ints b) { return (Ints)_mm512_madd_epi16((__m512i)a, (__m512i)b); }
 inline Ints multiply_byte_pairs(Ints a, Ints b) { return (Ints)_mm512_maddubs_epi16((__m512i)a, (__m512i)b); }
+
+// Four vectors are rounded, shifted and saturated to bytes. They must be below 2^31; NaN gives 0.
+inline void store_saturated(char* to, const Vec* x, int shift) {
+  auto shorts = [&](int i) {
+    return _mm512_adds_epi16(_mm512_packs_epi32(_mm512_cvtps_epi32(x[i]), _mm512_cvtps_epi32(x[i + 1])),
+                             _mm512_set1_epi16(short(shift)));
+  };
+  const Ints order = {0, 4, 8, 12, 1, 5, 9, 13, 2, 6, 10, 14, 3, 7, 11, 15};
+  _mm512_storeu_si512(to,
+                      _mm512_permutexvar_epi32((__m512i)order, _mm512_packus_epi16(shorts(0), shorts(2))));
+}
 
 template <int kElements, int kPasses, bool kWide>
 inline void store_codes(char* to, const Ints* codes) {

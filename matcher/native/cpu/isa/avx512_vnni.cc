@@ -1,4 +1,4 @@
-// AVX512-VNNI has a dot product of bytes. All else is plain AVX-512.
+// AVX512-VNNI has dot products of bytes and of int16. All else is plain AVX-512.
 #include "cpu/isa/avx512.h"
 
 #include "cpu/kernels/integer.h"
@@ -10,8 +10,12 @@ inline Ints dot(Ints sum, Ints a, Ints b) {
   return (Ints)_mm512_dpbusd_epi32((__m512i)sum, (__m512i)a, (__m512i)b);
 }
 
+inline Ints pair_dot(Ints sum, Ints a, Ints b) {
+  return settled((Ints)_mm512_dpwssd_epi32((__m512i)sum, (__m512i)a, (__m512i)b));
+}
+
 }  // namespace
 
-const IntegerTable kAvx512Vnni = integer_table<MixedDot, dot>();
+const IntegerTable kAvx512Vnni = integer_table<MixedDot, dot, pair_dot>();
 
 }  // namespace fusematch

@@ -1,4 +1,4 @@
-// AVX-VNNI has a dot product of bytes. All else is plain AVX2.
+// AVX-VNNI has dot products of bytes and of int16. All else is plain AVX2.
 #include "cpu/isa/avx2.h"
 
 #include "cpu/kernels/integer.h"
@@ -10,8 +10,12 @@ inline Ints dot(Ints sum, Ints a, Ints b) {
   return (Ints)_mm256_dpbusd_avx_epi32((__m256i)sum, (__m256i)a, (__m256i)b);
 }
 
+inline Ints pair_dot(Ints sum, Ints a, Ints b) {
+  return settled((Ints)_mm256_dpwssd_avx_epi32((__m256i)sum, (__m256i)a, (__m256i)b));
+}
+
 }  // namespace
 
-const IntegerTable kAvxVnni = integer_table<MixedDot, dot>();
+const IntegerTable kAvxVnni = integer_table<MixedDot, dot, pair_dot>();
 
 }  // namespace fusematch

@@ -1,4 +1,5 @@
-// The ways in which instruction sets multiply small integers. All are exact for operands of the full range.
+// The ways in which instruction sets multiply small integers. All are exact for the weights that they are
+// given.
 //
 // A word of weights is read in kPasses passes, each against one word of activations. Slot s of that word
 // holds element s * kPasses + pass. Weights for each channel are signed, and their activations unsigned;
@@ -18,6 +19,10 @@ FUSEMATCH_INLINE Ints settled(Ints sum) {
   asm("" : "+v"(sum));
 #endif
   return sum;
+}
+
+FUSEMATCH_INLINE Ints add_pairs(Ints sum, Ints a, Ints b) {
+  return settled((Ints)((Bits)sum + (Bits)multiply_pairs(a, b)));
 }
 
 template <Format kFormat>
@@ -50,9 +55,7 @@ struct PairDot : Base {
       return (Ints)((Unsigned)word >> Base::kBits * pass & ((1 << Base::kBits) - 1));
     return (Ints)((Shorts)((Unsigned)word << 8 * (1 - pass)) >> 8);
   }
-  static FUSEMATCH_INLINE Ints accumulate(Ints sum, Ints a, Ints b) {
-    return settled((Ints)((Bits)sum + (Bits)multiply_pairs(a, b)));
-  }
+  static FUSEMATCH_INLINE Ints accumulate(Ints sum, Ints a, Ints b) { return add_pairs(sum, a, b); }
 };
 
 #ifdef FUSEMATCH_HAS_BYTE_PAIRS
@@ -67,8 +70,25 @@ struct NibbleDot : DotBase<Format::kInt4Blocks> {
   }
   static FUSEMATCH_INLINE Ints finish(Ints sum) { return multiply_pairs(sum, Ints{} + 0x00010001); }
 };
+// For weights that are bounded over a step,
+struct StepDot : DotBase<Format::kInt8> {
+  static FUSEMATCH_INLINE Ints accumulate(Ints sum, Ints a, Ints b) {
+    return settled((Ints)((Bits)sum + (Bits)NibbleDot::finish(multiply_byte_pairs(a, b))));
+  }
+};
+
+// and over a run of them, whose sums are widened only at its end.
+struct RunDot : DotBase<Format::kInt8> {
+  static constexpr bool kShortSums = true;
+  static FUSEMATCH_INLINE Ints accumulate(Ints sum, Ints a, Ints b) {
+    return NibbleDot::accumulate(sum, b, a);
+  }
+  static FUSEMATCH_INLINE Ints finish(Ints sum) { return NibbleDot::finish(sum); }
+};
 #else
 using NibbleDot = PairDot<Format::kInt4Blocks>;
+using StepDot = PairDot<Format::kInt8>;
+using RunDot = StepDot;
 #endif
 
 // VNNI: unsigned by signed bytes.

@@ -25,6 +25,11 @@ enum class Rounding {
   kCount
 };
 
+// What int8 weights for each channel may promise: that x86 can multiply bytes by them in pairs, and add the
+// results of one step or of kRunSteps in int16, with no saturation.
+enum class Bound { kNone, kStep, kRun, kCount };
+constexpr Index kRunSteps = 4;
+
 // Neighbouring panels of a weight that is narrower than float32.
 struct Panels {
   const char* data;
@@ -42,6 +47,7 @@ struct Quantization {
   Format format = Format::kComputed;
   Index block = 0;
   bool weight_zeros = false;
+  Bound bound = Bound::kNone;
   Index header = 0, stride = 0;  // in words
 };
 
@@ -89,8 +95,12 @@ struct IntegerKernels {
   void (*multiply)(const NarrowProduct&);
 };
 
+struct Multiplication;
+
 struct IntegerTable {
-  IntegerKernels by_format[static_cast<int>(Format::kCount)];
+  IntegerKernels channels[static_cast<int>(Bound::kCount)], bytes, nibbles;
+  // c = (a @ b) * factor + addend, where each word of a and b is a pair of int16
+  void (*multiply_pairs)(const Multiplication&);
 };
 
 }  // namespace fusematch

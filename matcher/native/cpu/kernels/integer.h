@@ -35,13 +35,41 @@ struct IntegerTile {
     }
 
     FUSEMATCH_INLINE void multiply(Index steps, Ints (&sums)[kRows][kVectors], Prefetcher& ahead) {
-      do {
-        FUSEMATCH_UNROLL for (int p = 0; p < kPrefetches<kRows, kPanels>; ++p) ahead.next_weights();
-        FUSEMATCH_UNROLL for (int pass = 0; pass < Dot::kPasses; ++pass) multiply_pass(pass, sums);
-        FUSEMATCH_UNROLL for (int t = 0; t < kTrios; ++t) opaque(a[t] += Dot::kPasses);
-        FUSEMATCH_UNROLL for (int p = 0; p < kPairs; ++p) opaque(b[p] += kLine);
-        opaque(row_bytes);
-      } while (--steps);
+      do step(sums, ahead);
+      while (--steps);
+    }
+
+    // The int32 sums stay in L1, and the registers hold the int16 sums of one run.
+    FUSEMATCH_INLINE void multiply_in_runs(Index steps, Ints (&sums)[kRows][kVectors], Prefetcher& ahead) {
+      Ints totals[kRows][kVectors], (*at)[kVectors] = totals;
+      opaque(at);
+      auto each = [](auto visit) __attribute__((always_inline)) {
+        FUSEMATCH_UNROLL for (int r = 0; r < kRows; ++r) {
+          FUSEMATCH_UNROLL for (int v = 0; v < kVectors; ++v) visit(r, v);
+        }
+      };
+      auto run = [&](auto take_steps) __attribute__((always_inline)) {
+        Ints shorts[kRows][kVectors] = {};
+        take_steps(shorts);
+        opaque(at);
+        each([&](int r, int v) { at[r][v] = (Ints)((Bits)at[r][v] + (Bits)Dot::finish(shorts[r][v])); });
+      };
+      each([&](int r, int v) { at[r][v] = sums[r][v]; });
+      for (; steps >= kRunSteps; steps -= kRunSteps) {
+        run([&](auto& shorts) __attribute__((always_inline)) {
+          FUSEMATCH_UNROLL for (int i = 0; i < kRunSteps; ++i) step(shorts, ahead);
+        });
+      }
+      if (steps) run([&](auto& shorts) __attribute__((always_inline)) { multiply(steps, shorts, ahead); });
+      each([&](int r, int v) { sums[r][v] = at[r][v]; });
+    }
+
+    FUSEMATCH_INLINE void step(Ints (&sums)[kRows][kVectors], Prefetcher& ahead) {
+      FUSEMATCH_UNROLL for (int p = 0; p < kPrefetches<kRows, kPanels>; ++p) ahead.next_weights();
+      FUSEMATCH_UNROLL for (int pass = 0; pass < Dot::kPasses; ++pass) multiply_pass(pass, sums);
+      FUSEMATCH_UNROLL for (int t = 0; t < kTrios; ++t) opaque(a[t] += Dot::kPasses);
+      FUSEMATCH_UNROLL for (int p = 0; p < kPairs; ++p) opaque(b[p] += kLine);
+      opaque(row_bytes);
     }
 
     FUSEMATCH_INLINE void multiply_pass(int pass, Ints (&sums)[kRows][kVectors]) {
@@ -85,7 +113,12 @@ struct IntegerTile {
       FUSEMATCH_UNROLL for (int r = 0; r < kRows; ++r) sums[r][v] =
           times_plus(repeated_word(field(r, offsetof(RowHeader, less_zero))), columns, Ints{});
     }
-    Cursor<kRows, kPanels>(m, row, panel).multiply(m.b.block_steps, sums, ahead);
+    Cursor<kRows, kPanels> cursor(m, row, panel);
+    if constexpr (Dot::kShortSums) {
+      cursor.multiply_in_runs(m.b.block_steps, sums, ahead);
+    } else {
+      cursor.multiply(m.b.block_steps, sums, ahead);
+    }
 
     FUSEMATCH_UNROLL for (int p = 0; p < kPanels; ++p) ahead.next_scales();
     const Index col = panel * kPanel;
@@ -153,21 +186,31 @@ struct IntegerTile {
   }
 };
 
-template <class Channels, class Bytes, class Nibbles>
-constexpr IntegerTable integer_table() {
-  IntegerTable table = {};
-  table.by_format[int(Format::kInt8)] = {quantize_rows<Channels>, run_tiles<IntegerTile<Channels>>};
-  table.by_format[int(Format::kInt8Blocks)] = {quantize_blocks<Bytes>, run_tiles<IntegerTile<Bytes>>};
-  table.by_format[int(Format::kInt4Blocks)] = {quantize_blocks<Nibbles>, run_tiles<IntegerTile<Nibbles>>};
-  return table;
+// For the float tiles: their registers hold int32 sums until the end.
+template <auto kAddPairs>
+struct Int16Reader : CachedReader {
+  static constexpr bool kIntegers = true;
+  static FUSEMATCH_INLINE Vec accumulate(Vec sum, const float* a, Vec b) {
+    return (Vec)kAddPairs((Ints)sum, repeated_word(a), (Ints)b);
+  }
+};
+
+template <class Dot>
+constexpr IntegerKernels integer_kernels() {
+  if constexpr (Dot::kBlocks)
+    return {quantize_blocks<Dot>, run_tiles<IntegerTile<Dot>>};
+  else
+    return {quantize_rows<Dot>, run_tiles<IntegerTile<Dot>>};
 }
 
 // For an instruction set with one dot product of bytes.
-template <template <Format, auto, class> class Dot, auto kDot>
+template <template <Format, auto, class> class Dot, auto kDot, auto kAddPairs = add_pairs>
 constexpr IntegerTable integer_table() {
-  return integer_table<Dot<Format::kInt8, kDot, DotBase<Format::kInt8>>,
-                       Dot<Format::kInt8Blocks, kDot, DotBase<Format::kInt8Blocks>>,
-                       Dot<Format::kInt4Blocks, kDot, DotBase<Format::kInt4Blocks>>>();
+  constexpr IntegerKernels channels = integer_kernels<Dot<Format::kInt8, kDot, DotBase<Format::kInt8>>>();
+  return {{channels, channels, channels},
+          integer_kernels<Dot<Format::kInt8Blocks, kDot, DotBase<Format::kInt8Blocks>>>(),
+          integer_kernels<Dot<Format::kInt4Blocks, kDot, DotBase<Format::kInt4Blocks>>>(),
+          multiply<Int16Reader<kAddPairs>>};
 }
 
 }  // namespace

@@ -70,7 +70,8 @@ struct Multiplication {
   uintptr_t ahead;    // weights to prefetch meanwhile, laid out like b
   Index ahead_bytes;  // of each panel; 0 for none
   Hints* hints;
-  float* totals;  // only for `weigh`: kPanel partial sums for each row
+  float* totals;     // only for `weigh`: kPanel partial sums for each row
+  float factor = 1;  // only for `multiply_pairs`
 };
 
 // One query's scores for some keys, on their way into a softmax that is taken block by block.
@@ -85,6 +86,22 @@ struct Scores {
 // The softmax so far: the sums of the values are weighted by exp(score - peak), and so is the total.
 struct Running {
   float peak, total;
+};
+
+// Attention in int16. The sum over kRoundedKeys weights and values fits int32.
+constexpr Index kRoundedKeys = 256;
+constexpr int kWeightBits = 13;
+constexpr float kMaxRoundedValue = 1000;
+
+struct RoundingKernels {
+  // The largest magnitude in a block, or NaN if it holds one.
+  float (*size)(const Tile& in, Index rows, Index cols);
+  // Word i of a row becomes elements i and i + `distance`, times `factor`, as int16. A distance of 0 pairs
+  // each with zero.
+  void (*pair_up)(const Tile& in, Index distance, float factor, const Target& out);
+  // Scores become softmax weights of up to 2^kWeightBits, in place: each two panels give one of pairs, and a
+  // last one is paired with zeros. A row's factor is 1 over their total, or NaN if floats have to decide.
+  void (*weigh)(const Target& scores, float* factors);
 };
 
 using MapKernel = void (*)(const Tile* operands, const Target& out);
@@ -126,6 +143,7 @@ struct Kernels {
   void (*reach)(const Tile& in, Index rows, Index cols, float* out);
   void (*from_halves)(const uint16_t* from, float* to, Index count);
   void (*to_halves)(const float* from, uint16_t* to, Index count);
+  RoundingKernels rounding;
   Bfloat16Kernels bfloat16;
   WideningKernels widening[static_cast<int>(Format::kCount)];
   IntegerTable integer;

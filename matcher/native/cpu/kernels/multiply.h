@@ -11,7 +11,7 @@ constexpr int kPanelVectors = kPanel / kLanes;
 // A reader says how one step along K is read: in kPasses passes, each with one word of `a`.
 struct Float32Reader {
   static constexpr int kPasses = 1;
-  static constexpr bool kPrefetches = true, kStrided = false, kWeighs = false;
+  static constexpr bool kPrefetches = true, kStrided = false, kWeighs = false, kIntegers = false;
   static FUSEMATCH_INLINE Vec weights(const float* b, int) { return load(b); }
   static FUSEMATCH_INLINE Vec accumulate(Vec sum, const float* a, Vec b) { return fused(splat(*a), b, sum); }
 };
@@ -116,6 +116,12 @@ FUSEMATCH_INLINE void multiply_tile(const Multiplication& m, const Band& band, I
   for (const Index gain = (band.pace + 3) / 4 - kStepBytes; left > 0; --left)
     prefetch(gain), step(0), advance(1);
 
+  if constexpr (Reader::kIntegers) {
+    const Vec factor = splat(m.factor);
+    FUSEMATCH_UNROLL for (int r = 0; r < kRows; ++r) {
+      FUSEMATCH_UNROLL for (int v = 0; v < kVectors; ++v) sums[r][v] = floats_of((Ints)sums[r][v]) * factor;
+    }
+  }
   if (m.addend) {
     const float* addend = m.addend + band.row * m.addend_stride + panel * kPanel;
     FUSEMATCH_UNROLL for (int r = 0; r < kRows; ++r) {

@@ -9,7 +9,6 @@ namespace {
 FUSEMATCH_INLINE Ints load_words(const char* from) {
   return (Ints)load(reinterpret_cast<const float*>(from));
 }
-FUSEMATCH_INLINE Vec floats_of(Ints x) { return __builtin_convertvector(x, Vec); }
 
 // Where vector `v` of the panels from `panel` on has its scales and zero points.
 FUSEMATCH_INLINE Index place_of(const Panels& b, Index panel, Index block, int v) {

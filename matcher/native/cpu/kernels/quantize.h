@@ -22,6 +22,8 @@ struct BlockHeader {
 FUSEMATCH_INLINE Ints nearest_integers(Vec x) {
   return (Ints)(bits_of(x + kRounder) - bits_of(splat(kRounder)));
 }
+// The larger of two magnitudes. As integers, the bits of NaN are the largest.
+FUSEMATCH_INLINE Vec wider(Vec a, Vec b) { return (Vec)((Ints)a > (Ints)b ? (Ints)a : (Ints)b); }
 FUSEMATCH_INLINE int32_t sum_of(Ints x) {
   return ((Ints)fold_lanes((Vec)x, [](Vec a, Vec b) { return (Vec)((Bits)a + (Bits)b); }))[0];
 }
@@ -43,6 +45,22 @@ FUSEMATCH_INLINE Ints encode(const float* row, Index first, Index end, Index cou
   return sum;
 }
 
+// The same for unsigned bytes whose sum is not needed, as far as the instruction set has a shorter way.
+template <class Scale>
+FUSEMATCH_INLINE Index encode_quickly([[maybe_unused]] const float* row, [[maybe_unused]] Index count,
+                                      [[maybe_unused]] int shift, [[maybe_unused]] char* to,
+                                      [[maybe_unused]] Scale steps_of) {
+  Index done = 0;
+#ifdef FUSEMATCH_HAS_BYTE_PAIRS
+  for (; done + 4 * kLanes <= count; done += 4 * kLanes) {
+    Vec steps[4];
+    FUSEMATCH_UNROLL for (int v = 0; v < 4; ++v) steps[v] = steps_of(load(row + done + v * kLanes));
+    store_saturated(to + done, steps, shift);
+  }
+#endif
+  return done;
+}
+
 struct Steps {
   float scale, zero;
 };
@@ -56,12 +74,14 @@ FUSEMATCH_INLINE Steps steps_for(float below, float above) {
 // The scale is NaN if the row is not finite, as the product in floats would be.
 FUSEMATCH_INLINE Steps steps_of_row(const float* row, Index count) {
   Vec low[2] = {}, high[2] = {}, spoilt = {};
-  for (Index i = 0; i < count; i += 2 * kLanes) {
-    const Vec x = load_within(row, i, count), y = load_within(row, i + kLanes, count);
+  auto take = [&](Vec x, Vec y) __attribute__((always_inline)) {
     low[0] = smaller(x, low[0]), low[1] = smaller(y, low[1]);
     high[0] = larger(x, high[0]), high[1] = larger(y, high[1]);
     spoilt = fused(x + y, Vec{}, spoilt);
-  }
+  };
+  Index i = 0;
+  for (; i + 2 * kLanes <= count; i += 2 * kLanes) take(load(row + i), load(row + i + kLanes));
+  if (i < count) take(load_within(row, i, count), load_within(row, i + kLanes, count));
   const float above = highest(larger(high[0], high[1]));
   return steps_for(highest(-smaller(low[0], low[1])), (above > 1e-30f ? above : 1e-30f) + total(spoilt));
 }
@@ -87,12 +107,15 @@ void quantize_rows(const QuantizationTask& task) {
       const Vec zero = smaller(larger(splat(steps[r].zero), Vec{}), splat(255)), low = -zero,
                 high = 255.f - zero;
       const int shift = Dot::kWide ? 0 : static_cast<int>(zero[0]) - Dot::kActivationShift;
-      auto clamped = [=](Vec x) { return nearest_integers(smaller(larger(x, low), high)); };
+      auto encoded = [&](auto steps_of) __attribute__((always_inline)) {
+        const Index done =
+            Dot::kWide || task.how.weight_zeros ? 0 : encode_quickly(from, cols, shift, to, steps_of);
+        return encode<Dot>(from, done, cols, cols, shift, to,
+                           [=](Vec x) { return nearest_integers(smaller(larger(steps_of(x), low), high)); });
+      };
       // A file's own rounding divides, and ties depend on that.
-      const Ints sum =
-          rounding == Rounding::kRow
-              ? encode<Dot>(from, 0, cols, cols, shift, to, [=](Vec x) { return clamped(x * inverse); })
-              : encode<Dot>(from, 0, cols, cols, shift, to, [=](Vec x) { return clamped(x / scale); });
+      const Ints sum = rounding == Rounding::kRow ? encoded([=](Vec x) { return x * inverse; })
+                                                  : encoded([=](Vec x) { return smaller(high, x / scale); });
       const RowHeader header = {scale, -shift, task.how.weight_zeros ? -sum_of(sum) : 0};
       if (task.col == 0) memcpy(row, &header, sizeof header);
     }
@@ -110,12 +133,10 @@ void quantize_blocks(const QuantizationTask& task) {
     char* const to = reinterpret_cast<char*>(row + task.how.header) + task.col * (Dot::kWide ? 2 : 1);
     float* header = row + 2 * first_part;
     for (Index first = 0; first < cols; first += block) {
-      // As integers, the bits of NaN are the largest.
-      auto wider = [](Vec a, Vec b) { return (Vec)((Ints)a > (Ints)b ? (Ints)a : (Ints)b); };
       Vec peak = {};
       for (Index i = first; i < first + block; i += kLanes)
         peak = wider(peak, magnitude(load_within(from, i, cols)));
-      const float largest = fold(peak, wider);
+      const float largest = fold(peak, [](Vec a, Vec b) { return wider(a, b); });
       const float inverse = largest > 1e-30f && largest < kInfinity ? 127 / largest : 0;
       for (Index i = first; i < first + block; i += part, header += 2) {
         const Ints sum =

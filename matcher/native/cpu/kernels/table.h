@@ -3,6 +3,7 @@
 
 #include "cpu/kernels/decoding.h"
 #include "cpu/kernels/integer.h"
+#include "cpu/kernels/rounding.h"
 #include "cpu/kernels/widening.h"
 
 namespace fusematch {
@@ -94,6 +95,7 @@ constexpr Kernels make_kernels() {
           reach,
           from_halves,
           to_halves,
+          {size_of_block, pair_up, weigh_in_pairs},
           {WidenedReader::kPasses, round_row, multiply<WidenedReader>},
           {{},
            {},
@@ -102,7 +104,10 @@ constexpr Kernels make_kernels() {
            widening_kernels<SignedBytes>(),
            widening_kernels<Fields<8>>(),
            widening_kernels<Fields<4>>()},
-          integer_table<PairDot<Format::kInt8>, PairDot<Format::kInt8Blocks>, NibbleDot>()};
+          {{integer_kernels<PairDot<Format::kInt8>>(), integer_kernels<StepDot>(), integer_kernels<RunDot>()},
+           integer_kernels<PairDot<Format::kInt8Blocks>>(),
+           integer_kernels<NibbleDot>(),
+           multiply<Int16Reader<add_pairs>>}};
 }
 
 }  // namespace

@@ -25,6 +25,7 @@ FUSEMATCH_INLINE Index least(Index a, Index b) { return a < b ? a : b; }
 FUSEMATCH_INLINE Vec splat(float x) { return x - Vec{}; }
 FUSEMATCH_INLINE Bits bits_of(Vec x) { return (Bits)x; }
 FUSEMATCH_INLINE Vec from_bits(Bits x) { return (Vec)x; }
+FUSEMATCH_INLINE Vec floats_of(Ints x) { return __builtin_convertvector(x, Vec); }
 FUSEMATCH_INLINE Vec magnitude(Vec x) { return from_bits(bits_of(x) & 0x7fffffffu); }
 FUSEMATCH_INLINE Vec with_sign(Vec size, Vec x) {
   return from_bits(bits_of(size) | (bits_of(x) & 0x80000000u));

@@ -1,0 +1,128 @@
+// What the attention in floats and the one in int16 share: a head's queries, its mask and its results.
+#pragma once
+
+#include <algorithm>
+
+#include "cpu/worker.h"
+
+namespace fusematch {
+
+// Keys are skipped if their softmax operands are provably below kHidden, while each row has one above
+// kClearlyVisible. The gap is more than exp can bridge in float32, so their weights are exactly 0.
+constexpr float kHidden = -1000;
+constexpr float kClearlyVisible = kHidden + 110;
+constexpr float kMaxScore = 1e18f;
+
+class Head {
+ protected:
+  Head(Worker& worker, const TiledStep& step)
+      : worker_(worker),
+        kernels_(worker.kernels),
+        step_(step),
+        kept_(worker.kept_for(step)),
+        depth_(step.product.k),
+        keys_(step.cols),
+        width_(round_up(keys_, kPanel)),
+        scores_(worker.scratch + step.c_at),
+        peaks_(worker.scratch + step.statistics_at),
+        factors_(peaks_ + step.block_rows) {}
+
+  bool is_packed() const { return step_.product.m >= kQueriesWorthPacking; }
+
+  // These rows' results, the next queries, and a like share of the next head's keys and values.
+  void hint_what_follows(Index row, Index rows) {
+    worker_.hints.taken = worker_.hints.count = 0;
+    if (!step_.mix || !is_packed()) return;
+    const Mix& mix = *step_.mix;
+    for (const Access& store : mix.stores) hint(worker_, store, {row, rows, 0, mix.cols});
+    hint(worker_, step_.a, {row + rows, std::min(step_.block_rows, step_.rows - row - rows), 0, depth_});
+    const Index queries = step_.product.m, next = row / queries + 1, first = row % queries;
+    if (next == step_.product.batch || first >= keys_) return;
+    const Index count = std::min(rows, keys_ - first);
+    hint(worker_, step_.b, {next * depth_, depth_, first, count});
+    hint(worker_, mix.values, {next * keys_ + first, count, 0, mix.cols});
+  }
+
+  Tile queries_of(Index row, Index rows) const {
+    return fetch(worker_, step_.a, {row, rows, 0, depth_}, worker_.scratch + step_.a_at, depth_);
+  }
+
+  void times(const Tile& x, const float* factors, Index stride, const Target& out) const {
+    const Tile operands[] = {x, {factors, stride, true}};
+    kernels_.map[static_cast<int>(MapOp::mul)](operands, out);
+  }
+
+  // The softmax's operand, if all scores were the same.
+  Tile operand_for(const float& score, const Block& block) {
+    worker_.registers[0] = {&score, 0, true};
+    run_code(worker_, step_, step_.code.size() - 1, block, scores_);
+    return worker_.registers[step_.code.back().operands[0]];
+  }
+
+  // No true score exceeds `bound`.
+  Index visible_keys(const Block& block, float bound) {
+    const Tile limits = operand_for(bound, block);
+    if (limits.uniform) return block.cols;
+    Index visible = 0;
+    for (Index row = block.rows; row-- > 0;) {
+      visible +=
+          kernels_.trimmed_length(limits.data + row * limits.stride + visible, block.cols - visible, kHidden);
+    }
+    return visible;
+  }
+
+  // Its rows reach to the end of the last panel, with -inf there.
+  Tile bias_of(const Block& block) {
+    if (!step_.mix->biased) return {};
+    const Index rows = step_.mix->same_mask ? 1 : block.rows;
+    const Tile bias = operand_for(0, {block.row, rows, 0, block.cols});
+    for (Index row = 0; row < rows; ++row) {
+      float* own = const_cast<float*>(bias.data) + row * bias.stride;  // in scratch: nothing stores it
+      std::fill(own + block.cols, own + round_up(block.cols, kPanel), -kInfinity);
+    }
+    return {bias.data, rows > 1 ? bias.stride : 0, false};
+  }
+
+  Tile value_sums() const {
+    const Index stride = round_up(step_.mix->cols, kPanel);
+    return {worker_.scratch + step_.values_at + keys_ * stride, stride, false};
+  }
+
+  void deliver(const Block& block) {
+    const Mix& mix = *step_.mix;
+    const Block out{block.row, block.rows, 0, mix.cols};
+    Tile result = value_sums();
+    if (mix.divides_late) {
+      if (const Tile home = mix.stores.empty() ? Tile{} : view_of(worker_, mix.stores[0], out); home.data)
+        result = home;
+      times(value_sums(), factors_, 1, {const_cast<float*>(result.data), result.stride, out.rows, out.cols});
+    }
+    for (const Access& store : mix.stores) {
+      if (view_of(worker_, store, out).data != result.data) scatter(worker_, store, out, result);
+    }
+  }
+
+  // Whether it is worth looking for keys to skip.
+  bool hides_last_key(Index row) {
+    return step_.mix && step_.mix->skips_keys && is_packed() && keys_ > kPanel &&
+           visible_keys({row, 1, keys_ - 1, 1}, 0) == 0;
+  }
+
+  // The keys that these queries may need, in whole panels, if no score exceeds `bound`.
+  Index keys_within(float bound, Index row, Index rows) {
+    const Index visible = visible_keys({row, step_.mix->same_mask ? 1 : rows, 0, keys_}, bound);
+    return visible ? std::min(keys_, round_up(visible, kPanel)) : keys_;
+  }
+
+  Worker& worker_;
+  const Kernels& kernels_;
+  const TiledStep& step_;
+  Worker::Kept& kept_;
+  const Index depth_, keys_, width_;
+  float *const scores_, *const peaks_, *const factors_;
+};
+
+// False if some of the task's rows need floats after all.
+bool run_rounded_attention(Worker& worker, const TiledStep& step, const Block& task);
+
+}  // namespace fusematch
