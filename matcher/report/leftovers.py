@@ -8,6 +8,7 @@ import onnx_ir as ir
 
 from matcher.graph.nesting import bodies_of, graphs_in
 from matcher.graph.origin import Origin, origins_of
+from matcher.graph.region import DOMAIN
 from matcher.lower.work import multiplies, work_of
 from matcher.ops import op_of
 from matcher.report.draft.regions import Bounds, Regions
@@ -33,6 +34,7 @@ def leftovers(analysis: Analysis, flags: tuple[str, ...] = ()) -> list[Leftover]
     model = analysis.source.model
     work = {node: work_of(node) for node in model.graph.all_nodes()}
     grouped = {node for group in analysis.groups for node in group.nodes}
+    grouped.update(node for node in work if node.domain == DOMAIN)  # the groups of an earlier fusion
     kinds: dict[tuple[str, ...], list[tuple[Origin, float]]] = {}
     for graph in graphs_in(model.graph):
         for node in reversed(graph):  # a group's kernel converts its own operands

@@ -6,6 +6,7 @@ from typing import Any
 
 import yaml
 
+from matcher.export.functions import FAMILY
 from matcher.report.bindings import for_json
 from matcher.report.groups import Report
 from matcher.support.printable import printable
@@ -55,6 +56,8 @@ def kernel_notes(report: Report) -> list[str]:
 
 def _expectation(report: Report) -> str:
     kinds = {group.kernel.partition(":")[0] for group in report.groups}
+    if earlier := sum(origin.op in FAMILY for _, origin in report.ungrouped):
+        return f"The model was fused before, into {earlier} native node{'s' * (earlier != 1)}."
     if "native" not in kinds:
         return "Nothing runs natively" + ("." if "emit" in kinds else ": expect no gain from the library.")
     share = "Under 1%" if report.native_share < 0.01 else f"About {report.native_share:.0%}"

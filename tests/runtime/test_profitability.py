@@ -7,8 +7,10 @@ import pytest
 from onnx import TensorProto
 
 import matcher
+from matcher.api import analyse_model
 from matcher.export.fusion import fuse_groups
 from matcher.report.groups import report_of
+from matcher.report.leftovers import leftovers
 from matcher.report.text import as_data, kernel_notes
 from tests import graphs
 from tests.runtime.cases import MICROSOFT, typed
@@ -158,6 +160,13 @@ def test_the_share_of_native_work_follows_the_multiplications():
 def test_a_model_without_a_native_group_is_promised_no_gain():
     report = matcher.match(sketch(lambda g: silu(g, g.feed([1], np.float64)))[0])
     assert kernel_notes(report)[-1] == "Nothing runs natively: expect no gain from the library."
+
+
+def test_the_nodes_of_an_earlier_fusion_are_native_and_not_left_over(tmp_path):
+    model, _ = sketch(lambda g: g.CumSum(g.MatMul(g.input(9, 512), g.weight(512, 64)), 0))
+    matcher.fuse(model, fused := tmp_path / "fused.onnx", verify=False)
+    assert kernel_notes(matcher.match(fused)) == ["The model was fused before, into 1 native node."]
+    assert [leftover.ops for leftover in leftovers(analyse_model(fused, None))] == ["CumSum"]
 
 
 def test_fusing_a_fused_file_leaves_a_product_of_constants_to_onnxruntime():
