@@ -16,6 +16,7 @@ CASES = [
         "expected the constant 3, found the constant 2",
     ),
     ("(x) { yield Tanh(x + 3) }", "a = Relu(x) y = Tanh(a)", "expected a sum"),
+    ("(x) { yield Tanh(x * 3) }", "a = Relu(x) y = Tanh(a)", "expected an elementwise product"),
     ("(x) { yield Tanh(x ** 3) }", "a = Pow(x, minus) y = Tanh(a)", "expected 3, found the constant -3"),
     ("(x) { yield Max(Tanh(x), x) }", "a = Tanh(x) y = Max(a, z)", "expected the same x as elsewhere"),
     ("(x) { yield Elu(x) }", "y = Elu<alpha=2.0>(x)", "expected the default alpha"),

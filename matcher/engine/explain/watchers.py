@@ -129,7 +129,7 @@ class _Algebra(AlgebraMatcher):
     def match(self, operand: Operand, state: State, search: Search) -> Iterable[State]:
         if self.heads is None or any(term.op in self.heads for term in search.terms(operand)):
             return super().match(operand, state, search)
-        expected = "a sum" if self._is_sum else "a product"
+        expected = "a sum" if self._is_sum else "an elementwise product"
         return _end(search, state, Miss(self.span, operand, expected, describe(operand), False))
 
     def _match_constants(
