@@ -49,7 +49,7 @@ def _root(
     """Find fusion rules in ONNX and TensorFlow graphs, and run the groups as native kernels.
 
     \b
-    match [--rules PATH]... MODEL [--format groups|summary|json|yaml|html] [-o FILE]
+    match [--rules PATH]... MODEL [--format FORMAT] [-o FILE]
     match fuse MODEL -o OUT.onnx
     match fuse FOLDER -o FOLDER
 

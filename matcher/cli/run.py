@@ -15,7 +15,9 @@ def command(
     model: o.Model,
     inputs: Annotated[Path, typer.Option("--inputs", help="An .npz file of inputs by name.")],
     output: Annotated[Path | None, typer.Option("--output", "-o", help="Save the results as .npz.")] = None,
-    rules: Annotated[list[Path] | None, typer.Option("--rules", help="Fuse with these rules first.")] = None,
+    rules: Annotated[
+        list[Path] | None, typer.Option("--rules", metavar="PATH", help="Fuse with these rules first.")
+    ] = None,
     threads: o.Threads = None,
     *,
     options: o.LoadOptions,
