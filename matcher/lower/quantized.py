@@ -23,7 +23,7 @@ from matcher.lower.stored import (
     sizes_of,
 )
 
-# On a product's node, "row" or "blocks" lets the kernel round its input, and "attention" both operands.
+# On a product's node, "row", "blocks" or "fine" lets the kernel round its input, and "attention" both.
 ROUNDING_KEY = "fusematch.rounding"
 _INT8_ACTIVATIONS = 4  # MatMulNBits's accuracy level
 
@@ -34,6 +34,7 @@ class Rounding(IntEnum):
     TENSOR = 2
     ROW = 3
     BLOCKS = 4
+    FINE = 5
 
 
 def weight_line(site: Site, weight: Stored) -> Instruction:
@@ -55,6 +56,8 @@ def project(site: Site, x: Instruction, weight: Stored, rounding: Rounding = Rou
         x = x.operands[0] if x.op == "requantize" else x
         return site("project", x, weight_line(site, weight), *grid, numbers=[Rounding.GIVEN])
     allowed = {"row": Rounding.ROW} if is_bytes else {"blocks": Rounding.BLOCKS} if in_blocks else {}
+    if in_blocks and weight.bits == 8:
+        allowed["fine"] = Rounding.FINE
     rounding = rounding or allowed.get(site.node.metadata_props.get(ROUNDING_KEY, ""), Rounding.NONE)
     return site("project", x, weight_line(site, weight), numbers=[rounding])
 

@@ -62,12 +62,15 @@ def quantize(
 def _notes(choices: Mapping[Weight, Choice], measured: bool) -> list[str]:
     counts = Counter(_format(weight, choice) for weight, choice in choices.items())
     notes = ["Weights: " + "; ".join(f"{count:,} {name}" for name, count in counts.most_common()) + "."]
-    if costs := {weight: choice.ladder[0][1] for weight, choice in choices.items() if choice.rung}:
-        widened = sorted(costs, key=lambda weight: -costs[weight])
+    widened = [weight for weight, choice in choices.items() if choice.rung]
+    if costs := {weight: choices[weight].ladder[0][1] for weight in widened if not weight.is_head}:
+        products = sorted(costs, key=lambda weight: -costs[weight])
         notes.append(
-            f"Kept wider for their outliers, which would cost up to {costs[widened[0]]:.0%} of a "
-            f"product's result: {_named(widened)}."
+            f"Kept wider for their outliers, which would cost up to {costs[products[0]]:.0%} of a "
+            f"product's result: {_named(products)}."
         )
+    if heads := [weight for weight in widened if weight.is_head]:
+        notes.append(f"Kept wider for the sake of the probabilities that it gives: {_named(heads)}.")
     if not measured:
         notes.append("No activations could be measured, so none is rounded. Give some with --inputs.")
     return notes
@@ -77,7 +80,8 @@ def _format(weight: Weight, choice: Choice) -> str:
     if not (scheme := choice.scheme):
         return "left in float32"
     text = f"in int{scheme.bits} {'blocks' if scheme.block else 'for each channel'}"
-    return f"{text}, with float activations" if weight.products and not scheme.activations else text
+    wider = {"fine": "int16", "": "float"}.get(scheme.activations)
+    return f"{text}, with {wider} activations" if weight.products and wider else text
 
 
 def _named(weights: Sequence[Weight]) -> str:

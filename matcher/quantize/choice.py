@@ -12,7 +12,7 @@ from matcher.quantize.schemes import BLOCK, Scheme
 from matcher.quantize.weights import Weight
 
 _CHANNELS, _BLOCKS = Scheme(8, 0, "row"), Scheme(8, BLOCK, "blocks")
-_WEIGHTS_ONLY, _NIBBLES = Scheme(8, BLOCK, ""), Scheme(4, BLOCK, "blocks")
+_FINE, _NIBBLES = Scheme(8, BLOCK, "fine"), Scheme(4, BLOCK, "blocks")
 _SAMPLED_COLUMNS = 128
 
 
@@ -21,14 +21,15 @@ class _Budget(NamedTuple):
 
     overall: float  # the root mean square over all products
     worst: float
+    head: float  # for the KL divergence that an output head adds
 
 
 # By bits, and whether the model decodes. Sampling tokens shows errors that pooling averages out.
 _BUDGETS = {
-    (8, False): _Budget(0.04, 0.15),
-    (8, True): _Budget(0.011, 0.03),
-    (4, False): _Budget(0.15, 0.25),
-    (4, True): _Budget(0.15, 0.25),
+    (8, False): _Budget(0.04, 0.15, 0.001),
+    (8, True): _Budget(0.012, 0.03, 0.001),
+    (4, False): _Budget(0.15, 0.25, 0.1),
+    (4, True): _Budget(0.15, 0.25, 0.1),
 }
 
 
@@ -52,8 +53,12 @@ def choose(
 ) -> dict[Weight, Choice]:
     """Widen the weight with the largest error until the budget is met."""
     choices = {weight: _measured(weight, _schemes(weight, bits, decodes), activations) for weight in weights}
-    measured = [choice for choice in choices.values() if choice.importance is not None]
-    budget = _BUDGETS[bits, decodes]
+    budget, measured = _BUDGETS[bits, decodes], []
+    for weight, choice in choices.items():
+        if choice.importance is not None and not weight.is_head:
+            measured.append(choice)
+        while weight.is_head and choice.error > budget.head:
+            choice.rung += 1
     while measured:
         errors = np.array([choice.error for choice in measured])
         if errors.max() <= budget.worst and np.sqrt(np.square(errors).mean()) <= budget.overall:
@@ -64,8 +69,8 @@ def choose(
 
 def _schemes(weight: Weight, bits: int, decodes: bool) -> list[Scheme]:
     """Fastest first. A decoder is bound by memory, where blocks cost hardly more than channels."""
-    schemes = [_BLOCKS, _WEIGHTS_ONLY]
-    if bits == 4 and not weight.is_head and (weight.products or weight.is_vocabulary):
+    schemes = [_BLOCKS, _FINE]
+    if bits == 4 and (weight.products or weight.is_vocabulary):
         schemes.insert(0, _NIBBLES)
     elif not (decodes or weight.lookups):
         schemes.insert(0, _CHANNELS)
@@ -83,14 +88,17 @@ def _measured(weight: Weight, schemes: list[Scheme], activations: Mapping[ir.Nod
 
     # Each row counts alike, though a few tokens may have values a thousand times those of the others.
     x = np.concatenate(seen)
-    x = (x / np.sqrt(_squares(x) / k + 1e-60)[:, None]).astype(np.float32)
+    sizes = np.sqrt(_squares(x) / k + 1e-60)
+    x = (x / sizes[:, None]).astype(np.float32)
     importance = np.square(x).mean(0)
     importance += np.median(importance) / 2 + 1e-6  # an input that is quiet here may not be elsewhere
     sample = np.array(columns[:: max(1, n // _SAMPLED_COLUMNS)])
-    exact = x @ sample.T
+    exact, is_head = x @ sample.T, weight.is_head
 
     def error(scheme: Scheme) -> float:
         rounded = scheme.rounded_activations(x) @ scheme.quantized(sample, importance).restored()[:, :k].T
+        if is_head:  # a softmax ignores what all logits share, and feels the rest by its size, not its share
+            return float(((rounded - exact).var(1, dtype=np.float64) * sizes**2).mean() / 2)
         return float(np.sqrt((_squares(rounded - exact) / (_squares(exact) + 1e-60)).mean()))
 
     return Choice([*((scheme, error(scheme)) for scheme in schemes), (None, 0)], importance)

@@ -72,9 +72,11 @@ def _in_blocks(weight: Weight, scheme: Scheme, quantized: Quantized, model: ir.M
 
     for node, _ in weight.products:
         bias = [None, None, node.inputs[2]] if len(node.inputs) > 2 and node.inputs[2] else []
-        level = _INT8_ACTIVATIONS if scheme.activations else _FLOAT_ACTIVATIONS
+        level = _INT8_ACTIVATIONS if scheme.activations == "blocks" else _FLOAT_ACTIVATIONS
         attributes = {**settings, "K": k, "N": n, "accuracy_level": level}
         _become(node, model, "MatMulNBits", [node.inputs[0], blocks, scales, *bias], attributes)
+        if scheme.activations == "fine":
+            node.metadata_props[ROUNDING_KEY] = scheme.activations
     for node in weight.lookups:
         attributes = {**settings, "gather_axis": 0, "quantize_axis": 1}
         _become(node, model, "GatherBlockQuantized", [codes, node.inputs[1], scales], attributes)

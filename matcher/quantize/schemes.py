@@ -10,7 +10,7 @@ from matcher.lower import bounds
 
 BLOCK = 32
 _CHUNK = 2**16  # elements that are worked on at a time, which stay in cache
-_ACTIVATION_STEPS = {"row": 255, "blocks": 127}
+_ACTIVATION_STEPS = {"row": 255, "blocks": 127, "fine": 32767}
 # By bits, the steps that a block's largest element may span. Past the last code, the others gain by its loss.
 _REACHES = {4: (7.0, 7.4, 7.7, 8.0, 8.3, 8.7, 9.1), 8: (122, 123, 124, 125, 126, 127, 128)}
 
@@ -34,7 +34,7 @@ class Scheme:
 
     bits: int
     block: int  # 0 for one scale a channel
-    activations: Literal["row", "blocks", ""]
+    activations: Literal["row", "blocks", "fine", ""]
 
     def quantized(self, columns: Array, importance: Array | None = None) -> Quantized:
         """`columns` is [N, K], and `importance` weighs the error at each of the K places."""

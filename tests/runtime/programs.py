@@ -10,7 +10,7 @@ from tests.support import assert_same
 
 PROGRAMS = {}
 FLOAT32, FLOAT16, INT8, INT8_BLOCKS, INT4_BLOCKS = 1, 3, 4, 5, 6
-EXACT, GIVEN, TENSOR, ROW, BLOCKS = range(5)
+EXACT, GIVEN, TENSOR, ROW, BLOCKS, FINE = range(6)
 
 
 @dataclass
@@ -150,12 +150,12 @@ def rounded(x, rounding, block):
         low, high = x.min(axis, keepdims=True, initial=0), x.max(axis, keepdims=True, initial=0)
         scale = (high - low) / np.float32(255)
         return snapped(x, scale, np.rint(-low / scale), x * (1 / scale) if rounding == ROW else None)
-    if rounding == BLOCKS:
-        k = x.shape[-1]
+    if rounding in (BLOCKS, FINE):
+        k, most = x.shape[-1], np.float32(127 if rounding == BLOCKS else 32767)
         blocks = np.pad(x, [(0, 0), (0, -k % block)]).reshape(len(x), -1, block)
         peak = abs(blocks).max(-1, keepdims=True)
-        steps = np.rint(blocks * (np.float32(127) / np.maximum(peak, np.float32(1e-30))))
-        return (steps.astype(np.float64) * (peak / np.float32(127))).reshape(len(x), -1)[:, :k]
+        steps = np.rint(blocks * (most / np.maximum(peak, np.float32(1e-30))))
+        return (steps.astype(np.float64) * (peak / most)).reshape(len(x), -1)[:, :k]
     return x.astype(np.float64)
 
 
@@ -165,6 +165,7 @@ def project(p, x, line, rounding):
 
 WAYS = [(FLOAT32, EXACT), (FLOAT16, EXACT), *((INT8, rounding) for rounding in (EXACT, GIVEN, TENSOR, ROW))]
 WAYS += itertools.product((INT8_BLOCKS, INT4_BLOCKS), (EXACT, BLOCKS))
+WAYS += [(INT8_BLOCKS, FINE)]
 SIZES = [(1, 96, 80, 32, False), (2, 7, 3, 16, True), (3, 130, 64, 128, False), (4, 64, 33, 32, True)]
 SIZES += [(5, 33, 64, 16, False), (13, 403, 70, 64, True), (60, 128, 64, 32, False)]
 

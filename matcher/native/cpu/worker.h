@@ -37,6 +37,7 @@ struct Worker {
   const IntegerKernels& integer_kernels(const Quantization& how) const {
     const IntegerTable& table = kernels.integer;
     return how.format == Format::kInt8         ? table.channels[static_cast<int>(how.bound)]
+           : how.rounding == Rounding::kFine   ? table.fine_bytes
            : how.format == Format::kInt8Blocks ? table.bytes
                                                : table.nibbles;
   }

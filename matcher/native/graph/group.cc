@@ -38,8 +38,7 @@ std::optional<Walk> destination(const Operation& copy, Index source_count) {
 
 // If not, a product's epilogue can quantize each block of columns as it finishes it.
 bool needs_whole_rows(const Quantization& how) {
-  return how.rounding == Rounding::kBlocks ? kBlockCols % how.block != 0
-                                           : how.rounding == Rounding::kRow || how.weight_zeros;
+  return how.block ? kBlockCols % how.block != 0 : how.rounding == Rounding::kRow || how.weight_zeros;
 }
 
 class Grouper {

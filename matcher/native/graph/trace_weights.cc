@@ -9,6 +9,8 @@ namespace {
 
 using Kind = Operation::Kind;
 
+constexpr Index kMaxFineBlock = 256;  // so many products of int16 by bytes fit int32
+
 }  // namespace
 
 // Numbers: how many axes are summed, then the shape of the weight before packing, summed axes first.
@@ -88,9 +90,10 @@ View Tracer::project(const Statement& statement) {
   require(statement.numbers[0] >= 0 && statement.numbers[0] < Index(Rounding::kCount), "unknown rounding");
   const Rounding rounding = Rounding(statement.numbers[0]);
   const FormatTraits& traits = traits_of(packed.format);
-  require(
-      rounding == Rounding::kNone || (traits.scaled && traits.in_blocks == (rounding == Rounding::kBlocks)),
-      "the weight's format has no kernel for that rounding");
+  const bool fits = rounding == Rounding::kFine
+                        ? packed.format == Format::kInt8Blocks && packed.block <= kMaxFineBlock
+                        : traits.scaled && traits.in_blocks == (rounding == Rounding::kBlocks);
+  require(rounding == Rounding::kNone || fits, "the weight's format has no kernel for that rounding");
   require(statement.operands.size() == (rounding == Rounding::kGiven ? 4 : 2), "wrong count of operands");
   Shape shape = x.shape();
   require(!shape.empty() && shape.back() == packed.k, "the inner sizes of a matrix product differ");

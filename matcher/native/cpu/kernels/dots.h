@@ -43,7 +43,7 @@ struct DotBase {
 };
 
 // Pairs of int16, for CPUs with no dot product of bytes. x86's pairs of bytes would saturate.
-template <Format kFormat, class Base = DotBase<kFormat>>
+template <Format kFormat, auto kAddPairs = add_pairs, class Base = DotBase<kFormat>>
 struct PairDot : Base {
   static constexpr int kPasses = 16 / Base::kBits;
   static constexpr bool kWide = true;
@@ -55,7 +55,7 @@ struct PairDot : Base {
       return (Ints)((Unsigned)word >> Base::kBits * pass & ((1 << Base::kBits) - 1));
     return (Ints)((Shorts)((Unsigned)word << 8 * (1 - pass)) >> 8);
   }
-  static FUSEMATCH_INLINE Ints accumulate(Ints sum, Ints a, Ints b) { return add_pairs(sum, a, b); }
+  static FUSEMATCH_INLINE Ints accumulate(Ints sum, Ints a, Ints b) { return kAddPairs(sum, a, b); }
 };
 
 #ifdef FUSEMATCH_HAS_BYTE_PAIRS

@@ -22,6 +22,7 @@ enum class Rounding {
   kTensor,  // by the range of the whole operand, like DynamicQuantizeLinear
   kRow,     // by the range of each row
   kBlocks,  // by the largest magnitude of each block, like MatMulNBits at accuracy level 4
+  kFine,    // the same, but to int16
   kCount
 };
 
@@ -98,7 +99,7 @@ struct IntegerKernels {
 struct Multiplication;
 
 struct IntegerTable {
-  IntegerKernels channels[static_cast<int>(Bound::kCount)], bytes, nibbles;
+  IntegerKernels channels[static_cast<int>(Bound::kCount)], bytes, nibbles, fine_bytes;
   // c = (a @ b) * factor + addend, where each word of a and b is a pair of int16
   void (*multiply_pairs)(const Multiplication&);
 };

@@ -210,6 +210,7 @@ constexpr IntegerTable integer_table() {
   return {{channels, channels, channels},
           integer_kernels<Dot<Format::kInt8Blocks, kDot, DotBase<Format::kInt8Blocks>>>(),
           integer_kernels<Dot<Format::kInt4Blocks, kDot, DotBase<Format::kInt4Blocks>>>(),
+          integer_kernels<PairDot<Format::kInt8Blocks, kAddPairs>>(),
           multiply<Int16Reader<kAddPairs>>};
 }
 

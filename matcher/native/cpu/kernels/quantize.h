@@ -127,6 +127,7 @@ void quantize_blocks(const QuantizationTask& task) {
   const Index block = task.how.block, part = least(block, Dot::kMaxBlock), cols = task.cols;
   const int32_t factor = task.how.weight_zeros ? -1 : Dot::kWeightShift - (1 << (Dot::kBits - 1));
   const Index first_part = task.col / part;
+  const float steps = task.how.rounding == Rounding::kFine ? 32767 : 127;
   for (Index r = 0; r < task.rows; ++r) {
     const float* from = task.from + r * task.from_stride;
     float* const row = task.to + r * task.how.stride;
@@ -137,11 +138,11 @@ void quantize_blocks(const QuantizationTask& task) {
       for (Index i = first; i < first + block; i += kLanes)
         peak = wider(peak, magnitude(load_within(from, i, cols)));
       const float largest = fold(peak, [](Vec a, Vec b) { return wider(a, b); });
-      const float inverse = largest > 1e-30f && largest < kInfinity ? 127 / largest : 0;
+      const float inverse = largest > 1e-30f && largest < kInfinity ? steps / largest : 0;
       for (Index i = first; i < first + block; i += part, header += 2) {
         const Ints sum =
             encode<Dot>(from, i, i + part, cols, 0, to, [=](Vec x) { return nearest_integers(x * inverse); });
-        const BlockHeader own = {largest / 127, int32_t(uint32_t(factor) * uint32_t(sum_of(sum)))};
+        const BlockHeader own = {largest / steps, int32_t(uint32_t(factor) * uint32_t(sum_of(sum)))};
         memcpy(header, &own, sizeof own);
       }
     }

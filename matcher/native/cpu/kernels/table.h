@@ -107,6 +107,7 @@ constexpr Kernels make_kernels() {
           {{integer_kernels<PairDot<Format::kInt8>>(), integer_kernels<StepDot>(), integer_kernels<RunDot>()},
            integer_kernels<PairDot<Format::kInt8Blocks>>(),
            integer_kernels<NibbleDot>(),
+           integer_kernels<PairDot<Format::kInt8Blocks>>(),
            multiply<Int16Reader<add_pairs>>}};
 }
 
