@@ -16,6 +16,9 @@ constexpr float kAbsorbed = -1e30f, kVisible = -1e20f, kMaxScore = 1e18f;
 // A shorter split costs more to merge than a thread gains by it.
 constexpr Index kMinSplit = 64;
 
+// With more rows of queries, it pays to turn the keys into panels.
+constexpr Index kMaxDottedRows = 8;
+
 // Keys or values of one head, as a matrix.
 struct Rows {
   const float *keys, *values;
@@ -47,17 +50,18 @@ class CacheTask {
     // The last split that has any of the past also takes the new keys.
     const Index splits = std::max<Index>(1, ceil_div(extent_.past, length));
     if (part_ >= splits) return;
+    const Index start = part_ * length, end = std::min(extent_.past, start + length);
+    prefetch_past(start, end);
     if (a_.part == Part::kBoth) begin(0, a_.queries, part_ == 0);
-    const Index end = std::min(extent_.past, (part_ + 1) * length);
-    for (Index key = part_ * length; key < end; key += kKeyBlock) {
+    for (Index key = start; key < end; key += kKeyBlock) {
       const Index count = std::min(kKeyBlock, end - key);
-      copy_past(key, count);
-      use(rows_of(a_.past, extent_.past_slots, key), key, count);
+      read_past(key, count, end);
+      use(past_at(key), key, count, has_few_rows());
     }
     kernels_.finish_copies();
     if (part_ == splits - 1) {
       append();
-      use(present_at(extent_.past), extent_.past, std::max<Index>(0, extent_.keys - extent_.past));
+      use(present_at(extent_.past), extent_.past, std::max<Index>(0, extent_.keys - extent_.past), false);
     }
     if (a_.part == Part::kBoth && (splits == 1 || merge(splits))) deliver();
   }
@@ -67,11 +71,37 @@ class CacheTask {
     const Index row = head_ * slots + key;
     return {worker_.at(tensors[0], row * a_.depth), worker_.at(tensors[1], row * a_.value_depth)};
   }
+  Rows past_at(Index key) const { return rows_of(a_.past, extent_.past_slots, key); }
   Rows present_at(Index key) const { return rows_of(a_.present, extent_.present_slots, key); }
   uint32_t* cell() const { return worker_.at<uint32_t>(a_.cells, head_ * kPanel); }
 
+  bool has_few_rows() const { return a_.part == Part::kBoth && rows_ <= kMaxDottedRows; }
+
+  // Inlined, since GCC drops a call that only prefetches.
+  __attribute__((always_inline)) void prefetch_past(Index key, Index end) const {
+    const Rows rows = past_at(key);
+    const Index count = std::min(kPanel, end - key);
+    for (Index i = 0; i < count * a_.depth; i += kPanel) __builtin_prefetch(rows.keys + i, 0, 2);
+    for (Index i = 0; i < count * a_.value_depth; i += kPanel) __builtin_prefetch(rows.values + i, 0, 2);
+  }
+
+  // In small pieces, so that memory stays busy while a piece is copied, and scored for a few rows.
+  void read_past(Index first, Index count, Index end) const {
+    const Index needed = a_.part == Part::kBoth ? keys_needed(0, rows_, first, count) : count;
+    for (Index done = 0; done < count; done += kPanel) {
+      const Index key = first + done, length = std::min(kPanel, count - done);
+      if (needed) prefetch_past(key + length, end);
+      copy_past(key, length);
+      if (has_few_rows() && done < needed) score(past_at(key).keys, length, done);
+    }
+  }
+
+  void score(const float* keys, Index count, Index place) const {
+    kernels_.score_keys(queries_, keys, a_.depth, {scores_ + place, kKeyBlock, rows_, count});
+  }
+
   void copy_past(Index key, Index count) const {
-    const Rows from = rows_of(a_.past, extent_.past_slots, key), to = present_at(key);
+    const Rows from = past_at(key), to = present_at(key);
     auto copy = [&](const float* source, const float* target, Index depth) {
       if (source != target) kernels_.copy_past_cache(source, const_cast<float*>(target), count * depth);
     };
@@ -91,7 +121,7 @@ class CacheTask {
   }
 
   void append() const {
-    const Rows to = present_at(extent_.past), past = rows_of(a_.past, extent_.past_slots, extent_.past);
+    const Rows to = present_at(extent_.past), past = past_at(extent_.past);
     float *keys = const_cast<float*>(to.keys), *values = const_cast<float*>(to.values);
     const Index count = a_.new_keys, unused = extent_.present_slots - extent_.past - count;
     for (Index i = 0; i < count; ++i) read_turned(a_.k, head_ * count + i, i, keys + i * a_.depth);
@@ -101,8 +131,8 @@ class CacheTask {
   }
 
   // With few queries, attends to these keys. With many, notes their size for the step that will.
-  void use(const Rows& rows, Index key, Index count) {
-    if (a_.part == Part::kBoth) return attend(rows, key, count);
+  void use(const Rows& rows, Index key, Index count, bool scored) {
+    if (a_.part == Part::kBoth) return attend(rows, key, count, scored);
     if (!a_.mask) return;
     raise_cell(cell(), kernels_.largest_magnitude(rows.keys, count * a_.depth));
     raise_cell(cell(), kernels_.largest_magnitude(rows.values, count * a_.value_depth));
@@ -119,7 +149,7 @@ class CacheTask {
                                 std::abs(a_.scale) <
                             kMaxScore;
     for (Index key = 0; key < extent_.keys; key += kKeyBlock)
-      attend(present_at(key), key, std::min(kKeyBlock, extent_.keys - key));
+      attend(present_at(key), key, std::min(kKeyBlock, extent_.keys - key), false);
     deliver();
   }
 
@@ -159,7 +189,8 @@ class CacheTask {
     for (int axis = 0; axis < 3; ++axis)
       offset = offset * a_.mask_shape[axis] + place[axis] % a_.mask_shape[axis];
     const Block part{0, 1, offset * length + (length == 1 ? 0 : key), length == 1 ? 1 : count};
-    if (length != 1 && a_.mask->type != Type::kBool) return fetch(worker_, *a_.mask, part, spare_, count).data;
+    if (length != 1 && a_.mask->type != Type::kBool)
+      return fetch(worker_, *a_.mask, part, spare_, count).data;
     gather(worker_, *a_.mask, part, spare_, count);
     std::fill(spare_ + part.cols, spare_ + count, *spare_);
     if (a_.mask->type != Type::kBool) return spare_;
@@ -186,9 +217,9 @@ class CacheTask {
     return needed;
   }
 
-  // Keys become panels. So do values, unless their rows are whole panels already.
+  // Keys become panels for many rows. So do values, unless their rows are whole panels already.
   void pack(const Rows& from, Index count) const {
-    for (Index key = 0; key < count; key += kPanel) {
+    for (Index key = 0; !has_few_rows() && key < count; key += kPanel) {
       float* panel = keys_ + key * a_.depth;
       if (count - key < kPanel) std::fill_n(panel, a_.depth * kPanel, 0.f);
       kernels_.transpose(from.keys + key * a_.depth, a_.depth,
@@ -200,7 +231,7 @@ class CacheTask {
     }
   }
 
-  void attend(const Rows& from, Index key, Index available) {
+  void attend(const Rows& from, Index key, Index available, bool scored) {
     const float* values = width_ == a_.value_depth ? from.values : values_;
     worker_.hints.taken = worker_.hints.count = 0;
     bool packed = false;
@@ -210,9 +241,11 @@ class CacheTask {
       if (count == 0) continue;
       if (!packed) pack(from, available);
       packed = true;
-      kernels_.multiply({queries_ + first * a_.depth, a_.depth, keys_, kPanel, a_.depth * kPanel, scores_,
-                         kKeyBlock, nullptr, 0, rows, ceil_div(count, kPanel), a_.depth, 0, 0, &worker_.hints,
-                         nullptr});
+      if (has_few_rows() && !scored) score(from.keys, count, 0);
+      if (!has_few_rows())
+        kernels_.multiply({queries_ + first * a_.depth, a_.depth, keys_, kPanel, a_.depth * kPanel, scores_,
+                           kKeyBlock, nullptr, 0, rows, ceil_div(count, kPanel), a_.depth, 0, 0,
+                           &worker_.hints, nullptr});
       for (Index row = first; row < first + rows; ++row) {
         const Scores scores{scores_ + (row - first) * kKeyBlock,
                             count,

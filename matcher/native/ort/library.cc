@@ -2,6 +2,7 @@
 #include <array>
 #include <climits>
 #include <map>
+#include <optional>
 #include <string>
 
 #include "cpu/executor.h"
@@ -38,9 +39,54 @@ Status* guarded(const Api& api, Body body) noexcept {
   }
 }
 
+Type describe(const Api& api, const ort::Value* value, Shape* shape) {
+  int is_tensor = 0, type = 0;
+  if (value) check(api, api.IsTensor(value, &is_tensor));
+  require(is_tensor, "an input or output is absent or not a tensor");
+  ort::TensorInfo* info = nullptr;
+  check(api, api.GetTensorTypeAndShape(value, &info));
+  auto release = [&api](ort::TensorInfo* owned) { api.ReleaseTensorTypeAndShapeInfo(owned); };
+  const std::unique_ptr<ort::TensorInfo, decltype(release)> owner(info, release);
+  check(api, api.GetTensorElementType(info, &type));
+  if (size_t rank = 0; shape) {
+    check(api, api.GetDimensionsCount(info, &rank));
+    shape->resize(rank);
+    check(api, api.GetDimensions(info, shape->data(), rank));
+  }
+  return static_cast<Type>(type);
+}
+
+void* data_of(const Api& api, ort::Value* value) {
+  void* data = nullptr;
+  check(api, api.GetTensorMutableData(value, &data));
+  return data;
+}
+
+void read(const Api& api, const ort::Value* value, Tensor& tensor) {
+  tensor.type = describe(api, value, &tensor.shape);
+  tensor.data = data_of(api, const_cast<ort::Value*>(value));
+}
+
+// By input. They last as long as the session, and asking for each on every run would slow a short node.
+using Constants = std::vector<std::optional<Tensor>>;
+
+Constants constants_of(const Api& api, const ort::KernelInfo* info) {
+  size_t count = 0;
+  check(api, api.KernelInfo_GetInputCount(info, &count));
+  Constants constants(count);
+  for (size_t i = 0; i < count; ++i) {
+    int is_constant = 0;
+    const ort::Value* value = nullptr;
+    check(api, api.KernelInfoGetConstantInput_tensor(info, i, &is_constant, &value));
+    if (is_constant) read(api, value, constants[i].emplace());
+  }
+  return constants;
+}
+
 class OrtHost final : public Host {
  public:
-  OrtHost(const Api& api, ort::Context* context) : api_(api), context_(context) {}
+  OrtHost(const Api& api, const Constants& constants, ort::Context* context)
+      : api_(api), constants_(constants), context_(context) {}
 
   size_t input_count() override {
     size_t count = 0;
@@ -55,17 +101,21 @@ class OrtHost final : public Host {
   }
 
   void read_input(size_t number, Tensor& tensor) override {
+    if (number < constants_.size() && constants_[number]) {
+      tensor = *constants_[number];
+      return;
+    }
     const ort::Value* value = nullptr;
     check(api_, api_.KernelContext_GetInput(context_, number, &value));
-    tensor.type = describe(value, &tensor.shape);
-    tensor.data = data_of(const_cast<ort::Value*>(value));
+    read(api_, value, tensor);
   }
 
   void* make_output(size_t number, Type type, const Shape& shape) override {
     ort::Value* value = nullptr;
     check(api_, api_.KernelContext_GetOutput(context_, number, shape.data(), shape.size(), &value));
-    require(describe(value, nullptr) == type, "an output's element type is not that of the kernel program");
-    return data_of(value);
+    require(describe(api_, value, nullptr) == type,
+            "an output's element type is not that of the kernel program");
+    return data_of(api_, value);
   }
 
   void parallel(size_t count, void (*function)(void*, size_t), void* data) override {
@@ -73,35 +123,14 @@ class OrtHost final : public Host {
   }
 
  private:
-  Type describe(const ort::Value* value, Shape* shape) const {
-    int is_tensor = 0, type = 0;
-    if (value) check(api_, api_.IsTensor(value, &is_tensor));
-    require(is_tensor, "an input or output is absent or not a tensor");
-    ort::TensorInfo* info = nullptr;
-    check(api_, api_.GetTensorTypeAndShape(value, &info));
-    auto release = [this](ort::TensorInfo* owned) { api_.ReleaseTensorTypeAndShapeInfo(owned); };
-    const std::unique_ptr<ort::TensorInfo, decltype(release)> owner(info, release);
-    check(api_, api_.GetTensorElementType(info, &type));
-    if (size_t rank = 0; shape) {
-      check(api_, api_.GetDimensionsCount(info, &rank));
-      shape->resize(rank);
-      check(api_, api_.GetDimensions(info, shape->data(), rank));
-    }
-    return static_cast<Type>(type);
-  }
-
-  void* data_of(ort::Value* value) const {
-    void* data = nullptr;
-    check(api_, api_.GetTensorMutableData(value, &data));
-    return data;
-  }
-
   const Api& api_;
+  const Constants& constants_;
   ort::Context* context_;
 };
 
 struct Kernel {
   Api api;
+  Constants constants;
   Executor executor;
 };
 
@@ -137,12 +166,13 @@ ort::CustomOp fused_op() {
   op.CreateKernelV2 = [](Op, void (*const* table)(), const ort::KernelInfo* info, void** kernel) {
     const Api api{table};
     return guarded(api, [&] {
-      *kernel = new Kernel{api, {plans_of(api, info), active_instruction_set().kernels}};
+      *kernel =
+          new Kernel{api, constants_of(api, info), {plans_of(api, info), active_instruction_set().kernels}};
     });
   };
   op.KernelComputeV2 = [](void* state, ort::Context* context) {
     Kernel& kernel = *static_cast<Kernel*>(state);
-    OrtHost host(kernel.api, context);
+    OrtHost host(kernel.api, kernel.constants, context);
     return guarded(kernel.api, [&] { kernel.executor.run(host); });
   };
   op.KernelDestroy = [](void* kernel) { delete static_cast<Kernel*>(kernel); };

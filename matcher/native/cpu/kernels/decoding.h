@@ -8,6 +8,59 @@ namespace {
 
 constexpr float kLowest = -3.40282347e38f;
 
+// Adds the lanes that are kDistance apart. Those of a go to the lower lane of each pair, and b's to the
+// upper.
+template <int kDistance>
+FUSEMATCH_INLINE Vec fold_both(Vec a, Vec b) {
+  Ints upper;
+  FUSEMATCH_UNROLL for (int lane = 0; lane < kLanes; ++lane) upper[lane] = lane & kDistance;
+  return (upper != 0 ? b : a) + swap_lanes<kDistance>(upper != 0 ? a : b);
+}
+
+// Lane i of a result belongs to key i modulo kKeys. Keys past the last repeat it.
+template <int kRows, int kKeys>
+FUSEMATCH_INLINE void score_some(const float* queries, const float* keys, Index depth, Index first,
+                                 Index count, Vec (&scores)[kRows]) {
+  if constexpr (kKeys > 4) {
+    Vec later[kRows];
+    score_some<kRows, kKeys / 2>(queries, keys, depth, first, count, scores);
+    score_some<kRows, kKeys / 2>(queries, keys, depth, first + kKeys / 2, count, later);
+    FUSEMATCH_UNROLL for (int r = 0; r < kRows; ++r) scores[r] = fold_both<kKeys / 2>(scores[r], later[r]);
+  } else {
+    Vec sums[kRows][4] = {};
+    auto add = [&](auto read) __attribute__((always_inline)) {
+      FUSEMATCH_UNROLL for (int k = 0; k < 4; ++k) {
+        const Vec key = read(keys + least(first + k, count - 1) * depth);
+        FUSEMATCH_UNROLL for (int r = 0; r < kRows; ++r) sums[r][k] =
+            fused(read(queries + r * depth), key, sums[r][k]);
+      }
+    };
+    Index i = 0;
+    for (; i + kLanes <= depth; i += kLanes) add([&](const float* row) { return load(row + i); });
+    if (i < depth) add([&](const float* row) { return load_first(row + i, depth - i); });
+    FUSEMATCH_UNROLL for (int r = 0; r < kRows; ++r) scores[r] =
+        fold_both<2>(fold_both<1>(sums[r][0], sums[r][1]), fold_both<1>(sums[r][2], sums[r][3]));
+  }
+}
+
+template <int kRows = 3>
+void score_keys(const float* queries, const float* keys, Index depth, const Target& out) {
+  Index row = 0;
+  for (; row + kRows <= out.rows; row += kRows) {
+    for (Index key = 0; key < out.cols; key += kLanes) {
+      Vec scores[kRows];
+      score_some<kRows, kLanes>(queries + row * depth, keys, depth, key, out.cols, scores);
+      FUSEMATCH_UNROLL for (int r = 0; r < kRows; ++r)
+          store(out.data + (row + r) * out.stride + key, scores[r]);
+    }
+  }
+  if constexpr (kRows > 1) {
+    if (row < out.rows)
+      score_keys<1>(queries + row * depth, keys, depth,
+                    {out.data + row * out.stride, out.stride, out.rows - row, out.cols});
+  }
+}
+
 // The row's memory reaches to a whole vector.
 void fold_scores(const Scores& scores, Running& running, float* sums, Index depth) {
   float* const row = scores.data;

@@ -131,6 +131,8 @@ struct Kernels {
   void (*multiply)(const Multiplication&);
   // c = 2^(a @ b) * e^addend, and its rows are added to `totals`
   void (*weigh)(const Multiplication&);
+  // out[row][key] = the dot product of a query and a key. The rows of `out` reach to a whole panel.
+  void (*score_keys)(const float* queries, const float* keys, Index depth, const Target& out);
   // Raises `running` to the scores' peak, and scales the `depth` sums to fit.
   void (*fold_scores)(const Scores&, Running& running, float* sums, Index depth);
   // out = x * cos + partner * sin. Pairs are neighbours or halves; `halved` tables have one entry a pair.

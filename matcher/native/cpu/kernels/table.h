@@ -88,6 +88,7 @@ constexpr Kernels make_kernels() {
           dots,
           multiply_floats,
           multiply<WeightReader>,
+          score_keys<>,
           fold_scores,
           rotate,
           copy_past_cache,
