@@ -35,7 +35,7 @@ struct IntegerTile {
     }
 
     FUSEMATCH_INLINE void multiply(Index steps, Ints (&sums)[kRows][kVectors], Prefetcher& ahead) {
-      do step(sums, ahead);
+      do step<1>(sums, ahead);
       while (--steps);
     }
 
@@ -56,23 +56,24 @@ struct IntegerTile {
       };
       each([&](int r, int v) { at[r][v] = sums[r][v]; });
       for (; steps >= kRunSteps; steps -= kRunSteps) {
-        run([&](auto& shorts) __attribute__((always_inline)) {
-          FUSEMATCH_UNROLL for (int i = 0; i < kRunSteps; ++i) step(shorts, ahead);
-        });
+        run([&](auto& shorts) __attribute__((always_inline)) { step<kRunSteps>(shorts, ahead); });
       }
       if (steps) run([&](auto& shorts) __attribute__((always_inline)) { multiply(steps, shorts, ahead); });
       each([&](int r, int v) { sums[r][v] = at[r][v]; });
     }
 
+    template <int kSteps>
     FUSEMATCH_INLINE void step(Ints (&sums)[kRows][kVectors], Prefetcher& ahead) {
-      FUSEMATCH_UNROLL for (int p = 0; p < kPrefetches<kRows, kPanels>; ++p) ahead.next_weights();
-      FUSEMATCH_UNROLL for (int pass = 0; pass < Dot::kPasses; ++pass) multiply_pass(pass, sums);
-      FUSEMATCH_UNROLL for (int t = 0; t < kTrios; ++t) opaque(a[t] += Dot::kPasses);
-      FUSEMATCH_UNROLL for (int p = 0; p < kPairs; ++p) opaque(b[p] += kLine);
+      FUSEMATCH_UNROLL for (int i = 0; i < kSteps; ++i) {
+        FUSEMATCH_UNROLL for (int p = 0; p < kPrefetches<kRows, kPanels>; ++p) ahead.next_weights();
+        FUSEMATCH_UNROLL for (int pass = 0; pass < Dot::kPasses; ++pass) multiply_pass(i, pass, sums);
+      }
+      FUSEMATCH_UNROLL for (int t = 0; t < kTrios; ++t) opaque(a[t] += kSteps * Dot::kPasses);
+      FUSEMATCH_UNROLL for (int p = 0; p < kPairs; ++p) opaque(b[p] += kSteps * kLine);
       opaque(row_bytes);
     }
 
-    FUSEMATCH_INLINE void multiply_pass(int pass, Ints (&sums)[kRows][kVectors]) {
+    FUSEMATCH_INLINE void multiply_pass(int step, int pass, Ints (&sums)[kRows][kVectors]) {
       Ints weights[kVectors];
       // Each pass reads the word again, since keeping it would take a register.
       if (pass) {
@@ -80,11 +81,12 @@ struct IntegerTile {
       }
       FUSEMATCH_UNROLL for (int v = 0; v < kVectors; ++v) {
         const int p = v / kPanelVectors;
-        weights[v] =
-            Dot::weights(load_words(b[p / 2] + p % 2 * panel_bytes + v % kPanelVectors * sizeof(Vec)), pass);
+        weights[v] = Dot::weights(
+            load_words(b[p / 2] + step * kLine + p % 2 * panel_bytes + v % kPanelVectors * sizeof(Vec)),
+            pass);
       }
       FUSEMATCH_UNROLL for (int r = 0; r < kRows; ++r) {
-        const Ints x = repeated_word(bytes_after(a[r / 3] + pass, r % 3 * row_bytes));
+        const Ints x = repeated_word(bytes_after(a[r / 3] + step * Dot::kPasses + pass, r % 3 * row_bytes));
         FUSEMATCH_UNROLL for (int v = 0; v < kVectors; ++v) sums[r][v] =
             Dot::accumulate(sums[r][v], x, weights[v]);
       }
