@@ -11,7 +11,7 @@ inline Ints dot(Ints sum, Ints a, Ints b) {
 }
 
 inline Ints pair_dot(Ints sum, Ints a, Ints b) {
-  return settled((Ints)_mm512_dpwssd_epi32((__m512i)sum, (__m512i)a, (__m512i)b));
+  FUSEMATCH_IN_PLACE("vpdpwssd %3, %2, %0", _mm512_dpwssd_epi32((__m512i)sum, (__m512i)a, (__m512i)b));
 }
 
 }  // namespace

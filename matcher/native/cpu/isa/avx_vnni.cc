@@ -11,7 +11,8 @@ inline Ints dot(Ints sum, Ints a, Ints b) {
 }
 
 inline Ints pair_dot(Ints sum, Ints a, Ints b) {
-  return settled((Ints)_mm256_dpwssd_avx_epi32((__m256i)sum, (__m256i)a, (__m256i)b));
+  FUSEMATCH_IN_PLACE("%{vex%} vpdpwssd %3, %2, %0",
+                     _mm256_dpwssd_avx_epi32((__m256i)sum, (__m256i)a, (__m256i)b));
 }
 
 }  // namespace

@@ -13,16 +13,18 @@ namespace {
 
 typedef int16_t Shorts __attribute__((vector_size(sizeof(Vec))));
 
-// Keeps GCC from regrouping a chain of sums, after which they no longer fit the registers.
-FUSEMATCH_INLINE Ints settled(Ints sum) {
+// Left to itself, GCC delays the sums and copies them between types, until they no longer fit the registers.
 #if defined(__AVX2__) && !defined(__clang__)
-  asm("" : "+v"(sum));
+#define FUSEMATCH_IN_PLACE(instructions, otherwise)              \
+  Ints product;                                                  \
+  asm(instructions : "+v"(sum), "=v"(product) : "v"(a), "v"(b)); \
+  return sum
+#else
+#define FUSEMATCH_IN_PLACE(instructions, otherwise) return (Ints)(otherwise)
 #endif
-  return sum;
-}
 
 FUSEMATCH_INLINE Ints add_pairs(Ints sum, Ints a, Ints b) {
-  return settled((Ints)((Bits)sum + (Bits)multiply_pairs(a, b)));
+  FUSEMATCH_IN_PLACE("vpmaddwd %3, %2, %1; vpaddd %1, %0, %0", (Bits)sum + (Bits)multiply_pairs(a, b));
 }
 
 template <Format kFormat>
@@ -51,8 +53,10 @@ struct PairDot : Base {
 
   static FUSEMATCH_INLINE Ints weights(Ints word, int pass) {
     typedef uint16_t Unsigned __attribute__((vector_size(sizeof(Vec))));
-    if constexpr (Base::kBlocks)
-      return (Ints)((Unsigned)word >> Base::kBits * pass & ((1 << Base::kBits) - 1));
+    if constexpr (Base::kBlocks) {
+      const Unsigned field = (Unsigned)word >> Base::kBits * pass;
+      return (Ints)(pass + 1 < kPasses ? field & ((1 << Base::kBits) - 1) : field);
+    }
     return (Ints)((Shorts)((Unsigned)word << 8 * (1 - pass)) >> 8);
   }
   static FUSEMATCH_INLINE Ints accumulate(Ints sum, Ints a, Ints b) { return kAddPairs(sum, a, b); }
@@ -66,14 +70,16 @@ struct NibbleDot : DotBase<Format::kInt4Blocks> {
   static constexpr int kMaxRows = kRegisters == 16 ? 5 : kTileRows;
 
   static FUSEMATCH_INLINE Ints accumulate(Ints sum, Ints a, Ints b) {
-    return settled((Ints)((Shorts)sum + (Shorts)multiply_byte_pairs(b, a)));
+    FUSEMATCH_IN_PLACE("vpmaddubsw %2, %3, %1; vpaddw %1, %0, %0",
+                       (Shorts)sum + (Shorts)multiply_byte_pairs(b, a));
   }
+  static FUSEMATCH_INLINE Ints first(Ints a, Ints b) { return multiply_byte_pairs(b, a); }
   static FUSEMATCH_INLINE Ints finish(Ints sum) { return multiply_pairs(sum, Ints{} + 0x00010001); }
 };
 // For weights that are bounded over a step,
 struct StepDot : DotBase<Format::kInt8> {
   static FUSEMATCH_INLINE Ints accumulate(Ints sum, Ints a, Ints b) {
-    return settled((Ints)((Bits)sum + (Bits)NibbleDot::finish(multiply_byte_pairs(a, b))));
+    return add_pairs(sum, multiply_byte_pairs(a, b), Ints{} + 0x00010001);
   }
 };
 
@@ -83,6 +89,7 @@ struct RunDot : DotBase<Format::kInt8> {
   static FUSEMATCH_INLINE Ints accumulate(Ints sum, Ints a, Ints b) {
     return NibbleDot::accumulate(sum, b, a);
   }
+  static FUSEMATCH_INLINE Ints first(Ints a, Ints b) { return NibbleDot::first(b, a); }
   static FUSEMATCH_INLINE Ints finish(Ints sum) { return NibbleDot::finish(sum); }
 };
 #else

@@ -18,6 +18,7 @@ FUSEMATCH_INLINE Ints times_plus(Ints a, Ints b, Ints c) { return (Ints)((Bits)a
 template <class Dot>
 struct IntegerTile {
   static constexpr int kMaxRows = Dot::kMaxRows;
+  static constexpr int kUsualSteps = 32 / Dot::kElements;
 
   // Where a tile is in its rows and panels. One address reaches three rows.
   template <int kRows, int kPanels>
@@ -56,23 +57,26 @@ struct IntegerTile {
       };
       each([&](int r, int v) { at[r][v] = sums[r][v]; });
       for (; steps >= kRunSteps; steps -= kRunSteps) {
-        run([&](auto& shorts) __attribute__((always_inline)) { step<kRunSteps>(shorts, ahead); });
+        run([&](auto& shorts) __attribute__((always_inline)) { step<kRunSteps, true>(shorts, ahead); });
       }
       if (steps) run([&](auto& shorts) __attribute__((always_inline)) { multiply(steps, shorts, ahead); });
       each([&](int r, int v) { sums[r][v] = at[r][v]; });
     }
 
-    template <int kSteps>
+    // With kAfresh, sums in int16 start anew.
+    template <int kSteps, bool kAfresh = false>
     FUSEMATCH_INLINE void step(Ints (&sums)[kRows][kVectors], Prefetcher& ahead) {
       FUSEMATCH_UNROLL for (int i = 0; i < kSteps; ++i) {
         FUSEMATCH_UNROLL for (int p = 0; p < kPrefetches<kRows, kPanels>; ++p) ahead.next_weights();
-        FUSEMATCH_UNROLL for (int pass = 0; pass < Dot::kPasses; ++pass) multiply_pass(i, pass, sums);
+        FUSEMATCH_UNROLL for (int pass = 0; pass < Dot::kPasses; ++pass)
+            multiply_pass<kAfresh>(i, pass, sums);
       }
       FUSEMATCH_UNROLL for (int t = 0; t < kTrios; ++t) opaque(a[t] += kSteps * Dot::kPasses);
       FUSEMATCH_UNROLL for (int p = 0; p < kPairs; ++p) opaque(b[p] += kSteps * kLine);
       opaque(row_bytes);
     }
 
+    template <bool kAfresh>
     FUSEMATCH_INLINE void multiply_pass(int step, int pass, Ints (&sums)[kRows][kVectors]) {
       Ints weights[kVectors];
       // Each pass reads the word again, since keeping it would take a register.
@@ -87,8 +91,12 @@ struct IntegerTile {
       }
       FUSEMATCH_UNROLL for (int r = 0; r < kRows; ++r) {
         const Ints x = repeated_word(bytes_after(a[r / 3] + step * Dot::kPasses + pass, r % 3 * row_bytes));
-        FUSEMATCH_UNROLL for (int v = 0; v < kVectors; ++v) sums[r][v] =
-            Dot::accumulate(sums[r][v], x, weights[v]);
+        FUSEMATCH_UNROLL for (int v = 0; v < kVectors; ++v) {
+          sums[r][v] = Dot::accumulate(sums[r][v], x, weights[v]);
+          if constexpr (kAfresh) {
+            if (step + pass == 0) sums[r][v] = Dot::first(x, weights[v]);
+          }
+        }
       }
     }
   };
@@ -96,8 +104,11 @@ struct IntegerTile {
   template <int kRows, int kPanels>
   static FUSEMATCH_INLINE void run(const NarrowProduct& m, Index row, Index panel, Prefetcher& ahead) {
     if constexpr (Dot::kBlocks) {
-      m.b.zeros ? by_blocks<kRows, kPanels, true>(m, row, panel, ahead)
-                : by_blocks<kRows, kPanels, false>(m, row, panel, ahead);
+      if constexpr (kPanels == tile_panels(kRows)) {
+        if (!m.b.zeros && m.b.block_steps == kUsualSteps)
+          return by_blocks<kRows, kPanels, true>(m, row, panel, ahead);
+      }
+      by_blocks<kRows, kPanels, false>(m, row, panel, ahead);
     } else {
       by_channels<kRows, kPanels>(m, row, panel, ahead);
     }
@@ -144,20 +155,22 @@ struct IntegerTile {
     }
   }
 
-  template <int kRows, int kPanels, bool kZeros>
+  // The usual block, of 32 weights without a zero point, is straight code.
+  template <int kRows, int kPanels, bool kUsual>
   static FUSEMATCH_INLINE void by_blocks(const NarrowProduct& m, Index row, Index panel, Prefetcher& ahead) {
     constexpr int kVectors = kPanels * kPanelVectors;
     const Panels b = m.b;
-    const Index steps = least(b.block_steps, Dot::kMaxBlock / Dot::kElements);
+    const Index block_steps = kUsual ? kUsualSteps : b.block_steps,
+                steps = least(block_steps, Dot::kMaxBlock / Dot::kElements);
     const float* headers = m.a + row * m.a_stride;
     Cursor<kRows, kPanels> cursor(m, row, panel);
     Totals<kRows, kVectors> totals(m, row, panel);
     for (Index block = 0; block < b.blocks; ++block) {
       FUSEMATCH_UNROLL for (int p = 0; p < kPrefetches<kRows, kPanels>; ++p) ahead.next_scales();
-      for (Index left = b.block_steps; left > 0; left -= steps, headers += 2) {
+      for (Index left = block_steps; left > 0; left -= steps, headers += 2) {
         auto start = [&](const float* header, int v) {
           const Ints given = repeated_word(header + 1);
-          if constexpr (!kZeros) return given;
+          if (kUsual || !b.zeros) return given;
           return times_plus(given, load_bytes(b.zeros + place_of(b, panel, block, v)) - Dot::kWeightShift,
                             Ints{});
         };
@@ -168,7 +181,11 @@ struct IntegerTile {
               Dot::kShortSums ? Ints{} : start(header, v);
           opaque(header = bytes_after(header, cursor.row_bytes));
         }
-        cursor.multiply(steps, sums, ahead);
+        if constexpr (kUsual) {
+          cursor.template step<kUsualSteps, Dot::kShortSums>(sums, ahead);
+        } else {
+          cursor.multiply(steps, sums, ahead);
+        }
         Vec scales[kVectors];
         read_scales(b, panel, block, scales);
         const float* own = headers;
@@ -191,10 +208,11 @@ struct IntegerTile {
 // For the float tiles: their registers hold int32 sums until the end.
 template <auto kAddPairs>
 struct Int16Reader : CachedReader {
-  static constexpr bool kIntegers = true;
-  static FUSEMATCH_INLINE Vec accumulate(Vec sum, const float* a, Vec b) {
-    return (Vec)kAddPairs((Ints)sum, repeated_word(a), (Ints)b);
+  using Sum = Ints;
+  static FUSEMATCH_INLINE Ints accumulate(Ints sum, const float* a, Vec b) {
+    return kAddPairs(sum, repeated_word(a), (Ints)b);
   }
+  static FUSEMATCH_INLINE Vec result(Ints sum, const Multiplication& m) { return floats_of(sum) * m.factor; }
 };
 
 template <class Dot>

@@ -10,10 +10,12 @@ constexpr int kPanelVectors = kPanel / kLanes;
 
 // A reader says how one step along K is read: in kPasses passes, each with one word of `a`.
 struct Float32Reader {
+  using Sum = Vec;
   static constexpr int kPasses = 1;
-  static constexpr bool kPrefetches = true, kStrided = false, kWeighs = false, kIntegers = false;
+  static constexpr bool kPrefetches = true, kStrided = false, kWeighs = false;
   static FUSEMATCH_INLINE Vec weights(const float* b, int) { return load(b); }
   static FUSEMATCH_INLINE Vec accumulate(Vec sum, const float* a, Vec b) { return fused(splat(*a), b, sum); }
+  static FUSEMATCH_INLINE Vec result(Vec sum, const Multiplication&) { return sum; }
 };
 
 // For a right operand that was just packed.
@@ -65,9 +67,9 @@ FUSEMATCH_INLINE void multiply_tile(const Multiplication& m, const Band& band, I
   const float *a[kTrios], *b[kPanels];  // one address reaches three rows
   FUSEMATCH_UNROLL for (int t = 0; t < kTrios; ++t) a[t] = m.a + (band.row + 3 * t) * m.a_stride;
   FUSEMATCH_UNROLL for (int p = 0; p < kPanels; ++p) b[p] = m.b + (panel + p) * m.panel_stride;
-  Vec sums[kRows][kVectors];
+  typename Reader::Sum partial[kRows][kVectors];
   FUSEMATCH_UNROLL for (int r = 0; r < kRows; ++r) {
-    FUSEMATCH_UNROLL for (int v = 0; v < kVectors; ++v) sums[r][v] = Vec{};
+    FUSEMATCH_UNROLL for (int v = 0; v < kVectors; ++v) partial[r][v] = typename Reader::Sum{};
   }
 
   auto step = [&](int k) __attribute__((always_inline)) {
@@ -79,7 +81,7 @@ FUSEMATCH_INLINE void multiply_tile(const Multiplication& m, const Band& band, I
       FUSEMATCH_UNROLL for (int r = 0; r < kRows; ++r) {
         const float* row = bytes_after(a[r / 3] + k * Reader::kPasses + pass, r % 3 * row_bytes);
         FUSEMATCH_UNROLL for (int v = 0; v < kVectors; ++v) {
-          sums[r][v] = Reader::accumulate(sums[r][v], row, weights[v]);
+          partial[r][v] = Reader::accumulate(partial[r][v], row, weights[v]);
         }
       }
     }
@@ -116,11 +118,9 @@ FUSEMATCH_INLINE void multiply_tile(const Multiplication& m, const Band& band, I
   for (const Index gain = (band.pace + 3) / 4 - kStepBytes; left > 0; --left)
     prefetch(gain), step(0), advance(1);
 
-  if constexpr (Reader::kIntegers) {
-    const Vec factor = splat(m.factor);
-    FUSEMATCH_UNROLL for (int r = 0; r < kRows; ++r) {
-      FUSEMATCH_UNROLL for (int v = 0; v < kVectors; ++v) sums[r][v] = floats_of((Ints)sums[r][v]) * factor;
-    }
+  Vec sums[kRows][kVectors];
+  FUSEMATCH_UNROLL for (int r = 0; r < kRows; ++r) {
+    FUSEMATCH_UNROLL for (int v = 0; v < kVectors; ++v) sums[r][v] = Reader::result(partial[r][v], m);
   }
   if (m.addend) {
     const float* addend = m.addend + band.row * m.addend_stride + panel * kPanel;

@@ -52,11 +52,12 @@ struct Prefetcher {
 // The float sums of a tile over its blocks. Large tiles keep them in L1, and the registers for one block.
 template <int kRows, int kVectors>
 struct Totals {
+  static constexpr bool kInMemory = kRows * kVectors > kRegisters / 4;
   Vec values[kRows * kVectors];
   Vec* at = values;
 
   FUSEMATCH_INLINE Totals(const NarrowProduct& m, Index row, Index panel) {
-    if constexpr (kRows * kVectors > kRegisters / 4) opaque(at);
+    if constexpr (kInMemory) opaque(at);
     FUSEMATCH_UNROLL for (int r = 0; r < kRows; ++r) {
       FUSEMATCH_UNROLL for (int v = 0; v < kVectors; ++v) {
         at[r * kVectors + v] = load(m.addend + (row + r) * m.addend_stride + panel * kPanel + v * kLanes);
@@ -64,6 +65,7 @@ struct Totals {
     }
   }
   FUSEMATCH_INLINE void add(int r, int v, Vec sum, Vec scale) {
+    if (kInMemory && r + v == 0) opaque(at);
     at[r * kVectors + v] = fused(sum, scale, at[r * kVectors + v]);
   }
   FUSEMATCH_INLINE void deliver(const NarrowProduct& m, Index row, Index panel) const {
