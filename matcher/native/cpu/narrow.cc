@@ -54,7 +54,7 @@ void run_narrow_block(Worker& worker, const TiledStep& step, const Block& block,
 
   NarrowProduct m{};
   m.a_stride = a.stride, m.c_stride = c.stride, m.addend_stride = bias.stride;
-  m.header = step.quantization.header;
+  m.header = step.quantization.header, m.excess = step.quantization.excess;
   m.b = panels_of(worker, step.weight, block.col, block.cols);
   const bool prefetches = next.step && is_narrow(next.step->product.format);
   const Panels ahead = prefetches ? panels_of(worker, next.step->weight, next.col,

@@ -107,6 +107,7 @@ View Tracer::project(const Statement& statement) {
     // Room for what any instruction set needs: a header for each 16 elements, and two bytes for each element.
     const Index length = round_up(packed.blocks() * packed.block, kPanel);
     how.header = round_up(traits.in_blocks ? 2 * length / std::min<Index>(packed.block, 32) : 3, kPanel);
+    how.excess = how.header + length / 4;
     how.stride =
         (how.header + round_up(length / 2, kPanel)) | kPanel;  // odd in lines, to spread over the sets
   }
@@ -121,7 +122,7 @@ View Tracer::project(const Statement& statement) {
 // Products that round one operand in the same way share its quantized rows.
 View Tracer::quantized(const Statement& statement, const Quantization& how) {
   std::vector<Index> key = {Index(how.rounding), Index(how.format),         how.block,
-                            how.weight_zeros,    how.bound != Bound::kNone, statement.operands[0]};
+                            how.weight_zeros,    how.bound == Bound::kNone, statement.operands[0]};
   key.insert(key.end(), statement.operands.begin() + 2, statement.operands.end());
   if (auto found = quantized_.find(key); found != quantized_.end()) return found->second;
 

@@ -21,6 +21,7 @@
 #include <simde/x86/avx512/shuffle.h>
 #include <simde/x86/avx512/sqrt.h>
 #include <simde/x86/avx512/storeu.h>
+#include <simde/x86/avx512/test.h>
 #include <simde/x86/f16c.h>
 
 #include <math.h>

@@ -54,6 +54,8 @@ inline Ints load_bytes(const uint8_t* from) {
 inline Ints multiply_pairs(Ints a, Ints b) { return (Ints)_mm256_madd_epi16((__m256i)a, (__m256i)b); }
 inline Ints multiply_byte_pairs(Ints a, Ints b) { return (Ints)_mm256_maddubs_epi16((__m256i)a, (__m256i)b); }
 
+inline unsigned nonzero_lanes(Ints x) { return unsigned(_mm256_movemask_ps((__m256)(x != 0))); }
+
 // Four vectors are rounded, shifted and saturated to bytes. They must be below 2^31; NaN gives 0.
 inline void store_saturated(char* to, const Vec* x, int shift) {
   auto shorts = [&](int i) {

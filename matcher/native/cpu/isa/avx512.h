@@ -53,6 +53,8 @@ inline Ints load_bytes(const uint8_t* from) {
 inline Ints multiply_pairs(Ints a, Ints b) { return (Ints)_mm512_madd_epi16((__m512i)a, (__m512i)b); }
 inline Ints multiply_byte_pairs(Ints a, Ints b) { return (Ints)_mm512_maddubs_epi16((__m512i)a, (__m512i)b); }
 
+inline unsigned nonzero_lanes(Ints x) { return _mm512_test_epi32_mask((__m512i)x, (__m512i)x); }
+
 // Four vectors are rounded, shifted and saturated to bytes. They must be below 2^31; NaN gives 0.
 inline void store_saturated(char* to, const Vec* x, int shift) {
   auto shorts = [&](int i) {

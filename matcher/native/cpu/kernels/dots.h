@@ -32,10 +32,11 @@ struct DotBase {
   static constexpr bool kBlocks = kFormat != Format::kInt8;
   static constexpr int kBits = kFormat == Format::kInt4Blocks ? 4 : 8, kElements = 32 / kBits;
   static constexpr int kPasses = 8 / kBits, kMaxRows = kTileRows;
-  static constexpr bool kWide = false;         // activations are int16, with their zero point taken off
-  static constexpr int kActivationShift = 0;   // they are stored less this
-  static constexpr int kWeightShift = 0;       // and weights() gives the weights less this
-  static constexpr bool kShortSums = false;    // sums are int16, until finish()
+  static constexpr bool kWide = false;        // activations are int16, with their zero point taken off
+  static constexpr int kActivationShift = 0;  // they are stored less this
+  static constexpr int kWeightShift = 0;      // and weights() gives the weights less this
+  static constexpr bool kShortSums = false;   // sums are int16, until finish()
+  static constexpr bool kWindowed = false;  // activations are cut to a window, with their excess beside them
   static constexpr Index kMaxBlock = 1 << 30;  // elements that one sum may take
 
   static FUSEMATCH_INLINE Ints weights(Ints word, int pass) {
@@ -92,10 +93,16 @@ struct RunDot : DotBase<Format::kInt8> {
   static FUSEMATCH_INLINE Ints first(Ints a, Ints b) { return NibbleDot::first(b, a); }
   static FUSEMATCH_INLINE Ints finish(Ints sum) { return NibbleDot::finish(sum); }
 };
+
+// Any weights, by activations that are bounded instead. Most lie near their zero point, so few exceed.
+struct WindowDot : StepDot {
+  static constexpr bool kWindowed = true;
+};
 #else
 using NibbleDot = PairDot<Format::kInt4Blocks>;
 using StepDot = PairDot<Format::kInt8>;
 using RunDot = StepDot;
+using WindowDot = StepDot;
 #endif
 
 // VNNI: unsigned by signed bytes.

@@ -49,7 +49,7 @@ struct Quantization {
   Index block = 0;
   bool weight_zeros = false;
   Bound bound = Bound::kNone;
-  Index header = 0, stride = 0;  // in words
+  Index header = 0, excess = 0, stride = 0;  // in words
 };
 
 // Memory that a product reads into the cache as it goes.
@@ -62,7 +62,7 @@ struct Prefetch {
 struct NarrowProduct {
   const float* a;  // floats, padded with zeros to whole blocks, or else quantized rows
   Index a_stride;
-  Index header;
+  Index header, excess;
   Panels b;
   float* c;
   Index c_stride;

@@ -121,7 +121,11 @@ struct IntegerTile {
     const float* const headers = m.a + row * m.a_stride;
     auto field = [&](int r, size_t offset) { return headers + r * m.a_stride + offset / sizeof(float); };
     Ints sums[kRows][kVectors] = {};
-    FUSEMATCH_UNROLL for (int v = 0; v < (Dot::kWide ? 0 : kVectors); ++v) {
+    FUSEMATCH_UNROLL for (int r = 0; r < (Dot::kWindowed ? kRows : 0); ++r) {
+      FUSEMATCH_UNROLL for (int v = 0; v < kVectors; ++v) sums[r][v] =
+          (Ints)load(m.c + (row + r) * m.c_stride + panel * kPanel + v * kLanes);
+    }
+    FUSEMATCH_UNROLL for (int v = 0; v < (Dot::kWide || Dot::kWindowed ? 0 : kVectors); ++v) {
       const Ints columns = load_words(reinterpret_cast<const char*>(m.b.sums + panel * kPanel + v * kLanes));
       FUSEMATCH_UNROLL for (int r = 0; r < kRows; ++r) sums[r][v] =
           times_plus(repeated_word(field(r, offsetof(RowHeader, less_zero))), columns, Ints{});
@@ -205,6 +209,48 @@ struct IntegerTile {
   }
 };
 
+#ifdef FUSEMATCH_HAS_BYTE_PAIRS
+// Starts a row's int32 sums, in the place of its results: with its zero point, and the few steps that exceed.
+template <int kPanels>
+FUSEMATCH_INLINE void start_sums(const NarrowProduct& m, Index row, Index panel) {
+  constexpr int kVectors = kPanels * kPanelVectors;
+  typedef int8_t Signed __attribute__((vector_size(sizeof(Vec))));
+  const float* const a = m.a + row * m.a_stride;
+  const Index steps = m.b.block_steps;
+  const Ints less_zero = repeated_word(a + offsetof(RowHeader, less_zero) / sizeof(float));
+  Ints sums[kVectors];
+  FUSEMATCH_UNROLL for (int v = 0; v < kVectors; ++v) sums[v] = times_plus(
+      less_zero, (Ints)load(reinterpret_cast<const float*>(m.b.sums) + panel * kPanel + v * kLanes), Ints{});
+  for (Index first = 0; first < steps; first += kLanes) {
+    for (unsigned lanes = nonzero_lanes((Ints)load_within(a + m.excess, first, steps)); lanes;
+         lanes &= lanes - 1) {
+      const Index step = first + __builtin_ctz(lanes);
+      const Signed excess = (Signed)repeated_word(a + m.excess + step), above = excess > 0 ? excess : 0;
+      FUSEMATCH_UNROLL for (int v = 0; v < kVectors; ++v) {
+        const Ints weights = load_words(m.b.data + ((panel + v / kPanelVectors) * steps + step) * kLine +
+                                        v % kPanelVectors * sizeof(Vec));
+        sums[v] = add_pairs(StepDot::accumulate(sums[v], (Ints)above, weights),
+                            multiply_byte_pairs((Ints)(above - excess), weights), Ints{} - 1);
+      }
+    }
+  }
+  FUSEMATCH_UNROLL for (int v = 0; v < kVectors; ++v)
+      store(m.c + row * m.c_stride + panel * kPanel + v * kLanes, (Vec)sums[v]);
+}
+#endif
+
+template <class Dot>
+void multiply_integers(const NarrowProduct& m) {
+#ifdef FUSEMATCH_HAS_BYTE_PAIRS
+  for (Index row = 0; Dot::kWindowed && row < m.rows; ++row) {
+    Index panel = 0;
+    for (; panel + 4 <= m.b.count; panel += 4) start_sums<4>(m, row, panel);
+    for (; panel < m.b.count; ++panel) start_sums<1>(m, row, panel);
+  }
+#endif
+  run_tiles<IntegerTile<Dot>>(m);
+}
+
 // For the float tiles: their registers hold int32 sums until the end.
 template <auto kAddPairs>
 struct Int16Reader : CachedReader {
@@ -220,7 +266,7 @@ constexpr IntegerKernels integer_kernels() {
   if constexpr (Dot::kBlocks)
     return {quantize_blocks<Dot>, run_tiles<IntegerTile<Dot>>};
   else
-    return {quantize_rows<Dot>, run_tiles<IntegerTile<Dot>>};
+    return {quantize_rows<Dot>, multiply_integers<Dot>};
 }
 
 // For an instruction set with one dot product of bytes.

@@ -61,6 +61,20 @@ FUSEMATCH_INLINE Index encode_quickly([[maybe_unused]] const float* row, [[maybe
   return done;
 }
 
+// Bytes become 0 to kWindow, counted from `first`. What lies outside goes to `excess`, as signed bytes.
+constexpr int kWindow = 128;
+inline void cut_to_window(char* codes, char* excess, Index count, int first) {
+  typedef uint8_t Bytes __attribute__((vector_size(kPanel)));
+  const Bytes low = Bytes{} + uint8_t(first), high = low + uint8_t(kWindow);
+  for (Index i = 0; i < count; i += kPanel) {
+    Bytes given;
+    memcpy(&given, codes + i, sizeof given);
+    const Bytes raised = given > low ? given : low, kept = raised < high ? raised : high;
+    const Bytes within = kept - low, outside = given - kept;
+    memcpy(codes + i, &within, sizeof within), memcpy(excess + i, &outside, sizeof outside);
+  }
+}
+
 struct Steps {
   float scale, zero;
 };
@@ -116,7 +130,11 @@ void quantize_rows(const QuantizationTask& task) {
       // A file's own rounding divides, and ties depend on that.
       const Ints sum = rounding == Rounding::kRow ? encoded([=](Vec x) { return x * inverse; })
                                                   : encoded([=](Vec x) { return smaller(high, x / scale); });
-      const RowHeader header = {scale, -shift, task.how.weight_zeros ? -sum_of(sum) : 0};
+      const int start =
+          Dot::kWindowed && shift > kWindow / 2 ? int(least(shift - kWindow / 2, 255 - kWindow)) : 0;
+      if constexpr (Dot::kWindowed)
+        cut_to_window(to, reinterpret_cast<char*>(row + task.how.excess) + task.col, cols, start);
+      const RowHeader header = {scale, start - shift, task.how.weight_zeros ? -sum_of(sum) : 0};
       if (task.col == 0) memcpy(row, &header, sizeof header);
     }
   }

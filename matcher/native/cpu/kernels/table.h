@@ -105,7 +105,7 @@ constexpr Kernels make_kernels() {
            widening_kernels<SignedBytes>(),
            widening_kernels<Fields<8>>(),
            widening_kernels<Fields<4>>()},
-          {{integer_kernels<PairDot<Format::kInt8>>(), integer_kernels<StepDot>(), integer_kernels<RunDot>()},
+          {{integer_kernels<WindowDot>(), integer_kernels<StepDot>(), integer_kernels<RunDot>()},
            integer_kernels<PairDot<Format::kInt8Blocks>>(),
            integer_kernels<NibbleDot>(),
            integer_kernels<PairDot<Format::kInt8Blocks>>(),
