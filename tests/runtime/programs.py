@@ -185,6 +185,15 @@ def operands_of_the_full_range(p, form, rounding, m):
     p.output(project(p, x, line, rounding), rounded(x, rounding, 128) @ matrix)
 
 
+@programs((1, False), (1, True), (1e9, False))
+def one_row_by_a_wide_weight(p, outlier, zeros):
+    """It is multiplied digit by digit, unless its elements differ too much in size."""
+    line, matrix = weight(p, INT8, 150, 528 + zeros, zeros=zeros)
+    x, bias = p.normal(1, 150), p.normal(528 + zeros)
+    x[0, 7] *= outlier
+    p.output(p("add", project(p, x, line, EXACT), bias), x @ matrix + bias)
+
+
 @programs(*itertools.product((4, 16), (GIVEN, ROW), [(1, 256, 64), (7, 8, 20), (13, 150, 80)]))
 def bounded_weights(p, run, rounding, sizes):
     """The first row's codes are all 255. A second product, without a bound, reads the same rows."""

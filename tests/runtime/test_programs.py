@@ -12,8 +12,7 @@ from matcher.export.fusion import fuse_groups
 from matcher.runtime.plans import watched_plans
 from matcher.runtime.session import instruction_sets, library_path, session
 from tests.runtime.programs import (
-    BLOCKS,
-    INT8,
+    BLOCKS, EXACT, INT8,
     INT8_BLOCKS,
     PROGRAMS,
     ROW,
@@ -50,6 +49,17 @@ def test_quantizing_a_row_hides_no_nan_or_infinity_and_keeps_zeros(form, roundin
     p.output(project(p, x, weight(p, form, 70, 5)[0], rounding), x)
     [result] = session(p.model()).run(None, p.feeds)
     assert not np.isfinite(result[:2]).any() and not result[2].any()
+
+
+@pytest.mark.parametrize("outlier", [1, 200, 1e9])
+def test_one_row_by_int8_weights_is_as_exact_as_float32(outlier):
+    p = Program()
+    line, matrix = weight(p, INT8, 256, 512, run=16)
+    x = p.normal(1, 256)
+    x[0, 7] = outlier
+    p.output(project(p, x, line, EXACT), x @ matrix)
+    [result] = session(p.model()).run(None, p.feeds)
+    assert (abs(result - x @ matrix) < 1e-6 * (abs(x) @ abs(matrix))).all()
 
 
 def test_attention_is_rounded_only_where_the_program_allows_it():

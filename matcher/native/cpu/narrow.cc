@@ -9,8 +9,6 @@ namespace {
 // More would push the weights in use out of L2.
 constexpr Index kMaxPrefetchBytes = 256 << 10;
 
-alignas(kLine) constexpr float kNoBias[kBlockCols] = {};
-
 template <class T>
 const T* part_of(const Worker& worker, int buffer, Index offset) {
   return buffer < 0 ? nullptr : reinterpret_cast<const T*>(worker.bases[buffer]) + offset;
@@ -71,7 +69,7 @@ void run_narrow_block(Worker& worker, const TiledStep& step, const Block& block,
     m.ahead = {reinterpret_cast<uintptr_t>(ahead.data) + uintptr_t(bytes * row / block.rows),
                reinterpret_cast<uintptr_t>(ahead.scales) + uintptr_t(scale_bytes * row / block.rows),
                bytes * m.rows / block.rows};
-    multiply(m);
+    if (step.digits_at < 0 || !multiply_digits(worker, step, block, m)) multiply(m);
     run_epilogue(worker, step, {block.row + row, m.rows, block.col, block.cols}, {m.c, c.stride, false}, row);
   }
 }

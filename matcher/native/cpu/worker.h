@@ -26,6 +26,7 @@ struct Worker {
     float key_size = -1;  // the largest magnitude among the keys: -1 if not known yet
     const float *rounded_keys = nullptr, *rounded_values = nullptr;  // where those in int16 came from
     float rounded_key_size = 0, rounded_value_size = 0;
+    float digit_unit = -1;  // of a row's first digit: -1 if not known yet, and 0 if it has no digits
   } kept = {};
   Hints hints = {};
 
@@ -72,7 +73,9 @@ void raise_cell(uint32_t* cell, float magnitude);
 void run_code(Worker& worker, const TiledStep& step, size_t length, const Block& block, float* product);
 void run_rows(Worker& worker, const TiledStep& step, const Block& task);
 
-// matmul.cc, narrow.cc and the two attentions.
+// matmul.cc, narrow.cc, digits.cc and the attentions.
+
+alignas(kLine) inline constexpr float kNoBias[kBlockCols] = {};
 
 // The weights that a thread is likely to need next.
 struct Upcoming {
@@ -90,6 +93,8 @@ void run_epilogue(Worker& worker, const TiledStep& step, const Block& part, cons
 
 Panels panels_of(const Worker& worker, const Weight& weight, Index col, Index cols);
 void run_narrow_block(Worker& worker, const TiledStep& step, const Block& block, Upcoming next);
+// Of a block with one row. False if the row does not suit digits; nothing has been written then.
+bool multiply_digits(Worker& worker, const TiledStep& step, const Block& block, NarrowProduct product);
 void read_column(const Worker& worker, const Weight& weight, Index col, Index first, Index count, float* to);
 
 void run_attention(Worker& worker, const TiledStep& step, const Block& task);

@@ -25,6 +25,7 @@ constexpr Index kBlockElements = 2048;  // of a row program's register, so that 
 constexpr Index kScoreElements = 4096;
 constexpr Index kTaskElements = 8192;
 constexpr Index kTaskQueries = 96;
+constexpr Index kMinDigitCols = 512;     // with fewer, cutting the row into digits costs more than it saves
 constexpr double kWorthThreads = 200e3;  // multiply-adds: about what waking a thread costs
 
 // Hands out parts of scratch memory, each starting on a cache line.
@@ -75,6 +76,10 @@ void tile(TiledStep& step, Index task_rows) {
     const bool in_place = format != Format::kBfloat16 && step.a.has_float_rows() &&
                           step.a.is_even_over(step.product.m) && length == k;
     step.a_at = reserve(used, in_place ? 0 : step.block_rows + 1, round_up(length, kPanel) + kPanel);
+    if (is_narrow_in_floats && format == Format::kInt8 && step.rows == 1 && step.cols >= kMinDigitCols) {
+      step.digits_at = reserve(used, kDigits, kBlockCols + step.weight.quantization(Rounding::kGiven).stride);
+      reserve(used, 2, k);
+    }
     const bool repacks = format == Format::kComputed || is_narrow_in_floats;
     step.b_at = reserve(used, repacks ? round_up(std::min(k, kBlockSteps), 8) : 0, kBlockCols);
   } else {

@@ -21,6 +21,9 @@ constexpr Index kQueriesWorthPacking = 4;
 constexpr Index kStreamedQueries = 24;
 constexpr Index kStreamedKeys = 256;
 
+// A row of floats is this many rows of small integers, which multiply faster than weights can be widened.
+constexpr Index kDigits = 4;
+
 // The stride of a block of rows in scratch memory.
 inline Index padded(Index cols) { return cols < kPanel ? cols : round_up(cols, kPanel); }
 
@@ -31,6 +34,7 @@ struct TiledStep : Step {
   Index temporaries_at = 0, a_at = 0, b_at = 0, c_at = 0, values_at = 0, statistics_at = 0;
   Index streamed_at = -1;  // for an attention that can stream its keys
   Index rounded_at = 0;    // for one in int16: its keys, its values, a panel of keys, and a block of scores
+  Index digits_at = -1;    // for one row of floats that is multiplied digit by digit
   Index scratch = 0;
 };
 

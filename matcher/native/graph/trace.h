@@ -22,6 +22,8 @@ struct Weight {
 
   Index blocks() const { return ceil_div(k, block); }
   Index steps() const { return blocks() * block / traits_of(format).elements; }
+  // How a left operand with that rounding is laid out.
+  Quantization quantization(Rounding rounding) const;
 };
 
 // `batch` products of [m, k] by [k, n].

@@ -13,6 +13,17 @@ constexpr Index kMaxFineBlock = 256;  // so many products of int16 by bytes fit 
 
 }  // namespace
 
+Quantization Weight::quantization(Rounding rounding) const {
+  const bool in_blocks = traits_of(format).in_blocks;
+  Quantization how{rounding, format, in_blocks ? block : 0, zeros >= 0, bound};
+  // Room for what any instruction set needs: a header for each 32 elements, and two bytes for each element.
+  const Index length = round_up(blocks() * block, kPanel);
+  how.header = round_up(in_blocks ? 2 * length / std::min<Index>(block, 32) : 3, kPanel);
+  how.excess = how.header + length / 4;
+  how.stride = (how.header + round_up(length / 2, kPanel)) | kPanel;  // odd in lines, to spread over the sets
+  return how;
+}
+
 // Numbers: how many axes are summed, then the shape of the weight before packing, summed axes first.
 View Tracer::dense(const Statement& statement) {
   const View& a = operand(statement, 0);
@@ -101,16 +112,7 @@ View Tracer::project(const Statement& statement) {
   shape.back() = packed.n;
   if (rows == 0) return filled(0, shape);
 
-  Quantization how;
-  if (rounding != Rounding::kNone) {
-    how = {rounding, packed.format, traits.in_blocks ? packed.block : 0, packed.zeros >= 0, packed.bound};
-    // Room for what any instruction set needs: a header for each 16 elements, and two bytes for each element.
-    const Index length = round_up(packed.blocks() * packed.block, kPanel);
-    how.header = round_up(traits.in_blocks ? 2 * length / std::min<Index>(packed.block, 32) : 3, kPanel);
-    how.excess = how.header + length / 4;
-    how.stride =
-        (how.header + round_up(length / 2, kPanel)) | kPanel;  // odd in lines, to spread over the sets
-  }
+  const Quantization how = rounding == Rounding::kNone ? Quantization{} : packed.quantization(rounding);
   const View result =
       product(rounding == Rounding::kNone ? x : quantized(statement, how),
               Walk{packed.data, 0, {{packed.n, 1}}}, {1, rows, packed.k, packed.n, packed.format}, shape);
