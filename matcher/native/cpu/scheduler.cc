@@ -7,6 +7,8 @@
 namespace fusematch {
 namespace {
 
+constexpr Index kBytesWhileWaiting = 128 << 10;
+
 struct Task {
   const Job* job;
   Block block;
@@ -34,6 +36,14 @@ Upcoming weights_of(const Task& task) {
   const std::vector<TiledStep>& steps = task.job->steps;
   return steps[0].product.format != Format::kComputed ? Upcoming{&steps[0], task.block.col}
                                                       : weights_after(steps, 0, {});
+}
+
+Prefetch bytes_of(const Worker& worker, Upcoming weights) {
+  if (!weights.step || !is_narrow(weights.step->product.format)) return {};
+  const Weight& weight = weights.step->weight;
+  const Panels rest = panels_of(worker, weight, weights.col, weight.n - weights.col);
+  return {reinterpret_cast<uintptr_t>(rest.data), 0,
+          std::min(kBytesWhileWaiting, rest.count * weight.steps() * kLine)};
 }
 
 void run_task(Worker& worker, const Plan& plan, const Task& task, Upcoming after) {
@@ -106,7 +116,9 @@ void Scheduler::work() noexcept try {
                 bad_index_,
                 memory->bases.data(),
                 memory->scratch.at_least(plan_.worker_scratch),
-                memory->registers.data()};
+                memory->registers.data(),
+                memory->hints};
+  worker.hints.taken = worker.hints.count = 0;
   const Index own_lane = arrived_.value.fetch_add(1, std::memory_order_relaxed);
 
   // A lane is a run of neighbouring tasks. A thread does its own first, and then helps with the others.
@@ -118,7 +130,7 @@ void Scheduler::work() noexcept try {
       const Index first = ceil_div(stage.tasks * lane, lanes_),
                   end = ceil_div(stage.tasks * (lane + 1), lanes_);
       std::atomic<Index>& begun = begun_in(number, lane);
-      while (first + begun.load(std::memory_order_relaxed) < end) {
+      while (turn == 0 || first + begun.load(std::memory_order_relaxed) < end) {
         const Index task = first + begun.fetch_add(1, std::memory_order_relaxed);
         if (task >= end) break;
         const Upcoming after = task + 1 < end ? weights_of(task_numbered(stage, task + 1))
@@ -128,7 +140,9 @@ void Scheduler::work() noexcept try {
       }
     }
     if (done) finished_in(number).fetch_add(done, std::memory_order_release);
-    wait_until(finished_in(number), stage.tasks);
+    if (finished_in(number).load(std::memory_order_acquire) < stage.tasks)
+      wait_until(finished_in(number), stage.tasks,
+                 bytes_of(worker, first_weights_after(number, own_lane % lanes_)));
   }
 } catch (const std::bad_alloc&) {
   // Only getting ready allocates, so no task is left half done. The caller checks finished().

@@ -37,8 +37,13 @@ bool shares_its_core() {
 // A long wait may mean that the other thread has lost its core. Sleeping frees this one for it, where
 // yielding would hand a whole time slice to another process. But a core that goes idle is slow to wake, above
 // all under a busy hypervisor, so a thread that has its core to itself stays on it.
-void wait_until(const std::atomic<Index>& counter, Index value) {
+void wait_until(const std::atomic<Index>& counter, Index value, Prefetch wanted) {
   for (int spins = 0; counter.load(std::memory_order_acquire) < value;) {
+    if (wanted.data_bytes > 0) {
+      for (Index line = 0; line < 8; ++line, wanted.data += kLine, wanted.data_bytes -= kLine)
+        __builtin_prefetch(reinterpret_cast<const void*>(wanted.data), 0, 2);
+      continue;
+    }
     if (spins == kSpins) {
       shares_its_core() ? std::this_thread::sleep_for(kNap) : std::this_thread::yield();
       continue;

@@ -7,6 +7,7 @@
 
 namespace fusematch {
 
-void wait_until(const std::atomic<Index>& counter, Index value);
+// Meanwhile it reads `wanted` into the cache, which keeps memory busy.
+void wait_until(const std::atomic<Index>& counter, Index value, Prefetch wanted);
 
 }  // namespace fusematch

@@ -18,6 +18,7 @@ struct Worker {
   uintptr_t* bases;  // by buffer; integers, because a chain's local buffer starts before its memory
   float* scratch;
   Tile* registers;
+  Hints& hints;
 
   // What the scratch memory still holds from the last task, which need not be prepared again.
   struct Kept {
@@ -28,7 +29,6 @@ struct Worker {
     float rounded_key_size = 0, rounded_value_size = 0;
     float digit_unit = -1;  // of a row's first digit: -1 if not known yet, and 0 if it has no digits
   } kept = {};
-  Hints hints = {};
 
   Kept& kept_for(const Step& step) {
     if (kept.step != &step) kept = {&step};
