@@ -104,9 +104,13 @@ class Benchmark:
             )
             yield Contest(precision, f"precision {precision}", forms)
         for name, file in sources.items():
-            q4 = partial(file, "int4")
-            yield Contest(AS_THEY_ARE, f"file {name} q4", [ours(name, q4), Form(ONNXRUNTIME, name, q4)])
-        yield Contest(MEMORY, "memory", [ours("export", self.export, "int4")])
+            for precision, title in (("int4", "q4"), ("float32", "float")):
+                own = partial(file, precision)
+                yield Contest(
+                    AS_THEY_ARE, f"file {name} {title}", [ours(name, own), Form(ONNXRUNTIME, name, own)]
+                )
+        forms = [ours(name, partial(file, "float32"), "int4") for name, file in sources.items()]
+        yield Contest(MEMORY, "memory", [*forms, Form(ONNXRUNTIME, "export", partial(self.blocks, "int4"))])
 
     @cached_property
     def tokens(self) -> Array:

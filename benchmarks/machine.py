@@ -19,6 +19,7 @@ from typing import Any
 from benchmarks.models import ROOT
 
 _SPIN = "import os, sys\nwhile os.getppid() == int(sys.argv[1]): sum(range(10**6))"  # never outlives us
+_WITHOUT = {"avx2": ["-mno-avx512f", "-mno-avxvnni"], "avx512": ["-mno-avx512vnni", "-mno-avxvnni"]}
 _STREAM_BYTES, _STREAM_TRIALS = 2**30, 7
 
 
@@ -28,14 +29,19 @@ def _field(file: str, name: str) -> str:
     return found[1] if found else ""
 
 
+def _our_kernels() -> str:
+    from matcher.runtime.session import active_instruction_set  # late: a probe of a peer must not load them
+
+    return active_instruction_set()
+
+
 def has_bfloat16() -> bool:
-    return "avx512_bf16" in _field("/proc/cpuinfo", "flags").split()
+    return _our_kernels() == "avx512bf16"
 
 
 def saturates_int8() -> bool:
     """Without VNNI, x86 adds pairs of byte products in 16 bits."""
-    flags = _field("/proc/cpuinfo", "flags")
-    return "avx2" in flags and "vnni" not in flags
+    return _our_kernels() in ("avx2", "avx512")
 
 
 def description() -> str:
@@ -47,14 +53,15 @@ def description() -> str:
 
 
 @cache
-def fma_peak(threads: int) -> float:
-    """GFLOP/s in float32."""
+def fma_peak(threads: int, int8: bool = False) -> float:
+    """GFLOP/s in float32, or GOP/s in int8, which is 0 where it cannot be measured."""
     with tempfile.TemporaryDirectory() as folder:
         probe = Path(folder, "fma_peak")
         flags = ["-std=c++17", "-O3", "-march=native", "-ffp-contract=fast", "-pthread"]
+        flags += _WITHOUT.get(_our_kernels(), [])
         source = Path(__file__).with_name("fma_peak.cpp")
         subprocess.run([os.environ.get("CXX", "c++"), *flags, source, "-o", probe], check=True)
-        return float(subprocess.check_output([probe, str(threads)]))
+        return float(subprocess.check_output([probe, str(threads), *["int8"] * int8]))
 
 
 @cache

@@ -1,6 +1,7 @@
 """Quantized encoders against onnxruntime and OpenVINO: files as they are, int8, and busy cores."""
 
 import argparse
+import tempfile
 from collections.abc import Callable, Iterator
 from contextlib import nullcontext
 from functools import cache, partial
@@ -14,6 +15,7 @@ from benchmarks import machine, peer_files
 from benchmarks.contest import ONNXRUNTIME, OURS, Contest, Form, Suite, by_form, paragraphs
 from benchmarks.engines import Run, on_openvino, running
 from benchmarks.models import MODELS, Model
+from benchmarks.workloads import Workload
 from matcher.graph.facts import Array
 from matcher.runtime.runner import optimized_session
 from matcher.runtime.timing import time_in_turns
@@ -26,6 +28,7 @@ SHAPES = {  # batch and tokens
     INT8: ((1, 16), (1, 128), (1, 512), (8, 16), (8, 128), (8, 512)),
     BUSY: ((1, 16), (1, 128)),
 }
+_SHARE_CASE = "8x128"
 _SAMPLES = 32  # paragraphs to measure the error on, and as many others to calibrate with
 _BUSY_RUNS = 10  # timed as one, since the median of single runs would hide those that stall
 
@@ -49,11 +52,11 @@ class Encoder:
         return self._file("float16.onnx", lambda path: peer_files.float16(self.original(), path))
 
     def dynamic(self) -> Path:
-        return self._file("dynamic.onnx", lambda path: peer_files.dynamic_int8(self.original(), path))
+        return self._file(_dynamic_name(), lambda path: peer_files.dynamic_int8(self.original(), path))
 
     def optimized_dynamic(self) -> Path:
         return self._file(
-            "optimized_dynamic.onnx", lambda path: peer_files.dynamic_int8(self.optimized(), path)
+            f"optimized_{_dynamic_name()}", lambda path: peer_files.dynamic_int8(self.optimized(), path)
         )
 
     def nncf(self) -> Path:
@@ -75,6 +78,10 @@ class Encoder:
             Form(OPENVINO, "float32", self.original),
         ]
         return Contest(INT8, f"{self.title} precision int8", forms)
+
+
+def _dynamic_name() -> str:
+    return "dynamic_7_bits.onnx" if machine.saturates_int8() else "dynamic.onnx"
 
 
 @cache
@@ -119,6 +126,22 @@ def _repeat(run: Run, feeds: Feeds, times: int) -> None:
         run(feeds)
 
 
+def _note_share_of_peak(encoder: Encoder, contest: Contest, feeds: Feeds) -> None:
+    peak = machine.fma_peak(encoder.suite.options.threads, int8=True)
+    if peak and (work := Workload("", encoder.model, 1).flops(feeds)):
+        for form, seconds in contest.seconds[_SHARE_CASE].items():
+            contest.note(f"Of {peak:.0f} GOP/s, {_SHARE_CASE}", form, f"{work / seconds / peak / 1e9:.0%}")
+
+
+def _note_memory(contest: Contest, threads: int) -> None:
+    with tempfile.TemporaryDirectory() as folder:
+        np.savez(inputs := Path(folder, "inputs.npz"), allow_pickle=False, **_batch(1, 16))
+        for form in (form for form in contest.forms if form.engine != OPENVINO):
+            resident = machine.in_fresh_process("loaded", form.engine, form.file(), inputs, threads)
+            size = form.file().stat().st_size
+            contest.note("MB loaded (file)", form, f"{resident / 1e6:.0f} ({size / 1e6:.0f})")
+
+
 def measure(encoder: Encoder, contest: Contest) -> None:
     options, busy = encoder.suite.options, contest.goal == BUSY
     runs = {
@@ -138,6 +161,10 @@ def measure(encoder: Encoder, contest: Contest) -> None:
                 contest.seconds[case] = by_form(
                     time_in_turns(calls, options.seconds * len(calls)), runs, times
                 )
+                if contest.goal == INT8 and case == _SHARE_CASE:
+                    _note_share_of_peak(encoder, contest, feeds)
+    if options.memory and not busy:
+        _note_memory(contest, options.threads)
     if not options.no_error and not busy:
         for form, run in runs.items():
             errors = 1 - (_embeddings(run) * _true_embeddings(encoder.original())).sum(axis=1)
@@ -165,6 +192,7 @@ def contests(suite: Suite) -> Iterator[tuple[Encoder, Contest]]:
 
 def main() -> None:
     parser = argparse.ArgumentParser(prog="python -m benchmarks.quantized", description=__doc__)
+    parser.add_argument("--memory", action="store_true", help="also the memory of each loaded model")
     suite = Suite("quantized", parser, (ONNXRUNTIME, OPENVINO))
     pairs = list(contests(suite))
     encoders = {contest.title: encoder for encoder, contest in pairs}

@@ -2,10 +2,12 @@
 
 import numpy as np
 import onnx
+import onnx_ir as ir
 import onnxruntime as ort
 import pytest
 
 import matcher
+from matcher.lower.bounds import bounded_runs
 from matcher.quantize.schemes import Scheme
 from tests.io.models import normal, parse
 from tests.support import ZOO, arrays_beside, run_plain
@@ -22,6 +24,11 @@ def layers(gain=1, opset=17):
     gain = np.broadcast_to(np.float32(gain), 128)
     v, w = normal(128, 256) / 11 / gain[:, None], normal(256, 128, seed=1) / 11
     return parse(LAYERS, opset, gain=gain.copy(), v=v, w=w)
+
+
+def lines_of(path):
+    attributes = [attribute for node in onnx.load(path).graph.node for attribute in node.attribute]
+    return [line for each in attributes if each.name == "program" for line in each.s.decode().splitlines()]
 
 
 def error(actual, expected):
@@ -62,12 +69,59 @@ def test_a_product_with_outliers_is_kept_wider_and_that_is_said(tmp_path):
     assert errors(model, path, FEEDS)[0] < 0.04
 
 
-def test_a_tied_embedding_is_stored_once_and_a_head_keeps_eight_bits(tmp_path):
-    model, path = parse(TIED, table=normal(4096, 64), w=normal(64, 64) / 8), tmp_path / "fused.onnx"
-    notes = matcher.fuse(model, path, precision="int4").notes
-    assert "Weights: 1 in int8 blocks; 1 in int4 blocks." in notes
-    assert path.stat().st_size < 0.3 * model.ByteSize()
+@pytest.mark.parametrize(
+    ("loudness", "formats", "size"),
+    [
+        (0.2, "2 in int4 blocks", 0.16),
+        (4, "1 in int8 blocks; 1 in int4 blocks", 0.3),
+    ],
+)
+def test_a_tied_embedding_is_stored_once_and_as_wide_as_its_logits_need(loudness, formats, size, tmp_path):
+    table, w = loudness * normal(4096, 64), normal(64, 64) / 8 / loudness
+    model, path = parse(TIED, table=table, w=w), tmp_path / "fused.onnx"
+    notes = " ".join(matcher.fuse(model, path, precision="int4").notes)
+    assert f"Weights: {formats}." in notes
+    assert ("for the sake of the probabilities" in notes) == ("int8" in formats)
+    assert path.stat().st_size < size * model.ByteSize()
     assert max(errors(model, path, {"ids": np.arange(12).reshape(2, 6) * 300})) < 0.15
+
+
+def test_a_head_with_outlying_inputs_takes_them_in_int16(tmp_path):
+    text = "g (float[n, 64] x) => (float[n, 4096] y) { loud = Add(x, shift)  y = MatMul(loud, w) }"
+    shift, w = np.where(np.arange(64) == 3, 300, 0).astype(np.float32), normal(64, 4096) / 4
+    w[3] = 0
+    model, path = parse(text, shift=shift, w=w), tmp_path / "fused.onnx"
+    assert "with int16 activations" in matcher.fuse(model, path, precision="int8").notes[0]
+    assert any(line.startswith("project") and line.endswith(": 5") for line in lines_of(path))
+    assert max(errors(model, path, {"x": normal(9, 64, seed=3)})) < 0.01
+
+
+def test_only_a_lower_precision_lets_attention_be_rounded(tmp_path):
+    for precision in ("float32", "int8"):
+        matcher.fuse(
+            ZOO / "bert_sdpa_ts17.onnx", path := tmp_path / "fused.onnx", precision=precision, verify=False
+        )
+        assert ("round_attention" in lines_of(path)) == (precision == "int8")
+
+
+@pytest.mark.parametrize("k", [16, 50, 384])
+def test_weights_for_each_channel_get_the_longest_bounded_run(k):
+    columns = np.concatenate([normal(40, k), np.ones((1, k), np.float32), -np.eye(1, k, dtype=np.float32)])
+    codes = Scheme(8, 0, "row", bounded=True).quantized(columns).codes
+    assert bounded_runs(ir.Value(const_value=ir.tensor(codes), type=ir.TensorType(ir.DataType.INT8)))[1] == 16
+
+
+@pytest.mark.parametrize(
+    ("places", "code", "run"),
+    [([0, 1], 64, 16), ([0, 1], 65, 0), ([1, 2], 127, 16), ([0, 4], -65, 4), ([13, 16], -128, 16)],
+)
+def test_each_layer_of_a_quantized_file_promises_only_the_bound_that_it_has(places, code, run, tmp_path):
+    text = """g (float[n, 32] x) => (float[n, 32] y) { a = DequantizeLinear(v, s)  p = MatMul(x, a)  h = Relu(p)
+        b = DequantizeLinear(w, s)  q = MatMul(h, b)  y = Relu(q) }"""
+    v, w = np.ones((2, 32, 32), np.int8) * np.int8([[[1]], [[0]]])
+    w[places, 5] = code
+    matcher.fuse(parse(text, v=v, w=w, s=np.array(0.1, np.float32)), path := tmp_path / "fused.onnx")
+    assert [int(line.split()[-1]) for line in lines_of(path) if line.startswith("weight")] == [16, run]
 
 
 @pytest.mark.parametrize("precision", ["int8", "int4"])

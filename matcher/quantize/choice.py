@@ -73,7 +73,7 @@ def _schemes(weight: Weight, bits: int, decodes: bool) -> list[Scheme]:
     if bits == 4 and (weight.products or weight.is_vocabulary):
         schemes.insert(0, _NIBBLES)
     elif not (decodes or weight.lookups):
-        schemes.insert(0, _CHANNELS)
+        schemes[:0] = [replace(_CHANNELS, bounded=True), _CHANNELS]
     if weight.lookups and weight.shape[1] % BLOCK:  # a lookup cannot skip the padding of a block
         return [replace(scheme, block=BLOCK // 2) for scheme in schemes]
     return schemes

@@ -35,6 +35,7 @@ class Scheme:
     bits: int
     block: int  # 0 for one scale a channel
     activations: Literal["row", "blocks", "fine", ""]
+    bounded: bool = False  # coarser by about a bit, so that x86 without VNNI has its fastest kernel
 
     def quantized(self, columns: Array, importance: Array | None = None) -> Quantized:
         """`columns` is [N, K], and `importance` weighs the error at each of the K places."""
@@ -44,10 +45,16 @@ class Scheme:
         codes, scales = np.empty((n, weights.size), np.int8), np.empty((n, weights.shape[1]), np.float32)
         for start in range(0, n, rows := max(1, _CHUNK // k)):
             blocks = _in_blocks(columns[start : start + rows], block)
-            steps = _best_steps(blocks, weights, self.bits) if self.block else _bounded_steps(blocks)
+            steps = _best_steps(blocks, weights, self.bits) if self.block else self._channel_steps(blocks)
             scales[start : start + rows] = steps = _shortened(steps) if self.block else steps
             codes[start : start + rows] = _codes(blocks, steps, self.bits).reshape(len(blocks), -1)
         return Quantized(codes, scales)
+
+    def _channel_steps(self, blocks: Array) -> Array:
+        if not self.bounded:
+            return np.asarray(np.abs(blocks).max(-1) / 127)
+        run = bounds.RUNS[0]  # a sum has half of its weights, and each may round up by half a step
+        return bounds.reach(blocks[:, 0], run)[:, None] / (bounds.LIMIT - run // 4)
 
     def rounded_activations(self, x: Array) -> Array:
         """What the kernels make of [rows, K]."""
@@ -88,14 +95,6 @@ def _shortened(steps: Array) -> Array:
     """To float16, unless that loses a step of some weight: then the whole matrix keeps float32 scales."""
     halves = _as_halves(steps)
     return halves if np.abs(halves - steps).max() <= np.abs(steps).max() / 256 else steps
-
-
-def _bounded_steps(blocks: Array) -> Array:
-    """Coarser than the range needs, by about a bit, so that x86 without VNNI has its fastest kernel."""
-    run = bounds.RUNS[0]
-    # A sum has half of a run's weights, and each may round up by half a step.
-    steps: Array = bounds.reach(blocks[:, 0], run)[:, None] / (bounds.LIMIT - run // 4)
-    return steps
 
 
 def _best_steps(blocks: Array, importance: Array, bits: int) -> Array:

@@ -12,7 +12,9 @@ from matcher.export.fusion import fuse_groups
 from matcher.runtime.plans import watched_plans
 from matcher.runtime.session import instruction_sets, library_path, session
 from tests.runtime.programs import (
-    BLOCKS, EXACT, INT8,
+    BLOCKS,
+    EXACT,
+    INT8,
     INT8_BLOCKS,
     PROGRAMS,
     ROW,
