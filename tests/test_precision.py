@@ -96,6 +96,22 @@ def test_a_head_with_outlying_inputs_takes_them_in_int16(tmp_path):
     assert max(errors(model, path, {"x": normal(9, 64, seed=3)})) < 0.01
 
 
+def test_a_factor_after_a_head_counts_towards_its_error(tmp_path):
+    text = "g (float[n, 64] x) => (float[n, 4096] y) { p = MatMul(x, w)  y = Mul(p, factor) }"
+    for factor, wanted in ((1, "int4"), (100, "int8")):
+        model = parse(text, w=normal(64, 4096) / 50, factor=np.array(factor, np.float32))
+        assert f"1 in {wanted} blocks" in matcher.fuse(model, tmp_path / "f.onnx", precision="int4").notes[0]
+
+
+@pytest.mark.parametrize("opset", [17, 21])
+def test_a_table_whose_rows_have_outliers_verifies(opset, tmp_path):
+    table = normal(128, 64) / 200
+    table[:, ::32] = 1
+    text = "g (int64[b, n] ids) => (float[b, n, 64] y) { y = Gather(table, ids) }"
+    report = matcher.fuse(parse(text, opset, table=table), tmp_path / "f.onnx", precision="int8")
+    assert "1 in int8 blocks" in report.notes[0] and report.verification.status == "agreed"
+
+
 def test_only_a_lower_precision_lets_attention_be_rounded(tmp_path):
     for precision in ("float32", "int8"):
         matcher.fuse(
@@ -116,7 +132,8 @@ def test_weights_for_each_channel_get_the_longest_bounded_run(k):
     [([0, 1], 64, 16), ([0, 1], 65, 0), ([1, 2], 127, 16), ([0, 4], -65, 4), ([13, 16], -128, 16)],
 )
 def test_each_layer_of_a_quantized_file_promises_only_the_bound_that_it_has(places, code, run, tmp_path):
-    text = """g (float[n, 32] x) => (float[n, 32] y) { a = DequantizeLinear(v, s)  p = MatMul(x, a)  h = Relu(p)
+    text = """g (float[n, 32] x) => (float[n, 32] y) {
+        a = DequantizeLinear(v, s)  p = MatMul(x, a)  h = Relu(p)
         b = DequantizeLinear(w, s)  q = MatMul(h, b)  y = Relu(q) }"""
     v, w = np.ones((2, 32, 32), np.int8) * np.int8([[[1]], [[0]]])
     w[places, 5] = code

@@ -84,7 +84,8 @@ def _measured(weight: Weight, schemes: list[Scheme], activations: Mapping[ir.Nod
     if not (np.isfinite(columns.min()) and np.isfinite(columns.max())):
         return Choice([(None, 0)])
     if not (seen := [activations[node] for node, _ in weight.products if node in activations]):
-        return Choice([(replace(next(s for s in schemes if s.block), activations=""), 0)])
+        scheme = next(s for s in schemes if s.block and not (s.bits == 4 and weight.is_head))
+        return Choice([(replace(scheme, activations=""), 0)])
 
     # Each row counts alike, though a few tokens may have values a thousand times those of the others.
     x = np.concatenate(seen)
@@ -93,12 +94,14 @@ def _measured(weight: Weight, schemes: list[Scheme], activations: Mapping[ir.Nod
     importance = np.square(x).mean(0)
     importance += np.median(importance) / 2 + 1e-6  # an input that is quiet here may not be elsewhere
     sample = np.array(columns[:: max(1, n // _SAMPLED_COLUMNS)])
-    exact, is_head = x @ sample.T, weight.is_head
+    exact, gain = x @ sample.T, weight.gain if weight.is_head else None
 
     def error(scheme: Scheme) -> float:
         rounded = scheme.rounded_activations(x) @ scheme.quantized(sample, importance).restored()[:, :k].T
-        if is_head:  # a softmax ignores what all logits share, and feels the rest by its size, not its share
-            return float(((rounded - exact).var(1, dtype=np.float64) * sizes**2).mean() / 2)
+        if (
+            gain is not None
+        ):  # a softmax ignores what all logits share, and feels the rest by its size, not its share
+            return float(((rounded - exact).var(1, dtype=np.float64) * (gain * sizes) ** 2).mean() / 2)
         return float(np.sqrt((_squares(rounded - exact) / (_squares(exact) + 1e-60)).mean()))
 
     return Choice([*((scheme, error(scheme)) for scheme in schemes), (None, 0)], importance)

@@ -6,7 +6,7 @@ from typing import NamedTuple
 
 import onnx_ir as ir
 
-from matcher.graph.facts import Array, is_constant, shape_of
+from matcher.graph.facts import Array, is_constant, shape_of, small_constant
 from matcher.ops import name_of
 
 _MIN_SIDE = 16  # a smaller matrix would be mostly padding
@@ -55,6 +55,21 @@ class Weight:
         for _ in range(_MAX_HEAD_STEPS):
             values |= {result for value in values for use in value.uses() for result in use.node.outputs}
         return any(value.is_graph_output() for value in values)
+
+    @property
+    def gain(self) -> float:
+        """The constant factor that follows a head, such as a temperature."""
+        gain, value = 1.0, self.products[0].node.outputs[0]
+        for _ in range(_MAX_HEAD_STEPS):
+            if len(uses := value.uses()) != 1:
+                break
+            [(node, position)] = uses
+            if node.op_type == "Mul" or (node.op_type == "Div" and position == 0):
+                number = small_constant(node.inputs[1 - position], 1)
+                factor = 1.0 if number is None else abs(number.item()) or 1.0
+                gain = gain * factor if node.op_type == "Mul" else gain / factor
+            value = node.outputs[0]
+        return gain
 
 
 def weights_in(model: ir.Model, without: Container[ir.Node]) -> list[Weight]:

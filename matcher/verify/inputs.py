@@ -40,8 +40,11 @@ class Sample(NamedTuple):
     outputs: Outputs
 
 
-def generate_inputs(model: Runnable, run: Run) -> list[Sample]:
-    """Two samples, of different sizes where the model allows. A decoder gets a third, with an empty cache."""
+def generate_inputs(model: Runnable, run: Run, long: bool = False) -> list[Sample]:
+    """Two samples, of different sizes where the model allows. A decoder gets a third, with an empty cache.
+
+    With `long`, the last has enough tokens for attention to be rounded, however large the model is.
+    """
     search = _Search(model, run)
     wanted = [(2, 9, 7), (1, 9, 7), (2, 3, 2), (2, 1, 7)] if search.has_cache else [(2, 9, 0), (1, 9, 0)]
     first = search.first_that_runs(search.ladder(wanted, search.extents), seed=0, flag=True)
@@ -49,13 +52,14 @@ def generate_inputs(model: Runnable, run: Run) -> list[Sample]:
     batches = (1, 2) if heavy else (3, 1)
     if search.has_cache:
         steps = [(batch, 1, past) for past in (12, 3) for batch in batches]
-        prompts = [(batch, new, past) for past in (0, 1) for new in (11, 3, 1) for batch in (2, 1)]
+        tokens = (37, 11, 3, 1) if long else (11, 3, 1)
+        prompts = [(batch, new, past) for past in (0, 1) for new in tokens for batch in (2, 1)]
         further = [
             (search.ladder(steps, search.extents), True),
             (search.ladder(prompts, search.extents), False),
         ]
     else:
-        lengths = (6, 14) if model.is_large else (37, 14, 6)
+        lengths = (6, 14) if model.is_large and not long else (37, 14, 6)
         wanted = [(batch, length, 0) for length in lengths for batch in batches]
         further = [(search.ladder(wanted, search.extents[::-1]), False)]
     samples = [first]

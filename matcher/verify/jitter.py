@@ -22,6 +22,9 @@ _ABSOLUTE_SHARE = 1 / 8  # of the amplitude, for ops such as Sigmoid, whose erro
 _TERMS_PER_AMPLITUDE = 4096  # a long sum loses its later terms' last digits
 # What each lossy `--precision` does to a weight, as jitter on a product's other operand, or on a lookup.
 LOSSES = {"bfloat16": 2**-8, "int8": 2**-3, "int4": 2**-2}
+# A quantized table also moves by a step, which is this share of its row's largest element.
+_TABLE_STEPS = {LOSSES["int8"]: 2**-7, LOSSES["int4"]: 2**-4}
+_FIRST_OPSET_WITH_AXES_AS_INPUT = 18
 _PRODUCTS = frozenset({"MatMul", "Gemm", "Einsum"})
 _NARROW_INTEGERS = frozenset({TensorProto.INT8, TensorProto.UINT8, TensorProto.INT16, TensorProto.UINT16})
 _PREFIX = "fusematch.jitter."
@@ -36,7 +39,8 @@ def add_jitter(
     graph = model.graph
     types = {**types, **{value.name: value.type.tensor_type.elem_type for value in graph.input}}
     types |= {tensor.name: tensor.data_type for tensor in graph.initializer}
-    jitter, renamed = _Jitter(types, constants, loss, seed), {}
+    opset = max(entry.version for entry in model.opset_import if entry.domain in ("", "ai.onnx"))
+    jitter, renamed = _Jitter(types, constants, loss, seed, opset), {}
     for value in graph.input:
         if types[value.name] in _AMPLITUDES:
             renamed[value.name] = jitter.new_name()
@@ -47,15 +51,21 @@ def add_jitter(
 
 
 class _Jitter:
-    def __init__(self, types: Mapping[str, int], constants: set[str], loss: float, seed: int) -> None:
-        self._types, self._constants, self._loss = types, constants, loss
+    def __init__(
+        self, types: Mapping[str, int], constants: set[str], loss: float, seed: int, opset: int
+    ) -> None:
+        self._types, self._constants, self._loss, self._opset = types, constants, loss, opset
         self._serials, self._random = itertools.count(), np.random.default_rng(seed)
         self._nodes: list[onnx.NodeProto] = []
+        self._tables: set[str] = set()  # the float32 matrices
 
     def new_name(self) -> str:
         return f"{_PREFIX}{next(self._serials)}"
 
     def rewrite(self, graph: onnx.GraphProto) -> None:
+        self._tables |= {
+            t.name for t in graph.initializer if t.data_type == TensorProto.FLOAT and len(t.dims) == 2
+        }
         for node in graph.node:
             if self._constants.issuperset(names_read(node)):
                 self._constants.update(node.output)
@@ -88,7 +98,19 @@ class _Jitter:
                 node.output[position] = exact = self.new_name()
                 growth = self._growth(node.input[0], exact) if op.reduces else None
                 absolute = op.rounding in (Rounding.ABSOLUTE, Rounding.GATED)
+                if is_lookup and node.input[0] in self._tables and self._loss in _TABLE_STEPS:
+                    exact = self._moved_by_steps(exact, _TABLE_STEPS[self._loss])
                 self.shake(exact, name, kind, self._loss * is_lookup, growth, absolute)
+
+    def _moved_by_steps(self, entries: str, step: float) -> str:
+        rows = self._op("Abs", [entries])
+        if self._opset < _FIRST_OPSET_WITH_AXES_AS_INPUT:
+            peaks = self._op("ReduceMax", [rows], axes=[-1])
+        else:
+            peaks = self._op("ReduceMax", [rows, self._op("Constant", [], value_ints=[-1])])
+        seed = float(self._random.integers(2**24))
+        noise = self._op("RandomUniformLike", [entries], low=-step, high=step, seed=seed)
+        return self._op("Add", [entries, self._op("Mul", [noise, peaks])])
 
     def _shake_operands(self, node: onnx.NodeProto, names: set[str], amplitude: float = 0) -> None:
         for position, name in enumerate(node.input):

@@ -25,11 +25,11 @@ def open_original(model: Runnable, limited: bool = False) -> IsolatedSession:
     raise InputError(f"{model.label}: {errors[0]}")
 
 
-def samples_of(model: Runnable, feeds: Feeds | None) -> list[Sample]:
+def samples_of(model: Runnable, feeds: Feeds | None, long: bool = False) -> list[Sample]:
     """The original's results on `feeds`, or on generated inputs."""
     with open_original(model, limited=feeds is None) as run:
         if feeds is None:
-            return generate_inputs(model, run)
+            return generate_inputs(model, run, long)
         try:
             return [Sample(feeds, run(feeds))]
         except OnnxruntimeError as error:

@@ -62,9 +62,10 @@ def verify(
     tolerance = Tolerance.given(rtol, atol)
     with runnable(original, **options) as before, runnable(fused) as after:
         feeds = None if inputs is None else read_inputs(inputs, before.inputs)
+        loss = LOSSES.get(after.metadata.get(PRECISION_KEY, ""), 0)
         announce("Running the original")
         try:
-            samples, excuse = samples_of(before, feeds), ""
+            samples, excuse = samples_of(before, feeds, long=bool(loss)), ""
         except NoInputsError as error:
             samples, excuse = [], f"no inputs could be generated, as {error}. Give some with --inputs"
         if fault := _interface_fault(before, after):
@@ -73,7 +74,7 @@ def verify(
             if failure := SessionCheck(Reference(before), after).first_fault():
                 return Verification("differs", f"Differs from the original: {failure.text}.")
             return Verification("unverified", f"Unverified: {excuse}.")
-        reference = Reference(before, samples, LOSSES.get(after.metadata.get(PRECISION_KEY, ""), 0))
+        reference = Reference(before, samples, loss)
         return _verdict(reference, after, tolerance, "generated" if feeds is None else "the given")
 
 

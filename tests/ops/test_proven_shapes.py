@@ -20,8 +20,12 @@ FUNCTIONS = {
     "broadcast": lambda a, b: b if a == 1 else a,
     "quotient": lambda a, b: a // max(b, 1),
 }
+# Of format version 2, only the samples of whole models run without the library.
 MODELS = sorted(
-    path for path in (ROOT / "tests/data").glob("*/*.onnx") if path.with_suffix(".inputs.npz").exists()
+    path
+    for path in (ROOT / "tests/data").glob("*/*.onnx")
+    if path.with_suffix(".inputs.npz").exists()
+    and (path.parent.name != "format_2" or path.stem.startswith("model"))
 )
 
 

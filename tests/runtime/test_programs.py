@@ -73,6 +73,22 @@ def test_attention_is_rounded_only_where_the_program_allows_it():
     assert 1e-4 < abs(rounded - p.expected[0]).max() < 0.01
 
 
+def with_a_sink(q, k, v, bias):
+    q[:], k[:], v[:] = 0, 0, 1
+    q[..., 0], k[:, :, 0, 0], v[:, :, 0] = 7, 7, -1
+
+
+@pytest.mark.parametrize(
+    "spoil",
+    [with_a_sink, lambda q, k, v, bias: k[1, :, 21:].fill(1e3), lambda q, k, v, bias: v[1, :, 21:].fill(1e3)],
+    ids=["many vanishing weights", "huge hidden keys", "huge hidden values"],
+)
+def test_attention_stays_in_floats_where_int16_would_lose_too_much(spoil):
+    p = Program()
+    rounded_attention(p, 40, 2000, 16, 16, "padding", spoil)
+    assert_results("rounded_attention", run_plain(p.model(), p.feeds, library_path()), p.results)
+
+
 @pytest.mark.parametrize("operand", range(4))
 def test_rounded_attention_hides_no_nan(operand):
     p = Program()

@@ -8,6 +8,9 @@ namespace {
 
 // Outside these, a scale or its reciprocal would leave the range of floats.
 constexpr float kMinSize = 1e-12f, kMaxSize = 1e7f;
+// One scale serves a head, so an outlier, even a hidden one, coarsens all else. Floats take over where a step
+// could move a score by this much, or where the largest value is this many times the largest result.
+constexpr float kMaxScoreStep = 0.125f, kMaxSpread = 64;
 constexpr Index kScoresInL1 = 3072, kTileRows = 6;
 
 class RoundedHead : Head {
@@ -89,7 +92,8 @@ class RoundedHead : Head {
     float* const queries = worker_.scratch + step_.a_at;
     const Tile given = queries_of(row, rows);
     const float size = size_of(given, rows, depth_), reach = size * kept_.rounded_key_size;
-    if (!(size < kMaxSize)) return false;
+    if (!(size < kMaxSize) || reach * step_.mix->slope * std::sqrt(float(depth_)) > kMaxScoreStep * limit_)
+      return false;
     const Block block{row, rows, 0, masked ? keys_within(reach * float(depth_) * 1.001f, row, rows) : keys_};
     const Index width = round_up(block.cols, kPanel), stride = width + kPanel,
                 steps = round_up(width / 2, kPanel);
@@ -122,6 +126,11 @@ class RoundedHead : Head {
       }
     }
     if (!(kernels_.largest_magnitude(factors_, rows) < kInfinity)) return false;
+    float largest = 0;
+    for (Index i = 0; i < rows && largest * kMaxSpread < kept_.rounded_value_size; ++i)
+      largest = std::max(largest,
+                         factors_[i] * kernels_.largest_magnitude(sums.data + i * sums.stride, sums.stride));
+    if (largest * kMaxSpread < kept_.rounded_value_size) return false;
     deliver(block);
     return true;
   }

@@ -10,6 +10,9 @@ namespace {
 // Further out, a mask has hidden the whole row, or a float's digits are too few for the differences.
 constexpr float kMaxPeak = 800;
 
+// Of a row's total. Beside one large weight, very many small ones would vanish.
+constexpr float kMaxLoss = 0.01f;
+
 float size_of_block(const Tile& in, Index rows, Index cols) {
   Vec even = {}, odd = {};
   for (Index row = 0; row < rows; ++row) {
@@ -61,6 +64,11 @@ void weigh_in_pairs(const Target& scores, float* factors) {
     const float peak = factors[row];
     const Vec offset = splat(kWeightBits - peak * kLog2E);
     Vec sums[2] = {};
+    Ints kept = {};
+    auto put = [&](Index at, Vec pairs) __attribute__((always_inline)) {
+      store(data + at, pairs);
+      kept = add_pairs(kept, (Ints)pairs, Ints{} + 0x00010001);
+    };
     auto weight = [&](Index col, int half) __attribute__((always_inline)) {
       const Vec power = rough_power(fused(load(data + col), splat(kLog2E), offset));
       sums[half] += power;
@@ -69,11 +77,12 @@ void weigh_in_pairs(const Target& scores, float* factors) {
     Index col = 0;
     for (; col + 2 * kPanel <= cols; col += 2 * kPanel) {
       FUSEMATCH_UNROLL for (int i = 0; i < kPanel; i += kLanes)
-          store(data + col / 2 + i, paired(weight(col + i, 0), weight(col + kPanel + i, 1)));
+          put(col / 2 + i, paired(weight(col + i, 0), weight(col + kPanel + i, 1)));
     }
-    for (Index i = 0; col + i < cols; i += kLanes)
-      store(data + col / 2 + i, paired(weight(col + i, 0), Vec{}));
-    factors[row] = peak > -kMaxPeak && peak < kMaxPeak ? 1 / total(sums[0] + sums[1]) : kNan;
+    for (Index i = 0; col + i < cols; i += kLanes) put(col / 2 + i, paired(weight(col + i, 0), Vec{}));
+    const float rounded = total(floats_of(kept)), lost = total(sums[0] + sums[1]) - rounded;
+    const bool holds = fabsf(peak) < kMaxPeak && fabsf(lost) < kMaxLoss * rounded;
+    factors[row] = holds ? 1 / rounded : kNan;
   }
 }
 
