@@ -14,7 +14,15 @@ struct Float32Reader {
   static constexpr int kPasses = 1;
   static constexpr bool kPrefetches = true, kStrided = false, kWeighs = false;
   static FUSEMATCH_INLINE Vec weights(const float* b, int) { return load(b); }
-  static FUSEMATCH_INLINE Vec accumulate(Vec sum, const float* a, Vec b) { return fused(splat(*a), b, sum); }
+  static FUSEMATCH_INLINE Vec accumulate(Vec sum, const float* a, Vec b) {
+#if defined(__AVX2__) && \
+    !defined(__clang__)  // GCC would rotate the sums through the registers, and spill one
+    asm("vfmadd231ps %2, %1, %0" : "+v"(sum) : "v"(splat(*a)), "v"(b));
+    return sum;
+#else
+    return fused(splat(*a), b, sum);
+#endif
+  }
   static FUSEMATCH_INLINE Vec result(Vec sum, const Multiplication&) { return sum; }
 };
 
