@@ -98,9 +98,8 @@ def _measured(weight: Weight, schemes: list[Scheme], activations: Mapping[ir.Nod
 
     def error(scheme: Scheme) -> float:
         rounded = scheme.rounded_activations(x) @ scheme.quantized(sample, importance).restored()[:, :k].T
-        if (
-            gain is not None
-        ):  # a softmax ignores what all logits share, and feels the rest by its size, not its share
+        # A softmax ignores what all logits share, and feels the rest by its size, not its share.
+        if gain is not None:
             return float(((rounded - exact).var(1, dtype=np.float64) * (gain * sizes) ** 2).mean() / 2)
         return float(np.sqrt((_squares(rounded - exact) / (_squares(exact) + 1e-60)).mean()))
 
