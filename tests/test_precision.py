@@ -112,6 +112,14 @@ def test_a_table_whose_rows_have_outliers_verifies(opset, tmp_path):
     assert "1 in int8 blocks" in report.notes[0] and report.verification.status == "agreed"
 
 
+def test_a_huge_input_whose_weights_are_mostly_tiny_verifies(tmp_path):
+    text = "g (float[n, 64] x) => (float[n, 64] y) { loud = Mul(x, gain)  y = MatMul(loud, w) }"
+    w, gain = normal(64, 64), np.where(np.arange(64) == 3, 1e3, 1).astype(np.float32)
+    w[3] = np.where(np.arange(64) < 4, 20, 0.002 * w[3])
+    report = matcher.fuse(parse(text, gain=gain, w=w), tmp_path / "f.onnx", precision="int4")
+    assert report.verification.status == "agreed"
+
+
 def test_only_a_lower_precision_lets_attention_be_rounded(tmp_path):
     for precision in ("float32", "int8"):
         matcher.fuse(

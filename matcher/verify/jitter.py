@@ -22,8 +22,8 @@ _ABSOLUTE_SHARE = 1 / 8  # of the amplitude, for ops such as Sigmoid, whose erro
 _TERMS_PER_AMPLITUDE = 4096  # a long sum loses its later terms' last digits
 # What each lossy `--precision` does to a weight, as jitter on a product's other operand, or on a lookup.
 LOSSES = {"bfloat16": 2**-8, "int8": 2**-3, "int4": 2**-2}
-# A quantized table also moves by a step, which is this share of its row's largest element.
-_TABLE_STEPS = {LOSSES["int8"]: 2**-7, LOSSES["int4"]: 2**-4}
+# A quantized weight also moves by a step, which is this share of the largest, or 4 times it of a typical one.
+_STEPS = {LOSSES["int8"]: 2**-7, LOSSES["int4"]: 2**-4}
 _FIRST_OPSET_WITH_AXES_AS_INPUT = 18
 _PRODUCTS = frozenset({"MatMul", "Gemm", "Einsum"})
 _NARROW_INTEGERS = frozenset({TensorProto.INT8, TensorProto.UINT8, TensorProto.INT16, TensorProto.UINT16})
@@ -57,13 +57,13 @@ class _Jitter:
         self._types, self._constants, self._loss, self._opset = types, constants, loss, opset
         self._serials, self._random = itertools.count(), np.random.default_rng(seed)
         self._nodes: list[onnx.NodeProto] = []
-        self._tables: set[str] = set()  # the float32 matrices
+        self._matrices: set[str] = set()  # the constant ones, in float32
 
     def new_name(self) -> str:
         return f"{_PREFIX}{next(self._serials)}"
 
     def rewrite(self, graph: onnx.GraphProto) -> None:
-        self._tables |= {
+        self._matrices |= {
             t.name for t in graph.initializer if t.data_type == TensorProto.FLOAT and len(t.dims) == 2
         }
         for node in graph.node:
@@ -85,7 +85,8 @@ class _Jitter:
         self._nodes = before
 
         op = op_named(op_name(node))
-        if self._loss and op.name in _PRODUCTS and not self._constants.isdisjoint(node.input[:2]):
+        has_weight = op.name in _PRODUCTS and not self._constants.isdisjoint(node.input[:2])
+        if self._loss and has_weight:
             self._shake_operands(node, set(node.input[:2]) - self._constants, self._loss)
         elif any(self._types.get(name) in _NARROW_INTEGERS for name in node.output) and not op.reference:
             self._shake_operands(node, self._constants.intersection(node.input))  # the scales that requantize
@@ -98,19 +99,35 @@ class _Jitter:
                 node.output[position] = exact = self.new_name()
                 growth = self._growth(node.input[0], exact) if op.reduces else None
                 absolute = op.rounding in (Rounding.ABSOLUTE, Rounding.GATED)
-                if is_lookup and node.input[0] in self._tables and self._loss in _TABLE_STEPS:
-                    exact = self._moved_by_steps(exact, _TABLE_STEPS[self._loss])
+                if is_lookup and node.input[0] in self._matrices and self._loss in _STEPS:
+                    peaks = self._along_rows("ReduceMax", exact)
+                    exact = self._moved(exact, peaks, _STEPS[self._loss])
+                if has_weight and self._loss in _STEPS and self._is_quantizable(node):
+                    exact = self._moved(
+                        exact, self._reach_of_one_input(node.input[0], exact), 4 * _STEPS[self._loss]
+                    )
                 self.shake(exact, name, kind, self._loss * is_lookup, growth, absolute)
 
-    def _moved_by_steps(self, entries: str, step: float) -> str:
-        rows = self._op("Abs", [entries])
+    def _is_quantizable(self, product: onnx.NodeProto) -> bool:
+        is_flipped = any(attribute.name == "transA" and attribute.i for attribute in product.attribute)
+        return product.op_type != "Einsum" and product.input[1] in self._matrices and not is_flipped
+
+    def _reach_of_one_input(self, x: str, product: str) -> str:
+        """A weight's error does not shrink with it, so an outlier of `x` moves small results too."""
+        length = self._op("Add", [self._along_rows("ReduceL2", x), self._number(1e-30)])
+        share = self._op("Div", [self._along_rows("ReduceMax", x), length])
+        return self._op("Mul", [share, self._along_rows("ReduceMean", product)])
+
+    def _along_rows(self, reduction: str, name: str) -> str:
+        sizes = self._op("Abs", [name])
         if self._opset < _FIRST_OPSET_WITH_AXES_AS_INPUT:
-            peaks = self._op("ReduceMax", [rows], axes=[-1])
-        else:
-            peaks = self._op("ReduceMax", [rows, self._op("Constant", [], value_ints=[-1])])
+            return self._op(reduction, [sizes], axes=[-1])
+        return self._op(reduction, [sizes, self._op("Constant", [], value_ints=[-1])])
+
+    def _moved(self, name: str, sizes: str, share: float) -> str:
         seed = float(self._random.integers(2**24))
-        noise = self._op("RandomUniformLike", [entries], low=-step, high=step, seed=seed)
-        return self._op("Add", [entries, self._op("Mul", [noise, peaks])])
+        noise = self._op("RandomUniformLike", [name], low=-share, high=share, seed=seed)
+        return self._op("Add", [name, self._op("Mul", [noise, sizes])])
 
     def _shake_operands(self, node: onnx.NodeProto, names: set[str], amplitude: float = 0) -> None:
         for position, name in enumerate(node.input):
