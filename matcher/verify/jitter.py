@@ -2,6 +2,7 @@
 
 import itertools
 from collections.abc import Iterable, Mapping
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -125,9 +126,13 @@ class _Jitter:
         return self._op(reduction, [sizes, self._op("Constant", [], value_ints=[-1])])
 
     def _moved(self, name: str, sizes: str, share: float) -> str:
+        return self._op("Add", [name, self._noise(name, sizes, share)])
+
+    def _noise(self, like: str, sizes: str, limit: float) -> str:
         seed = float(self._random.integers(2**24))
-        noise = self._op("RandomUniformLike", [name], low=-share, high=share, seed=seed)
-        return self._op("Add", [name, self._op("Mul", [noise, sizes])])
+        return self._op(
+            "Mul", [self._op("RandomUniformLike", [like], low=-limit, high=limit, seed=seed), sizes]
+        )
 
     def _shake_operands(self, node: onnx.NodeProto, names: set[str], amplitude: float = 0) -> None:
         for position, name in enumerate(node.input):
@@ -157,11 +162,7 @@ class _Jitter:
         fractional = self._op("Greater", [value, self._op("Floor", [value])])
         inexact = self._op("Cast", [fractional], to=TensorProto.FLOAT)
 
-        def draw(limit: float) -> str:
-            seed = float(self._random.integers(2**24))
-            noise = self._op("RandomUniformLike", [value], low=-limit, high=limit, seed=seed)
-            return self._op("Mul", [noise, inexact])
-
+        draw = partial(self._noise, value, inexact)
         change = self._op("Mul", [draw(amplitude), growth]) if growth else draw(amplitude)
         factor = self._op("Add", [change, self._number(1)])
         wide = TensorProto.DOUBLE if kind == TensorProto.DOUBLE else TensorProto.FLOAT

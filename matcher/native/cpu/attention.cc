@@ -34,8 +34,7 @@ class FloatHead : Head {
   void prepare_keys(Index number) {
     const Access& keys = step_.b;
     const Index offset = locate(keys.factors, number * depth_ * keys_);
-    if (!is_packed() && keys.type == Type::kFloat && keys.is_even_over(depth_) &&
-        keys.rows.back().stride == 1) {
+    if (!is_packed() && keys.has_float_columns(depth_)) {
       key_rows_ = {worker_.at(keys, offset), keys.col_stride, false};
     } else if (kept_.b != keys.offset + offset) {
       kept_.b = keys.offset + offset;
@@ -138,11 +137,7 @@ class FloatHead : Head {
     for (Index first = 0; first < block.cols; first += kStreamedKeys) {
       const Index count = std::min(kStreamedKeys, block.cols - first), width = round_up(count, kPanel);
       const float* addend = bias.data ? bias.data + first : nullptr;
-      if (!addend && count < width) {
-        float* const ending = totals + block.rows * kPanel;
-        std::fill(std::fill_n(ending, count, 0.f), ending + width, -kInfinity);
-        addend = ending;
-      }
+      if (!addend && count < width) addend = ending_bias(totals + block.rows * kPanel, count);
       kernels_.weigh({queries, depth_, worker_.scratch + step_.b_at + first * depth_, kPanel, depth_ * kPanel,
                       weights, kStreamedKeys, addend, bias.stride, block.rows, width / kPanel, depth_, 0, 0,
                       &worker_.hints, totals});

@@ -71,6 +71,12 @@ class Head {
     return visible;
   }
 
+  // Writes the bias of unmasked keys that end within a panel: 0 for them, and -inf for the rest of it.
+  static const float* ending_bias(float* row, Index keys) {
+    std::fill(std::fill_n(row, keys, 0.f), row + round_up(keys, kPanel), -kInfinity);
+    return row;
+  }
+
   // Its rows reach to the end of the last panel, with -inf there.
   Tile bias_of(const Block& block) {
     if (!step_.mix->biased) return {};

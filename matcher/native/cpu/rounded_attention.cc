@@ -11,7 +11,7 @@ constexpr float kMinSize = 1e-12f, kMaxSize = 1e7f;
 // One scale serves a head, so an outlier, even a hidden one, coarsens all else. Floats take over where a step
 // could move a score by this much, or where the largest value is this many times the largest result.
 constexpr float kMaxScoreStep = 0.125f, kMaxSpread = 64;
-constexpr Index kScoresInL1 = 3072, kTileRows = 6;
+constexpr Index kScoresInL1 = 3072;
 
 class RoundedHead : Head {
  public:
@@ -101,11 +101,8 @@ class RoundedHead : Head {
     const Index query_stride = given.stride ? depth_ : 0;
     rounding_.pair_up(given, pairs_, limit_ / size, {queries, query_stride, query_stride ? rows : 1, pairs_});
     Tile bias = bias_of(block);
-    if (!bias.data && block.cols < width) {
-      float* const ending = weights_ + rows * stride;
-      std::fill(std::fill_n(ending, block.cols, 0.f), ending + width, -kInfinity);
-      bias = {ending, 0, false};
-    }
+    if (!bias.data && block.cols < width)
+      bias = {ending_bias(weights_ + rows * stride, block.cols), 0, false};
 
     const Tile sums = value_sums();
     const Index each = std::max<Index>(1, kScoresInL1 / (width * kTileRows)) * kTileRows;

@@ -36,5 +36,9 @@ struct Access : Walk {
   bool is_even_over(Index period) const {
     return regular && (rows.size() == 1 || rows.back().size % period == 0);
   }
+  // Whether each column is floats in a run, within every `period` rows.
+  bool has_float_columns(Index period) const {
+    return type == Type::kFloat && is_even_over(period) && rows.back().stride == 1;
+  }
 };
 }  // namespace fusematch

@@ -11,7 +11,6 @@ namespace {
 using Home = Buffer::Home;
 using Kind = Step::Kind;
 
-constexpr Index kTileRows = 6;         // blocks are multiples of the tallest register tile
 constexpr Index kMaxMatmulRows = 144;  // more would push the weights out of L2
 constexpr Index kBandRows = 72;        // with fewer, reading the weights again starts to cost
 constexpr Index kMinBandRows = 24;

@@ -7,6 +7,7 @@
 
 namespace fusematch {
 
+constexpr Index kTileRows = 6;  // blocks are multiples of the tallest register tile
 constexpr Index kBlockSteps = 384;
 // With few rows memory sets the speed, and short blocks keep the prefetching even.
 constexpr Index kFewRows = 48;

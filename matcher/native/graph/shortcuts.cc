@@ -109,8 +109,7 @@ bool can_be_rounded(const Step& step) {
   const ProductShape& product = step.product;
   const Access &keys = step.b, &values = step.mix->values;
   return step.mix->slope > 0 && product.m >= kMinQueries && product.n >= kPanel && product.k % 2 == 0 &&
-         keys.type == Type::kFloat && keys.is_even_over(product.k) && keys.rows.back().stride == 1 &&
-         values.has_float_rows() && values.is_even_over(product.n);
+         keys.has_float_columns(product.k) && values.has_float_rows() && values.is_even_over(product.n);
 }
 
 }  // namespace fusematch
