@@ -68,9 +68,8 @@ def _with_command(arguments: list[str]) -> list[str]:
 
 
 def main(arguments: Sequence[str] | None = None) -> NoReturn:
-    if arguments is None:
-        collect_rarely()
     if arguments is None:  # the process is ours
+        collect_rarely()
         atexit.register(gc.freeze)  # or Python would search the graphs for garbage on its way out
     try:
         try:
