@@ -7,6 +7,7 @@ import onnx_ir as ir
 from matcher.export.functions import inputs_of
 from matcher.export.weights import Weights
 from matcher.graph.facts import shape_of
+from matcher.graph.fields import copy_fields
 from matcher.graph.origin import absorbed_by, origins_of
 from matcher.graph.region import DOMAIN
 from matcher.lower import Lowered
@@ -71,5 +72,5 @@ def _succeed(old: ir.Value, new: ir.Value) -> None:
         shape = ir.Shape([size if isinstance(size, int) else None for size in proven])
     new.name, new.type, new.shape, new.doc_string = old.name, old.type, shape, old.doc_string
     new.metadata_props.update(old.metadata_props)
-    new.meta.update(old.meta)
+    copy_fields(old, new)
     old.replace_all_uses_with(new, replace_graph_outputs=True)

@@ -125,7 +125,8 @@ def _constant_nodes(graph: ir.Graph, opset: int) -> list[ir.Node]:
 
     nodes = []
     for value in list(graph.initializers.values()):
-        array = value.meta["array"]
+        assert value.const_value is not None
+        array = value.const_value.numpy()
         if opset >= _FIRST_OPSET_WITH_ANY_CONSTANT or array.dtype.kind == "f":
             nodes.append(constant(array))
         else:

@@ -7,7 +7,10 @@ import numpy as np
 import onnx_ir as ir
 
 from matcher.graph.facts import Array, measure_constant, shape_of, small_constant
+from matcher.graph.fields import Field
 from matcher.graph.operands import input_names, schema_of
+
+_POOL = Field[dict[object, ir.Value] | None]("constants", None)
 
 
 class BuildError(ValueError):
@@ -26,11 +29,10 @@ def add_initializer(graph: ir.Graph, tensor: ir.TensorProtocol, hint: str = "con
 
 def pooled_constant(graph: ir.Graph, array: Array) -> ir.Value:
     """A small initializer; equal ones are one value."""
-    pool: dict[object, ir.Value] = graph.meta.data.setdefault("constants", {})
+    _POOL.set(graph, pool := _POOL.of(graph) or {})
     key = (array.dtype, array.shape, array.tobytes())
     if key not in pool or not pool[key].is_initializer():
         pool[key] = add_initializer(graph, ir.Tensor(array))
-        pool[key].meta["array"] = array
     return pool[key]
 
 

@@ -1,10 +1,8 @@
-"""What normalization has proven about a value. Its element type is `value.dtype`.
-
-The facts lie in `value.meta`. They are read through its `data`, a plain dict, which is several times faster.
-"""
+"""What normalization has proven about a value. Its element type is `value.dtype`."""
 
 import math
 from collections.abc import Hashable
+from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
@@ -12,6 +10,7 @@ import onnx_ir as ir
 from numpy.typing import NDArray
 
 from matcher.graph.dims import Dim
+from matcher.graph.fields import Field
 
 Array = NDArray[Any]
 Shape = tuple[Dim, ...]
@@ -31,14 +30,29 @@ ORDINARY_TYPES = frozenset(
 )
 
 
-def shape_of(value: ir.Value) -> Shape | None:
-    """None if the rank is unknown. Two dimensions compare equal only if that is proven."""
-    shape: Shape | None = value.meta.data.get("shape")
-    return shape
+@dataclass(slots=True)
+class _Constant:
+    """What a tensor would work out anew each time."""
+
+    size: float  # infinite if it cannot be an array
+    array: Array | None = None
+    identity: Hashable = None
 
 
-def set_shape(value: ir.Value, shape: Shape | None) -> None:
-    value.meta.data["shape"] = shape
+_SHAPE = Field[Shape | None]("shape", None)
+_ELEMENTS = Field[Elements | None]("elements", None)
+_CONSTANT = Field[_Constant | None]("constant", None)
+
+# Of a weight that is a lazy view: the weight that it shows, so that both are stored once.
+TRANSPOSE_OF = Field[ir.Value | None]("transpose_of", None)
+RESHAPE_OF = Field[ir.Value | None]("reshape_of", None)
+VIEW_DEPTH = Field("view_depth", 0)  # how many views lie between it and the file's tensor
+HAS_TRANSPOSE = Field("has_transpose", False)
+FITS_FLOAT16 = Field("fits_float16", False)  # of float32 block scales that lose nothing as halves
+
+# A shape is None if the rank is unknown. Two dimensions compare equal only if that is proven.
+shape_of, set_shape = _SHAPE.of, _SHAPE.set
+set_elements = _ELEMENTS.set
 
 
 def is_constant(value: ir.Value) -> bool:
@@ -46,57 +60,52 @@ def is_constant(value: ir.Value) -> bool:
     return value.const_value is not None and not value.is_graph_input()
 
 
-def measure_constant(value: ir.Value) -> None:
-    """Note a constant's type, shape and size, which a tensor works out anew each time."""
-    tensor, facts = value.const_value, value.meta.data
+def measure_constant(value: ir.Value) -> _Constant:
+    """Note a constant's type, shape and size."""
+    tensor = value.const_value
     assert tensor is not None
     if value.type is None:
         value.type = ir.TensorType(tensor.dtype)
-    shape = facts["shape"] = tensor.shape.dims
+    shape: Any = tensor.shape.dims
     readable = len(shape) <= MAX_ARRAY_RANK and value.dtype != ir.DataType.STRING
-    facts["size"] = math.prod(shape) if readable else math.inf
+    set_shape(value, shape)
+    _CONSTANT.set(value, constant := _Constant(math.prod(shape) if readable else math.inf))
+    return constant
 
 
 def small_constant(value: ir.Value | None, at_most: int = MAX_READ_ELEMENTS) -> Array | None:
     """The contents of a constant that is cheap to read."""
     if value is None or (tensor := value.const_value) is None or value.is_graph_input():
         return None
-    facts = value.meta.data
-    if "size" not in facts:
-        measure_constant(value)
-    if facts["size"] > at_most:
+    constant = _CONSTANT.of(value) or measure_constant(value)
+    if constant.size > at_most:
         return None
-    if "array" not in facts:
-        facts["array"] = np.array(tensor.numpy())
-    array: Array = facts["array"]
-    return array
+    if constant.array is None:
+        constant.array = np.array(tensor.numpy())
+    return constant.array
 
 
 def identity_of(value: ir.Value | None) -> Hashable:
     """Equal for two values that are certain to hold the same: exporters repeat small constants."""
     if value is None or value.const_value is None:
         return value
-    facts = value.meta.data
-    if "identity" not in facts:
+    constant = _CONSTANT.of(value) or measure_constant(value)
+    if constant.identity is None:
         array = small_constant(value, _MAX_COMPARED_ELEMENTS)
-        facts["identity"] = None if array is None else (array.dtype, array.shape, array.tobytes())
-    return facts["identity"] or value
+        constant.identity = () if array is None else (array.dtype, array.shape, array.tobytes())
+    return constant.identity or value
 
 
 def known_elements(value: ir.Value | None) -> Elements | None:
     """The elements of a short vector or a scalar of integers, if any of them is known."""
     if value is None:
         return None
-    facts = value.meta.data
-    if "elements" not in facts and value.const_value is not None:
-        array = small_constant(value, MAX_TRACKED_ELEMENTS) if value.dtype in TRACKED_TYPES else None
-        facts["elements"] = None if array is None or array.ndim > 1 else tuple(map(int, array.flat))
-    elements: Elements | None = facts.get("elements")
-    return elements
+    return _ELEMENTS.of(value) if value.const_value is None else _ELEMENTS.cached(value, _read_elements)
 
 
-def set_elements(value: ir.Value, elements: Elements | None) -> None:
-    value.meta.data["elements"] = elements
+def _read_elements(constant: ir.Value) -> Elements | None:
+    array = small_constant(constant, MAX_TRACKED_ELEMENTS) if constant.dtype in TRACKED_TYPES else None
+    return None if array is None or array.ndim > 1 else tuple(map(int, array.flat))
 
 
 def elements_of(value: ir.Value | None) -> Elements | None:

@@ -1,9 +1,12 @@
 """Where a node came from in the user's file."""
 
 from dataclasses import dataclass, field
+from pathlib import Path
 from typing import NamedTuple
 
 import onnx_ir as ir
+
+from matcher.graph.fields import Field
 
 
 class Origin(NamedTuple):
@@ -14,44 +17,38 @@ class Origin(NamedTuple):
     name: str
 
 
-def origins_of(node: ir.Node) -> tuple[Origin, ...]:
-    """The file's nodes that `node` stands for: its own first, then twins merged into it."""
-    origins: tuple[Origin, ...] = node.meta.data.get("origins", ())
-    return origins
+_ORIGINS = Field[tuple[Origin, ...]]("origins", ())
+_ABSORBED = Field[tuple[Origin, ...]]("absorbed", ())
+_BYPASSED = Field[list[Origin] | None]("bypassed", None)
+_NAME_IN_FILE = Field[str | None]("name_in_file", None)
+
+# The file's nodes that a node stands for: its own first, then twins merged into it.
+origins_of = _ORIGINS.of
+# Those that the rewrite which made a node replaced.
+absorbed_by, set_absorbed = _ABSORBED.of, _ABSORBED.set
 
 
 def set_origins(node: ir.Node, *origins: Origin) -> None:
-    node.meta.data["origins"] = origins
-
-
-def absorbed_by(node: ir.Node) -> tuple[Origin, ...]:
-    """The file's nodes that the rewrite which made `node` replaced."""
-    origins: tuple[Origin, ...] = node.meta.get("absorbed", ())
-    return origins
-
-
-def set_absorbed(node: ir.Node, origins: tuple[Origin, ...]) -> None:
-    node.meta["absorbed"] = origins
+    _ORIGINS.set(node, origins)
 
 
 def name_in_file(value: ir.Value) -> str:
-    name: str = value.meta.data.get("name_in_file") or value.name or ""
-    return name
+    return _NAME_IN_FILE.of(value) or value.name or ""
 
 
 def stand_in_for(new: ir.Value, old: ir.Value) -> None:
-    if "name_in_file" not in new.meta.data:
-        new.meta.data["name_in_file"] = name_in_file(old)
+    if _NAME_IN_FILE.of(new) is None:
+        _NAME_IN_FILE.set(new, name_in_file(old))
 
 
 def bypassed_at(value: ir.Value) -> list[Origin]:
     """The file's no-ops that lay between `value` and its readers."""
-    origins: list[Origin] = value.meta.data.get("bypassed", [])
-    return origins
+    return _BYPASSED.of(value) or []
 
 
 def note_bypassed(value: ir.Value, origins: tuple[Origin, ...]) -> None:
-    value.meta.data.setdefault("bypassed", []).extend(origins)
+    _BYPASSED.set(value, bypassed := bypassed_at(value))
+    bypassed += origins
 
 
 @dataclass
@@ -63,3 +60,5 @@ class Source:
     nodes: list[Origin]  # every node of the file, by order
     notes: list[str] = field(default_factory=list)  # for stderr, such as what was dropped
     missing: list[str] = field(default_factory=list)  # ops and weights without which it cannot run
+    file: Path | None = None  # one that onnxruntime runs as it would the model, until that is changed
+    imported: bool = False  # from TensorFlow

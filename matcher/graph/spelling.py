@@ -5,6 +5,7 @@ from typing import NamedTuple
 import onnx_ir as ir
 
 from matcher.graph.facts import Elements, Shape, elements_of
+from matcher.graph.fields import Field
 
 
 class Implied(NamedTuple):
@@ -16,11 +17,10 @@ class Implied(NamedTuple):
     between: Shape | None  # of the value that lay between the two nodes
 
 
-def implied_by(node: ir.Node) -> tuple[Implied, ...]:
-    implied: tuple[Implied, ...] = node.meta.data.get("implied", ())
-    return implied
+_IMPLIED = Field[tuple[Implied, ...]]("implied", ())
+implied_by = _IMPLIED.of
 
 
 def note_implied(node: ir.Node, gone: ir.Node, position: int | None, between: Shape | None) -> None:
     setting = elements_of(gone.inputs[1]) or ()
-    node.meta.data["implied"] = (*implied_by(node), Implied(gone.op_type, position, setting, between))
+    _IMPLIED.set(node, (*implied_by(node), Implied(gone.op_type, position, setting, between)))

@@ -57,5 +57,5 @@ def load(
         raise InputError(f"{label}: {option} applies to TensorFlow models, and this one is ONNX")
     source = load_onnx(proto, label, path, outputs, constant_initializers)
     if is_text:
-        source.model.meta.pop("file", None)  # onnxruntime cannot open it
+        source.file = None  # onnxruntime cannot open it
     return source

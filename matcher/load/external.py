@@ -8,11 +8,12 @@ from pathlib import Path
 import onnx
 import onnx_ir as ir
 
+from matcher.graph.fields import Field
 from matcher.load.faults import quoted
 from matcher.load.mapped import DataFile, mapped_tensor
 from matcher.load.skeleton import OWN_FILE
 
-_CAME_WITH_EXTERNAL_DATA = "external_data"
+_CAME_WITH_EXTERNAL_DATA = Field("external_data", False)
 _BLOBS = "blobs"
 _Replace = Callable[[ir.TensorProtocol], ir.TensorProtocol]
 
@@ -79,7 +80,7 @@ class DataFiles:
         """Point the model's external tensors at the files that were checked."""
         if self._used:
             replace_tensors(model, self.attached)
-            model.meta[_CAME_WITH_EXTERNAL_DATA] = self._used != {OWN_FILE}
+            _CAME_WITH_EXTERNAL_DATA.set(model, self._used != {OWN_FILE})
 
     def attached(self, tensor: ir.TensorProtocol) -> ir.TensorProtocol:
         if not isinstance(tensor, ir.ExternalTensor):
@@ -95,7 +96,7 @@ def cache_folders(model: Path) -> list[Path]:
 
 
 def came_with_external_data(model: ir.Model) -> bool:
-    return bool(model.meta.get(_CAME_WITH_EXTERNAL_DATA))
+    return _CAME_WITH_EXTERNAL_DATA.of(model)
 
 
 def replace_tensors(model: ir.Model, replace: _Replace, weights_only: bool = False) -> None:

@@ -1,9 +1,13 @@
 """Carry map types, such as that of a ZipMap's output, past onnx_ir, which cannot hold them."""
 
+from collections.abc import Mapping
+
 import onnx
 import onnx_ir as ir
 
-MAP_TYPES = "map_types"  # the key in `model.meta`
+from matcher.graph.fields import Field
+
+MAP_TYPES = Field[Mapping[str, onnx.TypeProto]]("map_types", {})
 
 
 def take_map_types(graph: onnx.GraphProto) -> dict[str, onnx.TypeProto]:
@@ -21,7 +25,7 @@ def take_map_types(graph: onnx.GraphProto) -> dict[str, onnx.TypeProto]:
 
 def restore_map_types(model: ir.Model, graph: onnx.GraphProto) -> None:
     """Put them back on the inputs and outputs of `graph`, which is `model` serialized."""
-    taken = model.meta.get(MAP_TYPES, {})
+    taken = MAP_TYPES.of(model)
     for value in (*graph.input, *graph.output):
         if value.name in taken:
             value.type.CopyFrom(taken[value.name])

@@ -31,7 +31,7 @@ def load_onnx(
         _modernize(proto)
         map_types = take_map_types(proto.graph)
         model, origins = _deserialize(proto, files)
-        model.meta[MAP_TYPES] = map_types
+        MAP_TYPES.set(model, map_types)
         if not in_order:
             model.graph.sort()
             for function in model.functions.values():
@@ -45,10 +45,9 @@ def load_onnx(
             _pick_outputs(model, outputs)
     except ModelFaultError as fault:
         raise InputError(f"{label}: {fault}") from None
-    if path and not outputs and not (defaults and constant_initializers):
-        model.meta["file"] = path  # which, until the model is changed, runs as the model would
+    is_unchanged = not outputs and not (defaults and constant_initializers)
     notes = [_defaults_note(label, defaults)] if defaults and not constant_initializers else []
-    return Source(model, label, origins, notes)
+    return Source(model, label, origins, notes, file=path if is_unchanged else None)
 
 
 def _check(proto: onnx.ModelProto, tensors: TensorChecker) -> bool:

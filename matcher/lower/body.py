@@ -7,11 +7,11 @@ from typing import Any
 import onnx_ir as ir
 
 from matcher.engine.search.match import Match
-from matcher.engine.search.terms import virtual_term
+from matcher.engine.search.terms import TERM, virtual_term
 from matcher.graph.builder import Builder
-from matcher.graph.facts import is_constant, set_shape, shape_of, small_constant
+from matcher.graph.facts import FITS_FLOAT16, HAS_TRANSPOSE, is_constant, set_shape, shape_of, small_constant
+from matcher.graph.products import NO_ROUNDING, ROUNDING_KEY, keeps_float32
 from matcher.graph.region import Region
-from matcher.lower.formats import FITS_FLOAT16
 from matcher.lower.packing import is_tied
 from matcher.lower.slice_pushdown import Needs, slice_operands
 from matcher.ops import op_of
@@ -68,7 +68,11 @@ def body_of(region: Region, match: Match | None, slices: Mapping[ir.Node, Needs]
             graph.insert_before(copy, builder.nodes)
             for cut in builder.nodes:  # to lowering, every value keeps the shape that it had
                 _describe_like(cut.outputs[0], cut.inputs[0])
-    nodes = list(graph) if match is None else respell(_translated(match, copies), list(graph), opset)
+    written = list(graph)
+    nodes = written if match is None else respell(_translated(match, copies), written, opset)
+    if any(map(keeps_float32, set(written).difference(nodes))):
+        for node in set(nodes).difference(written):
+            node.metadata_props[ROUNDING_KEY] = NO_ROUNDING
     copied = replace(Region.of(nodes, region.label), outputs=tuple(graph.outputs))
     return Body(copied, tuple(copies[value] for value in operands_of(region)), match is not None)
 
@@ -93,10 +97,8 @@ def _copied(region: Region) -> tuple[ir.Graph, dict[ir.Value, ir.Value]]:
         for value in region.inputs
     }
     for value, copy in copies.items():
-        if is_tied(value):
-            copy.meta["has_transpose"] = True
-        if FITS_FLOAT16 in value.meta:
-            copy.meta[FITS_FLOAT16] = True
+        HAS_TRANSPOSE.set(copy, is_tied(value))
+        FITS_FLOAT16.set(copy, FITS_FLOAT16.of(value))
     fed = [copy for value, copy in copies.items() if not is_constant(value)]
     nodes = []
     for node in region.nodes:
@@ -120,7 +122,7 @@ def _translated(match: Match, copies: Mapping[ir.Value, ir.Value]) -> Match:
         if (term := virtual_term(operand)) is None:
             return copies.get(operand, operand)
         virtual = _describe_like(ir.Value(), operand)
-        virtual.meta["term"] = replace(term, inputs=[in_copy(given) for given in term.inputs])
+        TERM.set(virtual, replace(term, inputs=[in_copy(given) for given in term.inputs]))
         return virtual
 
     return replace(

@@ -8,11 +8,12 @@ import numpy as np
 import onnx_ir as ir
 
 from matcher.graph.facts import Array
+from matcher.graph.fields import Field
 
 RUNS = (16, 4)  # the lengths that the kernels have, the fastest first
 LIMIT = 128
 _CHUNK = 64  # columns, so that a weight without a bound is hardly read
-_KEY = "bounded_runs"
+_BOUNDED_RUNS = Field[tuple[int, ...]]("bounded_runs", ())
 
 
 def reach(columns: Array, run: int) -> Array:
@@ -30,11 +31,13 @@ def bounded_runs(codes: ir.Value) -> tuple[int, ...]:
     """The longest bounded run, or 0, if the columns lie along the first axis, and if along the second."""
     if codes.dtype != ir.DataType.INT8 or codes.const_value is None or len(codes.const_value.shape) != 2:
         return (0, 0)
-    if _KEY not in codes.meta:
-        array = codes.const_value.numpy()
-        codes.meta[_KEY] = tuple(_longest_run(columns) for columns in (array.T, array))
-    runs: tuple[int, ...] = codes.meta[_KEY]
-    return runs
+    return _BOUNDED_RUNS.cached(codes, _longest_runs)
+
+
+def _longest_runs(codes: ir.Value) -> tuple[int, ...]:
+    assert codes.const_value is not None
+    array = codes.const_value.numpy()
+    return _longest_run(array.T), _longest_run(array)
 
 
 def _longest_run(columns: Array) -> int:

@@ -13,11 +13,10 @@ import numpy as np
 import onnx_ir as ir
 
 from matcher.graph.builder import Builder
-from matcher.graph.facts import Array
+from matcher.graph.facts import FITS_FLOAT16, Array
 from matcher.lower.packing import PANEL
 from matcher.lower.stored import BITS, SIGNED, Stored, T, is_mid_range, size_of, sizes_of
 
-FITS_FLOAT16 = "fits_float16"  # in the meta of float32 block scales that lose nothing when packed as halves
 _USUAL_BLOCK = 32  # for 4 bits with one scale a column, which the kernels have only in blocks
 
 
@@ -173,7 +172,7 @@ def _restore_blocks(weight: Stored, builder: Builder, table: ir.Value) -> ir.Val
 
 def _scale_type(weight: Stored) -> ir.DataType:
     assert weight.scales is not None and weight.scales.dtype is not None
-    return T.FLOAT16 if FITS_FLOAT16 in weight.scales.meta else weight.scales.dtype
+    return T.FLOAT16 if FITS_FLOAT16.of(weight.scales) else weight.scales.dtype
 
 
 def _restore_scales(weight: Stored, builder: Builder, table: ir.Value) -> ir.Value:

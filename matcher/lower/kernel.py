@@ -7,6 +7,7 @@ from functools import partial
 import onnx_ir as ir
 
 from matcher.graph.facts import is_constant
+from matcher.graph.products import ROUNDING_KEY
 from matcher.graph.region import Region
 from matcher.lower import (
     attention,
@@ -108,7 +109,7 @@ def lower(body: Body, opset: int, weights: WeightFormat) -> Kernel:
 
 
 def _may_round_attention(nodes: Sequence[ir.Node], instructions: Sequence[Instruction]) -> bool:
-    allowed = any(node.metadata_props.get(quantized.ROUNDING_KEY) == "attention" for node in nodes)
+    allowed = any(node.metadata_props.get(ROUNDING_KEY) == "attention" for node in nodes)
     return allowed and any(instruction.op in ("matmul", "contract") for instruction in instructions)
 
 

@@ -13,7 +13,7 @@ import numpy as np
 import onnx_ir as ir
 
 from matcher.graph.builder import Builder
-from matcher.graph.facts import Array, is_constant, shape_of
+from matcher.graph.facts import HAS_TRANSPOSE, TRANSPOSE_OF, Array, is_constant, shape_of
 
 PANEL = 16
 _FIRST_BFLOAT16_OPSET = 13
@@ -92,7 +92,7 @@ def is_tied(table: ir.Value) -> bool:
     """Whether a product reads this constant matrix transposed, as language models do with embeddings."""
     if not is_constant(table) or len(shape_of(table) or ()) != 2:
         return False
-    return "has_transpose" in table.meta or any(
+    return HAS_TRANSPOSE.of(table) or any(
         use.idx == 1 and use.node.attributes.get_int("transB", 0) for use in table.uses()
     )
 
@@ -133,7 +133,7 @@ class Packing:
     def bound(self, arguments: dict[ir.Value, ir.Value]) -> Packing:
         """The same weight of an equal layer. A matrix and its transpose give equal packings."""
         weight = arguments.get(self.weight, self.weight)
-        if (base := weight.meta.get("transpose_of")) is not None:
+        if (base := TRANSPOSE_OF.of(weight)) is not None:
             return replace(self, weight=base, order=self.order[::-1])
         return replace(self, weight=weight)
 

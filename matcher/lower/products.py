@@ -5,8 +5,9 @@ from collections.abc import Sequence
 import onnx_ir as ir
 
 from matcher.graph.facts import is_constant, shape_of
+from matcher.graph.products import keeps_float32
 from matcher.lower.context import FLOAT, Lowering, Site, rank_of
-from matcher.lower.packing import Packing
+from matcher.lower.packing import FORMATS, Packing
 from matcher.lower.program import VIEWS, Instruction
 from matcher.lower.quantized import project
 from matcher.lower.stored import is_stored_matrix, stored_matrix
@@ -24,7 +25,8 @@ def _is_weight(value: ir.Value | None, rank: int) -> bool:
 def _dense(site: Site, x: Instruction, position: int, order: Sequence[int], summed: int) -> Instruction:
     weight, context = site.value(position), site.context
     assert weight is not None
-    packing = Packing.of(weight, order, summed, context.weights, context.opset)
+    format = FORMATS["float32"] if keeps_float32(site.node) else context.weights
+    packing = Packing.of(weight, order, summed, format, context.opset)
     context.packed[site.node, position] = packing
     return site("dense", x, context.input(packing), numbers=[summed, *packing.ordered_shape])
 

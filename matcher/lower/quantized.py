@@ -8,6 +8,7 @@ from enum import IntEnum
 import onnx_ir as ir
 
 from matcher.graph.facts import is_constant, shape_of, small_constant
+from matcher.graph.products import ROUNDING_KEY
 from matcher.lower.bounds import bounded_runs
 from matcher.lower.context import FLOAT, Grid, Lowering, Site, rank_of
 from matcher.lower.formats import UnsignedZero, block_of, format_of, parts_of
@@ -23,8 +24,6 @@ from matcher.lower.stored import (
     sizes_of,
 )
 
-# On a product's node, "row", "blocks" or "fine" lets the kernel round its input, and "attention" both.
-ROUNDING_KEY = "fusematch.rounding"
 _INT8_ACTIVATIONS = 4  # MatMulNBits's accuracy level
 
 

@@ -6,13 +6,12 @@ import onnx_ir as ir
 
 from matcher.engine.search.match import Match
 from matcher.graph.dims import Dim
-from matcher.graph.facts import is_constant, shape_of, small_constant
+from matcher.graph.facts import FITS_FLOAT16, is_constant, shape_of, small_constant
+from matcher.graph.products import ROUNDING_KEY
 from matcher.graph.region import Region
 from matcher.lower.body import operands_of
 from matcher.lower.bounds import bounded_runs
-from matcher.lower.formats import FITS_FLOAT16
 from matcher.lower.packing import is_tied
-from matcher.lower.quantized import ROUNDING_KEY
 from matcher.lower.slice_pushdown import Needs
 from matcher.lower.stored import is_mid_range
 from matcher.ops import op_of
@@ -57,7 +56,7 @@ def signature_of(region: Region, match: Match | None, slices: Mapping[ir.Node, N
 def _traits(constant: ir.Value) -> Hashable:
     if constant.dtype == ir.DataType.INT64:
         return (_contents(constant),)
-    return is_mid_range(constant), is_tied(constant), FITS_FLOAT16 in constant.meta, bounded_runs(constant)
+    return is_mid_range(constant), is_tied(constant), FITS_FLOAT16.of(constant), bounded_runs(constant)
 
 
 def _contents(value: ir.Value) -> Hashable:

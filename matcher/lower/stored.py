@@ -5,7 +5,7 @@ from dataclasses import dataclass, replace
 import numpy as np
 import onnx_ir as ir
 
-from matcher.graph.facts import is_constant, shape_of
+from matcher.graph.facts import RESHAPE_OF, TRANSPOSE_OF, is_constant, shape_of
 from matcher.ops import name_of
 
 T = ir.DataType
@@ -35,14 +35,14 @@ class Stored:
 
         def own(value: ir.Value) -> ir.Value:
             value = arguments.get(value, value)
-            return value.meta.get("reshape_of", value) if self.in_bytes else value
+            return (RESHAPE_OF.of(value) or value) if self.in_bytes else value
 
         codes, scales, zeros = (
             own(self.codes),
             self.scales and own(self.scales),
             self.zeros and own(self.zeros),
         )
-        if scales is None and (base := codes.meta.get("transpose_of")) is not None:
+        if scales is None and (base := TRANSPOSE_OF.of(codes)) is not None:
             return replace(self, codes=base, by_columns=not self.by_columns)
         return replace(self, codes=codes, scales=scales, zeros=zeros)
 

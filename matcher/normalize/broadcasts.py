@@ -5,6 +5,7 @@ from functools import reduce
 import onnx_ir as ir
 
 from matcher.graph.facts import shape_of
+from matcher.graph.fields import Field
 from matcher.graph.spelling import note_implied
 from matcher.ops import FAILURES, Op
 from matcher.ops.shapes import broadcast, broadcast_inputs
@@ -20,15 +21,18 @@ def spreads(node: ir.Node) -> bool:
     return node.op_type == "Expand" or all(a in (1, b) for a, b in zip(before, after, strict=False))
 
 
+_SPREAD_FROM = Field[ir.Value | None]("spread_from", None)
+
+
 def note_spread(constant: ir.Value, node: ir.Node) -> None:
     """`constant` is the folded result of a node that spreads."""
-    constant.meta["spread_from"] = node.inputs[0]
+    _SPREAD_FROM.set(constant, node.inputs[0])
 
 
 def _before_spreading(value: ir.Value) -> ir.Value | None:
     if (producer := value.producer()) is not None:
         return producer.inputs[0] if spreads(producer) else None
-    source: ir.Value | None = value.meta.data.get("spread_from")
+    source = _SPREAD_FROM.of(value)
     return source if source is not None and source.is_initializer() else None
 
 

@@ -7,9 +7,13 @@ import onnx_ir as ir
 
 from matcher.graph.builder import add_initializer, pooled_constant
 from matcher.graph.facts import (
+    HAS_TRANSPOSE,
     MAX_ARRAY_RANK,
     MAX_READ_ELEMENTS,
     ORDINARY_TYPES,
+    RESHAPE_OF,
+    TRANSPOSE_OF,
+    VIEW_DEPTH,
     Array,
     is_constant,
     known_elements,
@@ -114,7 +118,7 @@ def _view_of_weight(graph: ir.Graph, node: ir.Node, opset: int, shape: tuple[int
     weight = node.inputs[0]
     if weight is None or (source := weight.const_value) is None or source.dtype not in ORDINARY_TYPES:
         return None
-    name, attributes, depth = node.op_type, attributes_of(node), weight.meta.get("views", 0) + 1
+    name, attributes, depth = node.op_type, attributes_of(node), VIEW_DEPTH.of(weight) + 1
     settings = [small_constant(value) for value in node.inputs[1:]]
 
     def view_of(array: Array) -> Array:
@@ -129,9 +133,10 @@ def _view_of_weight(graph: ir.Graph, node: ir.Node, opset: int, shape: tuple[int
         lambda: ir.Tensor(np.array(view_of(source.numpy()), order="C")), source.dtype, ir.Shape(shape)
     )
     view = add_initializer(graph, tensor, node.outputs[0].name or "weight")
-    view.meta["views"] = depth
+    VIEW_DEPTH.set(view, depth)
     if name == "Transpose" and len(shape) == 2 and tuple(attributes.get("perm") or (1, 0)) == (1, 0):
-        view.meta["transpose_of"], weight.meta["has_transpose"] = weight, True  # so that it is stored once
+        TRANSPOSE_OF.set(view, weight)
+        HAS_TRANSPOSE.set(weight, True)
     elif name not in ("Transpose", "Slice"):
-        view.meta["reshape_of"] = weight
+        RESHAPE_OF.set(view, weight)
     return view

@@ -6,10 +6,9 @@ import numpy as np
 import onnx_ir as ir
 
 from matcher.graph.builder import Builder, add_initializer
-from matcher.graph.facts import Array
-from matcher.lower.formats import FITS_FLOAT16
+from matcher.graph.facts import FITS_FLOAT16, RESHAPE_OF, Array
+from matcher.graph.products import ROUNDING_KEY
 from matcher.lower.products import PRODUCTS
-from matcher.lower.quantized import ROUNDING_KEY
 from matcher.lower.stored import has_stored_weight
 from matcher.normalize import opset_of
 from matcher.normalize.inference import infer
@@ -63,11 +62,10 @@ def _in_blocks(weight: Weight, scheme: Scheme, quantized: Quantized, model: ir.M
     shape = (n, quantized.scales.shape[1], scheme.block * scheme.bits // 8)
     codes = _initializer(model, weight, "table", array)  # what nothing reads is not written
     blocks = _initializer(model, weight, "codes", array.reshape(shape))
-    blocks.meta["reshape_of"] = codes
+    RESHAPE_OF.set(blocks, codes)
     # Not halves behind a Cast: unless that is folded, onnxruntime's MatMulNBits gives zeros.
     scales = _initializer(model, weight, "scales", quantized.scales)
-    if quantized.has_float16_scales:
-        scales.meta[FITS_FLOAT16] = True
+    FITS_FLOAT16.set(scales, quantized.has_float16_scales)
     settings = {"bits": scheme.bits, "block_size": scheme.block}
 
     for node, _ in weight.products:

@@ -6,7 +6,7 @@ from typing import NamedTuple
 
 import onnx_ir as ir
 
-from matcher.graph.facts import Array, is_constant, shape_of, small_constant
+from matcher.graph.facts import TRANSPOSE_OF, Array, is_constant, shape_of, small_constant
 from matcher.ops import name_of
 
 _MIN_SIDE = 16  # a smaller matrix would be mostly padding
@@ -77,7 +77,7 @@ def weights_in(model: ir.Model, without: Container[ir.Node]) -> list[Weight]:
     weights: dict[tuple[ir.Value, bool], Weight] = {}
 
     def weight(value: ir.Value, by_columns: bool) -> Weight:
-        if (base := value.meta.get("transpose_of")) is not None:
+        if (base := TRANSPOSE_OF.of(value)) is not None:
             value, by_columns = base, not by_columns
         return weights.setdefault((value, by_columns), Weight(value, by_columns))
 

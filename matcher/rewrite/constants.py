@@ -7,7 +7,7 @@ import numpy as np
 import onnx_ir as ir
 
 from matcher.graph.builder import Builder, BuildError, add_initializer, pooled_constant
-from matcher.graph.facts import MAX_READ_ELEMENTS, ORDINARY_TYPES, Array, is_constant, shape_of
+from matcher.graph.facts import MAX_READ_ELEMENTS, ORDINARY_TYPES, VIEW_DEPTH, Array, is_constant, shape_of
 from matcher.ops import FAILURES, attributes_of, evaluate, name_of, op_of
 
 _TYPES = ORDINARY_TYPES | {ir.DataType.BFLOAT16}
@@ -41,7 +41,7 @@ def folded(node: ir.Node, builder: Builder) -> list[ir.Value] | None:
     if op.name in _FILLING and not is_small(node):
         return None
     compute = _computation(node, builder.opset)
-    depth = 1 + max((value.meta.get("views", 0) for value in operands), default=0)
+    depth = 1 + max(map(VIEW_DEPTH.of, operands), default=0)
     known = all(_size(result) < math.inf for result in node.outputs)
     if op.moves and known and not is_small(node) and op.name != "Gather" and depth <= _MAX_LAZY_DEPTH:
         return [_view(builder.graph, result, compute, depth) for result in node.outputs]
@@ -85,7 +85,7 @@ def _view(graph: ir.Graph, result: ir.Value, compute: Callable[[], list[Array]],
     assert result.dtype is not None
     tensor = ir.LazyTensor(lambda: ir.Tensor(compute()[index]), result.dtype, shape, cache=False)
     view = add_initializer(graph, tensor, "folded")
-    view.meta["views"] = depth
+    VIEW_DEPTH.set(view, depth)
     return view
 
 

@@ -19,6 +19,7 @@ from matcher.normalize import opset_of, renormalize
 from matcher.normalize.dce import is_read, remove_dead_code
 from matcher.rewrite import progress, safety
 from matcher.rewrite.constants import drop_if_unread, fold_weights
+from matcher.rewrite.progress import LINEAGE
 from matcher.rewrite.replacement import abandon, build, import_domains, swap
 from matcher.rewrite.spelling import drop_unread_results
 from patterns import Rule
@@ -159,7 +160,7 @@ class _Rewriter:
         for node in nodes:
             set_origins(node, *own)
             set_absorbed(node, origins)
-            node.meta["lineage"] = lineage
+            LINEAGE.set(node, lineage)
         if not nodes:
             note_bypassed(result, origins)
 

@@ -11,6 +11,7 @@ from matcher.engine.search.operands import Operand, data_of, equals_literal
 from matcher.engine.search.settings import settings_of
 from matcher.graph.builder import BuildError
 from matcher.graph.facts import shape_of
+from matcher.graph.fields import Field
 from matcher.graph.operands import input_names
 from matcher.ops import op_of
 from patterns import Diagnostic, Rule, RuleError, ops
@@ -22,6 +23,7 @@ _SPARE_NODES = 1000
 _MAX_PERMUTED = 4
 
 Lineage = tuple[Rule, ...]
+LINEAGE = Field[Lineage]("lineage", ())
 
 
 def check_changes_something(
@@ -86,8 +88,7 @@ def lineage_after(rule: Rule, removed: Iterable[ir.Node]) -> Lineage:
     A rewrite always removes a node whose lineage is one shorter than that of the nodes that it adds, so
     a bound on lineages ends all rewriting, and yet a chain of any length can be folded link by link.
     """
-    lineages: list[Lineage] = [node.meta.get("lineage", ()) for node in removed]
-    lineage = (*min(lineages, key=len, default=()), rule)
+    lineage = (*min(map(LINEAGE.of, removed), key=len, default=()), rule)
     if len(lineage) > MAX_GENERATIONS:
         raise endless(
             lineage[MAX_GENERATIONS // 2 :], f"there is no end after {MAX_GENERATIONS} rewrites of one node"

@@ -9,6 +9,7 @@ from matcher.engine.search.match import Match
 from matcher.graph import dims
 from matcher.graph.builder import Builder, BuildError
 from matcher.graph.facts import set_shape, shape_of
+from matcher.graph.fields import Field
 from matcher.graph.nesting import discard
 from matcher.graph.origin import stand_in_for
 from matcher.normalize import opset_of
@@ -18,6 +19,9 @@ from matcher.rewrite.constants import fold_weights, release_inputs
 from matcher.rewrite.instantiate import Instantiator
 from matcher.rewrite.spelling import drop_unread_results
 from patterns import pattern as p
+
+_REPLACED_BY = Field[ir.Value | None]("replaced_by", None)
+_BECOMES_OUTPUT = Field("becomes_output", False)
 
 
 def why_not_emitted(match: Match, nodes: Collection[ir.Node], opset: int) -> str | None:
@@ -129,8 +133,8 @@ def import_domains(nodes: Sequence[ir.Node], model: ir.Model) -> None:
 
 def _current(bound: object) -> object:
     """A neighbouring group's result may have been replaced since the match was made."""
-    while isinstance(bound, ir.Value) and "replaced_by" in bound.meta:
-        bound = bound.meta["replaced_by"]
+    while isinstance(bound, ir.Value) and (successor := _REPLACED_BY.of(bound)):
+        bound = successor
     return bound
 
 
@@ -144,16 +148,16 @@ def swap(old: Sequence[ir.Value], new: Sequence[ir.Value], builder: Builder, aft
         if is_fresh or before.is_graph_output():
             _pass_on(before, value, is_fresh)
             named.add(value)
-        before.meta["replaced_by"] = value
+        _REPLACED_BY.set(before, value)
     if builder.nodes:
         builder.graph.insert_after(after, builder.nodes)
     for before in old:
-        before.replace_all_uses_with(before.meta["replaced_by"], replace_graph_outputs=True)
+        before.replace_all_uses_with(_REPLACED_BY.of(before) or before, replace_graph_outputs=True)
 
 
 def _can_be_renamed(value: ir.Value, graph: ir.Graph) -> bool:
     producer = value.producer()
-    is_taken = value.is_graph_output() or value.meta.get("is_output")
+    is_taken = value.is_graph_output() or _BECOMES_OUTPUT.of(value)
     return producer is not None and producer.graph is graph and not is_taken
 
 
@@ -162,7 +166,7 @@ def _pass_on(old: ir.Value, new: ir.Value, is_fresh: bool) -> None:
     name, old.name = old.name, f"{old.name}_replaced"
     new.name, new.type, new.shape, new.doc_string = name, old.type or new.type, old.shape, old.doc_string
     new.metadata_props.update(old.metadata_props)
-    new.meta["is_output"] = old.is_graph_output()
+    _BECOMES_OUTPUT.set(new, old.is_graph_output())
     if is_fresh and (shape := shape_of(old)) is not None:
         set_shape(new, shape)
         for axis, size in enumerate(shape):

@@ -99,13 +99,13 @@ def runnable(model: Model, **options: Unpack[LoadOptions]) -> Iterator[Runnable]
     if source.missing:
         raise InputError(f"{source.label}: cannot be run without {', '.join(source.missing)}")
     with ExitStack() as stack:
-        if (path := source.model.meta.get("file")) and _is_utf8(path):
+        if (path := source.file) and _is_utf8(path):
             result = Runnable(path, source.label)
             result.model = source.model
         else:
             RemoveUnusedNodesPass()(source.model)
             path = stack.enter_context(temporary_model(source.model))
-            result = Runnable(path, source.label, imported="imported" in source.model.meta)
+            result = Runnable(path, source.label, imported=source.imported)
         del source
         yield result
 

@@ -5,7 +5,7 @@ import pytest
 from matcher.engine.search import completion, find, replay
 from matcher.engine.search.compiler import compile_rules
 from matcher.engine.search.find import find_matches
-from matcher.engine.search.terms import Terms
+from matcher.engine.search.terms import Terms, virtual_term
 from matcher.load import load
 from matcher.normalize import normalize, opset_of
 from matcher.ops import OPS
@@ -119,7 +119,7 @@ def test_a_replayed_match_binds_its_own_weights_even_inside_a_gemm():
     graph = layers(4, "a{n} = Gemm<transB=1>({x}, w{n}) y{n} = Relu(a{n})", weights)
     matches = found_in(graph, rules("rule r(x, w: weight) { yield Relu(x @ w) }"))()
     bound = [value for *_, bindings, _ in matches for slot, value in bindings.items() if slot.name == "w"]
-    assert [value.meta["term"].inputs[0].name for value in bound] == ["w0", "w1", "w2", "w3"]
+    assert [virtual_term(value).inputs[0].name for value in bound] == ["w0", "w1", "w2", "w3"]
 
 
 def test_callers_share_the_body_of_a_call_and_keep_their_own_arguments():

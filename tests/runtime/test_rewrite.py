@@ -162,3 +162,12 @@ def test_the_nodes_of_a_rewrite_share_a_number_in_the_listing():
 def test_a_dynamo_export_still_takes_an_empty_batch():
     path = ZOO / "bert_sdpa_dynamo18.onnx"
     graphs.assert_fuses_faithfully(onnx.load(path), {name: x[:0] for name, x in arrays_beside(path).items()})
+
+
+def test_a_product_that_asks_for_no_rounding_stays_in_float32_among_equal_ones_in_bfloat16():
+    proto, feeds = sketch(lambda g: [g.MatMul(g.input(3, 32), g.weight(32, 16)) for _ in range(3)])
+    model = annotated(proto)
+    model.graph[1].metadata_props["fusematch.rounding"] = "none"
+    rewrite(model, [Region.of([node]) for node in model.graph], "bfloat16")
+    ours, theirs = run_plain(ir.to_proto(model), feeds, library_path()), run_plain(proto, feeds)
+    assert [abs(ours[name] - theirs[name]).max() < 1e-5 for name in theirs] == [False, True, False]

@@ -5,7 +5,8 @@ from typing import Any
 
 import onnx_ir as ir
 
-from matcher.engine.search.operands import Known, Operand, Rest, is_fixed, operand_shape
+from matcher.engine.search.operands import VIEW_OF_CONSTANT, Known, Operand, Rest, is_fixed, operand_shape
+from matcher.engine.search.terms import TERM
 from matcher.graph.dims import Dim, as_declared
 from matcher.graph.facts import contents_of, is_constant, small_constant
 from patterns import data, evaluation
@@ -32,8 +33,8 @@ class OperandFacts(evaluation.Facts):
             return data.from_array(array)
         if operand.const_value is not None and is_constant(operand):
             return data.from_array(operand.const_value.numpy())
-        if (term := operand.meta.get("term")) and operand.meta.get("view_of_constant"):
-            whole = OperandFacts(term.inputs[0]).contents()
+        if (term := TERM.of(operand)) and VIEW_OF_CONSTANT.of(operand) and (source := term.inputs[0]):
+            whole = OperandFacts(source).contents()
             return None if whole is None else whole.T
         sizes = contents_of(operand)
         if sizes is None or sizes.ndim > 1 or any(size is None for size in sizes.flat):
@@ -53,7 +54,7 @@ class OperandFacts(evaluation.Facts):
     def readers(self) -> int:
         """A node that asks only for the shape is none. A step inside one node has that node."""
         value = self.operand
-        if isinstance(value, Known) or "term" in value.meta:
+        if isinstance(value, Known) or TERM.of(value):
             return 1
         nodes = {node for node in value.consumers() if node.op_type not in ("Shape", "Size")}
         return len(nodes) + value.is_graph_output()

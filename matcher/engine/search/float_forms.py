@@ -6,7 +6,7 @@ from typing import Any
 import onnx_ir as ir
 
 from matcher.engine.search.float_view import FloatView
-from matcher.engine.search.operands import FLOAT_TYPES, scalar_of
+from matcher.engine.search.operands import FLOAT_TYPES, VIEW_OF_CONSTANT, scalar_of
 from matcher.graph.facts import Shape, is_constant, shape_of
 from matcher.ops import name_of, op_of
 from patterns import Rule
@@ -76,7 +76,7 @@ def _dequantize(node: ir.Node, inputs: list[Any], view: FloatView) -> bool:
 
 def _weight(value: ir.Value, view: FloatView) -> ir.Value:
     floats = view.value(value)
-    floats.meta["view_of_constant"] = True
+    VIEW_OF_CONSTANT.set(floats, True)
     return floats
 
 

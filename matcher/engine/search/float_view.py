@@ -11,9 +11,10 @@ import numpy as np
 import onnx_ir as ir
 
 from matcher.engine.search.match import MappedBindings, Match
-from matcher.engine.search.operands import is_fixed
+from matcher.engine.search.operands import VIEW_OF_CONSTANT, is_fixed
 from matcher.engine.search.terms import virtual_term
 from matcher.graph.facts import Shape, identity_of, is_constant, set_shape, shape_of
+from matcher.graph.fields import copy_fields
 
 Rounding = tuple[ir.Value | None, ir.Value | None]  # a scale and a zero point
 
@@ -39,7 +40,7 @@ class FloatView:
         copy = ir.Value(
             name=value.name, type=value.type, const_value=value.const_value if is_constant(value) else None
         )
-        copy.meta.data.update(value.meta.data)
+        copy_fields(value, copy)
         self._originals[copy] = value
         return copy
 
@@ -50,7 +51,7 @@ class FloatView:
         copy = ir.Value(name=value.name, type=None if dtype is None else ir.TensorType(dtype))
         set_shape(copy, shape or shape_of(value))
         if self.is_weight(value):
-            copy.meta["view_of_constant"] = True
+            VIEW_OF_CONSTANT.set(copy, True)
         self._originals[copy] = value
         return copy
 
@@ -88,7 +89,7 @@ class FloatView:
         self._add(ir.node(op_type, inputs, settings, outputs=[result]), nodes)
 
     def _add(self, node: ir.Node, nodes: Sequence[ir.Node]) -> None:
-        node.meta.data.update(nodes[-1].meta.data)
+        copy_fields(nodes[-1], node)
         self.graph.append(node)
         self._stands_for[node] = nodes
 

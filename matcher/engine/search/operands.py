@@ -9,6 +9,7 @@ import numpy as np
 import onnx_ir as ir
 
 from matcher.graph.facts import Shape, identity_of, is_constant, shape_of, small_constant
+from matcher.graph.fields import Field
 from matcher.graph.origin import origins_of
 from patterns.data import plain
 
@@ -17,6 +18,8 @@ from patterns.data import plain
 _TOLERANCES: dict[ir.DataType | None, float] = {ir.DataType.FLOAT16: 2.0**-9, ir.DataType.BFLOAT16: 2.0**-7}
 _FLOAT32_TOLERANCE = 2.0**-19
 _GLANCE = 8  # elements that are compared before a whole tensor is
+VIEW_OF_CONSTANT = Field("view_of_constant", False)  # a weight whose numbers are not worked out
+_UNIFORM = Field[float | None]("uniform", None)
 FLOAT_TYPES = frozenset([ir.DataType.FLOAT, ir.DataType.DOUBLE, ir.DataType.FLOAT16, ir.DataType.BFLOAT16])
 
 
@@ -78,10 +81,7 @@ def uniform_of(operand: Operand) -> float | None:
         return scalar_of(Known(items.pop())) if len(items) == 1 else None
     if operand.const_value is None:
         return _filling(operand.producer())
-    if "uniform" not in operand.meta:
-        operand.meta["uniform"] = _only_element(operand)
-    number: float | None = operand.meta["uniform"]
-    return number
+    return _UNIFORM.cached(operand, _only_element)
 
 
 def _only_element(constant: ir.Value) -> float | None:
@@ -113,7 +113,7 @@ def operand_shape(operand: Operand) -> Shape | None:
 
 def is_fixed(operand: Operand) -> bool:
     if isinstance(operand, ir.Value):
-        return is_constant(operand) or "view_of_constant" in operand.meta
+        return is_constant(operand) or VIEW_OF_CONSTANT.of(operand)
     run = operand.data if isinstance(operand.data, tuple) else ()
     return all(is_constant(item) for item in run if isinstance(item, ir.Value))
 

@@ -11,9 +11,10 @@ from itertools import combinations
 
 import onnx_ir as ir
 
-from matcher.engine.search.operands import FLOAT_TYPES, Known, Operand, is_fixed, scalar_of
+from matcher.engine.search.operands import FLOAT_TYPES, VIEW_OF_CONSTANT, Known, Operand, is_fixed, scalar_of
 from matcher.engine.search.settings import over_all_axes, settings_of
 from matcher.graph.facts import Shape, is_constant, set_shape, shape_of
+from matcher.graph.fields import Field
 from matcher.graph.operands import input_names
 from matcher.graph.spelling import implied_by
 from matcher.ops import CLASSES, name_of
@@ -46,9 +47,11 @@ class Term:
         return self.given, self.given.keys() - {"keepdims"} if self.changed is None else self.changed
 
 
+TERM = Field[Term | None]("term", None)  # of a value that no node gives
+
+
 def virtual_term(operand: Operand) -> Term | None:
-    term: Term | None = None if isinstance(operand, Known) else operand.meta.data.get("term")
-    return term
+    return None if isinstance(operand, Known) else TERM.of(operand)
 
 
 def is_interior(operand: Operand) -> bool:
@@ -184,7 +187,7 @@ def _trimmed(inputs: Sequence[ir.Value | None]) -> Sequence[ir.Value | None]:
 
 def _virtual(term: Term, shape: Shape | None) -> ir.Value:
     value = ir.Value(type=term.node.outputs[0].type)
-    value.meta["term"] = term
+    TERM.set(value, term)
     set_shape(value, shape)
     return value
 
@@ -217,7 +220,7 @@ def _gemm(node: ir.Node, inputs: list[ir.Value]) -> Iterator[Term]:
         swapped = shape and shape[:-2] + shape[-2:][::-1]
         flipped = _virtual(Term("Transpose", [value], node, given={"perm": Known(perm)}), swapped)
         if is_fixed(value):
-            flipped.meta["view_of_constant"] = True
+            VIEW_OF_CONSTANT.set(flipped, True)
         return flipped
 
     shape, dtype = shape_of(node.outputs[0]), node.outputs[0].dtype

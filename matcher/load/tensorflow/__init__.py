@@ -76,8 +76,7 @@ def _load(
     converter = Converter(weights)
     converter.convert([node for node in ordered if node in needed or node.op == "Placeholder"], endpoints)
     model, missing = converter.finish(endpoints, keep_unused_inputs=not outputs)
-    model.meta["imported"] = True
-    return Source(model, str(path), listed, notes + converter.notes, missing)
+    return Source(model, str(path), listed, notes + converter.notes, missing, imported=True)
 
 
 def _number(flat: FlatGraph, needed: set[Node]) -> list[Origin]:
