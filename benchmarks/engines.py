@@ -11,7 +11,7 @@ import onnxruntime as ort
 import matcher
 from benchmarks.models import Model
 from matcher.runtime.runner import optimized_session
-from matcher.verify.arrays import Feeds
+from matcher.verify.inputs.arrays import Feeds
 
 Run = Callable[[Feeds], dict[str, Any]]
 

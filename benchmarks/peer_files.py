@@ -8,7 +8,7 @@ from pathlib import Path
 import onnx
 
 from benchmarks import machine
-from matcher.verify.arrays import Feeds
+from matcher.verify.inputs.arrays import Feeds
 
 
 def block_weights(source: Path, bits: int, path: Path) -> None:

@@ -19,7 +19,7 @@ from benchmarks.workloads import Workload
 from matcher.graph.facts import Array
 from matcher.runtime.runner import optimized_session
 from matcher.runtime.timing import time_in_turns
-from matcher.verify.arrays import Feeds
+from matcher.verify.inputs.arrays import Feeds
 
 OPENVINO = "openvino"
 AS_THEY_ARE, INT8, BUSY = "Files as they are", "--precision int8", "Other work on the same cores"

@@ -17,8 +17,8 @@ from benchmarks.models import ROOT, UnavailableError
 from benchmarks.report import Result, draw_chart, markdown
 from benchmarks.workloads import MAX_ERRORS, WORKLOADS, Workload
 from matcher.runtime.timing import time_in_turns
-from matcher.verify.arrays import Feeds
 from matcher.verify.distance import distance
+from matcher.verify.inputs.arrays import Feeds
 
 
 def measure(workload: Workload, engines: list[Engine], seconds: float, quick: bool) -> Result:

@@ -10,7 +10,7 @@ import onnxruntime as ort
 from benchmarks.models import MODELS, Model
 from matcher.runtime.runner import reference_session
 from matcher.runtime.timing import profile
-from matcher.verify.arrays import Feeds
+from matcher.verify.inputs.arrays import Feeds
 
 # The error, as a share of an output's largest value, above which an engine's time does not count.
 MAX_ERRORS = {"float32": 1e-3, "bfloat16": 0.1, "minilm_float16": 0.02, "minilm_quantized": 0.5}

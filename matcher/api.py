@@ -24,7 +24,7 @@ from matcher.support.progress import prefixed
 from matcher.support.signals import unwinding_on_termination
 
 if TYPE_CHECKING:
-    from matcher.verify.arrays import Inputs
+    from matcher.verify.inputs.arrays import Inputs
 
 _InMemory = TypeVar("_InMemory", onnx.ModelProto, ir.Model)
 

@@ -28,7 +28,7 @@ def command(
     from matcher.export.save import temporary_model
     from matcher.load.overwrite import check_output
     from matcher.report.results import results_text
-    from matcher.verify.arrays import flatten, write_outputs
+    from matcher.verify.inputs.arrays import flatten, write_outputs
     from matcher.verify.run import run_model
 
     check_output(output, model, inputs=inputs, rules=rules or None)

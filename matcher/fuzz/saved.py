@@ -20,7 +20,7 @@ from matcher.fuzz.properties import check
 from matcher.fuzz.search import Outcome
 from matcher.support.errors import InputError
 from matcher.support.files import atomic_write, reported
-from matcher.verify.arrays import write_outputs
+from matcher.verify.inputs.arrays import write_outputs
 from patterns import Rule
 from patterns import pattern as p
 from patterns.loader import PathLike

@@ -14,8 +14,8 @@ from matcher.quantize.weights import Weight, weights_in
 from matcher.rewrite.analysis import Analysis
 from matcher.support.errors import InputError
 from matcher.support.progress import announce
-from matcher.verify.arrays import Inputs
-from matcher.verify.input_roles import Role
+from matcher.verify.inputs.arrays import Inputs
+from matcher.verify.inputs.roles import Role
 from matcher.verify.runnable import runnable
 
 __all__ = ["BITS", "check_precision", "quantize"]

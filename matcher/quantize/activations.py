@@ -14,10 +14,10 @@ from matcher.graph.origin import name_in_file
 from matcher.quantize.weights import Product
 from matcher.runtime.isolated import OnnxruntimeError
 from matcher.runtime.ways import Way
-from matcher.verify.arrays import Inputs, read_inputs
 from matcher.verify.branches import open_branches
 from matcher.verify.dataflow import Dataflow
-from matcher.verify.inputs import NoInputsError
+from matcher.verify.inputs.arrays import Inputs, read_inputs
+from matcher.verify.inputs.search import NoInputsError
 from matcher.verify.reference import samples_of
 from matcher.verify.runnable import Runnable
 

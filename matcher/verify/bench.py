@@ -10,9 +10,9 @@ from matcher.runtime.timing import Timing, TokenRate, node_times, time_in_turns
 from matcher.runtime.ways import Way
 from matcher.support.errors import InputError
 from matcher.support.progress import announce
-from matcher.verify.arrays import Feeds, Inputs, read_inputs
-from matcher.verify.input_roles import Role
-from matcher.verify.inputs import NoInputsError, sizes_of, typical_inputs, typical_prompt
+from matcher.verify.inputs.arrays import Feeds, Inputs, read_inputs
+from matcher.verify.inputs.roles import Role
+from matcher.verify.inputs.search import NoInputsError, sizes_of, typical_inputs, typical_prompt
 from matcher.verify.runnable import Runnable, runnable
 
 

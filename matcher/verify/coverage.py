@@ -5,11 +5,11 @@ from contextlib import suppress
 from dataclasses import dataclass, field
 
 from matcher.runtime.isolated import OnnxruntimeError
-from matcher.verify.arrays import Feeds
 from matcher.verify.branches import Choices, choices_in, open_branches
 from matcher.verify.dataflow import Dataflow
 from matcher.verify.divergence import Divergence
 from matcher.verify.groups import GroupCheck, UnrelatedError
+from matcher.verify.inputs.arrays import Feeds
 from matcher.verify.protos import nodes_within
 from matcher.verify.reference import Reference
 

@@ -9,7 +9,7 @@ from typing import Any
 import numpy as np
 
 from matcher.graph.facts import Array
-from matcher.verify.arrays import flatten
+from matcher.verify.inputs.arrays import flatten
 
 _BLOCK = 2**16  # elements that are widened at a time
 _SIZES = ("peak", "rms", "unequal", "max_absolute", "max_relative")

@@ -10,9 +10,9 @@ from matcher.load import Model
 from matcher.runtime.plans import watched_plans
 from matcher.runtime.runner import Runner, library_session
 from matcher.support.errors import InputError
-from matcher.verify.arrays import Inputs, read_inputs
 from matcher.verify.bench import inputs_tried_in_a_child
-from matcher.verify.inputs import NoInputsError
+from matcher.verify.inputs.arrays import Inputs, read_inputs
+from matcher.verify.inputs.search import NoInputsError
 from matcher.verify.protos import nodes_within
 from matcher.verify.runnable import runnable
 

@@ -6,11 +6,11 @@ from functools import cached_property
 from matcher.runtime.isolated import IsolatedSession, OnnxruntimeError
 from matcher.runtime.ways import Way
 from matcher.support.errors import InputError
-from matcher.verify.arrays import Feeds
 from matcher.verify.bound import NoiseBound
 from matcher.verify.branches import Choices, open_branches
 from matcher.verify.dataflow import Dataflow
-from matcher.verify.inputs import Sample, generate_inputs
+from matcher.verify.inputs.arrays import Feeds
+from matcher.verify.inputs.search import Sample, generate_inputs
 from matcher.verify.runnable import Runnable
 
 

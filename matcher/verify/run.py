@@ -7,7 +7,7 @@ from matcher.runtime.isolated import OnnxruntimeError
 from matcher.runtime.runner import Outputs
 from matcher.runtime.ways import Way
 from matcher.support.errors import InputError
-from matcher.verify.arrays import Inputs, read_inputs
+from matcher.verify.inputs.arrays import Inputs, read_inputs
 from matcher.verify.runnable import runnable
 
 

@@ -18,7 +18,7 @@ from matcher.normalize import annotate, opset_of
 from matcher.runtime.isolated import IsolatedSession, Limits
 from matcher.runtime.ways import Opening, Way
 from matcher.support.errors import InputError
-from matcher.verify.input_roles import InputSpec, describe_inputs
+from matcher.verify.inputs.roles import InputSpec, describe_inputs
 from matcher.verify.protos import tensors_in
 
 _LARGE_BYTES = 2**24

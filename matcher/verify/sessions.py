@@ -8,7 +8,7 @@ from matcher.runtime.ways import Way
 from matcher.support.progress import announce
 from matcher.verify.bound import Tolerance, within
 from matcher.verify.distance import Distance, distance
-from matcher.verify.inputs import sizes_of
+from matcher.verify.inputs.search import sizes_of
 from matcher.verify.reference import Reference
 from matcher.verify.runnable import Runnable
 

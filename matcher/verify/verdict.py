@@ -8,12 +8,12 @@ from matcher.export.calls import PRECISION_KEY
 from matcher.graph.region import DOMAIN
 from matcher.load import LoadOptions, Model
 from matcher.support.progress import announce
-from matcher.verify.arrays import Inputs, read_inputs
 from matcher.verify.bound import Tolerance
 from matcher.verify.coverage import Coverage
 from matcher.verify.dataflow import Dataflow
 from matcher.verify.divergence import Divergence
-from matcher.verify.inputs import NoInputsError, sizes_of
+from matcher.verify.inputs.arrays import Inputs, read_inputs
+from matcher.verify.inputs.search import NoInputsError, sizes_of
 from matcher.verify.jitter import LOSSES
 from matcher.verify.reference import Reference, open_original, samples_of
 from matcher.verify.runnable import Runnable, runnable

@@ -5,8 +5,8 @@ import pytest
 
 from matcher.load import load
 from matcher.support.errors import InputError
-from matcher.verify.arrays import read_inputs, write_outputs
-from matcher.verify.input_roles import describe_inputs
+from matcher.verify.inputs.arrays import read_inputs, write_outputs
+from matcher.verify.inputs.roles import describe_inputs
 from tests.io.models import normal, parse
 
 TEXT = "g (float[n, 3] x, int64 k, float[3] bias) => (float[n, 3] y) { y = Add(x, bias) }"

@@ -3,7 +3,7 @@ import onnx
 import pytest
 
 from matcher.runtime.ways import Way
-from matcher.verify.inputs import NoInputsError, finite_share, generate_inputs, typical_inputs
+from matcher.verify.inputs.search import NoInputsError, finite_share, generate_inputs, typical_inputs
 from matcher.verify.runnable import runnable
 from tests.io.models import normal, parse
 from tests.support import ROOT, TRAPS, ZOO, listing

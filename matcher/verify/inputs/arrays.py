@@ -12,7 +12,7 @@ import onnx_ir as ir
 from matcher.graph.facts import Array
 from matcher.support.errors import InputError
 from matcher.support.files import atomic_write
-from matcher.verify.input_roles import InputSpec, type_name
+from matcher.verify.inputs.roles import InputSpec, type_name
 
 __all__ = ["flatten", "read_inputs", "write_outputs"]
 

@@ -11,7 +11,7 @@ from matcher.graph import dims
 from matcher.graph.dims import Atom, Dim
 from matcher.graph.facts import shape_of
 from matcher.ops import op_of
-from matcher.verify.input_shapes import Shapes
+from matcher.verify.inputs.shapes import Shapes
 
 _Axis = tuple[str, int]  # of an input
 _Equation = tuple[Dim, Dim, bool]  # and whether a 1 on either side will do

@@ -11,11 +11,11 @@ import numpy as np
 from matcher.graph.facts import MAX_ARRAY_RANK, Array
 from matcher.runtime.runner import Outputs
 from matcher.support.errors import InputError
-from matcher.verify.arrays import Feeds, flatten
-from matcher.verify.input_equations import Equations
-from matcher.verify.input_roles import Role
-from matcher.verify.input_shapes import Shapes, Sizes, cache_lengths, guess_shapes
-from matcher.verify.input_values import STYLES, Situation, fill
+from matcher.verify.inputs.arrays import Feeds, flatten
+from matcher.verify.inputs.equations import Equations
+from matcher.verify.inputs.roles import Role
+from matcher.verify.inputs.shapes import Shapes, Sizes, cache_lengths, guess_shapes
+from matcher.verify.inputs.values import STYLES, Situation, fill
 from matcher.verify.runnable import Runnable
 
 __all__ = ["NoInputsError", "Sample", "generate_inputs", "sizes_of", "typical_inputs", "typical_prompt"]

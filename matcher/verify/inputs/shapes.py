@@ -6,7 +6,7 @@ import operator
 from collections.abc import Callable, Iterator, Sequence
 from typing import NamedTuple
 
-from matcher.verify.input_roles import InputSpec, Role
+from matcher.verify.inputs.roles import InputSpec, Role
 
 Shapes = dict[str, tuple[int, ...]]
 _Declared = dict[str, list[int | str]]

@@ -7,7 +7,7 @@ import numpy as np
 import onnx_ir as ir
 
 from matcher.graph.facts import Array
-from matcher.verify.input_roles import InputSpec, Role
+from matcher.verify.inputs.roles import InputSpec, Role
 
 
 class Style(NamedTuple):
