@@ -161,6 +161,14 @@ class _Builder(Transformer_NonRecursive[Token, list[Any]]):
     def counts_as(self, _: Meta, parts: list[Any]) -> tuple[str, Any]:
         return "counts_as", self._name(parts[0])
 
+    def tolerance(self, _: Meta, parts: list[Any]) -> tuple[str, Any]:
+        if not float(parts[0]) < 1:
+            self.faults.append(Diagnostic(self.span(parts[0]), "a tolerance must be below 1"))
+        return "tolerance", float(parts[0])
+
+    def assumes_finite(self, _: Meta, parts: list[Any]) -> tuple[str, Any]:
+        return "assumes_finite", True
+
     def let(self, meta: Meta, parts: list[Any]) -> tuple[str, Any]:
         *targets, value = parts
         if len(targets) == 1:

@@ -180,6 +180,8 @@ class Rule:
     replacements: tuple[Pattern, ...] = ()  # of `emit` or `rewrite`, one for each root
     rewrites: bool = False
     counts_as: str | None = None
+    tolerance: float = 0  # of an approximation: a share of each result, or of 1 where that is more
+    assumes_finite: bool = False  # it claims nothing of inputs that are infinite or NaN
     parameters: tuple[Slot, ...] = ()  # its own, and then its dimensions
     # The result of each call, and the rule's first root, with what the parameters stand for there.
     calls: Mapping[Pattern, tuple[Pattern, ...]] = field(default_factory=dict)

@@ -146,6 +146,8 @@ class Definition(Syntax):
     as_written: bool = False
     except_in: tuple[Name, ...] = ()
     counts_as: Name | None = None
+    tolerance: float = 0
+    assumes_finite: bool = False
 
     @property
     def matched(self) -> list[Expression]:

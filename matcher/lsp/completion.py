@@ -17,7 +17,17 @@ from patterns.enums import choices_of
 from patterns.functions import FUNCTIONS, usage
 
 _STATEMENTS = ("yield", "where", "rewrite", "emit", "match", "reject", "then", "with")
-_OUTSIDE = ("rule", "def", "class", "priority", "except in", "counts as", "as written")
+_OUTSIDE = (
+    "rule",
+    "def",
+    "class",
+    "tolerance",
+    "assumes finite",
+    "priority",
+    "except in",
+    "counts as",
+    "as written",
+)
 _TARGETS = re.compile(r"^[ \t]*((?:\w+, *)*\w+) *(?::[^=\n]*)?=(?!=)", re.MULTILINE)
 
 
