@@ -15,7 +15,7 @@ from matcher.engine.rulebook import RulePaths, load_rules, rule_paths
 from matcher.export.plan import plan_of
 from matcher.load import LoadOptions, Model, load
 from matcher.load.folder import read_folder
-from matcher.load.overwrite import check_output, same_file
+from matcher.load.overwrite import check_output, files_of, same_file
 from matcher.report.groups import Report, report_of
 from matcher.rewrite.analysis import Analysis, analyse
 from matcher.support.collector import collector_paused
@@ -81,7 +81,7 @@ def fuse(
         quantize(analysis, precision, model, inputs, **options)
     plan = plan_of(analysis, "float32" if precision in BITS else precision, inline)
     report = report_of(analysis, plan)
-    with staged_model(fused_model(plan), output, follow_link=not in_place) as staged:
+    with staged_model(fused_model(plan), output, not in_place, files_of(model)) as staged:
         del analysis, plan  # with them go the weights, before the sessions load theirs
         if verify:
             verdict = verification.verify(model, staged, inputs, rtol=rtol, atol=atol, **options)
@@ -126,8 +126,6 @@ def fuse_folder(
     source = read_folder(Path(folder), [only] if isinstance(only, str) else only)
     reports = {}
     with staged_folder(source, output) as draft:
-        if not settings.get("inline"):
-            configure_genai(source, draft, library_path(), safe_config_entries())
         for position, path in enumerate(source.models, 1):
             stage = f"{path} ({position}/{len(source.models)}): "
             with (
@@ -137,6 +135,8 @@ def fuse_folder(
                 report = fuse(source.root / path, draft / path, rules, precision, **settings)
             reports[path.as_posix()] = report
             on_fused(path.as_posix(), report)
+        if not settings.get("inline"):
+            configure_genai(source, draft, library_path(), safe_config_entries)
     return reports
 
 

@@ -1,5 +1,6 @@
 """Write a folder that takes the place of another, with fused models and copies of all else."""
 
+import itertools
 import os
 import re
 import shutil
@@ -7,11 +8,14 @@ from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager
 from pathlib import Path
 
+from matcher.export.data_files import move_data
 from matcher.export.genai import LIBRARY_PATTERN
 from matcher.export.save import data_names
 from matcher.load.folder import Contents
+from matcher.load.overwrite import external_data_of
 from matcher.support.errors import InputError
 from matcher.support.files import draft_beside, is_stdout, reported
+from matcher.support.permissions import copy_permissions, keep_private
 from matcher.support.progress import announce
 from matcher.support.signals import unwinding_on_termination
 
@@ -25,11 +29,13 @@ def staged_folder(source: Contents, output: str | os.PathLike[str]) -> Iterator[
             _refuse_unfit(source, output, target)
             scratch = draft_beside(target)
             stack.callback(shutil.rmtree, scratch, ignore_errors=True)
-            scratch.mkdir()
+            scratch.mkdir(mode=0o700)
             _copy_the_rest(source, draft := scratch / "new")
         yield draft
         with reported(output):
             _refuse_unfit(source, output, target)  # it has been a while
+            _restore_data_names(source, draft)
+            _restore_permissions(source, draft, target)
             _swap(draft, target, scratch / "old")
 
 
@@ -51,7 +57,7 @@ def _refuse_unfit(source: Contents, output: str | os.PathLike[str], target: Path
 
 
 def _not_written_again(source: Contents, target: Path) -> Iterator[Path]:
-    written = {*source.models, *source.files, *source.links}
+    written = {*source.models, *source.files, *source.links, *itertools.chain(*source.data.values())}
     for file in sorted(target.rglob("*")):
         path = file.relative_to(target)
         if (file.is_dir() and not file.is_symlink()) or path in written:
@@ -66,8 +72,8 @@ def _not_written_again(source: Contents, target: Path) -> Iterator[Path]:
 
 def _copy_the_rest(source: Contents, draft: Path) -> None:
     root = source.root.resolve()
-    for path in (*source.models, *source.files, *source.links):
-        (draft / path).parent.mkdir(parents=True, exist_ok=True)
+    for path in (Path(), *source.folders):
+        (draft / path).mkdir()
     for path in source.files:
         announce(f"Copying {path}")
         try:
@@ -81,10 +87,31 @@ def _copy_the_rest(source: Contents, draft: Path) -> None:
         )
 
 
+def _restore_data_names(source: Contents, draft: Path) -> None:
+    for model, paths in source.data.items():
+        files = [draft / path for path in paths]
+        for data in external_data_of(draft / model):  # there is one at most
+            if files != [data] and not any(os.path.lexists(file) for file in files if file != data):
+                move_data(draft / model, data, files, [(source.root / path).stat().st_size for path in paths])
+
+
+def _restore_permissions(source: Contents, draft: Path, target: Path) -> None:
+    for path in (
+        *source.models,
+        *source.files,
+        *source.links,
+        *source.folders,
+        *itertools.chain(*source.data.values()),
+    ):
+        if not (draft / path).is_symlink():
+            copy_permissions(source.root / path, draft / path)
+    copy_permissions(target if target.exists() else source.root, draft)
+    keep_private(draft, [source.root])
+
+
 def _swap(draft: Path, target: Path, retired: Path) -> None:
     try:
         if target.exists():
-            shutil.copymode(target, draft)
             target.rename(retired)
         draft.rename(target)
     finally:

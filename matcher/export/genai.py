@@ -1,53 +1,46 @@
 """Make onnxruntime-genai, which opens its own sessions, load the kernel library."""
 
 import json
-import os
 import shutil
-from collections.abc import Iterator, Mapping
+from collections.abc import Callable, Mapping
 from pathlib import Path
 from typing import Any
 
+from matcher.export.save import needs_library
 from matcher.load.folder import Contents
+from matcher.load.genai import CONFIGURATION, configuration_in, named_file, parts_of
 from matcher.support.errors import InputError
 
 LIBRARY_PATTERN = r"libfusematch\.\w+"
-_CONFIGURATION = "genai_config.json"
 _LIBRARY_KEY = "custom_ops_library"
+_NESTED_ENTRIES = "config_entries"  # where older releases of genai keep them
+
+_Entries = Callable[[Mapping[str, Any]], dict[str, str]]
 
 
-def configure_genai(source: Contents, draft: Path, library: Path, entries: Mapping[str, str]) -> None:
+def configure_genai(source: Contents, draft: Path, library: Path, safe_entries: _Entries) -> None:
     """The library goes beside each configuration, where genai looks first, so the folder can be moved."""
-    for path in (path for path in (*source.files, *source.links) if path.name == _CONFIGURATION):
-        fused = {os.path.relpath(model, path.parent) for model in source.models}
-        try:
-            configuration = json.loads((source.root / path).read_bytes())
-            parts = list(_parts(configuration["model"], fused))
+    for path in (path for path in (*source.files, *source.links) if path.name == CONFIGURATION):
+        with configuration_in(source.root / path) as configuration:
+            named = [(part, named_file(source.root, path, part)) for part in parts_of(configuration["model"])]
+            fused = [
+                (part, needs_library(draft / file)) for part, file in named if file and file in source.models
+            ]
             inherited = dict(configuration["model"].get("decoder", {}).get("session_options", {}))
-            for part in parts:
+            for part, is_native in fused:
                 options = part.setdefault("session_options", dict(inherited))
-                if Path(other := options.get(_LIBRARY_KEY, library)).name != library.name:
+                nested = options.get(_NESTED_ENTRIES, {})
+                entries = safe_entries(nested | options)
+                options |= entries
+                nested |= {key: entries[key] for key in entries if key in nested}
+                if is_native and Path(other := options.get(_LIBRARY_KEY) or library).name != library.name:
                     raise InputError(
                         f"{source.root / path}: it names the library {other}, and genai loads only one"
                     )
-                part["session_options"] = {**entries, **options, _LIBRARY_KEY: library.name}
-        except InputError:
-            raise
-        except (OSError, ValueError, TypeError, KeyError, AttributeError, RecursionError) as error:
-            cause = error if isinstance(error, OSError | ValueError) else "it does not describe a model"
-            raise InputError(f"{source.root / path}: not a usable configuration: {cause}") from None
-        if parts:
-            for file in (draft / path, (draft / path).with_name(library.name)):
-                file.unlink(missing_ok=True)  # which may be a link
+                options |= {_LIBRARY_KEY: library.name} if is_native else {}
+        if fused:
+            (draft / path).unlink()  # which may be a link
             (draft / path).write_text(json.dumps(configuration, indent=4, ensure_ascii=False) + "\n", "utf-8")
-            shutil.copy(library, (draft / path).with_name(library.name))
-
-
-def _parts(section: Any, files: set[str]) -> Iterator[dict[str, Any]]:
-    """The decoder, an encoder, the stages of a pipeline: whatever names one of these files."""
-    if isinstance(section, dict):
-        if "filename" in section and os.path.normpath(section["filename"]) in files:
-            yield section
-        section = list(section.values())
-    if isinstance(section, list):
-        for inner in section:
-            yield from _parts(inner, files)
+        if any(is_native for _, is_native in fused):
+            (copy := (draft / path).with_name(library.name)).unlink(missing_ok=True)
+            shutil.copy(library, copy)

@@ -6,7 +6,7 @@ import re
 import secrets
 import shutil
 import tempfile
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import ExitStack, contextmanager, suppress
 from dataclasses import dataclass
 from pathlib import Path
@@ -18,7 +18,7 @@ import onnx_ir as ir
 
 from matcher.graph.region import DOMAIN
 from matcher.load.escaping import escape_remarks
-from matcher.load.external import came_with_external_data, replace_tensors
+from matcher.load.external import SMALL_BYTES, came_with_external_data, replace_tensors
 from matcher.load.faults import quoted, root_cause
 from matcher.load.formats import read_binary
 from matcher.load.limits import MAX_FILE_BYTES
@@ -32,22 +32,24 @@ from matcher.support.files import atomic_write, check_writable, draft_beside, is
 from matcher.support.progress import announce
 from matcher.support.signals import unwinding_on_termination
 
-__all__ = ["data_names", "staged_model", "temporary_model"]
+__all__ = ["data_names", "needs_library", "staged_model", "temporary_model"]
 
 MAX_INLINE_BYTES = 2**31 - 2**27  # protobuf's limit, less room for the graph
 _MAX_SCRATCH_INLINE_BYTES = 2**24  # onnxruntime holds embedded weights twice while it loads them
-_SMALL_BYTES = 1024  # smaller tensors stay in the model, where shape inference can read them
 _LARGE_BYTES = 2**20
-_MAP_ALIGNMENT = 2**16  # the coarsest granularity of mmap, which is that of Windows
+MAP_ALIGNMENT = 2**16  # the coarsest granularity of mmap, which is that of Windows
 _LINE_ALIGNMENT = 64
 
 
 @contextmanager
-def staged_model(model: ir.Model, output: str | os.PathLike[str], follow_link: bool = True) -> Iterator[Path]:
+def staged_model(
+    model: ir.Model, output: str | os.PathLike[str], follow_link: bool = True, made_from: Sequence[Path] = ()
+) -> Iterator[Path]:
     """Yield the path of a loadable copy of `model`, which becomes `output` on a clean exit.
 
     External data goes to OUTPUT.data, or to OUTPUT.N.data while an earlier model needs that name.
     So the one rename of the model switches from the old pair of files to the new.
+    Only those who can read all of `made_from` can read the result.
     """
     check_writable(output)
     too_large = _stored_bytes(model) > MAX_INLINE_BYTES
@@ -68,13 +70,13 @@ def staged_model(model: ir.Model, output: str | os.PathLike[str], follow_link: b
         stack.callback(shutil.rmtree, folder, ignore_errors=True)
         with reported(output):
             announce(f"Writing {target.name}")
-            folder.mkdir()
+            folder.mkdir(mode=0o700)
             data_name = _free_data_name(target) if external else None
             _write(model, folder / target.name, data_name)
         del model  # so that the caller can free its weights while it checks the copy
         yield folder / target.name
         with reported(output):
-            _publish(folder, target, data_name)
+            _publish(folder, target, data_name, made_from)
 
 
 @contextmanager
@@ -119,13 +121,13 @@ def _write_with_data(model: ir.Model, path: Path, data_name: str) -> None:
         def append(tensor: ir.TensorProtocol) -> int:
             nonlocal data
             data = data or stack.enter_context(path.with_name(data_name).open("xb"))
-            alignment = _MAP_ALIGNMENT if tensor.nbytes >= _LARGE_BYTES else _LINE_ALIGNMENT
+            alignment = MAP_ALIGNMENT if tensor.nbytes >= _LARGE_BYTES else _LINE_ALIGNMENT
             data.write(bytes(-data.tell() % alignment))
             offset = data.tell()
             _write_tensor(tensor, data)
             return offset
 
-        path.write_bytes(_skeleton(model, data_name, _SMALL_BYTES, append))
+        path.write_bytes(_skeleton(model, data_name, SMALL_BYTES, append))
 
 
 @dataclass(frozen=True)
@@ -250,7 +252,7 @@ def _data_stem(target: Path) -> str:
     return re.sub(r"\.+", ".", target.name.encode(errors="replace").decode()).rstrip(".")
 
 
-def _publish(folder: Path, target: Path, data_name: str | None) -> None:
+def _publish(folder: Path, target: Path, data_name: str | None, made_from: Sequence[Path]) -> None:
     staged = folder / target.name
     superseded = _superseded_data(target)
     if data_name and (folder / data_name).exists():
@@ -258,13 +260,13 @@ def _publish(folder: Path, target: Path, data_name: str | None) -> None:
         if os.path.lexists(data):
             raise OSError(f"another program has just written {data_name}")
         try:
-            publish(folder / data_name, data, permissions_of=target)
-            publish(staged, target)
+            publish(folder / data_name, data, target, made_from)
+            publish(staged, target, made_from=made_from)
         finally:
             if staged.exists():  # the earlier model still stands, and nothing uses the new data
                 data.unlink(missing_ok=True)
     else:
-        publish(staged, target)
+        publish(staged, target, made_from=made_from)
     for file in superseded:
         if not any(models_that_need(file)):
             with suppress(OSError):
@@ -275,5 +277,9 @@ def _superseded_data(model: Path) -> list[Path]:
     """What we wrote for an earlier fused model of this name. An original's weights may have a backup."""
     files = [file for file in external_data_of(model) if file.parent == model.parent]
     named = [file for file in files if re.fullmatch(data_names(model), file.name)]
-    earlier = read_binary(model) if named else None
-    return named if earlier and any(entry.domain == DOMAIN for entry in earlier.opset_import) else []
+    return named if named and needs_library(model) else []
+
+
+def needs_library(model: Path) -> bool:
+    proto = read_binary(model)
+    return proto is not None and any(entry.domain == DOMAIN for entry in proto.opset_import)

@@ -2,7 +2,7 @@
 
 import os
 import stat
-from collections.abc import Callable, MutableMapping
+from collections.abc import Callable, Iterator, MutableMapping
 from pathlib import Path
 
 import onnx
@@ -11,9 +11,10 @@ import onnx_ir as ir
 from matcher.graph.fields import Field
 from matcher.load.faults import quoted
 from matcher.load.mapped import DataFile, mapped_tensor
-from matcher.load.skeleton import OWN_FILE
+from matcher.load.skeleton import OWN_FILE, size_in_bytes
 
 _CAME_WITH_EXTERNAL_DATA = Field("external_data", False)
+SMALL_BYTES = 1024  # smaller tensors belong in the model, where shape inference can read them
 _BLOBS = "blobs"
 _Replace = Callable[[ir.TensorProtocol], ir.TensorProtocol]
 
@@ -97,6 +98,35 @@ def cache_folders(model: Path) -> list[Path]:
 
 def came_with_external_data(model: ir.Model) -> bool:
     return _CAME_WITH_EXTERNAL_DATA.of(model)
+
+
+def tensors_in(model: onnx.ModelProto) -> Iterator[onnx.TensorProto]:
+    """In bodies, functions and the defaults of their attributes too."""
+    holders: list[onnx.GraphProto | onnx.FunctionProto] = [model.graph, *model.functions]
+    for holder in holders:  # grows as bodies are found
+        attributes = [attribute for node in holder.node for attribute in node.attribute]
+        sparse: list[onnx.SparseTensorProto] = []
+        if isinstance(holder, onnx.GraphProto):
+            yield from holder.initializer
+            sparse += holder.sparse_initializer
+        else:
+            attributes += holder.attribute_proto
+        for attribute in attributes:
+            yield from [attribute.t] if attribute.HasField("t") else attribute.tensors
+            holders += [attribute.g] if attribute.HasField("g") else attribute.graphs
+            sparse += [attribute.sparse_tensor] if attribute.HasField("sparse_tensor") else []
+        yield from (part for tensor in sparse for part in (tensor.values, tensor.indices))
+
+
+def embed_small_tensors(model: onnx.ModelProto, path: Path) -> None:
+    """Shapes, axes and flags are read from the graph, by code that does not know the model's folder."""
+    files = DataFiles(path)
+    for tensor in (tensor for tensor in tensors_in(model) if tensor.data_location == tensor.EXTERNAL):
+        size = size_in_bytes(tensor.data_type, tensor.dims)
+        if size is not None and size < SMALL_BYTES and not files.fault(tensor, size):
+            tensor.raw_data = files.attached(ir.serde.deserialize_tensor(tensor)).tobytes()
+            tensor.ClearField("external_data")
+            tensor.ClearField("data_location")
 
 
 def replace_tensors(model: ir.Model, replace: _Replace, weights_only: bool = False) -> None:

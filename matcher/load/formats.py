@@ -1,5 +1,6 @@
 """Tell an ONNX file from everything else, and say what everything else is."""
 
+import os
 import stat
 from pathlib import Path
 from typing import NamedTuple
@@ -8,8 +9,8 @@ import onnx
 import onnx_ir as ir
 from google.protobuf.message import DecodeError, Error
 
-from matcher.load.external import replace_tensors
-from matcher.load.faults import ModelFaultError, root_cause
+from matcher.load.external import replace_tensors, tensors_in
+from matcher.load.faults import ModelFaultError, quoted, root_cause
 from matcher.load.limits import MAX_FILE_BYTES, MAX_NESTING, MAX_TEXT_BYTES
 from matcher.load.skeleton import read_skeleton
 from matcher.load.text import parse_text, text_format_of
@@ -91,6 +92,7 @@ def private_copy(model: onnx.ModelProto) -> onnx.ModelProto:
     """onnx_ir writes through to the proto that it wraps, so a caller's is never handed to it."""
     if not model.HasField("graph"):
         raise InputError(f"{IN_MEMORY}: the model has no graph")
+    _refuse_data_left_behind(model)
     copy = onnx.ModelProto()
     try:
         copy.CopyFrom(model)
@@ -99,19 +101,58 @@ def private_copy(model: onnx.ModelProto) -> onnx.ModelProto:
     return copy
 
 
-def proto_of(model: ir.Model) -> onnx.ModelProto:
-    """With its external data read in, since only the tensors know which folder that is in."""
+def _refuse_data_left_behind(model: onnx.ModelProto) -> None:
+    """`onnx.load` passes over some tensors. The working folder may hold another model's data of that name."""
+    if not any(tensor.data_location == tensor.EXTERNAL for tensor in model.graph.initializer):
+        for tensor in (tensor for tensor in tensors_in(model) if tensor.data_location == tensor.EXTERNAL):
+            entries = {entry.key: entry.value for entry in tensor.external_data}
+            raise _without_folder(tensor.name, entries.get("location", ""))
 
-    def inline(tensor: ir.TensorProtocol) -> ir.TensorProtocol:
+
+def proto_of(model: ir.Model) -> onnx.ModelProto:
+    """With its external data read in, since only the tensors know which folder that is in.
+
+    `onnx_ir.load` tells that to the main graph's tensors alone. Any other would read the working folder.
+    """
+    folders = set()
+
+    def note_folder(tensor: ir.TensorProtocol) -> ir.TensorProtocol:
         if isinstance(tensor, ir.ExternalTensor):
-            return ir.LazyTensor(lambda: tensor, tensor.dtype, tensor.shape, name=tensor.name)
+            folders.add(os.fspath(tensor.base_dir))
         return tensor
 
+    def inline(tensor: ir.TensorProtocol) -> ir.TensorProtocol:
+        if not isinstance(tensor, ir.ExternalTensor):
+            return tensor
+        if not tensor.base_dir and len(folders) != 1:
+            raise _without_folder(tensor.name, os.fspath(tensor.location))
+        located = ir.ExternalTensor(
+            tensor.location,
+            tensor.offset,
+            tensor.length,
+            tensor.dtype,
+            shape=tensor.shape,
+            name=tensor.name or "",
+            base_dir=tensor.base_dir or min(folders),
+        )
+        return ir.LazyTensor(lambda: located, tensor.dtype, tensor.shape, name=tensor.name)
+
     try:
-        replace_tensors(copy := model.clone(), inline)
+        copy = model.clone()
+        replace_tensors(ir.Model(copy.graph, ir_version=copy.ir_version), note_folder)
+        replace_tensors(copy, inline)
         return ir.serde.serialize_model(copy)
+    except InputError:
+        raise
     except (RuntimeError, ValueError) as error:
         raise InputError(f"{IN_MEMORY}: cannot be serialized: {root_cause(error)}") from None
+
+
+def _without_folder(name: str | None, location: str) -> InputError:
+    return InputError(
+        f"{IN_MEMORY}: tensor {quoted(name or '')} is in external data {quoted(location)}, "
+        "whose folder is not known; pass the model's path"
+    )
 
 
 def why_not_a_model(path: Path) -> str:

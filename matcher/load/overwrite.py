@@ -33,13 +33,13 @@ def check_output(
     if isinstance(inputs, str | os.PathLike):
         read.append((Path(inputs), "it holds the inputs"))
     if isinstance(model, str | os.PathLike):
-        if not (in_place and _is_onnx(Path(model))):
+        if not (in_place and is_onnx(Path(model))):
             read.append((Path(model), "it is the model that is being read"))
         read += ((file, f"it is a part of {model}") for file in _parts_of(Path(model)))
     for file, role in read:
         if same_file(file, target):
             raise InputError(f"{output}: will not be overwritten: {role}")
-    if not _is_onnx(target) and (user := next(models_that_need(target), None)):
+    if not is_onnx(target) and (user := next(models_that_need(target), None)):
         raise InputError(f"{output}: will not be overwritten: it holds weights of {user}")
 
 
@@ -64,10 +64,15 @@ def external_data_of(model: Path) -> list[Path]:
     return []
 
 
-def _is_onnx(path: Path) -> bool:
+def is_onnx(path: Path) -> bool:
     with suppress(OSError):
         return formats.starts_like_onnx(path) and formats.read_binary(path) is not None
     return False
+
+
+def files_of(model: object) -> list[Path]:
+    """All that a model is read from. One in memory has none."""
+    return [Path(model), *_parts_of(Path(model))] if isinstance(model, str | os.PathLike) else []
 
 
 def _parts_of(model: Path) -> Iterable[Path]:

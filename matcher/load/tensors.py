@@ -51,6 +51,11 @@ class TensorChecker:
         self._check(tensor, "")
         return self._files.attached(ir.serde.deserialize_tensor(tensor))
 
+    def _array(self, tensor: onnx.TensorProto, where: str) -> np.ndarray:
+        self._check(tensor, where)
+        is_external = tensor.data_location == _Type.EXTERNAL
+        return self.read(tensor).numpy() if is_external else onnx.numpy_helper.to_array(tensor)
+
     def _check(self, tensor: onnx.TensorProto, where: str) -> None:
         if fault := self.fault(tensor):
             name = f"tensor {quoted(tensor.name)}" if tensor.name else "the tensor"
@@ -78,11 +83,7 @@ class TensorChecker:
 
     def _dense(self, sparse: onnx.SparseTensorProto, where: str) -> onnx.TensorProto:
         place = f"sparse tensor {quoted(sparse.values.name)}{where}"
-        if _Type.EXTERNAL in (sparse.values.data_location, sparse.indices.data_location):
-            raise ModelFaultError(f"{place} is external data, which is not supported")
-        self._check(sparse.values, where)
-        self._check(sparse.indices, where)
-        values, indices = map(onnx.numpy_helper.to_array, (sparse.values, sparse.indices))
+        values, indices = (self._array(part, where) for part in (sparse.values, sparse.indices))
         dims = sparse.dims[:]
         self._sparse_bytes += abs(math.prod(dims)) * values.itemsize
         if self._sparse_bytes > MAX_SPARSE_BYTES:

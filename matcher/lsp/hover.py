@@ -42,7 +42,7 @@ def hover_at(document: Document, cursor: Cursor) -> str | None:
 def source_text(part: Item | syntax.Binding) -> str:
     """An item comes with the comment above it."""
     span = part.span
-    above = [] if isinstance(part, syntax.Binding) else span.source[: span.start].splitlines()[::-1]
+    above = [] if isinstance(part, syntax.Binding) else span.source[: span.start].split("\n")[-2::-1]
     comment = [*takewhile(lambda line: line.startswith("#"), above)][::-1]
     return _fenced("\n".join([*comment, span.text]))
 

@@ -1,12 +1,14 @@
 """The protocol's requests, each as a call on a Document."""
 
 import asyncio
-from collections.abc import Iterable
+import io
+from collections.abc import Iterable, Sequence
 from pathlib import Path
 
 from lsprotocol import types
 from pygls.lsp.server import LanguageServer
 from pygls.uris import to_fs_path
+from pygls.workspace import TextDocument
 
 import matcher
 from matcher.lsp.completion import proposals
@@ -19,8 +21,17 @@ from patterns.formatter import format_text
 from patterns.text import with_plain_line_ends
 
 _PAUSE = 0.1  # seconds without a keystroke, after which a text is checked
+_checks: set[asyncio.Future[None]] = set()  # the event loop does not keep them alive
 
 Place = types.CompletionParams | types.HoverParams | types.DefinitionParams
+
+
+class _Text(TextDocument):
+    """In the protocol only LF, CRLF and CR end a line. pygls also takes a form feed or U+2028 for an end."""
+
+    @property
+    def lines(self) -> Sequence[str]:
+        return io.StringIO(self.source, newline="").readlines()
 
 
 def language_server() -> LanguageServer:
@@ -42,13 +53,18 @@ def _name_of(uri: str) -> str:
 
 
 def _document(ls: LanguageServer, uri: str) -> Document:
-    unsaved = {_name_of(text.uri): text.source for text in ls.workspace.text_documents.values()}
-    return Document(_name_of(uri), ls.workspace.get_text_document(uri).source, unsaved)
+    unsaved = {_name_of(text.uri): _plain(text) for text in ls.workspace.text_documents.values()}
+    return Document(_name_of(uri), _plain(ls.workspace.get_text_document(uri)), unsaved)
+
+
+def _plain(text: TextDocument) -> str:
+    return with_plain_line_ends(text.source)
 
 
 def _at(ls: LanguageServer, params: Place) -> tuple[Document, Cursor]:
     document = _document(ls, params.text_document.uri)
-    offset = ls.workspace.get_text_document(params.text_document.uri).offset_at_position(params.position)
+    text = _Text(params.text_document.uri, document.text, position_codec=ls.workspace.position_codec)
+    offset = text.offset_at_position(params.position)
     return document, cursor_at(document.text, offset)
 
 
@@ -77,7 +93,7 @@ def _publish(ls: LanguageServer, uri: str, faults: Iterable[Diagnostic]) -> None
 
 def _is_current(ls: LanguageServer, uri: str, document: Document) -> bool:
     texts = ls.workspace.text_documents.values()
-    return any(text.uri == uri and text.source == document.text for text in texts)
+    return any(text.uri == uri and _plain(text) == document.text for text in texts)
 
 
 async def _check_with_examples(ls: LanguageServer, uri: str) -> None:
@@ -88,8 +104,13 @@ async def _check_with_examples(ls: LanguageServer, uri: str) -> None:
         _publish(ls, uri, sorted([*faults, *more]))
 
 
-async def _opened(ls: LanguageServer, params: types.DidOpenTextDocumentParams) -> None:
-    await _check_with_examples(ls, params.text_document.uri)
+def _opened(ls: LanguageServer, params: types.DidOpenTextDocumentParams) -> None:
+    """Not a coroutine, since the text must be ours before the first edit is applied to it."""
+    item, texts = params.text_document, ls.workspace.text_documents
+    for key in (key for key, text in texts.items() if text.uri == item.uri):
+        texts[key] = _Text(item.uri, item.text, item.version, position_codec=ls.workspace.position_codec)
+    _checks.add(check := asyncio.ensure_future(_check_with_examples(ls, item.uri)))
+    check.add_done_callback(_checks.discard)
 
 
 async def _saved(ls: LanguageServer, params: types.DidSaveTextDocumentParams) -> None:
@@ -110,12 +131,13 @@ def _closed(ls: LanguageServer, params: types.DidCloseTextDocumentParams) -> Non
 def _formatting(ls: LanguageServer, params: types.DocumentFormattingParams) -> list[types.TextEdit] | None:
     document = _document(ls, params.text_document.uri)
     try:
-        text = format_text(with_plain_line_ends(document.text), document.name)
+        text = format_text(document.text, document.name)
     except RuleError:  # its syntax error is on show already
         return None
-    text = text.replace("\n", "\r\n") if "\r\n" in document.text else text
+    source = ls.workspace.get_text_document(params.text_document.uri).source
+    text = text.replace("\n", next((end for end in ("\r\n", "\n", "\r") if end in source), "\n"))
     whole = _range(ls, Span(document.name, 0, len(document.text), document.text))
-    return [] if text == document.text else [types.TextEdit(whole, text)]
+    return [] if text == source else [types.TextEdit(whole, text)]
 
 
 def _completion(ls: LanguageServer, params: types.CompletionParams) -> types.CompletionList:

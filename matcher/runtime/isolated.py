@@ -6,12 +6,13 @@ Starting a child costs more than checking a small model, so an idle one waits a 
 import atexit
 import os
 import pickle
-import select
+import secrets
 import signal
 import subprocess
 import sys
-from collections.abc import Mapping
-from contextlib import suppress
+import threading
+from collections.abc import Iterator, Mapping
+from contextlib import contextmanager, suppress
 from dataclasses import dataclass
 from typing import Any, Self
 
@@ -19,6 +20,7 @@ from matcher.runtime.runner import Outputs
 from matcher.runtime.session import active_instruction_set
 from matcher.runtime.ways import Opening
 from matcher.support.errors import InputError
+from matcher.support.process import standard_streams_taken
 
 __all__ = ["IsolatedSession", "Limits", "OnnxruntimeError"]
 
@@ -41,42 +43,58 @@ class _GoneError(Exception):
 
 class _Child:
     def __init__(self) -> None:
-        theirs, ours = os.pipe()
-        self._lifeline = os.fdopen(ours, "wb")
         path = os.pathsep.join(map(os.path.abspath, sys.path))
-        # A module of our own, where multiprocessing would run the user's __main__ again.
-        self._process = subprocess.Popen(
-            [sys.executable, "-P", "-m", "matcher.runtime.worker", str(theirs)],
-            stdin=subprocess.PIPE,
-            stdout=subprocess.PIPE,
-            stderr=subprocess.DEVNULL,
-            pass_fds=[theirs],
-            env={**os.environ, "PYTHONPATH": path, "OPENBLAS_NUM_THREADS": "1"},
-        )
-        os.close(theirs)
+        mark = secrets.token_hex(16)
+        with standard_streams_taken():
+            # A module of our own, where multiprocessing would run the user's __main__ again.
+            self._process = subprocess.Popen(
+                [sys.executable, "-P", "-m", "matcher.runtime.worker", mark],
+                stdin=subprocess.PIPE,
+                stdout=subprocess.PIPE,
+                stderr=subprocess.DEVNULL,
+                env={**os.environ, "PYTHONPATH": path, "OPENBLAS_NUM_THREADS": "1"},
+            )
+        assert self._process.stdin is not None and self._process.stdout is not None
+        self._requests, self._replies = self._process.stdin, self._process.stdout
         try:
-            self.ask("greet")
+            with self._watched():  # Python's start-up may print, so the replies begin after the mark
+                if not any(mark.encode() in line for line in self._replies):
+                    raise EOFError
         except _GoneError as error:
             raise OSError(f"{sys.executable} cannot be started to run onnxruntime: {error}") from None
 
     def ask(self, method: str, *arguments: Any, seconds: float | None = None) -> Any:
-        requests, replies = self._process.stdin, self._process.stdout
-        assert requests is not None and replies is not None
+        with self._watched(seconds):
+            if self._process.poll() is not None:  # a write would end a caller that has not ignored SIGPIPE
+                raise EOFError
+            pickle.dump((method, arguments), self._requests, pickle.HIGHEST_PROTOCOL)
+            self._requests.flush()
+            return pickle.load(self._replies)
+
+    @contextmanager
+    def _watched(self, seconds: float | None = None) -> Iterator[None]:
+        late = threading.Event()
+
+        def stop() -> None:
+            late.set()
+            self._process.kill()
+
+        timer = threading.Timer(seconds or 0, stop)
         try:
-            pickle.dump((method, arguments), requests, pickle.HIGHEST_PROTOCOL)
-            requests.flush()
-            waiting = select.poll()
-            waiting.register(replies, select.POLLIN)
-            if not waiting.poll(seconds and 1e3 * seconds):
-                raise _GoneError(f"it takes more than {seconds:.0f} s")
-            return pickle.load(replies)
-        except (BrokenPipeError, EOFError, pickle.UnpicklingError):
+            if seconds:
+                timer.start()
+            yield
+        except (OSError, EOFError, pickle.UnpicklingError):
             status = self.kill()
             cause = signal.strsignal(-status) if status < 0 else f"exit status {status}"
-            raise _GoneError(f"the process dies ({cause})") from None
+            raise _GoneError(
+                f"it takes more than {seconds:.0f} s" if late.is_set() else f"the process dies ({cause})"
+            ) from None
         except BaseException:  # such as Ctrl-C
             self.kill()
             raise
+        finally:
+            timer.cancel()
 
     @property
     def is_alive(self) -> bool:
@@ -88,9 +106,8 @@ class _Child:
         return self._process.wait()
 
     def let_go(self) -> None:
-        for pipe in (self._process.stdin, self._process.stdout, self._lifeline):
-            with suppress(BrokenPipeError):
-                assert pipe is not None
+        for pipe in (self._requests, self._replies):
+            with suppress(OSError):
                 pipe.close()
 
 
@@ -119,7 +136,8 @@ def _disown_idle_children() -> None:
         _idle.pop().let_go()
 
 
-os.register_at_fork(after_in_child=_disown_idle_children)
+if hasattr(os, "register_at_fork"):
+    os.register_at_fork(after_in_child=_disown_idle_children)
 
 
 class IsolatedSession:

@@ -3,6 +3,7 @@
 import ctypes
 import os
 import sys
+from collections.abc import Mapping
 from functools import cache
 from pathlib import Path
 from typing import TYPE_CHECKING
@@ -76,18 +77,18 @@ def with_threads(options: ort.SessionOptions, threads: int | None) -> ort.Sessio
 
 def without_unsafe_rewrites(options: ort.SessionOptions) -> ort.SessionOptions:
     """As config entries, which outlast `set_providers`. The caller's own entries are kept."""
-    theirs = [name for name in (_entry(options, _DISABLED_KEY) or "").split(_SEPARATOR) if name]
-    if missing := [name for name in _UNSAFE_OPTIMIZERS if name not in theirs]:
-        options.add_session_config_entry(_DISABLED_KEY, _SEPARATOR.join(theirs + missing))
-    for key, value in _SAFE_SETTINGS.items():
-        if _entry(options, key) is None:
+    theirs = {key: value for key in safe_config_entries({}) if (value := _entry(options, key)) is not None}
+    for key, value in safe_config_entries(theirs).items():
+        if value != theirs.get(key):
             options.add_session_config_entry(key, value)
     return options
 
 
-def safe_config_entries() -> dict[str, str]:
-    """What `without_unsafe_rewrites` sets, for programs that read their session options from a file."""
-    return {_DISABLED_KEY: _SEPARATOR.join(_UNSAFE_OPTIMIZERS), **_SAFE_SETTINGS}
+def safe_config_entries(theirs: Mapping[str, str]) -> dict[str, str]:
+    """The entries that turn the unsafe rewrites off, merged with those that a user has set."""
+    disabled = dict.fromkeys([*theirs.get(_DISABLED_KEY, "").split(_SEPARATOR), *_UNSAFE_OPTIMIZERS])
+    settings = {key: theirs.get(key, value) for key, value in _SAFE_SETTINGS.items()}
+    return {_DISABLED_KEY: _SEPARATOR.join(filter(None, disabled)), **settings}
 
 
 def _entry(options: ort.SessionOptions, key: str) -> str | None:

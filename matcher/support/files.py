@@ -2,13 +2,13 @@
 
 import os
 import secrets
-import shutil
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from contextlib import contextmanager, suppress
 from pathlib import Path
 from typing import BinaryIO
 
 from matcher.support.errors import InputError
+from matcher.support.permissions import copy_permissions, keep_private
 from matcher.support.signals import unwinding_on_termination
 
 __all__ = ["atomic_write", "check_writable", "is_stdout"]
@@ -31,6 +31,7 @@ def atomic_write(path: str | os.PathLike[str]) -> Iterator[BinaryIO]:
         draft = draft_beside(target)
         try:
             with draft.open("xb") as file:
+                keep_private(draft, [target])
                 yield file
             publish(draft, target)
         finally:
@@ -73,12 +74,14 @@ def draft_beside(target: Path) -> Path:
     return target.with_name(f".fusematch-{secrets.token_hex(6)}.tmp")
 
 
-def publish(draft: Path, target: Path, permissions_of: Path | None = None) -> None:
-    """Rename a finished file. It keeps the permissions of the one that it replaces."""
+def publish(
+    draft: Path, target: Path, permissions_of: Path | None = None, made_from: Iterable[Path] = ()
+) -> None:
+    """Rename a finished file. It keeps the earlier one's permissions, less what its sources deny."""
     with draft.open("r+b") as file:
         os.fsync(file.fileno())
-    with suppress(OSError):  # no earlier file, or a file system without permissions
-        shutil.copymode(permissions_of or target, draft)
+    copy_permissions(permissions_of or target, draft)
+    keep_private(draft, made_from)
     draft.replace(target)
 
 

@@ -7,7 +7,7 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from types import FrameType
 
-_REQUESTS = (signal.SIGTERM, signal.SIGHUP)
+_REQUESTS = [number for number in signal.Signals if number.name in ("SIGTERM", "SIGHUP")]
 
 
 class _Terminated(BaseException):

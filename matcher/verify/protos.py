@@ -35,20 +35,6 @@ def names_read(node: onnx.NodeProto) -> list[str]:
     return list(dict.fromkeys(names))
 
 
-def tensors_in(model: onnx.ModelProto) -> Iterator[onnx.TensorProto]:
-    called = (node for function in model.functions for node in function.node)
-    nodes = list(nodes_within([*model.graph.node, *called]))
-    graphs = [model.graph, *(body for node in nodes for body in bodies_of(node))]
-    attributes = [attribute for node in nodes for attribute in node.attribute]
-    attributes += (default for function in model.functions for default in function.attribute_proto)
-    sparse = [tensor for graph in graphs for tensor in graph.sparse_initializer]
-    sparse += (attribute.sparse_tensor for attribute in attributes if attribute.HasField("sparse_tensor"))
-    yield from (tensor for graph in graphs for tensor in graph.initializer)
-    yield from (attribute.t for attribute in attributes if attribute.HasField("t"))
-    yield from (tensor for attribute in attributes for tensor in attribute.tensors)
-    yield from (part for tensor in sparse for part in (tensor.values, tensor.indices))
-
-
 def op_name(node: onnx.NodeProto) -> str:
     """As the op table has it."""
     return node.op_type if node.domain in ("", "ai.onnx") else f"{node.domain}.{node.op_type}"

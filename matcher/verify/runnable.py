@@ -13,13 +13,13 @@ from onnx_ir.passes.common import RemoveUnusedNodesPass
 
 from matcher.export.save import temporary_model
 from matcher.load import LoadOptions, Model, load
+from matcher.load.external import embed_small_tensors, tensors_in
 from matcher.load.skeleton import OWN_FILE, read_skeleton
 from matcher.normalize import annotate, opset_of
 from matcher.runtime.isolated import IsolatedSession, Limits
 from matcher.runtime.ways import Opening, Way
 from matcher.support.errors import InputError
 from matcher.verify.inputs.roles import InputSpec, describe_inputs
-from matcher.verify.protos import tensors_in
 
 _LARGE_BYTES = 2**24
 _BASE_SECONDS, _BYTES_PER_SECOND = 60, 1e7
@@ -34,6 +34,7 @@ class Runnable:
         self.imported = imported  # from TensorFlow
         self.skeleton = onnx.ModelProto.FromString(read_skeleton(path))
         self.metadata = {entry.key: entry.value for entry in self.skeleton.metadata_props}
+        embed_small_tensors(self.skeleton, path)
         files = self._locate_data()
         self._size = sum(file.stat().st_size for file in {path.resolve(), *files})
 

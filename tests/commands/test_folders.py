@@ -1,6 +1,8 @@
 """`match fuse FOLDER -o FOLDER`."""
 
 import json
+import shutil
+import stat
 from pathlib import Path
 
 import onnx
@@ -8,7 +10,7 @@ import pytest
 
 import matcher
 from matcher.cli import main
-from tests.io.models import cached, linear, normal, saved
+from tests.io.models import cached, linear, normal, parse, saved
 from tests.support import assert_same, run_plain
 
 FEEDS = {"x": normal(2, 32)}
@@ -43,7 +45,7 @@ def test_every_model_is_fused_and_verified_and_the_rest_is_copied(capfd):
     said = capfd.readouterr().err
     assert (exited.value.code, said.count("Agrees")) == (0, 2) and "onnx/model.onnx:\n" in said
     assert contents("in") == before
-    assert set(contents("out")) == {"onnx/model.onnx", "onnx/model.onnx.data", "other.onnx", "tokenizer.json"}
+    assert set(contents("out")) == {"onnx/model.onnx", "onnx/model.onnx_data", "other.onnx", "tokenizer.json"}
     assert is_fused("out/onnx/model.onnx") and is_fused("out/other.onnx")
     assert_same(run_plain("out/other.onnx", FEEDS), run_plain(linear(1), FEEDS))
 
@@ -133,3 +135,81 @@ def test_an_unusable_genai_configuration_is_named(text, cause):
     Path("in/onnx/genai_config.json").write_text(text)
     with pytest.raises(matcher.InputError, match=rf"genai_config\.json: .*{cause}"):
         matcher.fuse_folder("in", "out")
+
+
+def modes(folder):
+    paths = (Path(folder), *Path(folder).rglob("*"))
+    return {str(path.relative_to(folder)): stat.S_IMODE(path.stat().st_mode) for path in paths}
+
+
+def test_every_file_and_folder_keeps_its_name_and_permissions():
+    Path("in/empty").mkdir(0o710)
+    Path("in/serve.sh").touch(0o750)
+    Path("in/onnx/genai_config.json").write_text(json.dumps(GENAI))
+    for name, mode in {
+        "": 0o750,
+        "onnx": 0o700,
+        "onnx/model.onnx": 0o640,
+        "onnx/model.onnx_data": 0o400,
+    }.items():
+        Path("in", name).chmod(mode)
+    Path("in/onnx/genai_config.json").chmod(0o600)
+    for _ in range(2):
+        matcher.fuse_folder("in", "out", verify=False)
+        assert {name: mode for name, mode in modes("out").items() if "libfuse" not in name} == modes("in")
+
+
+@pytest.mark.parametrize("names", [["weights/all.bin"] * 2, ["deep.onnx_data", "deep.onnx_data_1"]])
+def test_data_in_a_subfolder_or_in_shards_keeps_its_names(names):
+    text = "g (float[n, 32] x) => (float[n, 32] y) { h = MatMul(x, a)  r = Relu(h)  y = MatMul(r, b) }"
+    model = parse(text, a=normal(32, 32), b=normal(32, 32, seed=1))
+    expected = run_plain(model, FEEDS)
+    for tensor, name in zip(model.graph.initializer, names, strict=True):
+        Path("in", name).parent.mkdir(exist_ok=True)
+        onnx.external_data_helper.set_external_data(tensor, name)
+    onnx.save(model, "in/deep.onnx")
+    matcher.fuse_folder("in", "out", verify=False)
+    assert set(contents("out")) == set(contents("in")) and all(contents("out")[name] for name in names)
+    assert_same(run_plain("out/deep.onnx", FEEDS), expected)
+
+
+@pytest.mark.parametrize("copy", ["model.onnx.orig", "a.onnx"])
+def test_a_model_that_shares_the_data_still_reads_its_own_weights(copy):
+    shutil.copy("in/onnx/model.onnx", Path("in/onnx", copy))
+    matcher.fuse_folder("in", "out", verify=False)
+    for name in ("model.onnx", copy):
+        assert_same(run_plain(Path("out/onnx", name), FEEDS), run_plain(linear(), FEEDS))
+
+
+def genai_options(filename, rules=None, **options):
+    decoder = {"filename": filename, "session_options": options}
+    Path("in/genai_config.json").write_text(json.dumps({"model": {"decoder": decoder}}))
+    matcher.fuse_folder("in", "out", rules, verify=False)
+    return json.loads(Path("out/genai_config.json").read_bytes())["model"]["decoder"]["session_options"]
+
+
+@pytest.mark.parametrize("filename", ["current/model.onnx", "./onnx//model.onnx", "decoder.bin"])
+def test_genai_gets_the_library_however_it_names_its_model(filename):
+    Path("in/current").symlink_to("onnx")
+    Path("in/decoder.bin").write_bytes(linear().SerializeToString())
+    assert Path("out", genai_options(filename)["custom_ops_library"]).exists()
+    assert matcher.session(Path("out", filename)).run(None, FEEDS)[0].shape == (2, 32)
+    assert onnx.load(Path("out", filename), format="protobuf").graph.node[0].domain == "fusematch"
+
+
+def test_a_genai_model_that_the_output_would_not_hold_is_refused():
+    with pytest.raises(matcher.InputError, match="outside the folder"):
+        genai_options(str(Path("in/onnx/model.onnx").absolute()))
+
+
+def test_genais_own_disabled_optimizers_are_kept_beside_ours():
+    key = "optimization.disable_specified_optimizers"
+    names = genai_options("onnx/model.onnx", **{key: "ConstantSharing"})[key].split(";")
+    assert {"ConstantSharing", "DivMulFusion"} <= set(names)
+
+
+def test_a_genai_model_without_native_nodes_keeps_its_own_library_and_gets_none_of_ours():
+    options = genai_options(
+        "onnx/model.onnx", "shipped:policies/standard_ops.fuse", custom_ops_library="my.so"
+    )
+    assert options["custom_ops_library"] == "my.so" and not list(Path("out").glob("libfusematch*"))

@@ -131,7 +131,7 @@ def test_a_dash_gives_on_stdout_what_the_file_would_hold(match, command):
 
 
 TERMINATED_WHILE_STAGED = """
-import os, sys
+import os, signal, sys
 import matcher
 from matcher.export import save
 
@@ -140,6 +140,7 @@ def publish(folder, *_):
     os.kill(os.getpid(), int(sys.argv[1]))
     sys.stdin.read()
 
+signal.signal(int(sys.argv[1]), signal.SIG_DFL)  # nohup leaves SIGHUP ignored
 save._publish = publish
 matcher.fuse("m.onnx", "out.onnx", verify=False)
 """
@@ -188,3 +189,13 @@ def test_one_class_catches_every_error_and_each_keeps_its_builtin_base():
     assert all(
         issubclass(kind, base) and issubclass(kind, matcher.FusematchError) for kind, base in bases.items()
     )
+
+
+@pytest.mark.parametrize("private", ["m.onnx", "weights"])
+def test_what_is_made_from_a_private_file_is_private(private, tmp_path):
+    saved(linear(), tmp_path / "m.onnx", "weights")
+    (tmp_path / private).chmod(0o400)
+    (tmp_path / "earlier.onnx").touch()
+    for name in ("new.onnx", "earlier.onnx"):
+        matcher.fuse(tmp_path / "m.onnx", tmp_path / name, verify=False)
+        assert [file.stat().st_mode & 0o777 for file in tmp_path.glob(f"{name}*")] == [0o600] * 2

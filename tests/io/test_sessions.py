@@ -155,3 +155,27 @@ def test_a_busy_child_ends_with_its_parent_whose_script_runs_once(ending, tmp_pa
     if survived := is_running(child):
         os.kill(child, signal.SIGKILL)
     assert not survived
+
+
+@pytest.mark.parametrize(
+    ("at_start_up", "first"),
+    [
+        ("import os; print('Welcome', flush=True); os.write(1, b'\\x80 no end of line'); print('late')", ""),
+        ("", "os.close(0)"),
+        ("", "os.closerange(0, 3)"),
+    ],
+    ids=["a banner", "no stdin", "no streams"],
+)
+def test_a_child_answers_whatever_became_of_the_standard_streams(at_start_up, first, tmp_path):
+    (tmp_path / "sitecustomize.py").write_text(at_start_up)
+    saved(linear(), tmp_path / "m.onnx")
+    script = f"""if True:
+        import contextlib, os, pathlib, numpy
+        from matcher.runtime import isolated, ways
+        {first}
+        with isolated.IsolatedSession(ways.Opening(pathlib.Path("m.onnx"), ways.Way.PLAIN)) as run:
+            with contextlib.suppress(OSError):
+                os.write(1, b"a line of the log")
+            assert run({{"x": numpy.ones((2, 32), "f")}})["y"].shape == (2, 32)"""
+    environment = {**os.environ, "PYTHONPATH": os.pathsep.join([str(tmp_path), str(ROOT)])}
+    subprocess.run([sys.executable, "-c", script], cwd=tmp_path, env=environment, check=True, timeout=120)

@@ -178,3 +178,16 @@ def test_every_place_of_a_text_that_is_being_typed_gets_an_answer():
         hover_at(document, cursor)
         in_comment = "#" in text[:end].rpartition("\n")[2]
         assert bool(proposals(document, cursor)) != in_comment
+
+
+@pytest.mark.parametrize("head", ["# a\fb\n", "# a\u2028b\x85\r\n", "# a\r"])
+def test_lines_end_where_the_protocol_says_also_after_an_edit(editor, head):
+    uri = editor.open(head + "def twice(x) = x + x\nrule doubled(x) { yield (Relu(x)) }\n")
+    place = types.Position(2, 24)
+    edit = types.TextDocumentContentChangePartial(types.Range(place, place), "twice")
+    editor.client.text_document_did_change(
+        types.DidChangeTextDocumentParams(types.VersionedTextDocumentIdentifier(2, uri), [edit])
+    )
+    params = types.DefinitionParams(types.TextDocumentIdentifier(uri), types.Position(2, 26))
+    found = editor.wait(lambda: editor.client.text_document_definition_async(params))
+    assert found.range.start == types.Position(1, 4)
