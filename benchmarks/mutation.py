@@ -28,14 +28,14 @@ from benchmarks.models import ROOT
 from benchmarks.mutants import KINDS, Mutant, alone, mutants
 from matcher import fuzz
 from matcher.export.fusion import fuse_groups
-from matcher.fuzz.cases import Kind, draw_trials
-from matcher.fuzz.dice import Dice
-from matcher.fuzz.execute import CannotRunError, Session
-from matcher.fuzz.explorer import Explorer
-from matcher.fuzz.formula import MisfitError
-from matcher.fuzz.instances import parts_of
+from matcher.fuzz.graphs.execute import CannotRunError, Session
+from matcher.fuzz.graphs.formula import DiscardError
+from matcher.fuzz.instances.cases import Kind, draw_trials
+from matcher.fuzz.instances.instance import parts_of
+from matcher.fuzz.instances.scheduler import Scheduler
 from matcher.graph.facts import Array
 from matcher.load import load
+from matcher.ops.sampling.choices import Choices
 from matcher.rewrite.analysis import analyse
 from patterns import Rule
 from patterns import pattern as p
@@ -116,11 +116,11 @@ def _stored() -> list[Witness]:
 def _generated(rule: Rule, count: int) -> Iterator[Witness]:
     """Half lie on the true side of the conditions. The others are drawn with no guidance."""
     source = random.Random(f"verdict {rule.name}")
-    explorer = Explorer(rule, source, typical=True, opset=None)
+    scheduler = Scheduler(rule, source, typical=True, opset=None)
     for turn in range(count):
-        with suppress(MisfitError):
-            dice = Dice(source.randrange, None if turn % 2 else explorer.next_rolls(), typical=True)
-            trials = draw_trials(rule, dice)
+        with suppress(DiscardError):
+            choices = Choices(source.randrange, None if turn % 2 else scheduler.next_trace(), typical=True)
+            trials = draw_trials(rule, choices)
             yield from (
                 Witness(trial.model, dict(trial.feeds)) for trial in trials if trial.kind != Kind.claim
             )

@@ -34,8 +34,9 @@ def command(
 ) -> None:
     """Test rules on graphs that are generated from their own text."""
     from matcher.engine.rulebook import load_rules, rule_named
-    from matcher.fuzz import fuzz_rule, saved
-    from matcher.fuzz.text import failure_text, outcome_line
+    from matcher.fuzz import fuzz_rule
+    from matcher.fuzz.findings import saved
+    from matcher.fuzz.findings.text import failure_text, outcome_line
     from matcher.runtime.session import active_instruction_set
 
     loaded = load_rules(rules or None)

@@ -4,9 +4,9 @@ from collections.abc import Collection
 from pathlib import Path
 
 from matcher.engine.rulebook import load_rules
-from matcher.fuzz.properties import check
+from matcher.fuzz.findings.text import failure_text
+from matcher.fuzz.properties.examine import check
 from matcher.fuzz.search import DEFAULT_EXAMPLES, Outcome, cases, fuzz_rule
-from matcher.fuzz.text import failure_text
 from patterns import Rule
 from patterns.loader import PathLike
 

@@ -12,14 +12,14 @@ import onnx
 from matcher.engine.select.growth import extent
 from matcher.engine.select.legality import Topology
 from matcher.engine.select.selection import Cause
-from matcher.fuzz.bindings import Want
-from matcher.fuzz.dice import Dice, PlainDice
-from matcher.fuzz.explorer import Explorer
-from matcher.fuzz.formula import FLOAT, MisfitError
-from matcher.fuzz.instances import Instance, draw_instance, instance_of
-from matcher.fuzz.properties import as_group, matched_names, names_in
-from matcher.fuzz.write import Style, opsets_for, to_model, to_text
+from matcher.fuzz.graphs.formula import FLOAT, DiscardError
+from matcher.fuzz.graphs.write import Style, opsets_for, to_model, to_text
+from matcher.fuzz.instances.bindings import Request
+from matcher.fuzz.instances.instance import Instance, draw_instance, instance_of
+from matcher.fuzz.instances.scheduler import Scheduler
+from matcher.fuzz.properties.examine import as_group, matched_names, names_in
 from matcher.load import load
+from matcher.ops.sampling.choices import Choices, FirstChoices
 from matcher.rewrite.analysis import analyse
 from matcher.support.errors import InputError
 from patterns import Diagnostic, Rule
@@ -42,22 +42,22 @@ def _model(instance: Instance) -> onnx.ModelProto:
     return to_model(instance.roots, Style(opsets_for(instance.roots)[0], unsized=instance.bound.measured))[0]
 
 
-def _instances(rule: Rule, attempts: int, faults: list[MisfitError]) -> Iterator[Instance]:
+def _instances(rule: Rule, attempts: int, faults: list[DiscardError]) -> Iterator[Instance]:
     """First alternatives and sizes that differ, if the ops allow it, and then any. Nothing has to run."""
     for must_run, sizes, rank in product((True, False), ((6, 8, 10, 12, 14), (4,)), (3, 2, 4)):
-        dice = PlainDice(sizes)
+        choices = FirstChoices(sizes)
         try:
             yield instance_of(
-                rule, dice, Want(FLOAT, tuple(dice.size() for _ in range(rank))), None, must_run
+                rule, choices, Request(FLOAT, tuple(choices.size() for _ in range(rank))), None, must_run
             )
-        except MisfitError as fault:
+        except DiscardError as fault:
             faults.append(fault)
     yield from _samples(rule, attempts)
 
 
 def _plainest(rule: Rule) -> Instance:
-    """One that satisfies the conditions, if any does. Raises MisfitError."""
-    faults: list[MisfitError] = []
+    """One that satisfies the conditions, if any does. Raises DiscardError."""
+    faults: list[DiscardError] = []
     first = None
     for instance in _instances(rule, _RANDOM_ATTEMPTS, faults):
         if False not in instance.verdicts:
@@ -69,9 +69,9 @@ def _plainest(rule: Rule) -> Instance:
 
 
 def _samples(rule: Rule, count: int) -> Iterator[Instance]:
-    for dice in map(Dice.seeded, range(count)):
-        with suppress(MisfitError):
-            yield draw_instance(rule, dice)
+    for choices in map(Choices.seeded, range(count)):
+        with suppress(DiscardError):
+            yield draw_instance(rule, choices)
 
 
 def _example_fault(rule: Rule, example: p.Example) -> Diagnostic | None:
@@ -80,7 +80,7 @@ def _example_fault(rule: Rule, example: p.Example) -> Diagnostic | None:
     try:
         model = _model(_plainest(replace(written, conditions=example.conditions)))
         found = matched_names(analyse(load(model), [as_group(rule)]))
-    except (MisfitError, InputError) as fault:
+    except (DiscardError, InputError) as fault:
         return Diagnostic(example.span, f"no graph can be made of this example: {fault}")
     if any(_roots(model) <= names for names in found) == example.matches:
         return None
@@ -93,16 +93,16 @@ def _example_fault(rule: Rule, example: p.Example) -> Diagnostic | None:
 
 def _never_fires(rule: Rule) -> Diagnostic | None:
     """Said only if the engine refuses every match. If there is none, the generator may be at fault."""
-    explorer, refusals = Explorer(rule, random.Random(0), typical=True, opset=None), Counter[str]()
+    scheduler, refusals = Scheduler(rule, random.Random(0), typical=True, opset=None), Counter[str]()
     for _ in range(_FIRING_ATTEMPTS):
-        with suppress(MisfitError, InputError):
-            dice = explorer.dice(explorer.next_rolls())
-            instance = draw_instance(rule, dice)
+        with suppress(DiscardError, InputError):
+            choices = scheduler.choices(scheduler.next_trace())
+            instance = draw_instance(rule, choices)
             model, _ = to_model(instance.roots, Style(instance.opset, unsized=instance.bound.measured))
             analysis = analyse(load(model), [rule])
             if analysis.groups or analysis.rewrites:
                 return None
-            explorer.record(dice.rolls, told=False)
+            scheduler.record(choices.trace, told=False)
             refusals.update(loss.detail or loss.reason for loss in analysis.losses[:1])
     if not refusals:
         return None
@@ -131,7 +131,7 @@ def _ties(rules: Sequence[Rule]) -> Iterator[Diagnostic]:
             if r.as_written == rule.as_written
         ]
         instances = list(_samples(rule, _TIE_SAMPLES))
-        with suppress(MisfitError):
+        with suppress(DiscardError):
             instances.insert(0, _plainest(rule))
         for instance in instances:
             for winner, loser in _tied(instance, entrants):
@@ -152,7 +152,7 @@ def _tied(instance: Instance, rules: Sequence[Rule]) -> Iterator[tuple[Rule, Rul
     try:
         model = _model(instance)
         analysis = analyse(load(model), rules)
-    except (MisfitError, InputError):
+    except (DiscardError, InputError):
         return
     topology = Topology(analysis.source.model.graph)
     for group in analysis.groups:

@@ -8,15 +8,15 @@ from collections.abc import Callable, Collection
 from dataclasses import dataclass, field, replace
 from typing import TYPE_CHECKING
 
-from matcher.fuzz.cases import Kind, Trial, claim_name, draw_trials
-from matcher.fuzz.dice import Dice
-from matcher.fuzz.explorer import Explorer
-from matcher.fuzz.findings import ViolationError
-from matcher.fuzz.formula import MisfitError
-from matcher.fuzz.instances import parts_of
-from matcher.fuzz.properties import examine
-from matcher.fuzz.schemas import is_known, newest_opset
-from matcher.fuzz.shrink import shrunk
+from matcher.fuzz.findings.shrink import shrunk
+from matcher.fuzz.graphs.formula import DiscardError
+from matcher.fuzz.graphs.schemas import is_known, newest_opset
+from matcher.fuzz.instances.cases import Kind, Trial, claim_name, draw_trials
+from matcher.fuzz.instances.instance import parts_of
+from matcher.fuzz.instances.scheduler import Scheduler
+from matcher.fuzz.properties.examine import examine
+from matcher.fuzz.properties.violation import ViolationError
+from matcher.ops.sampling.choices import Choices
 from matcher.support.errors import InputError
 from patterns import Rule
 from patterns import pattern as p
@@ -26,9 +26,9 @@ if TYPE_CHECKING:
     from hypothesis.strategies import SearchStrategy
 
 DEFAULT_EXAMPLES = 100
-_MAX_MISFITS = 200  # before the first instance
-_MAX_MISFITS_A_CASE = 20
-_ALL_PROBES = 3  # the first comparisons get the extreme inputs, whatever the dice say
+_MAX_DISCARDS = 200  # before the first instance
+_MAX_DISCARDS_A_CASE = 20
+_ALL_PROBES = 3  # the first comparisons get the extreme inputs, whatever the choices say
 _LOOKS = 8
 _ENOUGH_TO_TELL = 60  # cases, after which a rule that is still untested fails
 
@@ -56,8 +56,8 @@ def cases(rule: Rule, opset: int | None = None) -> SearchStrategy[list[Trial]]:
     @st.composite
     def case(draw: st.DrawFn) -> list[Trial]:
         try:
-            return draw_trials(rule, Dice(lambda count: draw(st.integers(0, count - 1))), opset)
-        except MisfitError:
+            return draw_trials(rule, Choices(lambda count: draw(st.integers(0, count - 1))), opset)
+        except DiscardError:
             hypothesis.reject()
 
     return case()
@@ -81,9 +81,9 @@ def fuzz_rule(
         return Outcome(rule, untested=_no_such_op(doubted[0]))
     search = _Search(rule, seed, opset, shrink, comparable=not foreign)
     outcome = search.outcome
-    for attempt in range(_MAX_MISFITS + _MAX_MISFITS_A_CASE * max(examples, _ENOUGH_TO_TELL)):
+    for attempt in range(_MAX_DISCARDS + _MAX_DISCARDS_A_CASE * max(examples, _ENOUGH_TO_TELL)):
         enough = outcome.cases >= (max(examples, _ENOUGH_TO_TELL) if search.why_untested() else examples)
-        if enough or outcome.violation or (attempt == _MAX_MISFITS and not outcome.cases):
+        if enough or outcome.violation or (attempt == _MAX_DISCARDS and not outcome.cases):
             break
         if search.try_a_case() and outcome.cases <= examples:
             on_case()
@@ -109,13 +109,13 @@ class _Search:
     def __init__(self, rule: Rule, seed: int, opset: int | None, shrink: bool, comparable: bool) -> None:
         self.outcome = Outcome(rule)
         self._rule, self._opset, self._shrink, self._comparable = rule, opset, shrink, comparable
-        survey = Explorer(rule, random.Random(0), True, opset)
-        seeded = Explorer(rule, random.Random(f"{seed} {rule.name}"), False, opset)
+        survey = Scheduler(rule, random.Random(0), True, opset)
+        seeded = Scheduler(rule, random.Random(f"{seed} {rule.name}"), False, opset)
         joins = [part for part in parts_of(rule.roots) if isinstance(part, p.Choice) and part.same]
         # A rule that claims nothing tests the engine and the kernels, which odd sizes and values do best.
         self._streams = (seeded, survey, survey) if rule.replacements or joins else (seeded, seeded, survey)
-        self._misfits, self._obstacles = Counter[str](), Counter[str]()
-        self._in_a_row = 0  # misfits of the stream whose turn it is
+        self._discards, self._obstacles = Counter[str](), Counter[str]()
+        self._in_a_row = 0  # discards of the stream whose turn it is
         self._unchecked = {
             claim_name(choice, position): ""
             for choice in joins
@@ -124,13 +124,15 @@ class _Search:
         }
 
     def try_a_case(self) -> bool:
-        """False if the dice gave none."""
+        """False if the choices gave none."""
         outcome = self.outcome
-        explorer = self._streams[(outcome.cases + self._in_a_row // _MAX_MISFITS_A_CASE) % len(self._streams)]
+        scheduler = self._streams[
+            (outcome.cases + self._in_a_row // _MAX_DISCARDS_A_CASE) % len(self._streams)
+        ]
         try:
-            dice, trials = self._draw(explorer)
-        except MisfitError as fault:
-            self._misfits[str(fault)] += 1
+            choices, trials = self._draw(scheduler)
+        except DiscardError as fault:
+            self._discards[str(fault)] += 1
             self._in_a_row += 1
             return False
         outcome.cases, self._in_a_row = outcome.cases + 1, 0
@@ -138,21 +140,21 @@ class _Search:
             told = [self._try(trial) for trial in trials]
         except ViolationError as violation:
             outcome.violation = (
-                shrunk(self._rule, dice, violation, self._opset) if self._shrink else violation
+                shrunk(self._rule, choices, violation, self._opset) if self._shrink else violation
             )
         else:
-            explorer.record(dice.rolls, any(told))
+            scheduler.record(choices.trace, any(told))
             outcome.cases = outcome.checked["instances"]  # a model that proved to be none is no case
         return True
 
-    def _draw(self, explorer: Explorer) -> tuple[Dice, list[Trial]]:
+    def _draw(self, scheduler: Scheduler) -> tuple[Choices, list[Trial]]:
         """The first few cases look for the spellings that are yet to be compared."""
         for _ in range(_LOOKS if self._unchecked and self.outcome.cases < _ALL_PROBES else 1):
-            dice = explorer.dice(explorer.next_rolls())
-            trials = draw_trials(self._rule, dice, self._opset)
+            choices = scheduler.choices(scheduler.next_trace())
+            trials = draw_trials(self._rule, choices, self._opset)
             if any(trial.kind == Kind.claim and trial.about in self._unchecked for trial in trials):
                 break
-        return dice, trials
+        return choices, trials
 
     def _try(self, trial: Trial) -> bool:
         checked = self.outcome.checked
@@ -171,7 +173,7 @@ class _Search:
     def why_untested(self) -> str:
         checked, rule = self.outcome.checked, self._rule
         if not checked["instances"]:
-            return _with_reason("no instance could be made", self._obstacles or self._misfits)
+            return _with_reason("no instance could be made", self._obstacles or self._discards)
         if self._unchecked and self._comparable:
             reasons = Counter(filter(None, self._unchecked.values()))
             return _with_reason(

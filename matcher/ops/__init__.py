@@ -1,4 +1,4 @@
-"""One row for each op: class, shape rule, defaults by opset, algebra, reference and opcode.
+"""One row for each op: class, shape rule, defaults by opset, algebra, reference, sampler and opcode.
 
 An op without a row still loads, matches and runs: only its ONNX schema is known.
 """

@@ -8,6 +8,7 @@ from matcher.graph import dims
 from matcher.graph.dims import Dim
 from matcher.ops import shapes
 from matcher.ops.row import Op, Rounding, Sketch
+from matcher.ops.sampling import operands as o
 from matcher.ops.shapes import input_shape, optional_input
 
 _row = partial(Op, rounding=Rounding.SUMMED)
@@ -85,26 +86,26 @@ _PROJECTING = _MASKED | {"do_rotary": 0, "past_present_share_buffer": 0}
 # A scale of 0 stands for one over the root of the head size.
 # fmt: off
 ROWS = [
-    _row("Attention", trusts_onnx=True),
-    _row("RotaryEmbedding", shape=shapes.like_input(0)),
+    _row("Attention", trusts_onnx=True, sampler=o.ATTENTION),
+    _row("RotaryEmbedding", shape=shapes.like_input(0), sampler=o.ROTARY),
     _row("com.microsoft.RotaryEmbedding", shape=shapes.like_input(0),
          defaults={"interleaved": 0, "num_heads": 0, "rotary_embedding_dim": 0, "is_packed_batching": 0,
-                   "scale": 1.0}),
+                   "scale": 1.0}, sampler=o.ROTARY_BY_TABLE),
     _row("com.microsoft.Attention", shape=_projected, more_results=((partial(_stacked_cache, past_at=4), 0),),
-         defaults=_PROJECTING | {"qkv_hidden_sizes": (), "rotary_embedding_dim": 0}),
+         defaults=_PROJECTING | {"qkv_hidden_sizes": (), "rotary_embedding_dim": 0}, sampler=o.HEADS),
     _row("com.microsoft.QAttention", shape=_projected, dtype=3, quantizes=True,
          more_results=((partial(_stacked_cache, past_at=8), 3),),
-         defaults=_PROJECTING),
+         defaults=_PROJECTING, sampler=o.HEADS),
     _row("com.microsoft.MultiHeadAttention", shape=_multi_head,
          more_results=((partial(_multi_head_cache, new_at=1), 0), (partial(_multi_head_cache, new_at=2), 0),
                        (_scores, shapes.unknown_type)),
-         defaults=_MASKED),
+         defaults=_MASKED, sampler=o.HEADS),
     _row("com.microsoft.GroupQueryAttention", shape=_grouped,
          more_results=((_grouped_cache, _grouped_cache_type),) * 2 + ((_scores, 0),),
          defaults={"num_heads": None, "kv_num_heads": None, "scale": 0.0, "softcap": 0.0, "causal": 1,
                    "local_window_size": -1, "sliding_window_cache": 0, "do_rotary": 0,
                    "rotary_interleaved": 0, "smooth_softmax": -1, "qk_output": 0, "kv_cache_bit_width": 0,
                    "k_quant_type": "NONE", "v_quant_type": "NONE", "qk_norm_epsilon": 1e-6,
-                   "q_norm_epsilon": 1e-6, "k_norm_epsilon": 1e-6}),
+                   "q_norm_epsilon": 1e-6, "k_norm_epsilon": 1e-6}, sampler=o.GROUPED_HEADS),
 ]
 # fmt: on

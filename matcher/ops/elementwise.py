@@ -12,6 +12,7 @@ import onnx_ir as ir
 from matcher.graph.facts import ORDINARY_TYPES, Array
 from matcher.ops import lengths, shapes
 from matcher.ops.row import Op, Rounding
+from matcher.ops.sampling import operands as o
 
 EXACT, NEAREST, RELATIVE, ABSOLUTE = Rounding.EXACT, Rounding.NEAREST, Rounding.RELATIVE, Rounding.ABSOLUTE
 SUMMED = Rounding.SUMMED
@@ -20,8 +21,8 @@ _erf = np.vectorize(math.erf, otypes=[float])
 
 
 def row(name: str, reference: Callable[..., Any], rounding: Rounding, opcode: str = "", **more: Any) -> Op:
-    usual: dict[str, Any] = {"classes": ("Elementwise",), "shape": shapes.broadcast_inputs}
-    return Op(name, elementwise=True, reference=reference, rounding=rounding, opcode=opcode, **usual | more)
+    more = {"classes": ("Elementwise",), "shape": shapes.broadcast_inputs, "sampler": o.ELEMENTWISE, **more}
+    return Op(name, elementwise=True, reference=reference, rounding=rounding, opcode=opcode, **more)
 
 
 def _gated(name: str, gate: Callable[..., Any], opcode: str = "", **more: Any) -> Op:
@@ -138,8 +139,8 @@ ROWS = [
     _monoid("Min", _from_the_left(np.minimum), EXACT, "min", on_lengths=lengths.smallest),
     _alike("Mean", lambda *xs: reduce(np.add, xs) / len(xs), SUMMED, commutative=True),
     _alike("Sub", np.subtract, NEAREST, "sub", on_lengths=operator.sub),
-    _alike("Div", _divide, NEAREST, "div", on_lengths=lengths.quotient),
-    row("Mod", _mod, EXACT, on_lengths=lengths.remainder),
+    _alike("Div", _divide, NEAREST, "div", on_lengths=lengths.quotient, sampler=o.DIVISION),
+    row("Mod", _mod, EXACT, on_lengths=lengths.remainder, sampler=o.DIVISION),
     row("Pow", _power, RELATIVE, "pow"),
     row("Neg", np.negative, EXACT, "neg", on_lengths=operator.neg),
     row("Abs", np.abs, EXACT, "abs", on_lengths=lengths.absolute),
@@ -200,7 +201,8 @@ ROWS = [
     _logic("And", np.logical_and, opcode="min"),
     _logic("Or", np.logical_or, opcode="max"),
     _logic("Xor", np.logical_xor, opcode="unequal"),
-    row("Where", np.where, EXACT, "where", dtype=1, typed_alike=slice(1, None), on_lengths=lengths.where),
+    row("Where", np.where, EXACT, "where", dtype=1, typed_alike=slice(1, None), on_lengths=lengths.where,
+        sampler=o.SELECTION),
     _bits("BitwiseAnd", np.bitwise_and),
     _bits("BitwiseOr", np.bitwise_or),
     _bits("BitwiseXor", np.bitwise_xor),

@@ -11,6 +11,7 @@ from matcher.graph.facts import Array
 from matcher.graph.operands import index_range
 from matcher.ops import shapes
 from matcher.ops.row import Op, ShapeRule
+from matcher.ops.sampling import operands as o
 
 # As members of Layout, Gather and Slice count only where they pick a fixed part of their input.
 _LAYOUT = ("Layout",)
@@ -92,24 +93,27 @@ def _trilu(x: Array, k: Any = None, *, upper: int) -> Array:
 # fmt: off
 ROWS = [
     _row("Identity", (), shapes.like_input(0), lambda x: x, keeps_order=True),
-    _row("Reshape", _RESHAPING, shapes.reshape, _reshape, keeps_order=True),
-    _row("Flatten", _RESHAPING, shapes.flatten, _flatten, keeps_order=True),
+    _row("Reshape", _RESHAPING, shapes.reshape, _reshape, keeps_order=True, sampler=o.RESHAPE),
+    _row("Flatten", _RESHAPING, shapes.flatten, _flatten, keeps_order=True, sampler=o.FLATTEN),
     _row("Squeeze", _RESHAPING, shapes.squeeze, lambda x, axes=None: np.squeeze(x, integers(axes) or None),
-         keeps_order=True),
+         keeps_order=True, sampler=o.SQUEEZE),
     _row("Unsqueeze", _RESHAPING, shapes.unsqueeze, lambda x, axes: np.expand_dims(x, integers(axes)),
-         keeps_order=True, axes_of_result=True),
-    _row("Expand", _LAYOUT, shapes.expand, _expand, keeps_order=True),
-    _row("Tile", _LAYOUT, shapes.tile, _tile, keeps_order=True),
-    _row("Transpose", _LAYOUT, shapes.transpose, lambda x, perm=None: np.transpose(x, perm)),
-    _row("Slice", _LAYOUT, shapes.slice_, _slice),
-    _row("Split", _LAYOUT, None, _split, shapes=shapes.split),
-    _row("Gather", _LAYOUT, shapes.gather, np.take),
+         keeps_order=True, axes_of_result=True, sampler=o.UNSQUEEZE),
+    _row("Expand", _LAYOUT, shapes.expand, _expand, keeps_order=True, sampler=o.EXPAND),
+    _row("Tile", _LAYOUT, shapes.tile, _tile, keeps_order=True, sampler=o.TILE),
+    _row("Transpose", _LAYOUT, shapes.transpose, lambda x, perm=None: np.transpose(x, perm),
+         sampler=o.TRANSPOSE),
+    _row("Slice", _LAYOUT, shapes.slice_, _slice, sampler=o.SLICE),
+    _row("Split", _LAYOUT, None, _split, shapes=shapes.split, sampler=o.SPLIT),
+    _row("Gather", _LAYOUT, shapes.gather, np.take, sampler=o.GATHER),
     _row("GatherElements", (), shapes.like_input(1), _gather_elements),
-    _row("Concat", (), shapes.concat, lambda *xs, axis: np.concatenate(xs, axis), typed_alike=slice(None)),
+    _row("Concat", (), shapes.concat, lambda *xs, axis: np.concatenate(xs, axis), typed_alike=slice(None),
+         sampler=o.CONCAT),
     Op("Pad", trusts_onnx=True, reference=_pad),
-    Op("Trilu", shape=shapes.like_input(0), reference=_trilu),
-    Op("OneHot", trusts_onnx=True, axes_of_result=True),
+    Op("Trilu", shape=shapes.like_input(0), reference=_trilu, sampler=o.MATRICES),
+    Op("OneHot", trusts_onnx=True, axes_of_result=True, sampler=o.ONE_HOT),
     *(Op(name, shape=shapes.like_input(0)) for name in ("ScatterND", "ScatterElements", "ReverseSequence")),
-    *(Op(name, trusts_onnx=True) for name in ("GatherND", "DepthToSpace", "SpaceToDepth")),
+    Op("GatherND", trusts_onnx=True),
+    *(Op(name, trusts_onnx=True, sampler=o.BLOCKS) for name in ("DepthToSpace", "SpaceToDepth")),
 ]
 # fmt: on

@@ -9,6 +9,7 @@ import onnx_ir as ir
 from matcher.graph.facts import Array
 from matcher.ops import shapes
 from matcher.ops.row import Op, Rounding, Sketch
+from matcher.ops.sampling import operands as o
 
 _row = partial(Op, shape=shapes.like_input(0), rounding=Rounding.SUMMED)
 
@@ -98,13 +99,14 @@ ROWS = [
     _row("LogSoftmax", reference=_log_softmax, flattens_before=13, opcode="log_softmax"),
     _row("Hardmax", flattens_before=13),
     _row("LayerNormalization", reference=_layer_norm, opcode="layer_norm", dtype=1, typed_alike=slice(None),
-         more_results=(_STATISTIC, _STATISTIC), defaults=_OVER_AXES),
+         more_results=(_STATISTIC, _STATISTIC), defaults=_OVER_AXES, sampler=o.LAYER_NORM),
     _row("SimplifiedLayerNormalization", reference=_rms_norm, opcode="rms_norm", dtype=1,
-         more_results=(_STATISTIC,), defaults=_OVER_AXES),
-    _row("RMSNormalization", reference=_rms_norm, opcode="rms_norm", dtype=1),
-    _row("InstanceNormalization", reference=_instance_norm),
-    _row("BatchNormalization", reference=_batch_norm),
-    *map(_row, ("GroupNormalization", "LpNormalization", "MeanVarianceNormalization", "LRN")),
+         more_results=(_STATISTIC,), defaults=_OVER_AXES, sampler=o.LAYER_NORM),
+    _row("RMSNormalization", reference=_rms_norm, opcode="rms_norm", dtype=1, sampler=o.LAYER_NORM),
+    _row("InstanceNormalization", reference=_instance_norm, sampler=o.CHANNEL_NORM),
+    _row("BatchNormalization", reference=_batch_norm, sampler=o.CHANNEL_NORM),
+    _row("GroupNormalization", sampler=o.CHANNEL_NORM),
+    *map(_row, ("LpNormalization", "MeanVarianceNormalization", "LRN")),
 
     _row("com.microsoft.SkipLayerNormalization", reference=_skip_layer_norm, more_results=_SKIP_RESULTS,
          defaults={"epsilon": 1e-12}),

@@ -12,6 +12,7 @@ from matcher.graph.dims import Dim
 from matcher.graph.facts import Array, Shape
 from matcher.ops import shapes
 from matcher.ops.row import Op, Rounding, Sketch
+from matcher.ops.sampling import operands as o
 
 _row = partial(Op, rounding=Rounding.SUMMED, typed_alike=slice(None))
 
@@ -57,9 +58,9 @@ def _fused_shape(node: ir.Node, opset: int) -> Sketch:
 _SCALED = {"alpha": 1.0, "transA": 0, "transB": 0}
 
 ROWS = [
-    _row("MatMul", shape=shapes.matmul, reference=np.matmul),
-    _row("Gemm", shape=shapes.gemm, reference=_gemm),
-    _row("Einsum", shape=_einsum_shape, reference=_einsum),
+    _row("MatMul", shape=shapes.matmul, reference=np.matmul, sampler=o.MATMUL),
+    _row("Gemm", shape=shapes.gemm, reference=_gemm, sampler=o.GEMM),
+    _row("Einsum", shape=_einsum_shape, reference=_einsum, sampler=o.EINSUM),
     *(Op(name, trusts_onnx=True, rounding=Rounding.SUMMED) for name in ("RNN", "GRU", "LSTM")),
     _row(
         "com.microsoft.FusedMatMul",

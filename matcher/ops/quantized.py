@@ -6,6 +6,7 @@ import onnx_ir as ir
 
 from matcher.ops import shapes, windows
 from matcher.ops.row import Op, Rounding, Sketch, TypeRule
+from matcher.ops.sampling import operands as o
 
 FLOAT, UINT8, INT32 = ir.DataType.FLOAT, ir.DataType.UINT8, ir.DataType.INT32
 _conversion = partial(Op, shape=shapes.like_input(0), quantizes=True)
@@ -42,14 +43,14 @@ def _quantized_pair(node: ir.Node, opset: int) -> Sketch:
 
 # fmt: off
 ROWS = [
-    _conversion("QuantizeLinear", dtype=_typed_by(2, UINT8)),
-    _conversion("DequantizeLinear", dtype=_typed_by(1)),
+    _conversion("QuantizeLinear", dtype=_typed_by(2, UINT8), sampler=o.QUANTIZER),
+    _conversion("DequantizeLinear", dtype=_typed_by(1), sampler=o.QUANTIZER),
     _conversion("DynamicQuantizeLinear", dtype=UINT8,
                 more_results=((shapes.scalar, FLOAT), (shapes.scalar, UINT8))),
-    _product("MatMulInteger", dtype=INT32),
+    _product("MatMulInteger", dtype=INT32, sampler=o.MATMUL),
     _product("QLinearMatMul", shape=partial(shapes.matmul, right_at=3), dtype=7),
-    _product("ConvInteger", shape=windows.convolution, dtype=INT32),
-    _product("QLinearConv", shape=partial(windows.convolution, weights_at=3), dtype=7),
+    _product("ConvInteger", shape=windows.convolution, dtype=INT32, sampler=o.INTEGER_CONV),
+    _product("QLinearConv", shape=partial(windows.convolution, weights_at=3), dtype=7, sampler=o.POOL),
 
     _conversion("com.microsoft.QuantizeLinear", dtype=_typed_by(2, UINT8), defaults={"axis": 1}),
     _conversion("com.microsoft.DequantizeLinear", dtype=1, defaults={"axis": 1}),

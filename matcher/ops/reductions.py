@@ -10,6 +10,7 @@ from matcher.graph.facts import Array
 from matcher.ops import shapes
 from matcher.ops.layout import integers
 from matcher.ops.row import Op, Rounding
+from matcher.ops.sampling import operands as o
 
 EXACT, SUMMED = Rounding.EXACT, Rounding.SUMMED
 
@@ -63,7 +64,7 @@ def _global_pool(name: str, function: Callable[..., Any], rounding: Rounding) ->
     def reference(x: Array) -> Any:
         return function(x, axis=tuple(range(2, x.ndim)), keepdims=True)
 
-    return Op(name, shape=shapes.global_pool, reference=reference, rounding=rounding)
+    return Op(name, shape=shapes.global_pool, reference=reference, rounding=rounding, sampler=o.IMAGE)
 
 
 ROWS = [

@@ -8,6 +8,7 @@ from typing import Any
 import onnx_ir as ir
 
 from matcher.graph.dims import Dim
+from matcher.ops.sampling.operands import Sampler
 
 Sketch = Sequence[Dim | None] | None  # None for an unknown length, or for an unknown rank
 ShapeRule = Callable[[ir.Node, int], Sketch]  # of a node and its opset
@@ -64,6 +65,7 @@ class Op:
     rounding: Rounding = Rounding.EXACT
     gate: Callable[..., Any] | None = None
     on_lengths: Callable[..., Dim | None] | None = None  # the same on symbolic integers; None if unsure
+    sampler: Sampler = field(default_factory=Sampler)  # how the fuzzer generates its operands
 
     # The kernel instruction that is this op. An elementwise one takes the inputs and then the attributes
     # in `parameters`. An associative one is applied from the left to any number of inputs.

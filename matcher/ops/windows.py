@@ -16,6 +16,7 @@ from matcher.graph.facts import shape_of
 from matcher.graph.operands import named_input, setting
 from matcher.ops import shapes
 from matcher.ops.row import Op, Rounding, Sketch
+from matcher.ops.sampling import operands as o
 
 
 def _window_counts(
@@ -87,10 +88,11 @@ def _resize(node: ir.Node, opset: int) -> Sketch:
 _summing = partial(Op, rounding=Rounding.SUMMED)
 
 ROWS = [
-    _summing("Conv", shape=convolution, typed_alike=slice(None)),
-    _summing("AveragePool", shape=_pool),
-    _summing("LpPool", shape=_pool),
-    Op("MaxPool", shape=_pool, more_results=((_pool, ir.DataType.INT64),)),
-    _summing("Resize", shape=_resize),
+    _summing("Conv", shape=convolution, typed_alike=slice(None), sampler=o.CONV),
+    _summing("ConvTranspose", sampler=o.CONV_TRANSPOSE),
+    _summing("AveragePool", shape=_pool, sampler=o.POOL),
+    _summing("LpPool", shape=_pool, sampler=o.POOL),
+    Op("MaxPool", shape=_pool, more_results=((_pool, ir.DataType.INT64),), sampler=o.POOL),
+    _summing("Resize", shape=_resize, sampler=o.RESIZE),
     _summing("Upsample", shape=_resize),
 ]

@@ -7,9 +7,9 @@ import numpy as np
 import onnx
 
 from matcher import fuzz
-from matcher.fuzz.cases import Kind, draw_trials
-from matcher.fuzz.dice import Dice
-from matcher.fuzz.formula import MisfitError
+from matcher.fuzz.graphs.formula import DiscardError
+from matcher.fuzz.instances.cases import Kind, draw_trials
+from matcher.ops.sampling.choices import Choices
 
 
 @cache
@@ -17,8 +17,8 @@ def trials(kind):
     rule = next(rule for rule in fuzz.load_rules(None) if rule.name == "layer_norm")
     found = []
     for seed in range(200):
-        with suppress(MisfitError):
-            found += [trial for trial in draw_trials(rule, Dice.seeded(seed)) if trial.kind == kind]
+        with suppress(DiscardError):
+            found += [trial for trial in draw_trials(rule, Choices.seeded(seed)) if trial.kind == kind]
     return found
 
 

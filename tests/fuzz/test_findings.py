@@ -5,9 +5,9 @@ import pytest
 
 import matcher
 from benchmarks.seeded_faults import FAULTS, seeded_text
-from matcher.fuzz.build import apply
-from matcher.fuzz.formula import FLOAT, leaf, literal
-from matcher.fuzz.write import Style, to_model
+from matcher.fuzz.graphs.build import apply
+from matcher.fuzz.graphs.formula import FLOAT, leaf, literal
+from matcher.fuzz.graphs.write import Style, to_model
 from tests.support import ROOT, run_plain
 
 

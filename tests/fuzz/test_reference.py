@@ -3,12 +3,12 @@
 import numpy as np
 import pytest
 
-from matcher.fuzz.bounded import distance
-from matcher.fuzz.build import apply
-from matcher.fuzz.execute import Session
-from matcher.fuzz.formula import FLOAT, leaf, literal
-from matcher.fuzz.reference import evaluate
-from matcher.fuzz.write import Style, to_model
+from matcher.fuzz.graphs.build import apply
+from matcher.fuzz.graphs.execute import Session
+from matcher.fuzz.graphs.formula import FLOAT, leaf, literal
+from matcher.fuzz.graphs.write import Style, to_model
+from matcher.fuzz.properties.bounded import distance
+from matcher.fuzz.properties.reference import evaluate
 
 UNARY = """Abs Asinh Atan Celu Cos Cosh Elu Erf Exp Floor Gelu HardSigmoid HardSwish LeakyRelu LogSoftmax
     Mish Neg Reciprocal ReduceL1 ReduceL2 ReduceLogSumExp ReduceMax ReduceMean ReduceMin ReduceSum

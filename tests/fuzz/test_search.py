@@ -6,7 +6,7 @@ import hypothesis
 import pytest
 
 from matcher import fuzz
-from matcher.fuzz.text import failure_text
+from matcher.fuzz.findings.text import failure_text
 from tests.support import ROOT
 
 HERE = Path(__file__).parent
@@ -84,7 +84,7 @@ def test_the_pytest_entry_point_raises_with_the_case_and_leaves_no_files(tmp_pat
 
 
 def test_a_crash_in_the_engine_is_a_finding(monkeypatch):
-    monkeypatch.setattr("matcher.fuzz.properties.fuse_groups", lambda analysis: 1 / 0)
+    monkeypatch.setattr("matcher.fuzz.properties.examine.fuse_groups", lambda analysis: 1 / 0)
     assert "ZeroDivisionError" in failure_text(fuzz.fuzz_rule(NAMED["swish"], shrink=False))
 
 

@@ -11,10 +11,10 @@ import pytest
 from benchmarks.mutants import KINDS, alone, mutants
 from benchmarks.mutation import Subject
 from matcher import fuzz
-from matcher.fuzz.cases import Kind, Trial, draw_trials
-from matcher.fuzz.dice import Dice
-from matcher.fuzz.formula import MisfitError
-from matcher.fuzz.text import failure_text
+from matcher.fuzz.findings.text import failure_text
+from matcher.fuzz.graphs.formula import DiscardError
+from matcher.fuzz.instances.cases import Kind, Trial, draw_trials
+from matcher.ops.sampling.choices import Choices
 from tests.support import ROOT
 
 HERE = Path(__file__).parent
@@ -60,7 +60,7 @@ def test_two_seeds_share_the_cases_of_the_survey(monkeypatch):
         fuzz.assert_sound(SOUND["upper_bound"], examples=6, seed=seed)
         return {trial.model.SerializeToString() for trial in seen if trial.kind == Kind.instance}
 
-    examine = fuzz.properties.examine
+    examine = fuzz.search.examine
     assert len(models(1) & models(2)) == 4
 
 
@@ -78,8 +78,8 @@ def test_cases_lie_on_both_sides_of_a_condition():
 def test_every_model_has_the_opset_that_is_asked_for(opset):
     trials = []
     for seed in range(6):
-        with suppress(MisfitError):
-            trials += draw_trials(SOUND["scale_into_conv"], Dice.seeded(seed), opset)
+        with suppress(DiscardError):
+            trials += draw_trials(SOUND["scale_into_conv"], Choices.seeded(seed), opset)
     assert {trial.model.opset_import[0].version for trial in trials} == {opset}
     assert fuzz.assert_sound(SOUND["two_leaks"], examples=2, opset=opset).checked["rewritten"]
 

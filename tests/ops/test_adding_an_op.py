@@ -6,7 +6,7 @@ import numpy as np
 import pytest
 
 import matcher
-from matcher.fuzz.reference import evaluate
+from matcher.fuzz.properties.reference import evaluate
 from matcher.graph.facts import shape_of
 from matcher.load import load
 from matcher.normalize import normalize

@@ -1,0 +1,1 @@
+"""What becomes of an outcome: a failure is shrunk, saved and printed."""

@@ -1,0 +1,1 @@
+"""Concrete formulas, and their forms as ONNX models and as text."""

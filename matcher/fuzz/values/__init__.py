@@ -1,0 +1,1 @@
+"""The numbers that constants and inputs take."""

@@ -1,0 +1,128 @@
+"""The contents of tensors."""
+
+from collections.abc import Callable, Collection, Hashable, Sequence
+from zlib import crc32
+
+import numpy as np
+from onnx import helper
+
+from matcher.fuzz.graphs.formula import BOOL, FLOATS, HALF, Leaf, leaf
+from matcher.graph.facts import Array
+from matcher.ops import op_named
+from matcher.ops.sampling.choices import Choices
+from matcher.ops.sampling.site import Shape
+
+_Draw = Callable[[np.random.Generator, Shape], Array]
+_EDGES = (0.0, 1.0, -1.0, 0.5, -0.5, 2.0, 3.0, -3.0, 6.0, -6.0, 20.0, -20.0, 100.0, -100.0, 1e-6, -1e-6)
+_SCALARS = (0.5, 1e-5, 2.0, 0.125, 1e-3, 3.0, 1e-12, -1.5, 0.0, 1.0, -1.0, -0.25)
+_PITFALLS = (0.0, 0.0, -1.5)  # drawn more often
+_WHOLE_SCALARS = (2, 3, 1, -1, -3, 5)
+_HUGE = 1e15
+_BESIDE = 1 / 64  # how far from a number that the rule names its neighbours lie
+
+
+def _normal(scale: float, centre: float = 0) -> _Draw:
+    return lambda random, shape: np.asarray(random.normal(centre, scale, shape))
+
+
+def _magnitudes(low: float, high: float, signs: tuple[int, ...] = (1, -1)) -> _Draw:
+    return lambda random, shape: np.asarray(
+        10 ** random.uniform(low, high, shape) * random.choice(signs, shape)
+    )
+
+
+def _among(numbers: Sequence[float]) -> _Draw:
+    return lambda random, shape: np.asarray(random.choice(numbers, shape))
+
+
+def _with_a_zero(random: np.random.Generator, shape: Shape) -> Array:
+    data = np.asarray(random.normal(0, 1, shape))
+    data.flat[data.size // 2 : data.size // 2 + 1] = 0
+    return data
+
+
+def _positive_with_a_zero(random: np.random.Generator, shape: Shape) -> Array:
+    return np.abs(_with_a_zero(random, shape))
+
+
+_NORMAL, _POSITIVE, _NEGATIVE = _normal(1), _magnitudes(-1, 1, (1,)), _magnitudes(-1, 1, (-1,))
+_TYPICAL_WEIGHTS = (_NORMAL, _NORMAL, _NORMAL, _POSITIVE, _NEGATIVE, _with_a_zero, _positive_with_a_zero)
+_KINDS: tuple[_Draw, ...] = (
+    _among((1.0, -1.0, 2.0, -2.0, 3.0, -3.0)),
+    _NORMAL,
+    _normal(3),
+    _POSITIVE,
+    _NEGATIVE,
+    _among(_EDGES),
+    _normal(1e-3),
+    _normal(1, centre=30),
+    _magnitudes(-8, 2),
+    _magnitudes(0, 5),
+    _magnitudes(3, 12),
+)
+
+
+class Values:
+    """One seed serves a whole case, so that a large tensor costs one choice.
+
+    `named` holds the numbers in the rule's conditions, at and around which constants are drawn. A huge one
+    is drawn only at the `tested` places, which a condition reads.
+    """
+
+    def __init__(
+        self, choices: Choices, named: Sequence[float] = (), tested: Collection[Hashable] = ()
+    ) -> None:
+        self._choices, self.named, self._tested = choices, named, tested
+        with choices.at("values"):
+            self._seed = choices.below(1 << 16)
+            self._kind = _NORMAL if choices.typical else choices.pick(_KINDS)
+        self._earlier: list[float] = []
+
+    def _random(self, name: str) -> np.random.Generator:
+        return np.random.default_rng([self._seed, crc32(name.encode()), self._choices.below(1 << 16)])
+
+    def scalar(self, whole: bool = False) -> float:
+        """None among the options stands for the last one again, since a condition may compare two."""
+        near = [
+            n for n in self.named if abs(n) < _HUGE or (not whole and self._choices.place in self._tested)
+        ]
+        steps = [
+            (number, 1 if whole else _BESIDE * (abs(number) or 1)) for number in near if np.isfinite(number)
+        ]
+        near += [number + side * step for number, step in steps for side in (1, -1)]
+        # Never 0 for integers, which cannot be divided by it.
+        numbers = [*_WHOLE_SCALARS, *filter(None, map(int, near))] if whole else [*_SCALARS, *near]
+        number = self._choices.vary("number", [*dict.fromkeys(numbers), None, *([] if whole else _PITFALLS)])
+        self._earlier.append((self._earlier or numbers[:1])[-1] if number is None else number)
+        return (int(self._earlier[-1]) or 1) if whole else self._earlier[-1]
+
+    def indices(self, shape: Shape, bound: int) -> Array:
+        return np.asarray(self._random("indices").integers(-bound, max(bound, 1), shape))
+
+    def tensor(
+        self, name: str, role: str, dtype: int, shape: Shape, positive: bool = False, reader: str = ""
+    ) -> Leaf:
+        choices, random, sampler = self._choices, self._random(name), op_named(reader).sampler
+        if dtype == BOOL:
+            mask = np.asarray(random.random(shape) < choices.vary("mask", (0.5, 0.5, 0.9, 0.1, 1, 0)))
+            if role == "weight" and mask.size > 1 and sampler.selects:
+                mask.flat[-1] = not mask.flat[0]
+            return leaf(name, role, mask, dtype)
+        if dtype not in FLOATS:
+            limits = np.iinfo(helper.tensor_dtype_to_np_dtype(dtype))
+            signed, ends = limits.min < 0, [limits.min, limits.max] * (limits.bits == 8)
+            numbers = [int(number) for number in (*self.named, *ends) if limits.min <= number <= limits.max]
+            options = [None, None, *(n for n in numbers if n or (reader and not sampler.divides))]
+            if role == "weight" and (number := choices.vary("whole weights", options)) is not None:
+                return leaf(name, role, np.full(shape, number), dtype)
+            return leaf(
+                name, role, random.integers(1, 9, shape) * random.choice((1, -1)[: 1 + signed], shape), dtype
+            )
+        uniform = [_among([number]) for number in self.named if abs(number) < _HUGE]
+        if role == "weight" and (choices.typical or choices.one_in(3)):
+            kind = choices.vary("weights", (*_TYPICAL_WEIGHTS, *uniform))
+        else:
+            other = _NORMAL if role == "weight" or choices.typical else _KINDS[5]
+            kind = choices.pick((self._kind, self._kind, _NORMAL, other))
+        data = np.abs(kind(random, shape)) if positive else kind(random, shape)
+        return leaf(name, role, np.clip(data, -6e4, 6e4) if dtype == HALF else data, dtype)
