@@ -3,13 +3,13 @@
 import math
 from functools import partial, reduce
 
-import numpy as np
-
 from matcher.graph.facts import shape_of
 from matcher.lower.cache import Attention, attend, can_attend
-from matcher.lower.context import BOOL, Lowering, Site, rank_of
+from matcher.lower.context import BOOL, LOWEST, Lowering, Site, rank_of
 from matcher.lower.heads import from_heads, to_heads
 from matcher.lower.program import Instruction
+
+_PADS_MASK_SINCE, _CUTS_MASK_SINCE = 24, 25  # opsets
 
 
 def _is_flat(site: Site, heads: str) -> bool:
@@ -38,7 +38,9 @@ def _biases(site: Site, q: Instruction, k: Instruction) -> list[Instruction]:
     biases = []
     if (mask := site.value("attn_mask")) is not None:
         bias = _hiding(site, site.operand("attn_mask")) if mask.dtype == BOOL else site.operand("attn_mask")
-        biases.append(site("pad_keys", bias, k) if site.opset >= 24 and rank_of(mask) != 0 else bias)
+        if site.opset >= _PADS_MASK_SINCE and rank_of(mask) != 0:
+            bias = site("pad_keys", bias, k, numbers=[1] if site.opset >= _CUTS_MASK_SINCE else [])
+        biases.append(bias)
     before = site.setting("left_window_size", -1)
     after = 0 if site.setting("is_causal", 0) else site.setting("right_window_size", -1)
 
@@ -91,6 +93,8 @@ def _with_cache(
         cap=max(site.setting("softcap", 0.0), 0),
         mask=None if mask is None else site.operand("attn_mask"),
         hidden=-math.inf if mask is not None and mask.dtype == BOOL else None,
+        pads_mask=site.opset >= _PADS_MASK_SINCE,
+        cuts_mask=site.opset >= _CUTS_MASK_SINCE,
         floor=floor,
         causal=causal,
         window=max(before + 1, 0),
@@ -98,7 +102,17 @@ def _with_cache(
     return attend(site, q, k, v, pasts, how)
 
 
+def _may_skip_causality(site: Site) -> bool:
+    """Before opset 25, onnxruntime shows all new keys to a lone query that has a past."""
+    if site.opset >= 25 or not site.setting("is_causal", 0) or site.value("past_key") is None:
+        return False
+    queries, keys = (((value and shape_of(value)) or (None, None))[-2] for value in site.node.inputs[:2])
+    return queries is None or (keys not in (1, queries) and (queries == 1 or not isinstance(queries, int)))
+
+
 def _attention(site: Site) -> list[Instruction]:
+    if _may_skip_causality(site):
+        raise site.unsupported("that is causal, and may have one query for several new keys")
     if site.setting("softmax_precision", 1) != 1:
         raise site.unsupported("whose softmax is not float32")
     q, k, v = (site.operand(i) for i in range(3))
@@ -108,7 +122,7 @@ def _attention(site: Site) -> list[Instruction]:
         q = to_heads(site, q, heads)
         k, v = (to_heads(site, x, site.setting("kv_num_heads", 0)) for x in (k, v))
     # Before opset 25, onnxruntime also takes the lowest finite number for a mask.
-    floor = float(np.finfo(np.float32).min) if site.opset < 25 else -math.inf
+    floor = LOWEST if site.opset < 25 else -math.inf
     if site.value("past_key") is not None:
         if cached := _with_cache(site, q, k, v, _scale(site, q, heads), floor):
             return [from_heads(site, cached[0]) if flat else cached[0], *cached[1:]]

@@ -5,7 +5,7 @@ from dataclasses import dataclass
 from enum import IntFlag
 
 from matcher.graph.facts import Shape, shape_of
-from matcher.lower.context import BOOL, FLOAT, Lowering, Rotation, Site
+from matcher.lower.context import BOOL, FLOAT, LOWEST, Lowering, Rotation, Site
 from matcher.lower.heads import from_heads, last_size, stretches, to_heads
 from matcher.lower.program import Instruction, bits_of
 from matcher.ops import defaults, name_of
@@ -18,6 +18,11 @@ class _Given(IntFlag):
     SINKS = 8
     TABLES = 16
     NAN_IS_ZERO = 32
+    WINDOW_STOPS = 64
+    REFUSES_SHORT_MASK = 128
+    REFUSES_LONG_MASK = 256
+    ONE_COLUMN_IS_SHORT = 512
+    FLOOR_NEEDS_KEYS = 1024
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -28,10 +33,15 @@ class Attention:
     cap: float = 0
     mask: Instruction | None = None
     hidden: float | None = None  # for a mask of truth values: the bias where it is false
+    stretches_mask: bool = False  # a mask of one column serves all keys
+    pads_mask: bool = False  # keys beyond a short mask are hidden
+    cuts_mask: bool = False  # entries beyond the keys are not read
     floor: float = math.nan
+    floor_needs_keys: bool = False  # there is no floor unless some sequence has several
     nan_is_zero: bool = False
     causal: bool = False
     window: int = 0
+    window_stops: bool = False  # padding has the window of its sequence's last key
     lengths: tuple[Instruction, ...] = ()
     tables: Rotation | None = None  # with a row for each position
     sinks: Instruction | None = None
@@ -60,6 +70,12 @@ def attend(
     }
     given = sum(int(flag) for flag, operands in options.items() if operands)
     given += _Given.TABLES * bool(how.tables) + _Given.NAN_IS_ZERO * how.nan_is_zero
+    given += _Given.WINDOW_STOPS * (how.window_stops and how.window > 0)
+    if mask:
+        given += _Given.REFUSES_SHORT_MASK * (not how.pads_mask)
+        given += _Given.REFUSES_LONG_MASK * (not how.cuts_mask)
+        given += _Given.ONE_COLUMN_IS_SHORT * (not how.stretches_mask)
+        given += _Given.FLOOR_NEEDS_KEYS * how.floor_needs_keys
     numbers = [given, *map(bits_of, (how.scale, how.cap, how.floor)), how.causal, how.window]
     numbers += [rotation.width, rotation.interleaved] if rotation else [0, 0]
     optional = [operand for operands in options.values() for operand in operands]
@@ -93,6 +109,8 @@ def _emitted(site: Site) -> Instruction:
         cap=cap,
         mask=None if mask is None else site.operand(3),
         hidden=site.setting("hidden") if mask is not None and mask.dtype == BOOL else None,
+        stretches_mask=True,
+        cuts_mask=bool(site.setting("sliced")),
         floor=-math.inf if guarded else math.nan,
         nan_is_zero=guarded,
     )
@@ -115,6 +133,8 @@ def _check_group_query(site: Site) -> None:
             raise site.unsupported(f"with that '{name}'")
     if any(value and position not in _KNOWN_INPUTS for position, value in enumerate(site.node.inputs)):
         raise site.unsupported("with position_ids, a quantized cache or norms of its own")
+    if site.setting("local_window_size") == 0:
+        raise site.unsupported("with an empty window")
 
 
 def _group_query_attention(site: Site) -> list[Instruction]:
@@ -138,17 +158,23 @@ def _group_query_attention(site: Site) -> list[Instruction]:
     if not (site.setting("scale") or hidden) or (turns and not columns):
         raise site.unsupported("on heads of unknown size")
     sinks = site.context.program.constant(0) if site.setting("smooth_softmax") == 1 else None
+    sinks = site.operand(11) if site.value(11) else sinks
+    # onnxruntime has a second kernel for these, which differs in rows of padding.
+    is_tiled = not site.setting("softcap") and sinks is None
+    mask = site.operand(10) if site.value(10) else None
     interleaved = bool(site.setting("rotary_interleaved"))
     how = Attention(
         scale=site.setting("scale") or math.sqrt(count / (hidden or 1)),
         cap=max(site.setting("softcap"), 0),
-        mask=site.operand(10) if site.value(10) else None,
-        floor=-math.inf,  # padding may lie a whole window past the last key
+        mask=mask,
+        floor=-math.inf if not mask else LOWEST if is_tiled else math.nan,
+        floor_needs_keys=is_tiled,
         causal=True,
         window=max(site.setting("local_window_size"), 0),
+        window_stops=not is_tiled,
         lengths=tuple(site.context.input(value) for value in values if value),
         tables=Rotation(site.operand(7), site.operand(8), 2 * (columns or 0), interleaved) if turns else None,
-        sinks=site.operand(11) if site.value(11) else sinks,
+        sinks=sinks,
     )
     mixed, *presents = attend(site, q, k, v, pasts, how)
     return [from_heads(site, mixed), *presents]

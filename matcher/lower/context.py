@@ -5,6 +5,7 @@ from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass
 from typing import Any, NamedTuple, TypeAlias
 
+import numpy as np
 import onnx_ir as ir
 
 from matcher.graph.facts import Array, is_constant, shape_of, small_constant
@@ -19,6 +20,7 @@ FLOAT, BOOL = ir.DataType.FLOAT, ir.DataType.BOOL
 INTEGERS = frozenset(ir.DataType[f"{sign}INT{bits}"] for sign in ("", "U") for bits in (8, 16, 32, 64))
 COMPUTED_TYPES = frozenset({FLOAT, ir.DataType.FLOAT16, BOOL})  # within a group, all are float32
 INPUT_TYPES = INTEGERS | COMPUTED_TYPES
+LOWEST = float(np.finfo(np.float32).min)
 _SMALL_TENSOR = 4096  # elements; up to here, calling an op costs more than its work
 _MAX_RANK = 64  # as in the library
 

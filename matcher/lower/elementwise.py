@@ -3,14 +3,12 @@
 import math
 from functools import partial, reduce
 
-import numpy as np
 import onnx_ir as ir
 
-from matcher.lower.context import BOOL, FLOAT, Lowering, Site, rank_of, scalar_constant, type_name
+from matcher.lower.context import BOOL, FLOAT, LOWEST, Lowering, Site, rank_of, scalar_constant, type_name
 from matcher.lower.program import Instruction
 from matcher.ops import Op, op_named
 
-_LARGEST = float(np.finfo(np.float32).max)
 _MAX_MULTIPLIED_POWER = 8
 _ROUNDINGS = {ir.DataType.FLOAT16: "round_float16", ir.DataType.BFLOAT16: "round_bfloat16"}
 
@@ -71,7 +69,7 @@ def _mod(site: Site) -> Instruction:
 
 def _clip(site: Site) -> Instruction:
     x = site.x
-    for name, op, default in (("min", "max", -_LARGEST), ("max", "min", _LARGEST)):
+    for name, op, default in (("min", "max", LOWEST), ("max", "min", -LOWEST)):
         if site.value(name) is None:
             x = site(op, x, site.setting(name, default))
         elif (bound := scalar_constant(site.value(name))) is not None:

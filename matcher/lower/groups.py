@@ -11,7 +11,7 @@ from matcher.graph.nesting import bodies_of
 from matcher.graph.region import Region
 from matcher.lower.body import Body, body_of, operands_of
 from matcher.lower.context import UnsupportedError
-from matcher.lower.contrib import lacks_a_schema
+from matcher.lower.contrib import gives_the_embedded_sum, lacks_a_schema
 from matcher.lower.kernel import Kernel, lower
 from matcher.lower.packing import WeightFormat
 from matcher.lower.profitability import Profitability
@@ -84,6 +84,8 @@ class Lowerer:
 
 def _fit_for_a_function(nodes: Sequence[ir.Node], opset: int) -> bool:
     """Quantization stays where other tools look for it, and one op of another domain is fused already."""
-    if any(lacks_a_schema(node, opset) or op_of(node).quantizes for node in nodes):
+    if any(
+        lacks_a_schema(node, opset) or gives_the_embedded_sum(node) or op_of(node).quantizes for node in nodes
+    ):
         return False
     return len(nodes) > 1 or not nodes[0].domain

@@ -1,10 +1,9 @@
 """Heads, as [batch, heads, tokens, depth], and their rotation to a position."""
 
-from dataclasses import replace
-
 from matcher.graph.facts import Shape, shape_of
 from matcher.lower.context import Lowering, Rotation, Site, rank_of
 from matcher.lower.program import Instruction
+from matcher.lower.views import never_from_the_end
 
 _HEADS_FIRST = (0, 2, 1, 3)
 _END = 2**62
@@ -60,10 +59,9 @@ def _rotary_op(site: Site, tables: list[Instruction], heads: int, columns: int |
     width = site.setting("rotary_embedding_dim", 0) or 2 * (columns or 0)
     if width % 2:
         raise site.unsupported("that turns an odd number of elements")
+    if columns and width != 2 * columns:  # onnxruntime reads a wider table as if it had shorter rows
+        raise site.unsupported("whose tables are not as wide as what turns")
     rotation = Rotation(cos, sin, width, bool(site.setting("interleaved", 0)))
-    if columns and width < 2 * columns:  # the tables may be wider than what turns
-        cos, sin = (site("slice", table, numbers=[3, 0, width // 2, 1]) for table in (cos, sin))
-        rotation = replace(rotation, cos=cos, sin=sin)
     if (rank := rank_of(site.value(0))) is None and heads:
         raise site.unsupported("on a tensor of unknown rank")
     if rank != 3:
@@ -77,7 +75,8 @@ def _rotary_op(site: Site, tables: list[Instruction], heads: int, columns: int |
 def _standard_rotary(site: Site) -> Instruction:
     tables = [site.operand(i) for i in (1, 2)]
     if site.value("position_ids") is not None:
-        tables = [site("take", table, site.operand("position_ids", any_type=True)) for table in tables]
+        positions = never_from_the_end(site, site.operand("position_ids", any_type=True))
+        tables = [site("take", table, positions) for table in tables]
     return _rotary_op(site, tables, site.setting("num_heads", 0), last_size(site, 1))
 
 
@@ -87,7 +86,7 @@ def _onnxruntimes_rotary(site: Site) -> Instruction:
         raise site.unsupported("on tensors of unknown sizes")
     if site.setting("scale") != 1 or site.setting("is_packed_batching"):
         raise site.unsupported("with a scale or packed batches")
-    positions = site.operand(1, any_type=True)
+    positions = never_from_the_end(site, site.operand(1, any_type=True))
     if rank_of(site.value(1)) != 2:  # the position of the first token
         steps = site("unsqueeze", site("positions", site.x, numbers=[-2]), numbers=[0])
         positions = site("add", steps, positions)

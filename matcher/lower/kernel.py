@@ -36,7 +36,7 @@ from matcher.lower.packing import Packing, WeightFormat
 from matcher.lower.program import Instruction, program_text, version_of
 from matcher.lower.selection import Selector, selecting
 from matcher.lower.stored import is_stored_matrix
-from matcher.ops import name_of, op_named
+from matcher.ops import FAILURES, name_of, op_named
 from patterns.ops import OLDEST_OPSET
 
 _LOWERINGS: dict[str, Lowering] = {
@@ -158,7 +158,10 @@ def _lower_node(site: Site, stands_for: Sequence[ir.Value]) -> None:
     if (lowering := lowering_of(name_of(site.node))) is None:
         raise UnsupportedError(f"no kernel for {name_of(site.node)}")
     site.check_operands()
-    results = lowering(site)
+    try:
+        results = lowering(site)
+    except FAILURES as error:  # a body that never runs may hold a node that no runtime could run
+        raise site.unsupported("with these settings") from error
     results = [results] if isinstance(results, Instruction) else results
     if any(site.wants(position) for position in range(len(results), len(stands_for))):
         raise site.unsupported("with all of its results")

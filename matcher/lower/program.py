@@ -13,6 +13,7 @@ VIEWS = frozenset({"reshape", "transpose", "squeeze", "unsqueeze", "flatten", "e
 _SINCE_VERSION_2 = frozenset(
     {"requantize", "weight", "project", "take", "attend", "present", "round_attention"}
 )
+_ATTEND_OPTIONS_2 = 63  # the sum of those that version 2 has
 
 
 @dataclass(frozen=True, eq=False)
@@ -60,11 +61,16 @@ class ProgramBuilder:
 
 def version_of(instructions: Iterable[Instruction]) -> int:
     """The oldest that has them all, so that libraries which are already deployed run what they can."""
-    return 1 + any(
-        line.op in _SINCE_VERSION_2
-        or (line.op in ("input", "output") and line.numbers[0] == ir.DataType.FLOAT16)
-        for line in instructions
-    )
+    return max(map(_first_version, instructions), default=1)
+
+
+def _first_version(line: Instruction) -> int:
+    if (line.op == "attend" and line.numbers[0] > _ATTEND_OPTIONS_2) or (
+        line.op == "pad_keys" and line.numbers
+    ):
+        return 3
+    is_half = line.op in ("input", "output") and line.numbers[0] == ir.DataType.FLOAT16
+    return 2 if is_half or line.op in _SINCE_VERSION_2 else 1
 
 
 def program_text(inputs: Sequence[Instruction], instructions: Sequence[Instruction]) -> str:

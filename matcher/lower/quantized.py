@@ -217,7 +217,10 @@ def _gather_blocks(site: Site) -> Instruction:
             weight = integer_matrix(codes, scales, zeros, True, 1, block)
     if weight is None:
         raise site.unsupported("unless it takes rows of a constant matrix, in blocks of 4 or 8 bits")
-    return site("take", weight_line(site, weight), site.operand(1, any_type=True))
+    indices = site.operand(1, any_type=True)  # one that is out of range gives zeros
+    is_inside = site("min", site("less_equal", -weight.n, indices), site("less", indices, weight.n))
+    rows = site("take", weight_line(site, weight), site("where", is_inside, indices, 0))
+    return site("where", site("unsqueeze", is_inside, numbers=[-1]), rows, 0)
 
 
 LOWERINGS: dict[str, Lowering] = {

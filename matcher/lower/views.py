@@ -1,5 +1,6 @@
 """Ops that only rearrange elements, of any type. The planner turns most into strides."""
 
+import math
 from itertools import accumulate, pairwise
 
 from matcher.graph.facts import is_constant
@@ -39,6 +40,11 @@ def _split(site: Site) -> list[Instruction]:
     if sizes := site.setting("split"):
         return [site("slice", x, numbers=[axis, *ends, 1]) for ends in pairwise(accumulate([0, *sizes]))]
     return [site("split", x, numbers=[axis, part, parts]) for part in range(parts)]
+
+
+def never_from_the_end(site: Site, indices: Instruction) -> Instruction:
+    """For a lookup that refuses a negative index."""
+    return site("where", site("less", indices, 0), math.inf, indices)
 
 
 def entries(site: Site, position: int, indices: Instruction) -> Instruction:

@@ -12,6 +12,8 @@ from matcher.normalize.folding import note_constant
 from matcher.normalize.functions import inline_functions
 from matcher.normalize.inference import declare_inputs, infer
 from matcher.normalize.sweep import Sweep
+from matcher.normalize.switches import settle_switches
+from matcher.ops import op_of
 
 __all__ = ["annotate", "normalize", "opset_of", "renormalize"]
 
@@ -56,11 +58,12 @@ def _finish(sweep: Sweep) -> None:
 
 
 def annotate(graph: ir.Graph, opset: int, is_body: bool = False) -> None:
-    """Work out types, shapes and constants, and leave the nodes as they are."""
+    """Work out types, shapes and constants, and add or remove no node."""
     declare_inputs(graph, is_body)
     for node in graph:
         for body in bodies_of(node):
             annotate(body, opset, is_body=True)
         if node.op_type == "Constant" and not node.domain:
             note_constant(node)
+        settle_switches(node, op_of(node))
         infer(node, opset)

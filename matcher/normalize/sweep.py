@@ -19,6 +19,7 @@ from matcher.normalize.inference import declare_inputs, forget_unproven_lengths,
 from matcher.normalize.kept_axes import keeping_reduction
 from matcher.normalize.no_ops import passed_through
 from matcher.normalize.shape_arithmetic import rebuild_shape_arithmetic
+from matcher.normalize.switches import settle_switches
 from matcher.ops import Op, op_named, op_of
 
 
@@ -44,6 +45,7 @@ class Sweep:
         """Nodes that this adds lie right after `node`, and must be visited next."""
         op, outputs = op_of(node), node.outputs
         replaceable = len(outputs) == 1 and not outputs[0].is_graph_output()
+        settle_switches(node, op)
         if op.name == "Constant":
             note_constant(node)
             if replaceable and (constant := literal(self.graph, outputs[0])):

@@ -63,8 +63,8 @@ def test_a_damaged_program_is_an_onnxruntime_error(old, new, message):
 
 def test_an_unknown_format_version_is_an_onnxruntime_error():
     model, feeds = projection()
-    with pytest.raises(Exception, match="format version 3, but this library reads versions 1 to 2"):
-        run_plain(with_attribute(model, "version", 3), feeds, library_path())
+    with pytest.raises(Exception, match="format version 4, but this library reads versions 1 to 3"):
+        run_plain(with_attribute(model, "version", 4), feeds, library_path())
 
 
 @pytest.mark.parametrize(

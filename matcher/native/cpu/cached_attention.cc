@@ -113,7 +113,7 @@ class CacheTask {
   void read_turned(const Access& from, Index row, Index token, float* to) const {
     gather(worker_, from, {row, 1, 0, a_.depth}, to, a_.depth);
     if (!a_.cos) return;
-    const Block entry{a_.table_rows ? extent_.past + token : sequence_ * a_.queries + token, 1, 0,
+    const Block entry{a_.table_rows ? extent_.first_query + token : sequence_ * a_.queries + token, 1, 0,
                       a_.cos->cols};
     const Tile cos = fetch(worker_, *a_.cos, entry, spare_, entry.cols);
     const Tile sin = fetch(worker_, *a_.sin, entry, spare_ + entry.cols, entry.cols);
@@ -171,16 +171,18 @@ class CacheTask {
     }
   }
 
-  Index mask_length() const {
-    return a_.mask_input < 0 ? a_.mask_shape[3] : worker_.inputs[a_.mask_input].shape.back();
-  }
+  Index mask_length() const { return a_.mask_length(worker_.inputs); }
+  Index keys_up_to(Index row) const { return extent_.first_query + token_of(row) + 1; }
 
-  // Keys beyond a short mask are hidden. A mask of length 1 serves them all.
+  // Keys beyond a short mask are hidden. A mask of length 1 may serve them all.
   Index end_of(Index row) const {
-    const Index end = a_.causal ? std::min(extent_.keys, extent_.past + token_of(row) + 1) : extent_.keys;
-    return a_.mask && mask_length() != 1 ? std::min(end, mask_length()) : end;
+    const Index end = a_.causal ? std::min(extent_.keys, keys_up_to(row)) : extent_.keys;
+    return a_.mask && !(mask_length() == 1 && a_.stretches_mask) ? std::min(end, mask_length()) : end;
   }
-  Index start_of(Index row) const { return a_.window ? extent_.past + token_of(row) + 1 - a_.window : 0; }
+  Index start_of(Index row) const {
+    if (!a_.window) return 0;
+    return (a_.window_stops ? std::min(extent_.keys, keys_up_to(row)) : keys_up_to(row)) - a_.window;
+  }
 
   const float* bias_of(Index row, Index key, Index count) const {
     if (!a_.mask) return nullptr;
@@ -288,11 +290,12 @@ class CacheTask {
   }
 
   void deliver() const {
+    const bool has_floor = !a_.floor_needs_keys || extent_of(a_, worker_.inputs, -1).keys > 1;
     for (Index row = 0; row < rows_; ++row) {
       const auto [peak, total] = running_[row];
       float* to = worker_.at(
           a_.result, ((sequence_ * a_.queries + token_of(row)) * a_.heads + head_of(row)) * a_.value_depth);
-      if (extent_.keys == 0 || (total == total ? peak <= a_.floor : a_.nan_is_zero)) {
+      if (extent_.keys == 0 || (total == total ? has_floor && peak <= a_.floor : a_.nan_is_zero)) {
         std::fill_n(to, a_.value_depth, 0.f);
         continue;
       }

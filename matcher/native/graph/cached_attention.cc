@@ -29,10 +29,11 @@ std::vector<const Access*> CachedAttention::writes() const {
 // With lengths, the cache may be a buffer with room to spare, as for GroupQueryAttention.
 Extent extent_of(const CachedAttention& attention, const std::vector<Tensor>& inputs, Index sequence) {
   const Index slots = inputs[attention.past_keys].shape[2], added = attention.new_keys;
-  if (attention.lengths < 0) return {slots, slots + added, slots, slots + added};
+  if (attention.lengths < 0) return {slots, slots + added, slots, slots + added, slots};
   const Index total = integer_at(inputs[attention.total], 0);
   const Index keys = sequence < 0 ? total : integer_at(inputs[attention.lengths], sequence) + 1;
-  return {slots, std::max(slots, total), total == added ? 0 : keys - added, keys};
+  const Index first_query = total == attention.queries ? 0 : keys - attention.queries;
+  return {slots, std::max(slots, total), added ? first_query : keys, keys, first_query};
 }
 
 Index check_extents(const CachedAttention& attention, const std::vector<Tensor>& inputs) {
@@ -41,14 +42,20 @@ Index check_extents(const CachedAttention& attention, const std::vector<Tensor>&
   for (Index sequence = 0; sequence < attention.batch; ++sequence) {
     const Extent extent = extent_of(attention, inputs, sequence);
     const Index end = extent.past + attention.new_keys;
-    require(extent.past >= 0 && extent.past <= extent.past_slots && extent.keys >= 0 && extent.keys <= end &&
-                end <= extent.present_slots,
+    require(extent.first_query >= 0 && extent.past <= extent.past_slots && extent.keys >= 0 &&
+                extent.keys <= end && end <= extent.present_slots,
             "a sequence's length does not fit its cache");
-    require(!attention.table_rows ||
-                extent.past + std::max(attention.queries, attention.new_keys) <= attention.table_rows,
+    require(!attention.table_rows || extent.first_query + attention.queries <= attention.table_rows,
             "a position lies beyond the rotary tables");
   }
-  const Index slots = extent_of(attention, inputs, -1).present_slots;
+  const Extent whole = extent_of(attention, inputs, -1);
+  if (attention.mask) {
+    const Index length = attention.mask_length(inputs);
+    const bool refused = length < whole.keys ? attention.refuses_short_mask : attention.refuses_long_mask;
+    require(length == whole.keys || (length == 1 && attention.stretches_mask) || !refused,
+            "a mask is not as long as the keys");
+  }
+  const Index slots = whole.present_slots;
   element_count(
       {attention.batch, attention.key_heads, slots, std::max(attention.depth, attention.value_depth)});
   return slots;

@@ -19,9 +19,13 @@ struct CachedAttention {
   Index batch = 0, heads = 0, key_heads = 0, queries = 0, new_keys = 0, depth = 0, value_depth = 0;
   float scale = 1, cap = 0;
   float floor = 0;  // a row with no score above it gives zeros
+  bool floor_needs_keys = false;  // there is no floor unless some sequence has several
   bool nan_is_zero = false;
   float hidden = 0;  // the bias where a mask of truth values is false
+  bool stretches_mask = true;  // if it has one column
+  bool refuses_short_mask = false, refuses_long_mask = false;
   bool causal = false;
+  bool window_stops = false;  // a query after its sequence's last key has the window of that key
   Index window = 0;  // how many keys a query sees, with its own; 0 for all
   Index rotary = 0;  // how many leading elements of a head turn
   bool interleaved = false;
@@ -46,6 +50,10 @@ struct CachedAttention {
   }
   Index partial_stride() const { return round_up(value_depth, kPanel) + kPanel; }
 
+  Index mask_length(const std::vector<Tensor>& inputs) const {
+    return mask_input < 0 ? mask_shape[3] : inputs[mask_input].shape.back();
+  }
+
   std::vector<const Access*> reads() const;
   std::vector<const Access*> writes() const;
 };
@@ -55,6 +63,7 @@ struct Extent {
   Index past_slots, present_slots;  // the lengths of the two tensors
   Index past;                       // the new keys go here
   Index keys;                       // that count, with the new ones
+  Index first_query;                // its position
 };
 
 Extent extent_of(const CachedAttention& attention, const std::vector<Tensor>& inputs, Index sequence);

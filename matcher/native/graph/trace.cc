@@ -93,7 +93,7 @@ View Tracer::evaluate(const Statement& statement) {
     case Opcode::kBand:
       return band(statement);
     case Opcode::kPadKeys:
-      return pad_keys(operand(statement, 0), length(operand(statement, 1), -2));
+      return pad_keys(statement);
     case Opcode::kSize:
       return filled(float(length(operand(statement, 0), numbers[0])), {});
     case Opcode::kPositions:
@@ -250,9 +250,11 @@ View Tracer::band(const Statement& statement) {
   return {Trace::kConstants, start + queries, {{{queries, -1}}, {{keys, 1}}}};
 }
 
-// An additive mask that is shorter than the keys hides the rest of them.
-View Tracer::pad_keys(const View& mask, Index keys) {
-  const Index given = length(mask, -1);
+// An additive mask that is shorter than the keys hides the rest of them. A number 1 cuts a longer one.
+View Tracer::pad_keys(const Statement& statement) {
+  const View& mask = operand(statement, 0);
+  const Index given = length(mask, -1), keys = length(operand(statement, 1), -2);
+  if (given > keys && statement.numbers == Shape{1}) return slice(mask, mask.rank() - 1, 0, keys);
   if (given >= keys) return mask;
   Shape shape = mask.shape();
   shape.back() = keys;

@@ -28,7 +28,9 @@ View Tracer::attend(const Statement& statement) {
   a.depth = q[3], a.value_depth = v[3];
   a.scale = float_from_bits(numbers[1]), a.cap = float_from_bits(numbers[2]),
   a.floor = float_from_bits(numbers[3]);
+  a.floor_needs_keys = numbers[0] & kFloorNeedsKeys;
   a.causal = numbers[4], a.window = std::clamp<Index>(numbers[5], 0, kMaxElements);
+  a.window_stops = numbers[0] & kWindowStopsAtLastKey;
   a.interleaved = numbers[7];
   a.hidden = float_from_bits(numbers[8]), a.nan_is_zero = numbers[0] & kNanIsZero;
   a.q = access_to(operand(statement, 0), a.depth);
@@ -67,6 +69,7 @@ View Tracer::attend(const Statement& statement) {
 
 void Tracer::add_options(const Statement& statement, CachedAttention& a) {
   const Index given = statement.numbers[0];
+  const bool has_places = a.new_keys == a.queries || a.new_keys == 0;  // for each query and new key
   size_t next = kAttendOperands;
   if (given & kHasMask) {
     const int value = statement.operands[next++];
@@ -77,20 +80,24 @@ void Tracer::add_options(const Statement& statement, CachedAttention& a) {
     const Shape rows = {a.batch, a.heads, a.queries};
     require(broadcast({a.mask_shape.begin(), a.mask_shape.end() - 1}, rows) == rows,
             "a mask does not fit the scores");
+    a.stretches_mask = !(given & kOneColumnIsShort);
+    a.refuses_short_mask = given & kRefusesShortMask, a.refuses_long_mask = given & kRefusesLongMask;
     if (program_.statements[value].opcode == Opcode::kInput) a.mask_input = value;
     const int buffer = a.mask_input >= 0 ? buffer_of_input(value) : contiguous(mask).buffer;
     a.mask = Access({buffer, 0, {{kMaxElements, 1}}}, trace_.buffers[buffer], kMaxElements);  // one long row
   }
   if (given & kHasLengths) {
     a.lengths = statement.operands[next++], a.total = statement.operands[next++];
-    require(element_count(inputs_[a.lengths].shape) == a.batch && element_count(inputs_[a.total].shape) == 1 && a.queries == a.new_keys, "the lengths do not fit the queries and keys");
+    require(element_count(inputs_[a.lengths].shape) == a.batch &&
+                element_count(inputs_[a.total].shape) == 1 && has_places,
+            "the lengths do not fit the queries and keys");
   }
   if (given & kHasRotation) {
     const Shape shape = operand(statement, next).shape();
     a.rotary = statement.numbers[6];
     require(!shape.empty() && shape == operand(statement, next + 1).shape() && a.rotary > 0 &&
                 a.rotary % 2 == 0 && a.rotary <= a.depth &&
-                (shape.back() == a.rotary || shape.back() == a.rotary / 2) && a.queries == a.new_keys,
+                (shape.back() == a.rotary || shape.back() == a.rotary / 2) && has_places,
             "the rotary tables do not fit the heads");
     const bool by_position = given & kRotatesByPosition;
     require(!by_position || (shape.size() == 2 && shape[0] > 0), "a rotary table is no matrix");

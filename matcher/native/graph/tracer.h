@@ -30,7 +30,7 @@ class Tracer {
   View contract(View a, View b, Index batch_axes, Index summed_axes);
   View product(const View& a, const Walk& b, const ProductShape& product, const Shape& shape);
   View band(const Statement& statement);
-  View pad_keys(const View& mask, Index keys);
+  View pad_keys(const Statement& statement);
   View positions(Index count);
 
   View dense(const Statement& statement);

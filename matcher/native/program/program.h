@@ -9,7 +9,7 @@
 namespace fusematch {
 
 // The newest. Each version only adds instructions and types to the one before.
-constexpr Index kFormatVersion = 2;
+constexpr Index kFormatVersion = 3;
 
 // Numbered as in ONNX.
 enum class Type {
@@ -74,7 +74,12 @@ enum AttendOption {
   kHasRotation = 4,
   kHasSinks = 8,
   kRotatesByPosition = 16,
-  kNanIsZero = 32
+  kNanIsZero = 32,
+  kWindowStopsAtLastKey = 64,
+  kRefusesShortMask = 128,
+  kRefusesLongMask = 256,
+  kOneColumnIsShort = 512,
+  kFloorNeedsKeys = 1024
 };
 
 // What a plan needs to know of an input.
