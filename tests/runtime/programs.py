@@ -4,12 +4,12 @@ import itertools
 from dataclasses import dataclass, field
 
 import numpy as np
-from onnx import helper
+from onnx import TensorProto, helper
 
 from tests.support import assert_same
 
 PROGRAMS = {}
-FLOAT32, FLOAT16, INT8, INT8_BLOCKS, INT4_BLOCKS = 1, 3, 4, 5, 6
+FLOAT32, BFLOAT16, FLOAT16, INT8, INT8_BLOCKS, INT4_BLOCKS = range(1, 7)
 EXACT, GIVEN, TENSOR, ROW, BLOCKS, FINE = range(6)
 
 
@@ -65,7 +65,7 @@ class Program:
             return [helper.make_tensor_value_info(name, dtype, None) for name, dtype in types.items()]
 
         node = helper.make_node(
-            "Fused0", list(self.feeds), list(self.results), domain="fusematch", version=2, program=self.text
+            "Fused0", list(self.feeds), list(self.results), domain="fusematch", version=3, program=self.text
         )
         graph = helper.make_graph([node], "program", declared(self.feeds), declared(self.results))
         opsets = [helper.make_opsetid("", 21), helper.make_opsetid("fusematch", 1)]
@@ -101,12 +101,20 @@ def in_panels(matrix, rows=1, per_step=1):
     return padded.reshape(-1, per_step, padded.shape[1] // 16, 16).transpose(2, 0, 3, 1)
 
 
+def to_bfloat16(x):
+    return x.astype(helper.tensor_dtype_to_np_dtype(TensorProto.BFLOAT16)).astype(np.float32)
+
+
 def weight(p, form, k, n, block=32, zeros=False, extreme=False, run=0):
     """Its line, and the float64 matrix that it stands for."""
     if form in (FLOAT32, FLOAT16):
         matrix = (p.normal(k, n) / np.sqrt(k)).astype(np.float32 if form == FLOAT32 else np.float16)
         data = in_panels(matrix, 1 if form == FLOAT32 else 2)
         return p("weight", data, numbers=[form, k, n, 0]), matrix.astype(np.float64)
+    if form == BFLOAT16:
+        matrix = to_bfloat16(p.normal(k, n) / np.sqrt(k))
+        bits = (matrix.view(np.uint32) >> 16).astype(np.uint16)
+        return p("weight", in_panels(bits, 2, 2), numbers=[form, k, n, 0]), matrix.astype(np.float64)
     levels, block = 16 if form == INT4_BLOCKS else 256, k if form == INT8 else block
     codes = p.random.integers(0, levels, (k, n), np.uint8)
     if extreme:
@@ -185,6 +193,33 @@ def operands_of_the_full_range(p, form, rounding, m):
     p.output(project(p, x, line, rounding), rounded(x, rounding, 128) @ matrix)
 
 
+@programs(*(size[:3] for size in SIZES))
+def product_in_bfloat16(p, m, k, n):
+    line, matrix = weight(p, BFLOAT16, k, n)
+    x = p.normal(m, k)
+    p.output(project(p, x, line, EXACT), to_bfloat16(x) @ matrix)
+
+
+@programs((GIVEN, 3, 70_001, False), (TENSOR, 1, 40_000, True), (ROW, 2, 70_000, True))
+def sums_beyond_int32(p, rounding, m, k, zeros):
+    line, matrix = weight(p, INT8, k, 18, zeros=zeros, extreme=True)
+    x = np.full((m, k), 9, np.float32)
+    given = [np.float32(9 / 255), np.uint8(0)] * (rounding == GIVEN)
+    p.output(p("project", x, line, *given, numbers=[rounding]), x @ matrix)
+
+
+@programs(*(way for way in WAYS if way[1] in (ROW, BLOCKS, FINE)))
+def rows_of_any_size(p, form, rounding):
+    """Integers that fill the rounding's range lose nothing, whatever power of two scales them."""
+    line, matrix = weight(p, form, 64, 16)
+    most = 32767 if rounding == FINE else 127
+    x = p.random.integers(-3, 4, (5, 64)) * (most // 127)
+    x[:, ::32], x[:, 1] = most, -most - (rounding == ROW)
+    sizes = 2.0 ** np.array([[-112], [-100], [0], [100], [125]]) / (most + 1)
+    result = project(p, (x * sizes).astype(np.float32), line, rounding)
+    p.output(p("div", result, (sizes * most).astype(np.float32)), x @ matrix / most)
+
+
 @programs((1, False), (1, True), (1e9, False))
 def one_row_by_a_wide_weight(p, outlier, zeros):
     """It is multiplied digit by digit, unless its elements differ too much in size."""
@@ -215,7 +250,7 @@ def quantized_in_an_epilogue(p, form, rounding, m):
         p.output(project(p, hidden, line, rounding), rounded(np.maximum(x @ up, 0), rounding, 32) @ matrix)
 
 
-@programs(*((form, zeros) for form in (FLOAT32, FLOAT16, INT8, INT8_BLOCKS, INT4_BLOCKS) for zeros in (0, 1)))
+@programs(*((form, zeros) for form in range(FLOAT32, INT4_BLOCKS + 1) for zeros in (0, 1)))
 def columns_of_a_weight(p, form, zeros):
     line, matrix = weight(p, form, 300 + zeros, 37, 32, zeros)
     indices = np.array([[0, 36, -1], [17, -37, 17]], np.int32 if zeros else np.int64)
@@ -250,7 +285,7 @@ def float16_in_and_out(p):
 
 # Attention in int16
 
-ROUNDED_ERROR = 0.01  # for queries, keys and values of variance 1
+ROUNDED_ERROR = 0.01  # the RMS error of each row and each channel, as a share of it
 
 
 @programs(
@@ -279,11 +314,31 @@ def rounded_attention(p, queries, keys, depth, width, mask, spoil=None):
     p("round_attention")
 
 
+OUTLIERS = {
+    "channel": lambda q, k, v, bias: np.add(v[..., 0], 1500, out=v[..., 0]),
+    "token": lambda q, k, v, bias: np.multiply(v[:, :, 5], 1000, out=v[:, :, 5]),
+    "element": lambda q, k, v, bias: v[:, :, 30, 3].fill(3000),
+    "constant": lambda q, k, v, bias: (v.fill(1.3), v[:, :, -1].fill(900)),
+    "faint": lambda q, k, v, bias: np.multiply(v[..., 1], 1e-20, out=v[..., 1]),
+    "flat": lambda q, k, v, bias: (q.fill(0), v.fill(1)),  # the largest sums
+    "key": lambda q, k, v, bias: (np.sign(q, out=q), k[:, :, -1].fill(600)),
+    "query": lambda q, k, v, bias: (np.sign(k, out=k), q[:, :, 9, 0].fill(600)),
+}
+
+
+@programs(*((outlier,) for outlier in OUTLIERS))
+def rounded_attention_beside_an_outlier(p, outlier):
+    rounded_attention(p, 48, 48, 32, 32, "causal", OUTLIERS[outlier])
+
+
 def assert_results(name, actual, expected):
     if not name.startswith("rounded_attention"):
         return assert_same(actual, expected)
     for own, wanted in zip(actual.values(), expected.values(), strict=True):
-        np.testing.assert_allclose(own, wanted, rtol=0, atol=ROUNDED_ERROR)
+        np.testing.assert_equal(np.isnan(own), np.isnan(wanted))
+        errors, sizes = (np.nan_to_num(x.astype(np.float64)) ** 2 for x in (own - wanted, wanted))
+        for axis in (-1, -2):
+            assert (errors.sum(axis) <= ROUNDED_ERROR**2 * sizes.sum(axis)).all(), name
 
 
 # Attention over a cache

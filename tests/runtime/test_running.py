@@ -1,6 +1,8 @@
 """What a session's user can observe of a run: aliased buffers, kept memory, plans, and edge shapes."""
 
 import gc
+import subprocess
+import sys
 from pathlib import Path
 
 import numpy as np
@@ -10,7 +12,7 @@ import pytest
 from matcher.runtime.plans import watched_plans
 from matcher.runtime.session import library_path, session
 from tests.runtime.graphs import fused_whole, sketch
-from tests.support import assert_same, require, run_plain
+from tests.support import ROOT, assert_same, require, run_plain
 
 
 def with_open_sizes(model):
@@ -79,6 +81,41 @@ def test_many_lengths_in_turn_are_planned_once_for_all_nodes_with_that_program()
             for rows in range(1, 301):
                 running.run(None, {"input0": np.zeros((rows, 7), np.float32)})
     assert len(plans) == 300
+
+
+FORKING = """
+import itertools, os, signal, threading
+import numpy as np, onnxruntime as ort
+from matcher.runtime.session import session
+from tests.runtime.programs import Program
+
+p = Program()
+x = p.input(p.normal(1))
+for _ in range(300):  # slow to plan
+    x = p("neg", x)
+p.output(x, p.arrays[0])
+options = ort.SessionOptions()
+options.enable_cpu_mem_arena = options.enable_mem_pattern = False  # these have onnxruntime's own locks
+busy, idle = (session(p.model(), 1, options) for _ in range(2))
+
+def serve():
+    for length in itertools.count(1):
+        busy.run(None, {"input0": np.zeros(length % 2000, np.float32)})
+
+threading.Thread(target=serve, daemon=True).start()
+for _ in range(20):
+    idle.run(None, p.feeds)
+    if not (child := os.fork()):
+        signal.alarm(20)
+        os._exit(int(idle.run(None, p.feeds)[0][0] != p.expected[0][0]))
+    if os.waitpid(child, 0)[1]:
+        os._exit(1)
+os._exit(0)
+"""
+
+
+def test_a_child_that_is_forked_during_another_threads_run_can_run_too():
+    assert subprocess.run([sys.executable, "-c", FORKING], cwd=ROOT).returncode == 0
 
 
 @pytest.mark.parametrize(("value", "epsilon"), [(3.3, 1e-12), (211.2, 1e-5), (-7e6, 1e-5)])

@@ -177,8 +177,9 @@ class FloatHead : Head {
 }  // namespace
 
 void run_attention(Worker& worker, const TiledStep& step, const Block& task) {
-  if (step.mix && step.mix->rounded && run_rounded_attention(worker, step, task)) return;
-  FloatHead(worker, step, task.row / step.product.m).run(task);
+  const Index done = step.mix && step.mix->rounded ? run_rounded_attention(worker, step, task) : 0;
+  if (done < task.rows)
+    FloatHead(worker, step, task.row / step.product.m).run({task.row + done, task.rows - done, 0, task.cols});
 }
 
 }  // namespace fusematch

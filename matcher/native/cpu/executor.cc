@@ -9,10 +9,7 @@
 namespace fusematch {
 namespace {
 
-Index processors() {
-  static const Index count = std::max(2u, std::thread::hardware_concurrency());
-  return count;
-}
+const Index processors = std::max(2u, std::thread::hardware_concurrency());
 
 struct Span {
   uintptr_t start, end;
@@ -46,9 +43,8 @@ struct Executor::Pools {
 
 // All nodes use the same scratch memory in turn.
 std::shared_ptr<Executor::Pools> Executor::shared_pools() {
-  static std::mutex mutex;
+  const auto lock = library_lock();
   static std::weak_ptr<Pools> current;
-  std::lock_guard<std::mutex> lock(mutex);
   std::shared_ptr<Pools> pools = current.lock();
   if (!pools) current = pools = std::make_shared<Pools>();
   return pools;
@@ -123,8 +119,7 @@ void Executor::run(Host& host) {
   read_inputs(host, *call);
   const Index seen = threads_seen_.load(std::memory_order_relaxed);
   PlanCache& plans = plans_->for_types_of(call->inputs);
-  const std::shared_ptr<const Plan> plan =
-      plans.plan_for(call->inputs, seen ? seen : processors(), call->key);
+  const std::shared_ptr<const Plan> plan = plans.plan_for(call->inputs, seen ? seen : processors, call->key);
   make_outputs(host, plans.program().outputs, *plan, *call);
   float* shared = call->scratch.at_least(plan->shared_scratch);
   float* zeroed = call->zeroed.at_least(plan->zeroed_scratch);
@@ -157,7 +152,7 @@ void Executor::run(Host& host) {
   Scheduler scheduler(*plan, kernels_, call->inputs, call->bases, call->counters, pools_->workers);
   if (plan->parallel) {
     // Room for more threads than were seen so far, or their number could never grow.
-    const Index places = seen ? std::min(processors(), 4 * seen) : processors();
+    const Index places = seen ? std::min(processors, 4 * seen) : processors;
     host.parallel(
         size_t(places), [](void* data, size_t) { static_cast<Scheduler*>(data)->work(); }, &scheduler);
     if (scheduler.size() > seen) threads_seen_.store(scheduler.size(), std::memory_order_relaxed);

@@ -128,7 +128,7 @@ class Head {
   float *const scores_, *const peaks_, *const factors_;
 };
 
-// False if some of the task's rows need floats after all.
-bool run_rounded_attention(Worker& worker, const TiledStep& step, const Block& task);
+// Returns how many of the task's rows it finished. The others need floats.
+Index run_rounded_attention(Worker& worker, const TiledStep& step, const Block& task);
 
 }  // namespace fusematch

@@ -81,6 +81,12 @@ void read_column(const Worker& worker, const Weight& weight, Index col, Index fi
     for (Index i = 0; i < count; ++i) to[i] = column[i * kPanel];
     return;
   }
+  if (weight.format == Format::kBfloat16) {
+    const uint16_t* column = reinterpret_cast<const uint16_t*>(panel.data) + col % kPanel * 2;
+    for (Index i = first; i < first + count; ++i)
+      *to++ = float_from_bits(Index{column[i / 2 * 2 * kPanel + i % 2]} << 16);
+    return;
+  }
   constexpr Index kLength = 256;  // `first` is a multiple of it
   alignas(kLine) float widened[kLength * kPanel];
   const Index elements = traits_of(weight.format).elements;

@@ -3,11 +3,11 @@
 
 #include <cstring>
 #include <memory>
-#include <mutex>
 #include <new>
 #include <vector>
 
 #include "cpu/kernels/kernels.h"
+#include "graph/lock.h"
 
 namespace fusematch {
 
@@ -47,13 +47,13 @@ class Pool {
   struct Return {
     Pool* pool;
     void operator()(T* item) const {
-      std::lock_guard<std::mutex> lock(pool->mutex_);
+      const auto lock = library_lock();
       pool->idle_.emplace_back(item);
     }
   };
 
   std::unique_ptr<T, Return> borrow() {
-    std::lock_guard<std::mutex> lock(mutex_);
+    const auto lock = library_lock();
     if (idle_.empty()) {
       idle_.reserve(++made_);  // so that returning cannot fail
       return {new T(), {this}};
@@ -65,13 +65,12 @@ class Pool {
 
   // Frees those that are not lent.
   void clear() {
-    std::lock_guard<std::mutex> lock(mutex_);
+    const auto lock = library_lock();
     made_ -= idle_.size();
     idle_.clear();
   }
 
  private:
-  std::mutex mutex_;
   std::vector<std::unique_ptr<T>> idle_;
   size_t made_ = 0;
 };

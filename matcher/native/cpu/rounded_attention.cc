@@ -8,10 +8,13 @@ namespace {
 
 // Outside these, a scale or its reciprocal would leave the range of floats.
 constexpr float kMinSize = 1e-12f, kMaxSize = 1e7f;
-// One scale serves a head, so an outlier, even a hidden one, coarsens all else. Floats take over where a step
-// could move a score by this much, or where the largest value is this many times the largest result.
-constexpr float kMaxScoreStep = 0.125f, kMaxSpread = 64;
+// An outlier, even a hidden one, coarsens all that shares its scale. So the errors are estimated, and floats
+// take over where the RMS error of a score, or that of a row or a channel as a share of it, would pass these.
+constexpr float kMaxScoreError = 0.006f, kMaxResultError = 0.01f;
+constexpr float kRoundingVariance = 1.f / 12;  // in squared steps
 constexpr Index kScoresInL1 = 3072;
+
+float squared(float x) { return x * x; }
 
 class RoundedHead : Head {
  public:
@@ -25,22 +28,30 @@ class RoundedHead : Head {
         key_panels_(worker.scratch + step.rounded_at),
         value_panels_(key_panels_ + pairs_ * width_),
         spare_(value_panels_ + key_pairs_ * value_width_),
-        weights_(spare_ + pairs_ * kPanel) {}
+        steps_(spare_ + pairs_ * kPanel),
+        inverse_steps_(steps_ + value_width_),
+        value_energies_(inverse_steps_ + value_width_),
+        result_energies_(value_energies_ + value_width_),
+        weights_(result_energies_ + value_width_),
+        losses_(peaks_),
+        row_energies_(factors_ + step.block_rows) {}
 
-  bool run(const Block& task) {
-    if (!round_keys(task.row / step_.product.m) || !round_values(task.row / step_.product.m)) return false;
+  Index run(const Block& task) {
+    if (!round_keys(task.row / step_.product.m) || !round_values(task.row / step_.product.m)) return 0;
+    std::fill_n(result_energies_, value_width_, 0.f);
     const bool masked = hides_last_key(task.row);
     for (Index row = task.row, end = task.row + task.rows; row < end; row += step_.block_rows) {
       const Index rows = std::min(step_.block_rows, end - row);
       hint_what_follows(row, rows);
-      if (!attend(row, rows, masked)) return false;
+      if (!attend(row, rows, masked)) return row - task.row;
     }
-    return true;
+    return task.rows;
   }
 
  private:
-  float size_of(const Tile& tile, Index rows, Index cols) const {
-    return std::max(rounding_.size(tile, rows, cols), kMinSize);  // NaN stays
+  RowSizes sizes_of(const Tile& tile, Index rows) const {
+    const RowSizes sizes = rounding_.measure_rows(tile, rows, depth_);
+    return {std::max(sizes.largest, kMinSize), sizes.energy};  // NaN stays
   }
 
   // An element of a key is paired with the one half its depth away.
@@ -48,26 +59,32 @@ class RoundedHead : Head {
     const Tile keys{worker_.at(step_.b, locate(step_.b.factors, number * depth_ * keys_)), step_.b.col_stride,
                     false};
     if (kept_.rounded_keys == keys.data) return true;
-    const float size = size_of(keys, keys_, depth_);
-    if (!(size < kMaxSize)) return false;
+    const RowSizes sizes = sizes_of(keys, keys_);
+    if (!(sizes.largest < kMaxSize)) return false;
+    const float factor = limit_ / sizes.largest;
     for (Index key = 0; key < keys_; key += kPanel) {
       const Index count = std::min(kPanel, keys_ - key);
       if (count < kPanel) std::fill_n(spare_, kPanel * pairs_, 0.f);
-      rounding_.pair_up({keys.data + key * keys.stride, keys.stride, false}, pairs_, limit_ / size,
+      rounding_.pair_up({keys.data + key * keys.stride, keys.stride, false}, pairs_, {&factor, 0, true},
                         {spare_, pairs_, count, pairs_});
       kernels_.transpose(spare_, pairs_, {key_panels_ + key * pairs_, kPanel, pairs_, kPanel});
     }
-    kept_.rounded_keys = keys.data, kept_.rounded_key_size = size;
+    kept_.rounded_keys = keys.data, kept_.rounded_key_sizes = sizes;
     return true;
   }
 
-  // A value is paired with the one a panel of keys later, like its weight.
+  // A value is paired with the one a panel of keys later, like its weight. Each channel has its own step.
   bool round_values(Index number) {
     const Index cols = step_.mix->cols;
     const Tile values = view_of(worker_, step_.mix->values, {number * keys_, keys_, 0, cols});
     if (kept_.rounded_values == values.data) return true;
-    const float size = size_of(values, keys_, cols);
-    if (!(size < kMaxSize)) return false;
+    kept_.rounded_values = nullptr;
+    rounding_.measure_columns(values, keys_, cols, steps_, value_energies_);
+    if (!(kernels_.largest_magnitude(steps_, cols) < kMaxSize)) return false;
+    for (Index col = 0; col < value_width_; ++col) {
+      steps_[col] = std::max(steps_[col], kMinSize) / kMaxRoundedValue;
+      inverse_steps_[col] = 1 / steps_[col];
+    }
     if (cols % kPanel || keys_ % kPanel) std::fill_n(value_panels_, key_pairs_ * value_width_, 0.f);
     for (Index key = 0; key < keys_; key += 2 * kPanel) {
       const Index count = std::min(kPanel, keys_ - key),
@@ -76,7 +93,7 @@ class RoundedHead : Head {
         auto pair_up = [&](Index first, Index end, Index distance) {
           if (first == end) return;
           rounding_.pair_up({values.data + (key + first) * values.stride + col, values.stride, false},
-                            distance, kMaxRoundedValue / size,
+                            distance, {inverse_steps_ + col, 0, false},
                             {value_panels_ + col * key_pairs_ + (key / 2 + first) * kPanel, kPanel,
                              end - first, std::min(kPanel, cols - col)});
         };
@@ -84,22 +101,25 @@ class RoundedHead : Head {
         pair_up(partners, count, 0);
       }
     }
-    kept_.rounded_values = values.data, kept_.rounded_value_size = size;
+    kept_.rounded_values = values.data;
     return true;
   }
 
   bool attend(Index row, Index rows, bool masked) {
     float* const queries = worker_.scratch + step_.a_at;
     const Tile given = queries_of(row, rows);
-    const float size = size_of(given, rows, depth_), reach = size * kept_.rounded_key_size;
-    if (!(size < kMaxSize) || reach * step_.mix->slope * std::sqrt(float(depth_)) > kMaxScoreStep * limit_)
-      return false;
+    const RowSizes own = sizes_of(given, rows), keys = kept_.rounded_key_sizes;
+    const float variance = kRoundingVariance * (own.energy * squared(keys.largest / limit_) +
+                                                keys.energy * squared(own.largest / limit_));
+    if (!(own.largest < kMaxSize) || std::sqrt(variance) * step_.mix->slope > kMaxScoreError) return false;
+    const float reach = own.largest * keys.largest, factor = limit_ / own.largest;
     const Block block{row, rows, 0, masked ? keys_within(reach * float(depth_) * 1.001f, row, rows) : keys_};
     const Index width = round_up(block.cols, kPanel), stride = width + kPanel,
                 steps = round_up(width / 2, kPanel);
     // Each row once, since a repeated one may be paired where it lies.
     const Index query_stride = given.stride ? depth_ : 0;
-    rounding_.pair_up(given, pairs_, limit_ / size, {queries, query_stride, query_stride ? rows : 1, pairs_});
+    rounding_.pair_up(given, pairs_, {&factor, 0, true},
+                      {queries, query_stride, query_stride ? rows : 1, pairs_});
     Tile bias = bias_of(block);
     if (!bias.data && block.cols < width)
       bias = {ending_bias(weights_ + rows * stride, block.cols), 0, false};
@@ -112,35 +132,57 @@ class RoundedHead : Head {
           {queries + first * query_stride, query_stride, key_panels_, kPanel, pairs_ * kPanel, weights_,
            stride, bias.data ? bias.data + first * bias.stride : nullptr, bias.stride, count, width / kPanel,
            pairs_, 0, 0, &worker_.hints, nullptr, reach * step_.mix->slope / (limit_ * limit_)});
-      rounding_.weigh({weights_, stride, count, width}, factors_ + first);
-      float* const own = const_cast<float*>(sums.data) + first * sums.stride;
-      for (Index step = 0; step < steps; step += kRoundedKeys / 2) {
-        kernels_.integer.multiply_pairs({weights_ + step, stride, value_panels_ + step * kPanel, kPanel,
-                                         key_pairs_ * kPanel, own, sums.stride, step ? own : nullptr,
-                                         sums.stride, count, value_width_ / kPanel,
-                                         std::min(kRoundedKeys / 2, steps - step), 0, 0, &worker_.hints,
-                                         nullptr, kept_.rounded_value_size / kMaxRoundedValue});
-      }
+      rounding_.weigh({weights_, stride, count, width}, factors_ + first, losses_ + first);
+      kernels_.integer.multiply_pairs({weights_, stride, value_panels_, kPanel, key_pairs_ * kPanel,
+                                       const_cast<float*>(sums.data) + first * sums.stride, sums.stride,
+                                       nullptr, 0, count, value_width_ / kPanel, steps, 0, 0, &worker_.hints,
+                                       nullptr});
     }
-    if (!(kernels_.largest_magnitude(factors_, rows) < kInfinity)) return false;
-    float largest = 0;
-    for (Index i = 0; i < rows && largest * kMaxSpread < kept_.rounded_value_size; ++i)
-      largest = std::max(largest,
-                         factors_[i] * kernels_.largest_magnitude(sums.data + i * sums.stride, sums.stride));
-    if (largest * kMaxSpread < kept_.rounded_value_size) return false;
+    rounding_.scale_results({const_cast<float*>(sums.data), sums.stride, rows, value_width_}, steps_,
+                            factors_, row_energies_, result_energies_);
+    if (!is_accurate(rows)) return false;
     deliver(block);
     return true;
+  }
+
+  // Whether each of these rows is, and each channel over the task's rows so far. A NaN is not.
+  bool is_accurate(Index rows) {
+    const Index cols = step_.mix->cols;
+    // Equal values round alike, so their errors are not taken to average out over the keys.
+    auto error = [](float squared_steps, float value_energy, float weight_variance) {
+      return (kRoundingVariance * squared_steps + value_energy * weight_variance) / squared(kMaxResultError);
+    };
+    float squared_steps = 0, value_energy = 0;
+    for (Index col = 0; col < cols; ++col)
+      squared_steps += squared(steps_[col]), value_energy += value_energies_[col];
+    bool accurate = true;
+    for (Index row = 0; row < rows; ++row) {
+      // Weights that round the same way, as vanishing ones do, show in the loss.
+      const float variance =
+          (kRoundingVariance + squared(losses_[row]) / float(keys_)) * squared(factors_[row]);
+      accurate &= error(squared_steps, value_energy, variance) <= row_energies_[row];
+      weight_variances_ += variance;
+    }
+    rows_done_ += float(rows);
+    for (Index col = 0; col < cols; ++col) {
+      accurate &= error(rows_done_ * squared(steps_[col]), value_energies_[col], weight_variances_) <=
+                  result_energies_[col];
+    }
+    return accurate;
   }
 
   const RoundingKernels& rounding_;
   const Index pairs_, key_pairs_, value_width_;
   const float limit_;  // of queries and keys, so that their products add up within int32
-  float *const key_panels_, *const value_panels_, *const spare_, *const weights_;
+  float *const key_panels_, *const value_panels_, *const spare_;
+  float *const steps_, *const inverse_steps_, *const value_energies_, *const result_energies_;  // by channel
+  float *const weights_, *const losses_, *const row_energies_;
+  float rows_done_ = 0, weight_variances_ = 0;
 };
 
 }  // namespace
 
-bool run_rounded_attention(Worker& worker, const TiledStep& step, const Block& task) {
+Index run_rounded_attention(Worker& worker, const TiledStep& step, const Block& task) {
   return RoundedHead(worker, step).run(task);
 }
 

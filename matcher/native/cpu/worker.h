@@ -26,7 +26,7 @@ struct Worker {
     Index a = -1, b = -1, values = -1;
     float key_size = -1;  // the largest magnitude among the keys: -1 if not known yet
     const float *rounded_keys = nullptr, *rounded_values = nullptr;  // where those in int16 came from
-    float rounded_key_size = 0, rounded_value_size = 0;
+    RowSizes rounded_key_sizes = {};
     float digit_unit = -1;  // of a row's first digit: -1 if not known yet, and 0 if it has no digits
   } kept = {};
 
@@ -37,7 +37,8 @@ struct Worker {
 
   const IntegerKernels& integer_kernels(const Quantization& how) const {
     const IntegerTable& table = kernels.integer;
-    return how.format == Format::kInt8         ? table.channels[static_cast<int>(how.bound)]
+    return how.long_sums                       ? table.long_channels
+           : how.format == Format::kInt8       ? table.channels[static_cast<int>(how.bound)]
            : how.rounding == Rounding::kFine   ? table.fine_bytes
            : how.format == Format::kInt8Blocks ? table.bytes
                                                : table.nibbles;

@@ -75,7 +75,8 @@ void tile(TiledStep& step, Index task_rows) {
     const bool in_place = format != Format::kBfloat16 && step.a.has_float_rows() &&
                           step.a.is_even_over(step.product.m) && length == k;
     step.a_at = reserve(used, in_place ? 0 : step.block_rows + 1, round_up(length, kPanel) + kPanel);
-    if (is_narrow_in_floats && format == Format::kInt8 && step.rows == 1 && step.cols >= kMinDigitCols) {
+    if (is_narrow_in_floats && format == Format::kInt8 && step.rows == 1 && step.cols >= kMinDigitCols &&
+        !step.weight.quantization(Rounding::kGiven).long_sums) {
       step.digits_at = reserve(used, kDigits, kBlockCols + step.weight.quantization(Rounding::kGiven).stride);
       reserve(used, 2, k);
     }
@@ -93,7 +94,7 @@ void tile(TiledStep& step, Index task_rows) {
     step.c_at = reserve(used, step.block_rows, width);
     step.a_at = reserve(used, step.block_rows, k);
     step.b_at = reserve(used, k, width);
-    step.statistics_at = reserve(used, 2, step.block_rows);
+    step.statistics_at = reserve(used, 3, step.block_rows);
     // The values, and after them a block of results.
     if (step.mix)
       step.values_at = reserve(used, step.cols + step.block_rows, round_up(step.mix->cols, kPanel));
@@ -101,6 +102,7 @@ void tile(TiledStep& step, Index task_rows) {
       step.rounded_at = reserve(used, k / 2, width);
       reserve(used, round_up(width / 2, kPanel), round_up(step.mix->cols, kPanel));
       reserve(used, k / 2, kPanel);
+      reserve(used, 4, round_up(step.mix->cols, kPanel));
       reserve(used, step.block_rows + 1, width + kPanel);
     }
   }

@@ -4,6 +4,7 @@
 #include <atomic>
 
 #include "graph/describe.h"
+#include "graph/lock.h"
 #include "program/error.h"
 
 namespace fusematch {
@@ -16,14 +17,14 @@ std::atomic<void (*)(const char*)> plan_watcher{nullptr};
 }  // namespace
 
 std::shared_ptr<PlanCache> PlanCache::of(Index version, const std::string& text) {
-  static std::mutex mutex;
+  Program program = decode(version, text);
+  const auto lock = library_lock();
   static std::map<std::pair<Index, std::string>, std::weak_ptr<PlanCache>> caches;
-  std::lock_guard<std::mutex> lock(mutex);
   for (auto entry = caches.begin(); entry != caches.end();)
     entry = entry->second.expired() ? caches.erase(entry) : std::next(entry);
   std::weak_ptr<PlanCache>& known = caches[{version, text}];
   std::shared_ptr<PlanCache> cache = known.lock();
-  if (!cache) known = cache = std::make_shared<PlanCache>(text, decode(version, text));
+  if (!cache) known = cache = std::make_shared<PlanCache>(text, std::move(program));
   return cache;
 }
 
@@ -49,9 +50,11 @@ std::shared_ptr<const Plan> PlanCache::plan_for(const std::vector<Tensor>& input
                                                 std::vector<Index>& key) {
   fill_key(inputs, key);
   key.push_back(threads);
-  std::unique_lock<std::mutex> lock(mutex_);
+  auto lock = library_lock();
   if (auto found = plans_.find(key); found != plans_.end()) return found->second;
+  lock.unlock();
   const auto plan = std::make_shared<const Plan>(make_plan(program_, inputs, threads));
+  lock.lock();
   // At random, because shapes that come in turn would always miss if the oldest plan went.
   if (plans_.size() == kCachedPlans) plans_.erase(std::next(plans_.begin(), random_() % kCachedPlans));
   plans_[key] = plan;

@@ -3,7 +3,6 @@
 
 #include <map>
 #include <memory>
-#include <mutex>
 #include <random>
 
 #include "graph/plan.h"
@@ -36,7 +35,6 @@ class PlanCache {
   const Program program_;
   const size_t first_half_;  // the first float16 input, or their count
   std::unique_ptr<PlanCache> widened_;
-  std::mutex mutex_;
   std::map<std::vector<Index>, std::shared_ptr<const Plan>> plans_;
   std::minstd_rand random_;
 };

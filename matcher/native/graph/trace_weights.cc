@@ -16,9 +16,10 @@ constexpr Index kMaxFineBlock = 256;  // so many products of int16 by bytes fit 
 Quantization Weight::quantization(Rounding rounding) const {
   const bool in_blocks = traits_of(format).in_blocks;
   Quantization how{rounding, format, in_blocks ? block : 0, zeros >= 0, bound};
+  how.long_sums = !in_blocks && k > INT32_MAX / (255 * (zeros >= 0 ? 255 : 128));
   // Room for what any instruction set needs: a header for each 32 elements, and two bytes for each element.
   const Index length = round_up(blocks() * block, kPanel);
-  how.header = round_up(in_blocks ? 2 * length / std::min<Index>(block, 32) : 3, kPanel);
+  how.header = round_up(in_blocks ? 2 * length / std::min<Index>(block, 32) : 4, kPanel);
   how.excess = how.header + length / 4;
   how.stride = (how.header + round_up(length / 2, kPanel)) | kPanel;  // odd in lines, to spread over the sets
   return how;
@@ -51,8 +52,7 @@ View Tracer::dense(const Statement& statement) {
 // Numbers: format, K, N, and the length of a block or of a bounded run.
 Weight Tracer::weight(const Statement& statement) const {
   const std::vector<Index>& numbers = statement.numbers;
-  require(numbers[0] > 0 && numbers[0] < Index(Format::kCount) && Format(numbers[0]) != Format::kBfloat16,
-          "unknown weight format");
+  require(numbers[0] > 0 && numbers[0] < Index(Format::kCount), "unknown weight format");
   Weight weight{Format(numbers[0]), numbers[1], numbers[2]};
   const FormatTraits& traits = traits_of(weight.format);
   require(element_count({weight.k, weight.n}) > 0, "a weight is empty");
@@ -83,7 +83,7 @@ Weight Tracer::weight(const Statement& statement) const {
     return number;
   };
   weight.data = next_part(checked_product(panels, weight.steps() * kLine / size_of(stored.type)), stored.type,
-                          stored.type);
+                          stored.type == Type::kBfloat16 ? Type::kUint16 : stored.type);
   if (traits.scaled) {
     weight.scales = next_part(cells, Type::kFloat, Type::kFloat16);
     weight.half_scales = trace_.buffers[weight.scales].type == Type::kFloat16;

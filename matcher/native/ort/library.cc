@@ -7,6 +7,7 @@
 
 #include "cpu/executor.h"
 #include "cpu/isa/choose.h"
+#include "graph/lock.h"
 #include "ort/api.h"
 #include "program/error.h"
 
@@ -181,10 +182,9 @@ ort::CustomOp fused_op() {
 
 // Sessions keep pointers to the domain and its ops, so these last as long as the library.
 ort::Domain* domain_for(const Api& api) {
-  static std::mutex mutex;
+  const auto lock = library_lock();
   static std::array<NamedOp, kFamilySize> family;
   static std::map<const void*, ort::Domain*> domains;  // a process may hold several copies of onnxruntime
-  std::lock_guard<std::mutex> lock(mutex);
   if (auto found = domains.find(api.table); found != domains.end()) return found->second;
   ort::Domain* domain = nullptr;
   check(api, api.CreateCustomOpDomain("fusematch", &domain));

@@ -2,6 +2,7 @@
 
 #include <cstdlib>
 
+#include "graph/lock.h"
 #include "program/error.h"
 
 #if defined(FUSEMATCH_NEON_DOT) && defined(__linux__)
@@ -65,6 +66,7 @@ std::vector<InstructionSet> detect() {
 }  // namespace
 
 const std::vector<InstructionSet>& available_instruction_sets() {
+  const auto lock = library_lock();  // a fork must not catch the detection half done
   static const std::vector<InstructionSet> sets = detect();
   return sets;
 }

@@ -49,6 +49,7 @@ struct Quantization {
   Index block = 0;
   bool weight_zeros = false;
   Bound bound = Bound::kNone;
+  bool long_sums = false;                    // a sum over the whole row could overflow int32
   Index header = 0, excess = 0, stride = 0;  // in words
 };
 
@@ -99,7 +100,7 @@ struct IntegerKernels {
 struct Multiplication;
 
 struct IntegerTable {
-  IntegerKernels channels[static_cast<int>(Bound::kCount)], bytes, nibbles, fine_bytes;
+  IntegerKernels channels[static_cast<int>(Bound::kCount)], long_channels, bytes, nibbles, fine_bytes;
   // c = (a @ b) * factor + addend, where each word of a and b is a pair of int16
   void (*multiply_pairs)(const Multiplication&);
 };

@@ -149,12 +149,14 @@ struct IntegerTile {
     Vec scales[kVectors];
     read_scales(m.b, panel, 0, scales);
     const Index a_stride = m.a_stride, c_stride = m.c_stride, addend_stride = m.addend_stride;
-    const float *scale = field(0, offsetof(RowHeader, scale)), *addend = m.addend + row * addend_stride + col;
+    const float *scale = field(0, offsetof(RowHeader, scales)),
+                *addend = m.addend + row * addend_stride + col;
     float* c = m.c + row * c_stride + col;
     FUSEMATCH_UNROLL for (int r = 0; r < kRows; ++r) {
-      const Vec own = splat(*scale);
+      const Vec early = splat(scale[0]), late = splat(scale[1]);
       FUSEMATCH_UNROLL for (int v = 0; v < kVectors; ++v)
-          store(c + v * kLanes, floats_of(sums[r][v]) * (scales[v] * own) + load(addend + v * kLanes));
+          store(c + v * kLanes,
+                fused(floats_of(sums[r][v]) * (scales[v] * early), late, load(addend + v * kLanes)));
       opaque(scale += a_stride), opaque(addend += addend_stride), opaque(c += c_stride);
     }
   }
@@ -199,7 +201,7 @@ struct IntegerTile {
           FUSEMATCH_UNROLL for (int v = 0; v < kVectors; ++v) {
             const Ints sum =
                 Dot::kShortSums ? (Ints)((Bits)Dot::finish(sums[r][v]) + (Bits)start(own, v)) : sums[r][v];
-            totals.add(r, v, floats_of(sum), scales[v] * scale);
+            totals.add(r, v, floats_of(sum) * scales[v], scale);  // the two scales' product could underflow
           }
           own = bytes_after(own, cursor.row_bytes);
         }
@@ -208,6 +210,44 @@ struct IntegerTile {
     totals.deliver(m, row, panel);
   }
 };
+
+// For rows so long that one int32 sum could overflow. Both operands lose their zero points first, so that
+// the sum of each stretch stands alone.
+struct LongTile {
+  using Dot = PairDot<Format::kInt8>;
+  static constexpr int kMaxRows = 2;
+  static constexpr Index kStretchSteps = INT32_MAX / (255 * 255 * Dot::kElements);
+
+  template <int kRows, int kPanels>
+  static FUSEMATCH_INLINE void run(const NarrowProduct& m, Index row, Index panel, Prefetcher&) {
+    const Index steps = m.b.block_steps;
+    for (Index col = panel * kPanel; col < (panel + kPanels) * kPanel; col += kLanes) {
+      const char* b = m.b.data + col / kPanel * steps * kLine + col % kPanel * Dot::kElements;
+      const Bits zero = m.b.zeros ? (Bits)(load_bytes(m.b.zeros + col) - 128) : Bits{};
+      const Shorts zeros = (Shorts)((zero & 0xffffu) | zero << 16);
+      Vec totals[kRows] = {};
+      for (Index first = 0; first < steps; first += kStretchSteps) {
+        Ints sums[kRows] = {};
+        for (Index step = first; step < least(steps, first + kStretchSteps); ++step) {
+          FUSEMATCH_UNROLL for (int pass = 0; pass < Dot::kPasses; ++pass) {
+            const Ints weights = (Ints)((Shorts)Dot::weights(load_words(b + step * kLine), pass) - zeros);
+            const float* a = m.a + row * m.a_stride + m.header + step * Dot::kPasses + pass;
+            FUSEMATCH_UNROLL for (int r = 0; r < kRows; ++r) sums[r] =
+                add_pairs(sums[r], repeated_word(a + r * m.a_stride), weights);
+          }
+        }
+        for (int r = 0; r < kRows; ++r) totals[r] += floats_of(sums[r]);
+      }
+      for (Index r = row; r < row + kRows; ++r) {
+        const float* scale = m.a + r * m.a_stride + offsetof(RowHeader, scales) / sizeof(float);
+        store(m.c + r * m.c_stride + col, fused(totals[r - row] * (scales_at(m.b, col) * scale[0]),
+                                                splat(scale[1]), load(m.addend + r * m.addend_stride + col)));
+      }
+    }
+  }
+};
+
+constexpr IntegerKernels kLongChannels = {quantize_rows<LongTile::Dot>, run_tiles<LongTile>};
 
 #ifdef FUSEMATCH_HAS_BYTE_PAIRS
 // Starts a row's int32 sums, in the place of its results: with its zero point, and the few steps that exceed.
@@ -274,6 +314,7 @@ template <template <Format, auto, class> class Dot, auto kDot, auto kAddPairs = 
 constexpr IntegerTable integer_table() {
   constexpr IntegerKernels channels = integer_kernels<Dot<Format::kInt8, kDot, DotBase<Format::kInt8>>>();
   return {{channels, channels, channels},
+          kLongChannels,
           integer_kernels<Dot<Format::kInt8Blocks, kDot, DotBase<Format::kInt8Blocks>>>(),
           integer_kernels<Dot<Format::kInt4Blocks, kDot, DotBase<Format::kInt4Blocks>>>(),
           integer_kernels<PairDot<Format::kInt8Blocks, kAddPairs>>(),

@@ -88,20 +88,29 @@ struct Running {
   float peak, total;
 };
 
-// Attention in int16. The sum over kRoundedKeys weights and values fits int32.
-constexpr Index kRoundedKeys = 256;
-constexpr int kWeightBits = 13;
-constexpr float kMaxRoundedValue = 1000;
+// Attention in int16. A row's weights add up to at most kMaxWeightTotal, so its sums of values fit int32.
+constexpr float kMaxRoundedValue = 4000, kMaxWeightTotal = 2.1e9f / kMaxRoundedValue;
+
+struct RowSizes {
+  float largest;  // magnitude, or NaN if there is one
+  float energy;   // no row's sum of squares is larger
+};
 
 struct RoundingKernels {
-  // The largest magnitude in a block, or NaN if it holds one.
-  float (*size)(const Tile& in, Index rows, Index cols);
-  // Word i of a row becomes elements i and i + `distance`, times `factor`, as int16. A distance of 0 pairs
+  RowSizes (*measure_rows)(const Tile& in, Index rows, Index cols);
+  // Each column's largest magnitude and sum of squares, up to a whole vector.
+  void (*measure_columns)(const Tile& in, Index rows, Index cols, float* largest, float* energies);
+  // Word i of a row becomes elements i and i + `distance`, times factor i, as int16. A distance of 0 pairs
   // each with zero.
-  void (*pair_up)(const Tile& in, Index distance, float factor, const Target& out);
-  // Scores become softmax weights of up to 2^kWeightBits, in place: each two panels give one of pairs, and a
+  void (*pair_up)(const Tile& in, Index distance, const Tile& factors, const Target& out);
+  // Scores become softmax weights in int16, in place: each two panels give one of pairs, and a
   // last one is paired with zeros. A row's factor is 1 over their total, or NaN if floats have to decide.
-  void (*weigh)(const Target& scores, float* factors);
+  // Its loss is what rounding took from that total.
+  void (*weigh)(const Target& scores, float* factors, float* losses);
+  // Multiplies each column by its step. The squares of the results, which are those times their row's
+  // factor, are summed for each row and added to each column's sum.
+  void (*scale_results)(const Target& sums, const float* steps, const float* factors, float* row_energies,
+                        float* column_energies);
 };
 
 using MapKernel = void (*)(const Tile* operands, const Target& out);

@@ -8,7 +8,9 @@ namespace {
 
 // The header of a row, for weights with a scale for each channel.
 struct RowHeader {
-  float scale;
+  // One is the row's scale, and the other 1. The first goes into the weight's scale, as in onnxruntime. The
+  // second goes into the result, which suits a scale so extreme that the two scales' product is out of range.
+  float scales[2];
   int32_t less_zero;  // minus the zero point, as the integers are stored
   int32_t less_sum;   // minus their sum, with the zero point taken off; only if the weights have zero points
 };
@@ -75,14 +77,22 @@ inline void cut_to_window(char* codes, char* excess, Index count, int first) {
   }
 }
 
+// Beyond these, a scale's reciprocal or its product with another may leave the range of floats.
+FUSEMATCH_INLINE bool is_extreme(float scale) { return scale < 1e-20f || scale > 1e20f; }
+// Added to a tiny scale, so that its own rounding cannot push the largest element out of range.
+constexpr float kLeastFloat = 0x1p-149f;
+
 struct Steps {
   float scale, zero;
 };
 
+FUSEMATCH_INLINE Steps steps_from(float scale, float below) {
+  return {scale, nearest_whole(smaller(larger(splat(below / scale), Vec{}), splat(255)))[0]};
+}
+
 // As DynamicQuantizeLinear chooses them.
 FUSEMATCH_INLINE Steps steps_for(float below, float above) {
-  const float scale = above + below == 0 ? 1 : (above + below) / 255;
-  return {scale, nearest_whole(smaller(larger(splat(below / scale), Vec{}), splat(255)))[0]};
+  return steps_from(above + below == 0 ? 1 : (above + below) / 255, below);
 }
 
 // The scale is NaN if the row is not finite, as the product in floats would be.
@@ -91,13 +101,15 @@ FUSEMATCH_INLINE Steps steps_of_row(const float* row, Index count) {
   auto take = [&](Vec x, Vec y) __attribute__((always_inline)) {
     low[0] = smaller(x, low[0]), low[1] = smaller(y, low[1]);
     high[0] = larger(x, high[0]), high[1] = larger(y, high[1]);
-    spoilt = fused(x + y, Vec{}, spoilt);
+    spoilt += fused(x, Vec{}, y * 0.f);
   };
   Index i = 0;
   for (; i + 2 * kLanes <= count; i += 2 * kLanes) take(load(row + i), load(row + i + kLanes));
   if (i < count) take(load_within(row, i, count), load_within(row, i + kLanes, count));
-  const float above = highest(larger(high[0], high[1]));
-  return steps_for(highest(-smaller(low[0], low[1])), (above > 1e-30f ? above : 1e-30f) + total(spoilt));
+  const float below = highest(-smaller(low[0], low[1]));
+  const float above = highest(larger(high[0], high[1])) + total(spoilt);
+  const Steps steps = steps_for(below, above);
+  return is_extreme(steps.scale) ? steps_from(above / 255 + below / 255 + kLeastFloat, below) : steps;
 }
 
 template <class Dot>
@@ -128,13 +140,17 @@ void quantize_rows(const QuantizationTask& task) {
                            [=](Vec x) { return nearest_integers(smaller(larger(steps_of(x), low), high)); });
       };
       // A file's own rounding divides, and ties depend on that.
-      const Ints sum = rounding == Rounding::kRow ? encoded([=](Vec x) { return x * inverse; })
-                                                  : encoded([=](Vec x) { return smaller(high, x / scale); });
+      const bool extreme = is_extreme(scale);
+      const Ints sum = rounding == Rounding::kRow && !extreme
+                           ? encoded([=](Vec x) { return x * inverse; })
+                           : encoded([=](Vec x) { return smaller(high, x / scale); });
       const int start =
           Dot::kWindowed && shift > kWindow / 2 ? int(least(shift - kWindow / 2, 255 - kWindow)) : 0;
       if constexpr (Dot::kWindowed)
         cut_to_window(to, reinterpret_cast<char*>(row + task.how.excess) + task.col, cols, start);
-      const RowHeader header = {scale, start - shift, task.how.weight_zeros ? -sum_of(sum) : 0};
+      const RowHeader header = {{extreme ? 1 : scale, extreme ? scale : 1},
+                                start - shift,
+                                task.how.weight_zeros ? -sum_of(sum) : 0};
       if (task.col == 0) memcpy(row, &header, sizeof header);
     }
   }
@@ -156,11 +172,13 @@ void quantize_blocks(const QuantizationTask& task) {
       for (Index i = first; i < first + block; i += kLanes)
         peak = wider(peak, magnitude(load_within(from, i, cols)));
       const float largest = fold(peak, [](Vec a, Vec b) { return wider(a, b); });
-      const float inverse = largest > 1e-30f && largest < kInfinity ? steps / largest : 0;
+      const bool tiny = largest < 1e-30f && largest > 0;  // its reciprocal may overflow
+      const float scale = tiny ? largest / steps + kLeastFloat : largest / steps;
+      const float inverse = largest > 0 && largest < kInfinity ? steps / largest : 0;
       for (Index i = first; i < first + block; i += part, header += 2) {
-        const Ints sum =
-            encode<Dot>(from, i, i + part, cols, 0, to, [=](Vec x) { return nearest_integers(x * inverse); });
-        const BlockHeader own = {largest / steps, int32_t(uint32_t(factor) * uint32_t(sum_of(sum)))};
+        const Ints sum = encode<Dot>(from, i, i + part, cols, 0, to,
+                                     [=](Vec x) { return nearest_integers(tiny ? x / scale : x * inverse); });
+        const BlockHeader own = {scale, int32_t(uint32_t(factor) * uint32_t(sum_of(sum)))};
         memcpy(header, &own, sizeof own);
       }
     }

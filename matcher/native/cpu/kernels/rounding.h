@@ -10,18 +10,33 @@ namespace {
 // Further out, a mask has hidden the whole row, or a float's digits are too few for the differences.
 constexpr float kMaxPeak = 800;
 
-// Of a row's total. Beside one large weight, very many small ones would vanish.
-constexpr float kMaxLoss = 0.01f;
+constexpr float kWeightBits = 14.99f;  // of a row's largest weight, which must fit int16
 
-float size_of_block(const Tile& in, Index rows, Index cols) {
-  Vec even = {}, odd = {};
+RowSizes measure_rows(const Tile& in, Index rows, Index cols) {
+  Vec largest = {}, energies = {};
   for (Index row = 0; row < rows; ++row) {
-    for (Index col = 0; col < cols; col += 2 * kLanes) {
-      even = wider(even, magnitude(load_within(in.data + row * in.stride, col, cols)));
-      odd = wider(odd, magnitude(load_within(in.data + row * in.stride, col + kLanes, cols)));
+    Vec own = {}, squares = {};
+    for (Index col = 0; col < cols; col += kLanes) {
+      const Vec x = load_within(in.data + row * in.stride, col, cols);
+      own = wider(own, magnitude(x)), squares = fused(x, x, squares);
     }
+    largest = wider(largest, own), energies = larger(energies, squares);
   }
-  return fold(wider(even, odd), Call<wider>());
+  return {fold(largest, Call<wider>()), total(energies)};
+}
+
+void measure_columns(const Tile& in, Index rows, Index cols, float* largest, float* energies) {
+  for (Index col = 0; col < cols; col += kPanel) {
+    Vec own[kPanelVectors] = {}, squares[kPanelVectors] = {};
+    for (Index row = 0; row < rows; ++row) {
+      FUSEMATCH_UNROLL for (int v = 0; v < kPanelVectors; ++v) {
+        const Vec x = load_within(in.data + row * in.stride, col + v * kLanes, cols);
+        own[v] = wider(own[v], magnitude(x)), squares[v] += x * x;
+      }
+    }
+    for (int v = 0; v < kPanelVectors; ++v)
+      store(largest + col + v * kLanes, own[v]), store(energies + col + v * kLanes, squares[v]);
+  }
 }
 
 // Of two numbers that have had kRounder added.
@@ -29,13 +44,15 @@ FUSEMATCH_INLINE Vec paired(Vec low, Vec high) {
   return from_bits((bits_of(low) & 0xffffu) | bits_of(high) << 16);
 }
 
-void pair_up(const Tile& in, Index distance, float factor, const Target& out) {
-  const Vec low = splat(factor), high = splat(distance ? factor : 0), rounder = splat(kRounder);
+void pair_up(const Tile& in, Index distance, const Tile& factors, const Target& out) {
+  const Vec rounder = splat(kRounder), partner = splat(distance ? 1 : 0), common = splat(*factors.data);
+  const float* const own = factors.uniform ? nullptr : factors.data;
   const Index rows = out.rows, cols = out.cols;
   for (Index row = 0; row < rows; ++row) {
     const float* from = in.data + row * in.stride;
     float* to = out.data + row * out.stride;
     for (Index col = 0; col < cols; col += kLanes) {
+      const Vec low = own ? load(own + col) : common, high = low * partner;
       const Vec words = paired(fused(load_within(from, col, cols), low, rounder),
                                fused(load_within(from + distance, col, cols), high, rounder));
       col + kLanes <= cols ? store(to + col, words) : store_first(to + col, words, cols - col);
@@ -55,7 +72,7 @@ FUSEMATCH_INLINE Vec rough_power(Vec x) {
 #endif
 }
 
-void weigh_in_pairs(const Target& scores, float* factors) {
+void weigh_in_pairs(const Target& scores, float* factors, float* losses) {
   const Index cols = scores.cols;
   for (Index row = 0; row < scores.rows; ++row)
     factors[row] = row_peak(scores.data + row * scores.stride, cols);
@@ -80,9 +97,34 @@ void weigh_in_pairs(const Target& scores, float* factors) {
           put(col / 2 + i, paired(weight(col + i, 0), weight(col + kPanel + i, 1)));
     }
     for (Index i = 0; col + i < cols; i += kLanes) put(col / 2 + i, paired(weight(col + i, 0), Vec{}));
-    const float rounded = total(floats_of(kept)), lost = total(sums[0] + sums[1]) - rounded;
-    const bool holds = fabsf(peak) < kMaxPeak && fabsf(lost) < kMaxLoss * rounded;
-    factors[row] = holds ? 1 / rounded : kNan;
+    // A row with many large weights can spare their last bits.
+    float exact = total(sums[0] + sums[1]);
+    int shift = 0;
+    for (; exact + float(cols) > kMaxWeightTotal && shift < 15; ++shift) exact /= 2;
+    if (shift) {
+      typedef uint16_t Weights __attribute__((vector_size(sizeof(Vec))));
+      kept = Ints{};
+      for (Index at = 0; at < (cols + kPanel) / (2 * kPanel) * kPanel; at += kLanes)
+        put(at, (Vec)(((Weights)load(data + at) + uint16_t(1 << (shift - 1))) >> shift));
+    }
+    const float rounded = total(floats_of(kept));
+    losses[row] = exact - rounded;
+    factors[row] = fabsf(peak) < kMaxPeak && shift < 15 ? 1 / rounded : kNan;
+  }
+}
+
+void scale_results(const Target& sums, const float* steps, const float* factors, float* row_energies,
+                   float* column_energies) {
+  for (Index row = 0; row < sums.rows; ++row) {
+    float* const data = sums.data + row * sums.stride;
+    Vec squares = {};
+    for (Index col = 0; col < sums.cols; col += kLanes) {
+      const Vec sum = load(data + col) * load(steps + col), result = sum * factors[row];
+      store(data + col, sum);
+      store(column_energies + col, fused(result, result, load(column_energies + col)));
+      squares = fused(result, result, squares);
+    }
+    row_energies[row] = total(squares);
   }
 }
 
