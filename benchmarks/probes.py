@@ -78,11 +78,20 @@ def fuse(model: str, output: str) -> dict[str, float]:
     return {"seconds": seconds_of(lambda: matcher.fuse(model, output, verify=False)), "bytes": peak_bytes()}
 
 
+def partition(model: str, rules: str) -> dict[str, float]:
+    """Without writing the file, and without onnxruntime's loading of it."""
+    from matcher.api import analyse_model
+    from matcher.export.fusion import fuse_groups
+
+    return {"seconds": seconds_of(lambda: fuse_groups(analyse_model(model, rules)))}
+
+
 if __name__ == "__main__":
     probes: dict[str, Callable[..., object]] = {
         "session": session,
         "loaded": loaded,
         "match": match,
         "fuse": fuse,
+        "partition": partition,
     }
     print(json.dumps(probes[sys.argv[1]](*sys.argv[2:])))

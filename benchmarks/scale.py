@@ -79,6 +79,19 @@ def chains(folder: Path, quick: bool) -> Rows:
             yield f"Match a {kind} of {terms:,} terms", f"{result['seconds']:.2f} s"
 
 
+def partitions(folder: Path, quick: bool) -> Rows:
+    """Matching, merging and writing the functions, for regions that are many, or one that is huge."""
+    rule = "rule region() merged { yield Supported(...) emit my.npu.Region(...) with body }"
+    for kind, ops in (("many regions", "MatMul | Add | Mul | Relu"), ("one region", "MatMul | Elementwise")):
+        (rules := folder / "partition.fuse").write_text(f"class Supported = {ops}\n{rule}", encoding="utf-8")
+        seconds = []
+        for count in (1_000, 10_000) if quick else (10_000, 100_000):
+            model = synthetic.irregular(folder / "irregular.onnx", count)
+            seconds.append(machine.in_fresh_process("partition", model, rules)["seconds"])
+            yield f"Partition {count:,} nodes into {kind}", f"{seconds[-1]:.2f} s"
+        yield "Growth for the last 10x", f"time {seconds[1] / seconds[0]:.1f}x"
+
+
 def rules(folder: Path, _quick: bool) -> Rows:
     shipped = _match(ROBERTA, folder)["seconds"]
     many = _match(ROBERTA, folder, ROOT / "rules", synthetic.rules(folder / "many.fuse", 500))["seconds"]
@@ -121,6 +134,7 @@ PARTS = {
     "nodes": nodes,
     "irregular": irregular,
     "chains": chains,
+    "partitions": partitions,
     "rules": rules,
     "large": large,
     "help": start,

@@ -12,12 +12,12 @@ import onnx
 import onnx_ir as ir
 
 from matcher.engine.rulebook import RulePaths, load_rules, rule_paths
-from matcher.export.plan import plan_of
+from matcher.export.plan import analyse_for_kernels, plan_of
 from matcher.load import LoadOptions, Model, load
 from matcher.load.folder import read_folder
 from matcher.load.overwrite import check_output, files_of, same_file
 from matcher.report.groups import Report, report_of
-from matcher.rewrite.analysis import Analysis, analyse
+from matcher.rewrite.analysis import Analysis
 from matcher.support.collector import collector_paused
 from matcher.support.errors import VerificationError
 from matcher.support.progress import prefixed
@@ -32,7 +32,7 @@ _InMemory = TypeVar("_InMemory", onnx.ModelProto, ir.Model)
 @collector_paused()
 def analyse_model(model: Model, rules: RulePaths = None, **options: Unpack[LoadOptions]) -> Analysis:
     loaded = load_rules(rules)
-    return analyse(load(model, **options), loaded)
+    return analyse_for_kernels(load(model, **options), loaded)
 
 
 @collector_paused()

@@ -8,8 +8,9 @@ from patterns.builtins import CONSTANTS, GUARD_WORDS
 from patterns.diagnostics import Diagnostic, suggestion
 from patterns.functions import FUNCTIONS, arity
 from patterns.limits import MAX_INSTANCES
-from patterns.op_checks import op_faults
+from patterns.op_checks import member_calls, op_faults
 from patterns.op_parameters import instances, op_parameters
+from patterns.rule_checks import KEEP_OPS
 from patterns.scope import Item, Scope
 
 
@@ -116,6 +117,7 @@ class _Checker:
             word = definition.replacements[0].keyword
             message = f"an 'as written' rule cannot {word}: normalization may remove the values that it binds"
             yield Diagnostic(replacing[0].span, message)
+        yield from self._replacement_faults(definition)
         if definition.as_written and definition.except_in:
             yield Diagnostic(definition.except_in[0].span, "an 'as written' rule cannot have 'except in'")
         for example in definition.examples:
@@ -129,6 +131,20 @@ class _Checker:
             if not rules and name.text not in self.scope.unparsed:
                 hint = suggestion(name.text, self.scope.names())
                 yield Diagnostic(name.span, f"unknown rule '{name.text}'{hint}")
+
+    def _replacement_faults(self, definition: syntax.Definition) -> Iterator[Diagnostic]:
+        for statement in definition.replacements:
+            first, *others = statement.formulas
+            if statement.with_body and statement.keyword == "rewrite":
+                yield Diagnostic(statement.span, "only an emit can have a body")
+            elif statement.with_body and (others or not (isinstance(first, syntax.Call) and first.is_op)):
+                yield Diagnostic(first.span, "'with body' follows one op, as in my.backend.Region(...)")
+            elif definition.merged and not statement.with_body:
+                yield Diagnostic(statement.span, f"this would delete the ops of merged groups; {KEEP_OPS}")
+            for part in (part for formula in statement.formulas for part in syntax.walk(formula)):
+                if isinstance(part, syntax.Call) and self.scope.is_class(part.callee):
+                    hint = f"bind its op with a parameter, as in f: {part.callee.text}"
+                    yield Diagnostic(part.span, f"a class does not say which op to write; {hint}")
 
     def _binding(self, binding: syntax.Binding, known: set[str]) -> Iterator[Diagnostic]:
         for guard in binding.guards:
@@ -150,8 +166,7 @@ class _Checker:
                     yield Diagnostic(part.span, f"unbound name '{part.text}'{hint}")
             elif isinstance(part, syntax.Call):
                 yield from _repeated((name for name, _ in part.keywords), "given")
-                if part.callee.text not in self.scope.vocabulary.unlisted:
-                    yield from op_faults(part) if part.is_op else self._call(part)
+                yield from self._op(part) if part.is_op else self._call(part)
             elif isinstance(part, syntax.Then):
                 for step in part.steps:
                     yield from self._step(step)
@@ -175,6 +190,15 @@ class _Checker:
             classes = [known for known in self.scope.names() if known[0].isupper()]
             hint = suggestion(name.text, [*self.classes, *classes, *ops.op_names()])
             yield Diagnostic(name.span, f"unknown op or class '{name.text}'{hint}")
+
+    def _op(self, call: syntax.Call) -> Iterator[Diagnostic]:
+        name = call.callee
+        if self.scope.is_class(name) or name.text in self.scope.unparsed:
+            yield from self._step(name)
+            if name.text not in self.scope.unparsed and not member_calls(call, self.scope):
+                yield Diagnostic(call.span, f"no op of {name.text} takes these arguments; '...' accepts any")
+        elif name.text not in self.scope.vocabulary.unlisted:
+            yield from op_faults(call)
 
     def _call(self, call: syntax.Call) -> Iterator[Diagnostic]:
         name, found = call.callee, self._resolve(call.callee)

@@ -60,9 +60,10 @@ class Diagnostic:
     span: Span
     message: str
     fatal: bool = True
+    once_allowed: bool = False  # an error that is not fatal, since an earlier release took such rules
 
     def __str__(self) -> str:
-        head = f"{self.span}: {'error' if self.fatal else 'warning'}: {self.message}"
+        head = f"{self.span}: {'error' if self.fatal or self.once_allowed else 'warning'}: {self.message}"
         return f"{head}\n{self.span.excerpt()}"
 
 

@@ -55,6 +55,8 @@ def _rule(definition: syntax.Definition, scope: Scope, expander: Expander) -> p.
         replacements=replacements,
         rewrites=statement is not None and statement.keyword == "rewrite",
         counts_as=definition.counts_as.text if definition.counts_as else None,
+        merged=definition.merged,
+        with_body=statement is not None and statement.with_body,
         tolerance=definition.tolerance,
         assumes_finite=definition.assumes_finite,
         parameters=(*filter(None, map(_parameter_slot, frame.parameters)), *frame.dimensions.values()),

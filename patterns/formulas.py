@@ -10,6 +10,7 @@ from patterns.diagnostics import Diagnostic, RuleError, Span
 from patterns.evaluation import UnprovenError, evaluate
 from patterns.functions import ARITHMETIC, OF_VALUES
 from patterns.limits import MAX_DEPTH, MAX_PATTERN_SIZE
+from patterns.op_checks import member_calls
 from patterns.scope import Scope
 from patterns.uses import uses_of
 
@@ -112,7 +113,7 @@ class Expander:
         if isinstance(formula, syntax.Name):
             return _lookup(formula, frame)
         if isinstance(formula, syntax.Call):
-            return self._op(formula, frame) if formula.is_op else self._call(formula, frame)
+            return self._op_or_class(formula, frame) if formula.is_op else self._call(formula, frame)
         if isinstance(formula, syntax.Result):
             return self._result(formula, frame)
         parts = tuple([self.formula(child, frame) for child in syntax.children(formula)])
@@ -139,17 +140,24 @@ class Expander:
         op, node = frame.nodes[result.source]
         return p.Result(result.span, op, result.index, result.count, node)
 
-    def _op(self, call: syntax.Call, frame: Frame) -> p.Op:
+    def _op_or_class(self, call: syntax.Call, frame: Frame) -> p.Pattern:
+        given = {part: self.formula(part, frame) for part in syntax.children(call)}
+        if not frame.scope.is_class(call.callee):
+            return self._op(call, given)
+        members = (replace(self._op(each, given), verbatim=True) for each in member_calls(call, frame.scope))
+        return p.Choice(call.span, tuple(members))
+
+    def _op(self, call: syntax.Call, given: Mapping[syntax.Expression, p.Pattern]) -> p.Op:
         domain, _, name = call.callee.text.rpartition(".")
         domain = "" if domain == "ai.onnx" else domain
         signature = None if domain else ops.signature(name)
         settings = {
-            ops.RENAMED.get((name, keyword.text), keyword.text): self.formula(value, frame)
+            ops.RENAMED.get((name, keyword.text), keyword.text): given[value]
             for keyword, value in call.keywords
         }
         inputs: list[p.Pattern | None] = []
         for position, argument in enumerate(call.arguments):
-            operand = self.formula(argument, frame)
+            operand = given[argument]
             if setting := signature and signature.setting_at(position):
                 settings[setting] = operand
             elif isinstance(operand, p.Anything) and _only_holds_a_place(call, position, signature):
@@ -161,7 +169,7 @@ class Expander:
             # Where an opset takes it as an input, `a * b` may be a node of the graph.
             is_input = signature and key in signature.inputs
             settings[key] = _or_absent(value) if p.is_none(value) else value if is_input else _as_data(value)
-        rest = _slot_of(call.rest, self.formula(call.rest, frame)) if call.rest else None
+        rest = _slot_of(call.rest, given[call.rest]) if call.rest else None
         return p.Op(
             call.span, name, _op(call.span, name, inputs).inputs, settings, domain, call.open_ended, rest
         )

@@ -1,9 +1,11 @@
 """Check a call of an ONNX op against its schema."""
 
 from collections.abc import Iterator
+from dataclasses import replace
 
 from patterns import ops, syntax
 from patterns.diagnostics import Diagnostic, suggestion
+from patterns.scope import Scope
 
 _KINDS = {
     "INT": "a whole number",
@@ -36,6 +38,14 @@ def op_faults(call: syntax.Call) -> Iterator[Diagnostic]:
         elif not _fits(value, kind := signature.attributes[name.text]):
             yield Diagnostic(value.span, f"'{name.text}' of {op} takes {_KINDS[kind]}")
     yield from _arity_faults(call, signature)
+
+
+def member_calls(call: syntax.Call, scope: Scope) -> list[syntax.Call]:
+    """The call of a class, for each of its ops that can take the arguments."""
+    calls = (replace(call, callee=replace(call.callee, text=op)) for op in sorted(scope.ops_of(call.callee)))
+    return [
+        each for each in calls if each.callee.text in scope.vocabulary.unlisted or not any(op_faults(each))
+    ]
 
 
 def _arity_faults(call: syntax.Call, signature: ops.Signature) -> Iterator[Diagnostic]:

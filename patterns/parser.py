@@ -161,6 +161,9 @@ class _Builder(Transformer_NonRecursive[Token, list[Any]]):
     def counts_as(self, _: Meta, parts: list[Any]) -> tuple[str, Any]:
         return "counts_as", self._name(parts[0])
 
+    def merged(self, _: Meta, parts: list[Any]) -> tuple[str, Any]:
+        return "merged", True
+
     def tolerance(self, _: Meta, parts: list[Any]) -> tuple[str, Any]:
         if not float(parts[0]) < 1:
             self.faults.append(Diagnostic(self.span(parts[0]), "a tolerance must be below 1"))
@@ -193,7 +196,8 @@ class _Builder(Transformer_NonRecursive[Token, list[Any]]):
         return "conditions", (syntax.Where(self.span(meta), test, subject),)
 
     def replacement(self, meta: Meta, parts: list[Any]) -> tuple[str, Any]:
-        return "replacements", (syntax.Statement(self.span(meta), str(parts[0]), tuple(parts[1:])),)
+        word, *formulas, body = parts
+        return "replacements", (syntax.Statement(self.span(meta), str(word), tuple(formulas), bool(body)),)
 
     def example(self, meta: Meta, parts: list[Any]) -> tuple[str, Any]:
         word, *formulas, given = parts
@@ -288,6 +292,8 @@ class _Builder(Transformer_NonRecursive[Token, list[Any]]):
 
     def call(self, meta: Meta, parts: list[Any]) -> syntax.Call:
         callee, *given = parts
+        if [None] in given and all(isinstance(part, tuple) for part in given[given.index([None]) + 1 :]):
+            given.append(given.pop(given.index([None])))  # attributes may also follow a bare `...`
         ending = given.pop() if given and isinstance(given[-1], list) else []
         arguments: list[Any] = [part for part in given if isinstance(part, syntax.Syntax)]
         keywords = [part for part in given if isinstance(part, tuple)]

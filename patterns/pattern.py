@@ -116,6 +116,7 @@ class Op(Pattern):
     domain: str = ""
     open_ended: bool = False
     rest: Slot | None = None  # holds the settings that are not mentioned
+    verbatim: bool = False  # a member of a class is a node of that op, and no other spelling of it
 
 
 @dataclass(frozen=True, eq=False, repr=False)
@@ -142,6 +143,11 @@ class Then(Pattern):
     most: int | None
     every: bool  # branches too, not only a chain
     views_only: bool  # Gather and Slice came from the class Layout
+
+    @property
+    def is_one_op(self) -> bool:
+        """Whether it says exactly what it takes."""
+        return len(self.ops) == self.least == self.most
 
 
 @dataclass(frozen=True, eq=False)
@@ -180,6 +186,8 @@ class Rule:
     replacements: tuple[Pattern, ...] = ()  # of `emit` or `rewrite`, one for each root
     rewrites: bool = False
     counts_as: str | None = None
+    merged: bool = False  # its groups that an edge joins become one
+    with_body: bool = False  # what it emits calls a function of the group's own ops
     tolerance: float = 0  # of an approximation: a share of each result, or of 1 where that is more
     assumes_finite: bool = False  # it claims nothing of inputs that are infinite or NaN
     parameters: tuple[Slot, ...] = ()  # its own, and then its dimensions
@@ -189,6 +197,10 @@ class Rule:
     @property
     def roots(self) -> tuple[Pattern, ...]:
         return (self.pattern, *self.other_roots)
+
+    @property
+    def body_op(self) -> Op | None:
+        return self.emit if self.with_body else None
 
 
 def is_none(pattern: Pattern | None) -> bool:
@@ -209,6 +221,15 @@ def children(pattern: Pattern) -> tuple[Pattern, ...]:
         case Choice():
             return pattern.options
     return ()
+
+
+def final_thens(pattern: Pattern) -> Iterator[Then]:
+    """Those that grow a match forwards."""
+    if isinstance(pattern, Then):
+        yield pattern
+    if isinstance(pattern, Then) or (isinstance(pattern, Choice) and not pattern.same):
+        for part in children(pattern):
+            yield from final_thens(part)
 
 
 def slots_of(part: Pattern) -> Iterator[Slot]:

@@ -1,6 +1,7 @@
 """The faults that show once a rule's calls are written out: what can never match, be computed or fire."""
 
 from collections.abc import Iterator
+from dataclasses import replace
 
 from patterns import ops
 from patterns import pattern as p
@@ -8,6 +9,9 @@ from patterns.data import items
 from patterns.diagnostics import Diagnostic, Span, suggestion
 from patterns.enums import choices_of
 from patterns.functions import ARITHMETIC, FUNCTIONS, MATH
+
+KEEP_OPS = "write 'emit my.domain.Op(...) with body' to keep them"
+_RESERVED_DOMAINS = ("ai.onnx.", "com.microsoft.", "fusematch.")  # whose ops run in place of a function
 
 
 def rule_faults(rule: p.Rule) -> Iterator[Diagnostic]:
@@ -31,14 +35,34 @@ def rule_faults(rule: p.Rule) -> Iterator[Diagnostic]:
         if is_own_test and isinstance(condition.test, p.Literal) and not condition.test.value:
             yield Diagnostic(condition.span, "this never holds, so the rule never matches", fatal=False)
     for replacement in rule.replacements:
+        if rule.body_op:  # there `...` says what to write
+            replacement = replace(rule.body_op, open_ended=False)
         if p.is_none(replacement) or isinstance(replacement, p.Anything):
             yield Diagnostic(replacement.span, "a root cannot be replaced by nothing")
         yield from checker.value(replacement, "emit" if rule.emit else "rewrite")
     yield from _root_faults(rule)
+    yield from _body_faults(rule)
     yield from _idle_replacement(rule)
     written = (part for replacement in rule.replacements for part in p.read_by(replacement))
     for op in (part for part in (*matched, *written) if isinstance(part, p.Op) and not part.domain):
         yield from _enum_faults(op)
+
+
+def _body_faults(rule: p.Rule) -> Iterator[Diagnostic]:
+    if (emit := rule.emit) is None:
+        return
+    if not rule.with_body:
+        if not rule.other_roots and any(p.final_thens(rule.pattern)):
+            message = (
+                f"this emit would delete the ops that 'then' adds; {KEEP_OPS}, or name them in the yield"
+            )
+            yield Diagnostic(emit.span, message, fatal=False, once_allowed=True)
+    elif not emit.domain or f"{emit.domain}.".startswith(_RESERVED_DOMAINS):
+        yield Diagnostic(
+            emit.span, f"an op with a body needs a domain of your own, as in my.backend.{emit.op}"
+        )
+    elif rule.merged and (emit.inputs or not emit.open_ended):
+        yield Diagnostic(emit.span, f"the inputs of merged groups are written {emit.domain}.{emit.op}(...)")
 
 
 def _enum_faults(op: p.Op) -> Iterator[Diagnostic]:
@@ -54,7 +78,7 @@ def _enum_faults(op: p.Op) -> Iterator[Diagnostic]:
 
 
 def _idle_replacement(rule: p.Rule) -> Iterator[Diagnostic]:
-    if not rule.replacements or rule.other_roots:
+    if not rule.replacements or rule.other_roots or rule.with_body:
         return
     [replacement], emit, root = rule.replacements, rule.emit, rule.pattern
     ops_matched = [part for part in p.walk(root) if isinstance(part, p.Op | p.Then)]

@@ -49,6 +49,12 @@ class Scope:
     def is_built_in(self, name: str) -> bool:
         return name in FUNCTIONS or name in self.vocabulary.classes or ops.signature(name) is not None
 
+    def is_class(self, name: syntax.Name) -> bool:
+        if "." in name.text or not name.text[0].isupper() or ops.signature(name.text):
+            return False
+        found = self.candidates(name)
+        return name.text in self.vocabulary.classes or any(isinstance(item, syntax.OpClass) for item in found)
+
     def home_of(self, item: Item) -> "Scope":
         """The scope in which the names inside `item` are sought."""
         return self if item in self._own or not self.library else self.library

@@ -114,6 +114,7 @@ class Statement(Syntax):
 
     keyword: str
     formulas: tuple[Expression, ...]
+    with_body: bool = False
 
 
 @dataclass(frozen=True, eq=False)
@@ -146,6 +147,7 @@ class Definition(Syntax):
     as_written: bool = False
     except_in: tuple[Name, ...] = ()
     counts_as: Name | None = None
+    merged: bool = False
     tolerance: float = 0
     assumes_finite: bool = False
 

@@ -25,6 +25,10 @@ def shipped_folder() -> Path:
     return (package.parent if in_checkout else package) / "rules"
 
 
+def is_shipped(rule: Rule) -> bool:
+    return Path(rule.span.file).resolve().is_relative_to(shipped_folder().resolve())
+
+
 def read_rules(paths: RulePaths) -> Loaded:
     """The sound rules and all faults. Any file can call the shipped rules."""
     return load_files(rule_paths(paths), [shipped_folder()], VOCABULARY)

@@ -11,11 +11,12 @@ import onnx_ir as ir
 from matcher.export.norms import spelled_out
 from matcher.graph.builder import Builder
 from matcher.graph.facts import Array, small_constant
-from matcher.graph.region import DOMAIN
+from matcher.graph.region import DOMAIN, Region
 from matcher.lower import Lowered
 from matcher.lower.body import operands_of
 from matcher.lower.context import Derived
 from matcher.lower.contrib import lacks_a_schema
+from matcher.lower.kernel import Kernel
 
 FAMILY = tuple(f"Fused{number}" for number in range(128))  # the names that the library registers
 _ATTRIBUTES = {"version": ir.AttributeType.INT, "program": ir.AttributeType.STRING}
@@ -41,7 +42,9 @@ def functions_of(groups: Iterable[Lowered], opsets: Mapping[str, int]) -> dict[L
     for group in groups:
         if (key := (group.body, group.kernel)) not in by_body:
             attributes = [ir.Attr(name, kind, None) for name, kind in _ATTRIBUTES.items() if group.kernel]
-            function = ir.Function(DOMAIN, "", graph=_graph_of(group, opsets), attributes=attributes)
+            assert group.body is not None
+            graph = function_graph(group.body.region, inputs_of(group), opsets, group.kernel)
+            function = ir.Function(DOMAIN, "", graph=graph, attributes=attributes)
             by_body[key] = by_text.setdefault(
                 ir.serde.serialize_function(function).SerializeToString(), function
             )
@@ -68,12 +71,16 @@ def install(functions: Mapping[Lowered, ir.Function], model: ir.Model) -> None:
         model.functions[function.identifier()] = function
 
 
-def _graph_of(group: Lowered, opsets: Mapping[str, int]) -> ir.Graph:
-    """What the body reads besides its inputs must be small constants, which go inside."""
-    assert group.body is not None
-    region, packed = group.body.region, group.kernel.packed if group.kernel else {}
-    restored = group.kernel.restored if group.kernel else {}
-    copies = {source: ir.Value(name=f"x{number}") for number, source in enumerate(inputs_of(group))}
+def function_graph(
+    region: Region,
+    inputs: Sequence[ir.Value | Derived],
+    opsets: Mapping[str, int],
+    kernel: Kernel | None = None,
+) -> ir.Graph:
+    """What the region reads besides `inputs` must be small constants, which go inside."""
+    packed = kernel.packed if kernel else {}
+    restored = kernel.restored if kernel else {}
+    copies = {source: ir.Value(name=f"x{number}") for number, source in enumerate(inputs)}
     domains = sorted({"", *(node.domain for node in region.nodes)} & opsets.keys())
     graph = ir.Graph(
         list(copies.values()), [], nodes=[], opset_imports={name: opsets[name] for name in domains}

@@ -5,6 +5,7 @@ from collections.abc import Callable, Iterable, Mapping
 import onnx_ir as ir
 from onnx_ir.passes.common import InlinePass
 
+from matcher.export.bodies import Bodies
 from matcher.export.calls import PRECISION_KEY, Calls
 from matcher.export.functions import functions_of, install
 from matcher.export.plan import Plan, plan_of
@@ -36,8 +37,11 @@ def fused_model(plan: Plan) -> ir.Model:
     announce("Fusing")
 
     def emit() -> None:
+        bodies = Bodies(model)
         for group in plan.analysis.groups:
-            if group.nodes and group.match.rule.emit:
+            if group.match.rule.body_op:
+                bodies.call(group)
+            elif group.nodes and group.match.rule.emit:
                 emit_op(group.match, group.nodes, model)
 
     replace_groups(model, plan.lowered.values(), plan.slices, emit, plan.inline)

@@ -1,20 +1,24 @@
 """All that fusing will do to a model. The report and the written file both come from it."""
 
 from collections import Counter
-from collections.abc import Mapping
+from collections.abc import Container, Mapping, Sequence
 from dataclasses import dataclass
 
 import onnx_ir as ir
 
+from matcher.engine.search.match import Match
 from matcher.export.functions import FAMILY, free_names, functions_of
+from matcher.graph.origin import Source
 from matcher.graph.region import Region
 from matcher.lower import Lowered, Lowerer, Placement
 from matcher.lower.absorb import with_private_sizes
 from matcher.lower.packing import FORMATS
 from matcher.lower.slice_pushdown import Needs, find_slices
 from matcher.normalize import opset_of
-from matcher.rewrite.analysis import Analysis, Chosen
+from matcher.rewrite.analysis import Analysis, Chosen, analyse
+from matcher.rewrite.replacement import why_it_loses_ops
 from matcher.support.errors import InputError
+from patterns import Rule
 
 
 @dataclass(frozen=True)
@@ -28,7 +32,11 @@ class Plan:
 
     def kernel_of(self, group: Chosen) -> str:
         """How a group runs: "native", "emit: OP" or "none: REASON"."""
+        if group.no_kernel:
+            return f"none: {group.no_kernel}, so it leaves its other nodes to native groups"
         if emit := group.match.rule.emit:
+            if reason := why_it_loses_ops(group.match, group.nodes):
+                return f"none: {reason}"
             return f"emit: {emit.domain}.{emit.op}" if emit.domain else f"emit: {emit.op}"
         if (lowered := self.lowered.get(group)) is None:
             return "none: its nodes are constant, unused or repeated"
@@ -51,20 +59,31 @@ def plan_of(analysis: Analysis, precision: str = "float32", inline: bool = False
     lowerer = Lowerer(opset_of(model), FORMATS[precision], slices)
     regions = {group: Region.of(group.nodes, group.match.rule.name) for group in analysis.groups}
     taken = {node for group in analysis.groups for node in group.nodes}
-
-    def lowering(group: Chosen) -> Lowered:
-        wide = with_private_sizes(regions[group], taken, opset_of(model))
-        result = lowerer.lower_if_profitable(wide, group.match)
-        if result.kernel or wide is regions[group]:
-            return result
-        return lowerer.lower_if_profitable(regions[group], group.match)
-
     lowered = {
-        group: lowering(group) for group in analysis.groups if group.nodes and not group.match.rule.emit
+        group: _lowered(regions[group], group.match, lowerer, taken, opset_of(model))
+        for group in analysis.groups
+        if group.nodes and not group.match.rule.emit and not group.no_kernel
     }
     if inline:
         lowered = {group: _for_inlining(result, precision) for group, result in lowered.items()}
     return Plan(analysis, precision, inline, regions, _within_the_family(lowered, model), slices)
+
+
+def _lowered(
+    region: Region, match: Match, lowerer: Lowerer, taken: Container[ir.Node], opset: int
+) -> Lowered:
+    wide = with_private_sizes(region, taken, opset)
+    result = lowerer.lower_if_profitable(wide, match)
+    return result if result.kernel or wide is region else lowerer.lower_if_profitable(region, match)
+
+
+def analyse_for_kernels(source: Source, rules: Sequence[Rule]) -> Analysis:
+    """Like `analyse`, and a user's match that has no kernel gives way to those that have one."""
+    opset = opset_of(source.model)
+    lowerer = Lowerer(opset, FORMATS["float32"], {})
+    return analyse(
+        source, rules, lambda match, nodes: _lowered(Region.of(nodes), match, lowerer, (), opset).reason
+    )
 
 
 def _for_inlining(group: Lowered, precision: str) -> Lowered:

@@ -16,7 +16,7 @@ from patterns.builtins import CONSTANTS, GUARD_WORDS
 from patterns.enums import choices_of
 from patterns.functions import FUNCTIONS, usage
 
-_STATEMENTS = ("yield", "where", "rewrite", "emit", "match", "reject", "then", "with")
+_STATEMENTS = ("yield", "where", "rewrite", "emit", "match", "reject", "then", "with", "with body")
 _OUTSIDE = (
     "rule",
     "def",
@@ -27,6 +27,9 @@ _OUTSIDE = (
     "except in",
     "counts as",
     "as written",
+    "merged",
+    "tolerance",
+    "assumes finite",
 )
 _TARGETS = re.compile(r"^[ \t]*((?:\w+, *)*\w+) *(?::[^=\n]*)?=(?!=)", re.MULTILINE)
 
@@ -49,6 +52,8 @@ def proposals(document: Document, cursor: Cursor) -> list[Proposal]:
         return [Proposal(f'"{choice}"', Kind.EnumMember) for choice in choices]
     if "." in cursor.word:
         return [Proposal(name, Kind.Function) for name in contrib_ops()]
+    if cursor.previous == "with" and cursor.after != "(":
+        return [Proposal("body", Kind.Keyword)]
     if cursor.is_a_step:
         return [*_classes(document), *_ops()]
     if cursor.is_in_a_guard:
@@ -65,6 +70,7 @@ def proposals(document: Document, cursor: Cursor) -> list[Proposal]:
         *(Proposal(name, Kind.Variable) for name in _own_names(document, cursor)),
         *_callable(document),
         *_ops(),
+        *_classes(document),
         *(Proposal(name, Kind.Function, usage(name)) for name in sorted(FUNCTIONS)),
         *(Proposal(name, Kind.Constant) for name in CONSTANTS),
         *(Proposal(word, Kind.Keyword) for word in (() if cursor.callee else (*_STATEMENTS, *_OUTSIDE[:3]))),

@@ -12,6 +12,7 @@ from patterns import Diagnostic, Loaded, RuleError, syntax
 from patterns.diagnostics import Span
 from patterns.functions import FUNCTIONS
 from patterns.loader import Texts, load_texts, read_text, rule_files
+from patterns.ops import signature
 from patterns.parser import parse
 from patterns.scope import Item, Scope
 
@@ -116,5 +117,9 @@ def _mentioned(file: syntax.File) -> set[str]:
         formulas += [formula for example in item.examples for formula in example.formulas]
         for part in (part for formula in formulas for part in syntax.walk(formula)):
             names += part.steps if isinstance(part, syntax.Then) else ()
-            names += [part.callee] if isinstance(part, syntax.Call) and not part.is_op else []
-    return {name.text for name in names if name} - FUNCTIONS - VOCABULARY.classes.keys()
+            names += [part.callee] if isinstance(part, syntax.Call) else []
+    return (
+        {name.text for name in names if name and not signature(name.text)}
+        - FUNCTIONS
+        - VOCABULARY.classes.keys()
+    )

@@ -108,6 +108,8 @@ def _lost_to(loss: Loss, winner: Rule, nodes: list[ir.Node]) -> str:
     name = f"'{winner.name}' ({winner.head.file}:{winner.head.line})"
     if len(nodes) > size and loss.match.core <= set(nodes):
         return f"it matches and is counted, and lies inside a larger group of {name}"
+    if no_kernel := loss.detail:
+        return f"it matches and is counted, but leaves its nodes to groups such as {name}: {no_kernel}"
     why = "has a higher priority" if winner.priority > rule.priority else "comes first by name and place"
     why = f"is larger, with {len(nodes)} nodes against {size}" if len(nodes) > size else why
     return f"it matches and is counted, but overlaps a group of {name}, which {why}"

@@ -6,11 +6,13 @@ from typing import TYPE_CHECKING, Any
 
 import onnx_ir as ir
 
+from matcher.engine.select.counting import count_instances
 from matcher.export.plan import Plan, plan_of
 from matcher.graph.nesting import graphs_in
 from matcher.graph.origin import Origin, absorbed_by, bypassed_at, name_in_file, origins_of
 from matcher.graph.region import Region
 from matcher.lower.work import share_of_work
+from matcher.ops import op_of
 from matcher.report.bindings import bindings_of, is_setting
 from matcher.rewrite.analysis import Analysis, Chosen
 
@@ -44,6 +46,7 @@ class Report:
     verification: "Verification | None" = None  # set by `fuse`
     native_share: float = 0.0  # of the model's work, from 0 to 1, estimated from its shapes
     rewrites: list[AppliedRewrite] = field(default_factory=list)  # in the order of their application
+    native_counts: dict[str, int] = field(default_factory=dict)  # those of `counts` that run in native groups
 
 
 def report_of(analysis: Analysis, plan: Plan | None = None) -> Report:
@@ -81,8 +84,32 @@ def report_of(analysis: Analysis, plan: Plan | None = None) -> Report:
     }
     share = share_of_work(analysis.source.model, native)
     return Report(
-        dict(analysis.counts), groups, ungrouped, list(analysis.source.notes), None, share, rewrites
+        dict(analysis.counts),
+        groups,
+        ungrouped,
+        list(analysis.source.notes),
+        None,
+        share,
+        rewrites,
+        _native_counts(analysis, native),
     )
+
+
+def _native_counts(analysis: Analysis, native: set[ir.Node]) -> dict[str, int]:
+    """In whichever groups they lie. A view may stay outside."""
+    counts = dict.fromkeys(analysis.counts, 0)
+    for rule, instances in analysis.instances.items():
+        counts[rule] = count_instances(
+            {
+                root: nodes
+                for root, nodes in instances.items()
+                if not native.isdisjoint(nodes) and all(op_of(node).moves for node in nodes - native)
+            }
+        )
+    origins = {origin for node in native for origin in origins_of(node)} if analysis.written else set()
+    for match, written in analysis.written:
+        counts[match.rule.name] += not origins.isdisjoint(written)
+    return counts
 
 
 def _joined_by_rewrites(loose: list[Origin], rewrites: list[AppliedRewrite]) -> list[tuple[Origin, ...]]:

@@ -66,16 +66,14 @@ def _expectation(report: Report) -> str:
 
 
 def summary(report: Report) -> str:
-    width = max(map(len, ["rule", *report.counts]))
-    groups = Counter(group.rule for group in report.groups)
-    native = Counter(group.rule for group in report.groups if group.kernel == "native")
-    lines = [f"{'rule':{width}}  instances  groups  native"]
-    lines += [
-        f"{rule:{width}}  {n:9}  {groups[rule]:6}  {native[rule]:6}" for rule, n in report.counts.items()
-    ]
+    found = {rule: count for rule, count in report.counts.items() if count}
+    width = max(map(len, ["rule", *found]))
+    groups, native = Counter(group.rule for group in report.groups), report.native_counts
+    lines = [f"{rule:{width}}  {n:9}  {groups[rule]:6}  {native[rule]:6}" for rule, n in found.items()]
+    lines = [f"{'rule':{width}}  instances  groups  native", *lines, ""] if found else []
     rewritten = {origin for rewrite in report.rewrites for origin in rewrite.nodes}
     left = Counter(printable(origin.op) for _, origin in report.ungrouped if origin not in rewritten)
-    lines += ["", headline(report), *kernel_notes(report)]
+    lines += [headline(report), *kernel_notes(report)]
     lines += [f"In no group: {', '.join(f'{n} {op}' for op, n in left.most_common())}."] if left else []
     return "\n".join(lines) + "\n"
 

@@ -10,12 +10,15 @@ from matcher.engine.search.find import find_matches
 from matcher.engine.search.match import Match
 from matcher.engine.search.terms import Terms
 from matcher.engine.select.counting import count_instances, excepted, instances_in
+from matcher.engine.select.giving_way import WhyNoKernel, remainders, with_kernels_judged
 from matcher.engine.select.growth import extent
 from matcher.engine.select.legality import Topology
+from matcher.engine.select.merging import unions
 from matcher.engine.select.selection import Candidate, Cause, Loss, select
 from matcher.graph.nesting import graphs_in
 from matcher.graph.origin import Origin, Source, origins_of
 from matcher.normalize import annotate, normalize, opset_of
+from matcher.rewrite.bodies import attributes_of, why_no_call
 from matcher.rewrite.fixpoint import Rewrite, rewrite_graph
 from matcher.rewrite.replacement import why_not_emitted
 from matcher.support.progress import announce
@@ -29,6 +32,7 @@ class Chosen:
     match: Match
     nodes: list[ir.Node]  # of the normalized graph, in order
     written: tuple[Origin, ...] | None
+    no_kernel: str = ""  # if it gave way to native groups, why. It then holds only the nodes that they left
 
 
 @dataclass
@@ -44,8 +48,8 @@ class Analysis:
     written: list[tuple[Match, tuple[Origin, ...]]] = field(default_factory=list)
 
 
-def analyse(source: Source, rules: Sequence[Rule]) -> Analysis:
-    """Normalizes and rewrites `source.model` in place."""
+def analyse(source: Source, rules: Sequence[Rule], why_no_kernel: WhyNoKernel | None = None) -> Analysis:
+    """Normalizes and rewrites `source.model` in place. Without `why_no_kernel`, no match gives way."""
     analysis = Analysis(source, rules, Counter(dict.fromkeys((rule.name for rule in rules), 0)))
     model, opset = source.model, opset_of(source.model)
     if verbatim := [rule for rule in rules if rule.as_written]:
@@ -61,10 +65,35 @@ def analyse(source: Source, rules: Sequence[Rule]) -> Analysis:
     for graph in graphs_in(model.graph):
         topology = Topology(graph)
         found = _candidates(Terms(graph, opset), grouping, topology, analysis) if grouping else []
-        chosen, losses = select([*found, *carried.get(graph, ())], topology)
-        analysis.groups += [Chosen(c.match, topology.in_order(c.nodes), c.written) for c in chosen]
+        candidates = [*found, *carried.get(graph, ())]
+        if why_no_kernel:
+            candidates = with_kernels_judged(candidates, topology, why_no_kernel)
+        chosen, losses = select(candidates, topology)
+        analysis.groups += [
+            Chosen(c.match, topology.in_order(c.nodes), c.written) for c in _merged(chosen, topology, opset)
+        ]
+        analysis.groups += [
+            Chosen(c.match, topology.in_order(c.nodes), None, c.no_kernel)
+            for c in remainders(candidates, topology)
+        ]
         analysis.losses += losses
     return analysis
+
+
+def _merged(chosen: list[Candidate], topology: Topology, opset: int) -> list[Candidate]:
+    """A union has the bindings of its first match, so only matches that emit the same attributes join."""
+    parts = {each.nodes: each for each in chosen if each.match.rule.merged and each.nodes}
+    if not parts:
+        return chosen
+    kinds = {
+        nodes: (part.match.rule, part.match.rule.body_op and attributes_of(part.match, opset))
+        for nodes, part in parts.items()
+    }
+    merged = [each for each in chosen if each.nodes not in parts]
+    for union in unions(kinds, topology):
+        written = sorted(origin for nodes in union for origin in parts[nodes].written or ())
+        merged.append(Candidate(parts[union[0]].match, frozenset().union(*union), tuple(written) or None))
+    return merged
 
 
 def _rewrite(model: ir.Model, rules: Sequence[Rule], analysis: Analysis) -> None:
@@ -105,8 +134,9 @@ def _candidates(
                 extents[match] = nodes
         for name in _counted_as(rule, analysis):
             instances.setdefault(name, {}).update(extents)
+        why_not = why_no_call if rule.with_body else why_not_emitted
         for match, nodes in extents.items():
-            if rule.emit and (reason := why_not_emitted(match, nodes, terms.opset)):
+            if rule.emit and (reason := why_not(match, nodes, terms.opset)):
                 analysis.losses.append(Loss(match, Cause.NOT_EMITTED, detail=reason))
             else:
                 yield Candidate(match, frozenset(nodes))

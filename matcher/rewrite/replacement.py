@@ -18,7 +18,9 @@ from matcher.rewrite import safety
 from matcher.rewrite.constants import fold_weights, release_inputs
 from matcher.rewrite.instantiate import Instantiator
 from matcher.rewrite.spelling import drop_unread_results
+from patterns import Diagnostic, RuleError
 from patterns import pattern as p
+from patterns.rule_checks import KEEP_OPS
 
 _REPLACED_BY = Field[ir.Value | None]("replaced_by", None)
 _BECOMES_OUTPUT = Field("becomes_output", False)
@@ -41,8 +43,18 @@ def why_not_emitted(match: Match, nodes: Collection[ir.Node], opset: int) -> str
     return None
 
 
+def why_it_loses_ops(match: Match, nodes: Collection[ir.Node]) -> str | None:
+    """For a rule with `then` and an `emit` that has no body, which `match check` reports."""
+    if match.rule.with_body or all(then.is_one_op for then in match.growth):
+        return None
+    grown = sorted({node.op_type for node in nodes if node not in match.core and node not in match.slack})
+    return f"its emit would delete the {', '.join(grown)} that 'then' adds; {KEEP_OPS}" if grown else None
+
+
 def emit_op(match: Match, nodes: list[ir.Node], model: ir.Model) -> None:
     """Nodes of the group that something else still reads stay."""
+    if reason := why_it_loses_ops(match, nodes):
+        raise RuleError([Diagnostic(match.rule.head, reason)])
     graph = nodes[0].graph
     assert graph is not None
     builder, old = Builder(graph, opset_of(model)), _results_of(match, nodes)
@@ -105,9 +117,8 @@ def build(
     """Add to `builder` what stands for `old`, and leave the graph's nodes alone. Raises BuildError."""
     if not match.exact:
         raise BuildError("an Einsum stands for '@' here, in another layout")
-    bindings = {slot: _current(bound) for slot, bound in match.bindings.items()}
     is_replacement = patterns[0] in (*match.rule.replacements, match.rule.emit)
-    instantiator = Instantiator(builder, bindings, old[0].dtype, old, is_replacement)
+    instantiator = instantiator_of(match, builder, old, is_replacement)
     new = [instantiator.value(pattern, value.dtype) for pattern, value in zip(patterns, old, strict=True)]
     for node in builder.nodes[::-1]:  # those of an alternative that was given up
         if not any(value in new or value.uses() for value in node.outputs):
@@ -118,6 +129,13 @@ def build(
     for before, after in zip(old, new, strict=True):
         safety.check_same_form(match, before, after, builder.nodes, strict=match.rule.rewrites)
     return new
+
+
+def instantiator_of(
+    match: Match, builder: Builder, old: Sequence[ir.Value], is_replacement: bool
+) -> Instantiator:
+    bindings = {slot: _current(bound) for slot, bound in match.bindings.items()}
+    return Instantiator(builder, bindings, (old or match.roots)[0].dtype, old, is_replacement)
 
 
 def abandon(builder: Builder) -> None:

@@ -87,7 +87,10 @@ def why_unloadable(original: Model, fused: Model, **options: Unpack[LoadOptions]
         with open_original(before):
             pass
         old, new = ({entry.domain for entry in model.skeleton.opset_import} for model in (before, after))
-        if any(domain and not domain.startswith(_ONNXRUNTIME_DOMAINS) for domain in new - old):
+        if any(
+            domain and not domain.startswith(_ONNXRUNTIME_DOMAINS)
+            for domain in new - old - {function.domain for function in after.skeleton.functions}
+        ):
             return None
         fault = SessionCheck(Reference(before), after).first_fault()
         return f"The fused model is unusable: {fault.text}." if fault else None

@@ -5,6 +5,7 @@ import re
 
 import pytest
 
+import matcher
 from patterns.builtins import CONSTANTS, GUARD_WORDS
 from patterns.functions import FUNCTIONS
 from tests.support import ROOT
@@ -33,8 +34,8 @@ def test_everything_in_a_rule_file_gets_a_scope(path):
 
 
 def test_every_keyword_of_the_grammar_is_highlighted():
-    line = "class A def b rule c priority as written except in yield emit then every match reject with"
-    line += " counts as where rewrite is not and or if else"
+    line = "class A def b rule c merged priority as written except in yield emit then every match reject"
+    line += " with body tolerance 0.1 assumes finite counts as where rewrite is not and or if else"
     marked = " ".join(text for text, scope in scopes(line) if scope.startswith(("keyword", "storage")))
     assert set(marked.split()) == set(KEYWORDS.values())
 
@@ -56,3 +57,7 @@ def test_ops_calls_attributes_strings_and_comments_differ():
         "1e-5": "constant.numeric",
         "# rule": "comment.line.number-sign",
     }
+
+
+def test_the_extension_has_the_version_of_the_package():
+    assert json.loads((FOLDER / "package.json").read_bytes())["version"] == matcher.__version__

@@ -42,7 +42,15 @@ def _split(part: p.Pattern, is_hole: bool) -> tuple[tuple[type, Hashable], list[
     match part:
         case p.Op():
             given = tuple(operand is None for operand in part.inputs)
-            label = part.domain, part.op, given, tuple(part.settings), part.open_ended, part.rest is None
+            label = (
+                part.domain,
+                part.op,
+                given,
+                tuple(part.settings),
+                part.open_ended,
+                part.rest is None,
+                part.verbatim,
+            )
             slots = [part.rest] if part.rest else []
         case p.Named():
             shapes = [guard.shape or () for guard in part.guards]

@@ -28,7 +28,7 @@ class Flat:
 def is_arithmetic(pattern: p.Pattern, is_sum: bool) -> bool:
     if not isinstance(pattern, p.Op) or pattern.domain or pattern.open_ended or pattern.rest:
         return False
-    if any(isinstance(given, p.Spread) for given in pattern.inputs):
+    if pattern.verbatim or any(isinstance(given, p.Spread) for given in pattern.inputs):
         return False
     if pattern.op == "Pow":
         power = pattern.inputs[1].value if isinstance(pattern.inputs[1], p.Literal) else None
@@ -105,7 +105,7 @@ def kind_of(pattern: p.Pattern) -> Hashable:
             return ("literal", pattern.value)
         case p.Named(shared=False):
             return (kind_of(pattern.inner), tuple((guard.words, guard.shape) for guard in pattern.guards))
-        case p.Op():
+        case p.Op(verbatim=False):
             operands = tuple(operand and kind_of(operand) for operand in pattern.inputs)
             settings = frozenset((name, kind_of(value)) for name, value in pattern.settings.items())
             return (pattern.domain, pattern.op, pattern.open_ended, pattern.rest, operands, settings)

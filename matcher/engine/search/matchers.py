@@ -192,6 +192,7 @@ class OpMatcher(Matcher):
         self.span, self.heads = pattern.span, frozenset([self._op])
         self._inputs, self._settings, self._rest = inputs, settings, pattern.rest
         self._open_ended, self._commutes = pattern.open_ended, op_named(self._op).commutative
+        self._verbatim = pattern.verbatim
         self._runs = pattern.inputs if any(isinstance(given, p.Spread) for given in pattern.inputs) else None
         masks = () if self._runs else tuple(matcher.mask if matcher else ALWAYS for matcher in inputs)
         self.mask = automaton.add(OpTest(self.heads, masks, self._commutes))
@@ -205,6 +206,8 @@ class OpMatcher(Matcher):
                     yield from self._match_settings(term, operand, matched, search)
 
     def _fits(self, term: Term) -> bool:
+        if self._verbatim and (term.node.op_type != self._op or term.node.domain):
+            return False
         any_count = self._open_ended or self._runs is not None
         return term.op == self._op and (any_count or len(term.inputs) <= len(self._inputs))
 

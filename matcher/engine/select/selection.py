@@ -2,7 +2,7 @@
 
 import heapq
 from collections.abc import Iterable
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from enum import Enum
 
 import onnx_ir as ir
@@ -15,11 +15,15 @@ from matcher.graph.origin import Origin
 
 @dataclass(frozen=True, eq=False)
 class Candidate:
-    """`written` is set for the match of an `as written` rule: its nodes in the file, which are final."""
+    """`written` is set for the match of an `as written` rule: its nodes in the file, which are final.
+
+    `no_kernel` says why a match that gives way to native ones is not native itself.
+    """
 
     match: Match
     nodes: frozenset[ir.Node]
     written: tuple[Origin, ...] | None = None
+    no_kernel: str = ""
 
 
 class Cause(Enum):
@@ -59,9 +63,10 @@ def select(candidates: Iterable[Candidate], topology: Topology) -> tuple[list[Ca
             # It may do without the nodes that it only grew into.
             smaller = not candidate.written and match.core.isdisjoint(held) and extent(match, topology, taken)
             if smaller:
-                heapq.heappush(queue, _entry(Candidate(match, frozenset(smaller)), serial))
+                heapq.heappush(queue, _entry(replace(candidate, nodes=frozenset(smaller)), serial))
             else:
-                losses.append(Loss(match, Cause.OVERLAP, min(held, key=topology.position.__getitem__)))
+                first = min(held, key=topology.position.__getitem__)
+                losses.append(Loss(match, Cause.OVERLAP, first, candidate.no_kernel))
         elif candidate.nodes and (detour := topology.way_back(candidate.nodes)):
             losses.append(Loss(match, Cause.CYCLE, detour))
         else:
@@ -71,6 +76,7 @@ def select(candidates: Iterable[Candidate], topology: Topology) -> tuple[list[Ca
     return chosen, losses
 
 
-def _entry(candidate: Candidate, serial: int) -> tuple[int, int, str, int, Candidate]:
+def _entry(candidate: Candidate, serial: int) -> tuple[bool, int, int, str, int, Candidate]:
     rule = candidate.match.rule
-    return -len(candidate.written or candidate.nodes), -rule.priority, rule.name, serial, candidate
+    size = len(candidate.written or candidate.nodes)
+    return bool(candidate.no_kernel), -size, -rule.priority, rule.name, serial, candidate

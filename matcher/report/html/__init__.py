@@ -7,11 +7,11 @@ from collections.abc import Sequence
 from importlib.resources import files
 from string import Template
 
+from matcher.export.plan import analyse_for_kernels
 from matcher.graph.origin import Source
 from matcher.report.groups import Report, report_of
 from matcher.report.html.data import page_data, results_by_order
 from matcher.report.stops import find_stops
-from matcher.rewrite.analysis import analyse
 from matcher.support.collector import collector_paused
 from patterns import Rule
 
@@ -25,7 +25,7 @@ def html_report(source: Source, rules: Sequence[Rule]) -> tuple[Report, str]:
     """Normalizes `source.model` in place."""
     stops = find_stops(source)
     results = results_by_order(source)
-    analysis = analyse(source, rules)
+    analysis = analyse_for_kernels(source, rules)
     report = report_of(analysis)
     # Names reach the page only as JSON, and with no "<" nothing in it can end its script element.
     data = json.dumps(page_data(analysis, report, stops, results), separators=(",", ":")).replace(

@@ -89,7 +89,6 @@ def _rules(analysis: Analysis, report: Report) -> list[Data]:
     for rule_name, last, origins in sorted(instances_of(analysis), key=lambda instance: instance.nodes[-1:]):
         found.setdefault(rule_name, []).append([last and last.order, [origin.order for origin in origins]])
     groups = Counter(group.rule for group in report.groups)
-    native = Counter(group.rule for group in report.groups if group.kernel == "native")
     nodes = Counter(group.rule for group in report.groups for _ in group.nodes)
     return [
         {
@@ -100,7 +99,7 @@ def _rules(analysis: Analysis, report: Report) -> list[Data]:
             "instances": report.counts[rule.name],
             "found": found.get(rule.name, []),
             "groups": groups[rule.name],
-            "native": native[rule.name],
+            "native": report.native_counts[rule.name],
             "nodes": nodes[rule.name],
         }
         for rule in sorted(rules, key=lambda rule: (-nodes[rule.name], -report.counts[rule.name], rule.name))
