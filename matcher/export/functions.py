@@ -16,6 +16,7 @@ from matcher.lower import Lowered
 from matcher.lower.body import operands_of
 from matcher.lower.context import Derived
 from matcher.lower.contrib import lacks_a_schema
+from matcher.lower.formats import rounded_to_bfloat16
 from matcher.lower.kernel import Kernel
 
 FAMILY = tuple(f"Fused{number}" for number in range(128))  # the names that the library registers
@@ -78,7 +79,7 @@ def function_graph(
     kernel: Kernel | None = None,
 ) -> ir.Graph:
     """What the region reads besides `inputs` must be small constants, which go inside."""
-    packed = kernel.packed if kernel else {}
+    in_bfloat16 = kernel.in_bfloat16 if kernel else {}
     restored = kernel.restored if kernel else {}
     copies = {source: ir.Value(name=f"x{number}") for number, source in enumerate(inputs)}
     domains = sorted({"", *(node.domain for node in region.nodes)} & opsets.keys())
@@ -97,12 +98,12 @@ def function_graph(
         return None if value is None else copies[value]
 
     for node in region.nodes:
-        weights = {i: packed[node, i] for i in range(len(node.inputs)) if (node, i) in packed}
-        operands = [None if i in weights else copy_of(value) for i, value in enumerate(node.inputs)]
-        for position, packing in weights.items():
-            operands[position] = packing.restored(builder, copies[packing])
-            if position < 2 and (activations := operands[1 - position]) is not None:
-                operands[1 - position] = packing.format.round_activations(builder, activations)
+        if (part := in_bfloat16.get(node)) is None:
+            operands = [copy_of(value) for value in node.inputs]
+        else:
+            weight = part.restored(builder, copies[part])
+            operands = [weight if value is part.weight.codes else copy_of(value) for value in node.inputs]
+            operands[:2] = [x if x is weight else x and rounded_to_bfloat16(builder, x) for x in operands[:2]]
         write = spelled_out if lacks_a_schema(node, builder.opset) else _copied
         copies.update(zip(node.outputs, write(node, operands, builder), strict=False))
 

@@ -12,7 +12,7 @@ from matcher.graph.origin import Source
 from matcher.graph.region import Region
 from matcher.lower import Lowered, Lowerer, Placement
 from matcher.lower.absorb import with_private_sizes
-from matcher.lower.packing import FORMATS
+from matcher.lower.formats import PRECISIONS
 from matcher.lower.slice_pushdown import Needs, find_slices
 from matcher.normalize import opset_of
 from matcher.rewrite.analysis import Analysis, Chosen, analyse
@@ -46,8 +46,8 @@ class Plan:
 
 
 def check_precision(precision: str) -> None:
-    if precision not in FORMATS:
-        raise InputError(f"the precision is {precision!r}, but it must be {' or '.join(FORMATS)}")
+    if precision not in PRECISIONS:
+        raise InputError(f"the precision is {precision!r}, but it must be {' or '.join(PRECISIONS)}")
 
 
 def plan_of(analysis: Analysis, precision: str = "float32", inline: bool = False) -> Plan:
@@ -56,7 +56,7 @@ def plan_of(analysis: Analysis, precision: str = "float32", inline: bool = False
     model = analysis.source.model
     emitting = {node for group in analysis.groups if group.match.rule.emit for node in group.nodes}
     slices = find_slices(model, emitting)
-    lowerer = Lowerer(opset_of(model), FORMATS[precision], slices)
+    lowerer = Lowerer(opset_of(model), PRECISIONS[precision], slices)
     regions = {group: Region.of(group.nodes, group.match.rule.name) for group in analysis.groups}
     taken = {node for group in analysis.groups for node in group.nodes}
     lowered = {

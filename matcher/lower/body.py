@@ -14,7 +14,7 @@ from matcher.graph.products import NO_ROUNDING, ROUNDING_KEY, keeps_float32
 from matcher.graph.region import Region
 from matcher.lower.packing import is_tied
 from matcher.lower.slice_pushdown import Needs, slice_operands
-from matcher.ops import op_of
+from matcher.ops import multiplies_scales, op_of
 from matcher.rewrite.replacement import respell
 
 _MAX_LITERAL_INDICES = 32
@@ -39,18 +39,11 @@ def is_literal(value: ir.Value) -> bool:
 
 def operands_of(region: Region) -> tuple[ir.Value, ...]:
     """Scales and zero points are no literals either: they differ in each layer."""
-    quantizing = {node for node in region.nodes if _reads_scales(node)}
+    quantizing = {node for node in region.nodes if op_of(node).quantizes or multiplies_scales(node)}
     plain = set(region.inputs)
     if quantizing:
         plain = {value for node in region.nodes if node not in quantizing for value in node.inputs if value}
     return tuple(value for value in region.inputs if value not in plain or not is_literal(value))
-
-
-def _reads_scales(node: ir.Node) -> bool:
-    if node.op_type == "Mul":
-        makers = (value.producer() for value in node.inputs if value is not None)
-        return any(maker is not None and maker.op_type == "DynamicQuantizeLinear" for maker in makers)
-    return op_of(node).quantizes or node.op_type == "MatMulInteger"
 
 
 def body_of(region: Region, match: Match | None, slices: Mapping[ir.Node, Needs], opset: int) -> Body:

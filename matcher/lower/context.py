@@ -10,11 +10,11 @@ import onnx_ir as ir
 
 from matcher.graph.facts import Array, is_constant, shape_of, small_constant
 from matcher.graph.operands import NotConstantError, named_input, setting
+from matcher.graph.products import Format, Ports, Product, keeps_float32
 from matcher.lower.body import Body
-from matcher.lower.formats import PackedPart, UnsignedZero
-from matcher.lower.packing import Packing, WeightFormat
+from matcher.lower.packing import PackedPart, UnsignedZero
 from matcher.lower.program import Instruction, ProgramBuilder, bits_of
-from matcher.ops import defaults, name_of
+from matcher.ops import defaults, name_of, product_of
 
 FLOAT, BOOL = ir.DataType.FLOAT, ir.DataType.BOOL
 INTEGERS = frozenset(ir.DataType[f"{sign}INT{bits}"] for sign in ("", "U") for bits in (8, 16, 32, 64))
@@ -25,7 +25,7 @@ _SMALL_TENSOR = 4096  # elements; up to here, calling an op costs more than its 
 _MAX_RANK = 64  # as in the library
 
 
-Derived: TypeAlias = Packing | PackedPart | UnsignedZero  # an input that fusing makes of the file's constants
+Derived: TypeAlias = PackedPart | UnsignedZero  # an input that fusing makes of the file's constants
 
 
 class UnsupportedError(Exception):
@@ -72,16 +72,16 @@ class Rotation:
 
 
 class Context:
-    def __init__(self, body: Body, opset: int, weights: WeightFormat) -> None:
+    def __init__(self, body: Body, opset: int, precision: Format) -> None:
         self.parameters = set(body.parameters)  # whose contents differ between layers
         self.computed = {value for node in body.region.nodes for value in node.outputs}
         self.opset = opset
         self.region = body.region
-        self.weights = weights
+        self.precision = precision  # of the file's float32 weights
         self.program = ProgramBuilder()
         self.lowered: dict[ir.Value, Instruction] = {}
         self.inputs: dict[ir.Value | Derived, Instruction] = {}
-        self.packed: dict[tuple[ir.Node, int], Packing] = {}  # by node and position of the weight
+        self.in_bfloat16: dict[ir.Node, PackedPart] = {}  # the products that round, with their weights
         self.restored: dict[ir.Value, PackedPart] = {}  # the constants that the function makes of parts
         self.grids: dict[Instruction, Grid] = {}
         # For the codes of a quantization: what they stand for, and by which scale and zero point.
@@ -127,14 +127,25 @@ class Site:
             if (rank_of(value) or 0) > _MAX_RANK:
                 raise self.unsupported(f"on more than {_MAX_RANK} axes")
 
+    def product(self, ports: Ports | None = None) -> Product:
+        if (product := product_of(self.node, ports)) is None:
+            raise self.unsupported("with an input missing")
+        return product
+
+    @property
+    def precision(self) -> Format:
+        return Format.FLOAT32 if keeps_float32(self.node) else self.context.precision
+
     def value(self, which: int | str) -> ir.Value | None:
         if isinstance(which, str):
             return named_input(self.node, which, self.opset)
         return self.node.inputs[which] if which < len(self.node.inputs) else None
 
-    def operand(self, which: int | str, any_type: bool = False, against: int = 0) -> Instruction:
+    def operand(
+        self, which: int | str | ir.Value | None, any_type: bool = False, against: int = 0
+    ) -> Instruction:
         """An input. A constant of one element loses its axes if it meets a tensor of rank `against`."""
-        value = self.value(which)
+        value = self.value(which) if isinstance(which, int | str) else which
         if value is None:
             raise self.unsupported("with an input missing")
         if not any_type and value.dtype not in COMPUTED_TYPES:

@@ -4,6 +4,7 @@ import math
 from functools import partial, reduce
 
 from matcher.graph.facts import shape_of
+from matcher.graph.products import Ports
 from matcher.lower import products
 from matcher.lower.cache import Attention, attend, can_attend
 from matcher.lower.context import LOWEST, Lowering, Site, rank_of
@@ -140,7 +141,7 @@ def _attention(site: Site) -> list[Instruction]:
 
 def _quantized_attention(site: Site) -> list[Instruction]:
     _require_absent(site, {})
-    return _projected(site, integer_product(site, (0, 3, 6), (1, 4, 7)), (5, None), 8)
+    return _projected(site, integer_product(site, site.product(Ports((0, 3, 6), (1, 4, 7)))), (5, None), 8)
 
 
 def _multi_head_attention(site: Site) -> list[Instruction]:

@@ -8,12 +8,12 @@ import onnx_ir as ir
 
 from matcher.engine.search.match import Match
 from matcher.graph.nesting import bodies_of
+from matcher.graph.products import Format
 from matcher.graph.region import Region
 from matcher.lower.body import Body, body_of, operands_of
 from matcher.lower.context import UnsupportedError
 from matcher.lower.contrib import gives_the_embedded_sum, lacks_a_schema
 from matcher.lower.kernel import Kernel, lower
-from matcher.lower.packing import WeightFormat
 from matcher.lower.profitability import Profitability
 from matcher.lower.rematerialize import completed
 from matcher.lower.signature import signature_of
@@ -48,8 +48,8 @@ class Lowered:
 class Lowerer:
     """Lowers the groups of one model. `slices` are those that slice pushdown puts before their nodes."""
 
-    def __init__(self, opset: int, weights: WeightFormat, slices: Mapping[ir.Node, Needs]) -> None:
-        self._opset, self._weights, self._slices = opset, weights, slices
+    def __init__(self, opset: int, precision: Format, slices: Mapping[ir.Node, Needs]) -> None:
+        self._opset, self._precision, self._slices = opset, precision, slices
         self._profitability = Profitability()
         self._memo: dict[Hashable, Lowered] = {}
 
@@ -76,7 +76,7 @@ class Lowerer:
             return Lowered(region, Placement.UNCHANGED, f"no kernel for {name_of(holder)}")
         body = body_of(region, match, self._slices, self._opset)
         try:
-            return Lowered(region, Placement.NATIVE, "", body, lower(body, self._opset, self._weights))
+            return Lowered(region, Placement.NATIVE, "", body, lower(body, self._opset, self._precision))
         except UnsupportedError as reason:
             fit = _fit_for_a_function(body.region.nodes, self._opset)
             return Lowered(region, Placement.FUNCTION if fit else Placement.UNCHANGED, str(reason), body)

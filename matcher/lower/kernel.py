@@ -7,7 +7,7 @@ from functools import partial
 import onnx_ir as ir
 
 from matcher.graph.facts import is_constant
-from matcher.graph.products import ROUNDING_KEY
+from matcher.graph.products import ROUNDING_KEY, Format
 from matcher.graph.region import Region
 from matcher.lower import (
     attention,
@@ -31,12 +31,11 @@ from matcher.lower.context import (
     UnsupportedError,
     type_name,
 )
-from matcher.lower.formats import PackedPart
-from matcher.lower.packing import Packing, WeightFormat
+from matcher.lower.formats import PRECISIONS
+from matcher.lower.packing import PackedPart
 from matcher.lower.program import Instruction, program_text, version_of
 from matcher.lower.selection import Selector, selecting
-from matcher.lower.stored import is_stored_matrix
-from matcher.ops import FAILURES, name_of, op_named
+from matcher.ops import FAILURES, Conversion, is_stored_matrix, name_of, op_named, op_of
 from patterns.ops import OLDEST_OPSET
 
 _LOWERINGS: dict[str, Lowering] = {
@@ -53,25 +52,27 @@ class Kernel:
     program: str
     version: int
     inputs: tuple[ir.Value | Derived, ...]  # all that the body reads, except literals in the program
-    packed: Mapping[tuple[ir.Node, int], Packing]  # the weights, by the node and position that read them
+    in_bfloat16: Mapping[ir.Node, PackedPart]  # the products that round, with their weights
     restored: Mapping[ir.Value, PackedPart]  # the constants that the function makes of packed parts
     opcodes: frozenset[str]
+    has_narrow_products: bool  # on weights that the file stores in float16 or in integers
     strided_rows: bool  # whether it reduces or normalizes a large tensor along axes that are not the last
     read_weights: bool  # if so, it is right only for these weights
 
 
 def lowering_of(name: str) -> Lowering | None:
     """An op whose row gives its instruction needs no lowering of its own."""
-    return _LOWERINGS.get(name) or elementwise.from_row(op_named(name)) or rows.from_row(op_named(name))
+    op = op_named(name)
+    return _LOWERINGS.get(name) or elementwise.from_row(op) or rows.from_row(op) or quantized.from_row(op)
 
 
-def lower(body: Body, opset: int, weights: WeightFormat) -> Kernel:
+def lower(body: Body, opset: int, precision: Format) -> Kernel:
     """Raises UnsupportedError if no kernel runs the body."""
     if opset < OLDEST_OPSET:
         raise UnsupportedError(f"the kernels need opset {OLDEST_OPSET} or later")
     region = body.region
     with selecting(region, opset) as selector:
-        context = _lowered(region, selector, partial(Context, body, opset, weights))
+        context = _lowered(region, selector, partial(Context, body, opset, precision))
     outputs = []
     for value in region.outputs:
         if value.dtype not in COMPUTED_TYPES or value not in context.lowered:
@@ -82,8 +83,9 @@ def lower(body: Body, opset: int, weights: WeightFormat) -> Kernel:
 
     outside = set(region.inputs)
     for node in region.nodes:  # the function's body may read what the program does not
-        for position, read in enumerate(node.inputs):
-            if read not in outside or read in context.restored or (node, position) in context.packed:
+        rounded = context.in_bfloat16.get(node)
+        for read in node.inputs:
+            if read not in outside or read in context.restored or (rounded and read is rounded.weight.codes):
                 continue
             if read and (read in context.parameters or not is_literal(read)):
                 context.input(read)
@@ -100,9 +102,12 @@ def lower(body: Body, opset: int, weights: WeightFormat) -> Kernel:
         program_text(list(context.inputs.values()), needed),
         version_of([*context.inputs.values(), *needed]),
         tuple(context.inputs),
-        context.packed,
+        context.in_bfloat16,
         context.restored,
         frozenset(instruction.op for instruction in needed),
+        any(
+            line.op == "project" and line.operands[1].numbers[0] not in PRECISIONS.values() for line in needed
+        ),
         context.strided_rows,
         selector.read_weights or context.read_weights or folded,
     )
@@ -143,7 +148,7 @@ def _selected(
     for node in reversed(nodes):
         if not (wanted := [value for value in node.outputs if value in needed]):
             continue
-        if node.op_type == "DynamicQuantizeLinear" or is_stored_matrix(node.outputs[0]):
+        if op_of(node).conversion is Conversion.DYNAMIC or is_stored_matrix(node.outputs[0]):
             needed.update(node.inputs)  # the product that reads it does its work
             continue
         at_least = 2 if lowering_of(name_of(node)) else 1

@@ -1,91 +1,22 @@
-"""Float weights as `dense` wants them: one row for each precision. formats.py has the narrower ones.
+"""The inputs that fusing makes of a weight.
 
-A [K, N] matrix is cut into panels of 16 columns, the last one padded with zeros.
+Each is a table with a row for each column of the weight, cut into panels of 16 such rows. A function's body
+makes the file's own tensor of it again, with standard ops that onnxruntime folds.
 """
 
 from __future__ import annotations
 
-import math
-from collections.abc import Callable, Sequence
+from collections.abc import Callable
 from dataclasses import dataclass, replace
 
 import numpy as np
 import onnx_ir as ir
 
 from matcher.graph.builder import Builder
-from matcher.graph.facts import HAS_TRANSPOSE, TRANSPOSE_OF, Array, is_constant, shape_of
+from matcher.graph.facts import HAS_TRANSPOSE, Array, is_constant, set_shape, shape_of
+from matcher.graph.products import Matrix
 
 PANEL = 16
-_FIRST_BFLOAT16_OPSET = 13
-
-
-@dataclass(frozen=True, eq=False)
-class WeightFormat:
-    dtype: Callable[[int], ir.DataType]  # of the stored tensor, at an opset
-    panel_shape: Callable[[int], tuple[int, ...]]  # for K rows
-    fill_panel: Callable[[Array, Array], None]  # writes up to 16 columns into a panel of zeros
-    # The standard ops that give the stored tensor as float32 with axes [K..., panels, 16],
-    unpack: Callable[[Builder, ir.Value], ir.Value]
-    # and those that round the other operand as the kernel does.
-    round_activations: Callable[[Builder, ir.Value], ir.Value] = lambda _, x: x
-
-
-def _fill_float32(panel: Array, columns: Array) -> None:
-    panel[:, : columns.shape[1]] = columns
-
-
-def _fill_bfloat16(panel: Array, columns: Array) -> None:
-    """Neighbours along K are paired."""
-    k, n = columns.shape
-    bits, pairs = columns.astype(ir.DataType.BFLOAT16.numpy()).view(np.uint16), panel.view(np.uint16)
-    pairs[:, :n, 0], pairs[: k // 2, :n, 1] = bits[0::2], bits[1::2]
-
-
-def _unpack_bfloat16(builder: Builder, packed: ir.Value) -> ir.Value:
-    numbers = builder.op("Cast", [packed], {"to": ir.DataType.FLOAT})
-    if builder.opset < _FIRST_BFLOAT16_OPSET:
-        numbers = _from_bits(builder, numbers)
-    return builder.op("Transpose", [numbers], {"perm": [1, 3, 0, 2]})
-
-
-def _from_bits(builder: Builder, bits: ir.Value) -> ir.Value:
-    """The top 9 bits choose a signed step from a table, and the low 7 count steps. All of it is exact."""
-    exponents = np.arange(512) % 256
-    steps = np.where(np.arange(512) < 256, 1.0, -1.0) * 2.0 ** (np.maximum(exponents, 1) - 134)
-    steps[exponents == 255] *= np.inf
-    offsets = 128 * (np.arange(512) - (exponents > 0))
-    top = builder.op("Div", [bits, builder.constant(128, np.float32)])
-    index = builder.op("Cast", [top], {"to": ir.DataType.INT32})
-    step, offset = (
-        builder.op("Gather", [builder.constant(table, np.float32), index]) for table in (steps, offsets)
-    )
-    return builder.op("Mul", [builder.op("Sub", [bits, offset]), step])
-
-
-def _round_to_bfloat16(builder: Builder, x: ir.Value) -> ir.Value:
-    if builder.opset < _FIRST_BFLOAT16_OPSET:
-        return x
-    return builder.op(
-        "Cast", [builder.op("Cast", [x], {"to": ir.DataType.BFLOAT16})], {"to": ir.DataType.FLOAT}
-    )
-
-
-FORMATS = {
-    "float32": WeightFormat(
-        dtype=lambda _: ir.DataType.FLOAT,
-        panel_shape=lambda k: (k, PANEL),
-        fill_panel=_fill_float32,
-        unpack=lambda builder, packed: builder.op("Transpose", [packed], {"perm": [1, 0, 2]}),
-    ),
-    "bfloat16": WeightFormat(
-        # uint16 holds the bits where the opset has no such type.
-        dtype=lambda opset: ir.DataType.BFLOAT16 if opset >= _FIRST_BFLOAT16_OPSET else ir.DataType.UINT16,
-        panel_shape=lambda k: (-(-k // 2), PANEL, 2),
-        fill_panel=_fill_bfloat16,
-        unpack=_unpack_bfloat16,
-        round_activations=_round_to_bfloat16,
-    ),
-}
 
 
 def is_tied(table: ir.Value) -> bool:
@@ -97,62 +28,76 @@ def is_tied(table: ir.Value) -> bool:
     )
 
 
+@dataclass(frozen=True, eq=False)
+class Part:
+    name: str
+    dtype: Callable[[Matrix], ir.DataType]
+    width: Callable[[Matrix], int]  # of the table
+    table: Callable[[Matrix], Array]  # it may be narrower, and is padded with zeros
+    interleaved: int = 1  # neighbours in a row that stay together
+    # The file's tensor that the part replaces, and the ops that make it of the table, turned as it is.
+    replaces: Callable[[Matrix], ir.Value | None] = lambda _: None
+    restore: Callable[[Matrix, Builder, ir.Value], ir.Value] = lambda _, __, table: table
+
+
 @dataclass(frozen=True)
-class Packing:
-    """`weight`, transposed to `order`, as a matrix whose rows are the first `summed` axes."""
+class PackedPart:
+    """An input of a fused node."""
 
-    weight: ir.Value
-    order: tuple[int, ...]
-    ordered_shape: tuple[int, ...]
-    summed: int
-    format: WeightFormat
-    dtype: ir.DataType
-
-    @classmethod
-    def of(
-        cls, weight: ir.Value, order: Sequence[int], summed: int, format: WeightFormat, opset: int
-    ) -> Packing:
-        assert weight.const_value is not None
-        shape = weight.const_value.shape.numpy()
-        ordered_shape = tuple(shape[axis] for axis in order)
-        return cls(weight, tuple(order), ordered_shape, summed, format, format.dtype(opset))
-
-    @property
-    def matrix_shape(self) -> tuple[int, int]:
-        return math.prod(self.ordered_shape[: self.summed]), math.prod(self.ordered_shape[self.summed :])
-
-    @property
-    def shape(self) -> tuple[int, ...]:
-        k, n = self.matrix_shape
-        return (-(-n // PANEL), *self.format.panel_shape(k))
+    weight: Matrix
+    part: Part
 
     @property
     def name(self) -> str:
-        return f"{self.weight.name}_packed"
+        return f"{self.weight.codes.name}_{self.part.name}"
 
-    def bound(self, arguments: dict[ir.Value, ir.Value]) -> Packing:
-        """The same weight of an equal layer. A matrix and its transpose give equal packings."""
-        weight = arguments.get(self.weight, self.weight)
-        if (base := TRANSPOSE_OF.of(weight)) is not None:
-            return replace(self, weight=base, order=self.order[::-1])
-        return replace(self, weight=weight)
+    @property
+    def dtype(self) -> ir.DataType:
+        return self.part.dtype(self.weight)
+
+    @property
+    def shape(self) -> tuple[int, ...]:
+        panels, group = -(-self.weight.n // PANEL), self.part.interleaved
+        return (panels, self.part.width(self.weight) // group, PANEL, *[group] * (group > 1))
+
+    def bound(self, arguments: dict[ir.Value, ir.Value]) -> PackedPart:
+        return replace(self, weight=self.weight.bound(arguments))
 
     def array(self) -> Array:
-        assert self.weight.const_value is not None
-        matrix = self.weight.const_value.numpy().transpose(self.order).reshape(self.matrix_shape)
-        panels = np.zeros(self.shape, self.dtype.numpy())
-        for number, panel in enumerate(panels):
-            self.format.fill_panel(panel, matrix[:, number * PANEL : (number + 1) * PANEL])
+        """A panel at a time, so that the table is never copied whole."""
+        table, panels = self.part.table(self.weight), np.zeros(self.shape, self.dtype.numpy())
+        group = self.part.interleaved
+        for number, panel in enumerate(panels.reshape(*self.shape[:3], group)):
+            columns = table[number * PANEL : (number + 1) * PANEL].T
+            for place in range(group):
+                steps = columns[place::group]
+                panel[: len(steps), : steps.shape[1], place] = steps
         return panels
 
     def restored(self, builder: Builder, packed: ir.Value) -> ir.Value:
-        """The weight in its first shape, as float32."""
-        k, n = self.matrix_shape
-        result = builder.op("Flatten", [self.format.unpack(builder, packed)], {"axis": len(self.shape) - 2})
-        if math.prod(self.shape) != k * n:
-            result = builder.op("Slice", [result], {"starts": [0, 0], "ends": [k, n]})
-        if self.ordered_shape != (k, n):
-            result = builder.op("Reshape", [result, builder.constant(self.ordered_shape)])
-        if list(self.order) != sorted(self.order):
-            result = builder.op("Transpose", [result], {"perm": np.argsort(self.order).tolist()})
-        return result
+        rank, sizes = len(self.shape), (self.shape[0] * PANEL, self.part.width(self.weight))
+        order, axis = ([0, 2, 1, 3], 2) if self.weight.by_columns else ([1, 3, 0, 2], rank - 2)
+        moved = builder.op("Transpose", [packed], {"perm": [given for given in order if given < rank]})
+        table = builder.op("Flatten", [moved], {"axis": axis})
+        set_shape(table, sizes if self.weight.by_columns else sizes[::-1])
+        return self.part.restore(self.weight, builder, table)
+
+
+@dataclass(frozen=True)
+class UnsignedZero:
+    """An input of a fused node: the zero point of int8 activations, for kernels that round to uint8."""
+
+    zero: ir.Value
+    dtype = ir.DataType.UINT8
+    shape = ()
+
+    @property
+    def name(self) -> str:
+        return f"{self.zero.name}_unsigned"
+
+    def bound(self, arguments: dict[ir.Value, ir.Value]) -> UnsignedZero:
+        return UnsignedZero(arguments.get(self.zero, self.zero))
+
+    def array(self) -> Array:
+        assert self.zero.const_value is not None
+        return np.array(self.zero.const_value.numpy().item() + 128, np.uint8)

@@ -1,34 +1,18 @@
 """MatMul, Gemm and Einsum. A constant right operand is packed; any other is read as it lies."""
 
+import math
 from collections.abc import Sequence
 
 import onnx_ir as ir
 
-from matcher.graph.facts import is_constant, shape_of
-from matcher.graph.products import keeps_float32
+from matcher.graph.facts import shape_of
+from matcher.graph.products import Matrix, Ports, sizes_of
 from matcher.lower.context import FLOAT, Lowering, Site, rank_of
-from matcher.lower.packing import FORMATS, Packing
 from matcher.lower.program import VIEWS, Instruction
 from matcher.lower.quantized import project
-from matcher.lower.stored import is_stored_matrix, stored_matrix
+from matcher.ops import is_stored_matrix
 
-PRODUCTS = frozenset({"MatMul", "Gemm", "Einsum", "com.microsoft.FusedMatMul"})
 _FIRST_GEMM_OF_ANY_RANK = 29
-
-
-def _is_weight(value: ir.Value | None, rank: int) -> bool:
-    if value is None or (tensor := value.const_value) is None or not is_constant(value):
-        return False
-    return value.dtype == FLOAT and len(tensor.shape) == rank and tensor.size > 0
-
-
-def _dense(site: Site, x: Instruction, position: int, order: Sequence[int], summed: int) -> Instruction:
-    weight, context = site.value(position), site.context
-    assert weight is not None
-    format = FORMATS["float32"] if keeps_float32(site.node) else context.weights
-    packing = Packing.of(weight, order, summed, format, context.opset)
-    context.packed[site.node, position] = packing
-    return site("dense", x, context.input(packing), numbers=[summed, *packing.ordered_shape])
 
 
 def _without_scale(site: Site, value: Instruction) -> tuple[Instruction, float]:
@@ -64,27 +48,25 @@ def _transposed(site: Site, x: Instruction, order: Sequence[int]) -> Instruction
 def product(site: Site, a_order: Sequence[int] = (), b_order: Sequence[int] = ()) -> Instruction:
     """Of the first two inputs, with their axes in these orders."""
     a = _transposed(site, site.x, a_order)
-    if weight := stored_matrix(site.value(1), transposed=list(b_order) == [1, 0]):
-        return project(site, a, weight)
-    if (right := site.value(1)) is not None and is_stored_matrix(right):
+    found = site.product(Ports())
+    if found.weight:
+        return project(site, a, found.weight, found.quantizer)
+    if is_stored_matrix(found.right.value):
         raise site.unsupported("whose weight has scales that change along the summed axis")
-    if _is_weight(site.value(1), 2):
-        return _dense(site, a, 1, b_order or (0, 1), 1)
     return _contraction(site, "matmul", a, _transposed(site, site.operand(1), b_order))
 
 
 def _gemm(site: Site) -> Instruction:
-    a_order = []
-    if site.setting("transA"):
+    found, a_order = site.product(), []
+    if found.transposes_left:
         rank = 2 if site.opset < _FIRST_GEMM_OF_ANY_RANK else rank_of(site.value(0))
         if rank is None:
             raise site.unsupported("that transposes a tensor of unknown rank")
         a_order = [*range(rank - 2), *range(rank)[:-3:-1]]
-    ab = product(site, a_order, (1, 0) if site.setting("transB") else ())
-    result, beta = site.scaled(ab, site.setting("alpha")), site.setting("beta")
-    if site.value(2) is None or beta == 0:
+    result = site.scaled(product(site, a_order, (1, 0) if found.transposes_right else ()), found.alpha)
+    if found.bias is None or found.beta == 0:
         return result
-    return site("add", result, site.scaled(site.operand(2), beta))
+    return site("add", result, site.scaled(site.operand(found.bias), found.beta))
 
 
 def _einsum_labels(site: Site) -> tuple[list[list[str]], list[str]]:
@@ -124,12 +106,38 @@ def _einsum(site: Site) -> Instruction:
     x = _transposed(site, site.operand(left), [a.index(label) for label in batch + rows + summed])
     order = [b.index(label) for label in batch + summed + cols]
     if weights[right] and not batch and _sums_without_broadcast(site, left, right, operands, summed):
-        ab = _dense(site, x, right, order, len(summed))
+        ab = _projected(site, x, len(rows), site.node.inputs[right], order, len(summed))
     else:
         ab = _contraction(
             site, "contract", x, _transposed(site, site.operand(right), order), [len(batch), len(summed)]
         )
     return _transposed(site, ab, [made.index(label) for label in result])
+
+
+def _is_weight(value: ir.Value | None, rank: int) -> bool:
+    return (
+        value is not None
+        and value.dtype == FLOAT
+        and (sizes := sizes_of(value)) is not None
+        and len(sizes) == rank
+    )
+
+
+def _projected(
+    site: Site, x: Instruction, kept: int, weight: ir.Value | None, order: list[int], summed: int
+) -> Instruction:
+    """The axes of `x` after the first `kept` are the weight's first `summed` in `order`."""
+    assert weight is not None
+    sizes = [(sizes_of(weight) or ())[axis] for axis in order]
+    k, n = math.prod(sizes[:summed]), math.prod(sizes[summed:])
+    is_matrix = (summed, len(order)) == (1, 2)
+    matrix = Matrix(weight, k, n, is_matrix and order == [1, 0], 32, order=() if is_matrix else tuple(order))
+
+    def ending_in(value: Instruction, *last: int) -> Instruction:
+        return site("reshape", value, site("integers", numbers=[*[0] * kept, *last]), numbers=[0])
+
+    result = project(site, x if summed == 1 else ending_in(x, k), matrix)
+    return result if len(sizes) - summed == 1 else ending_in(result, *sizes[summed:])
 
 
 def _sums_without_broadcast(

@@ -9,12 +9,17 @@ from matcher.graph.facts import is_constant, shape_of
 from matcher.graph.region import Region
 from matcher.lower.context import FLOAT, is_small, rank_of
 from matcher.lower.kernel import Kernel
-from matcher.lower.products import PRODUCTS
-from matcher.lower.stored import DEQUANTIZE, QUANTIZE, has_stored_weight
-from matcher.ops import name_of, op_of
+from matcher.ops import (
+    Conversion,
+    conversion_before,
+    has_stored_weight,
+    is_float_product,
+    name_of,
+    op_of,
+    unscaled_product,
+)
 
 _FOLDED_INTO_QUANTIZE = frozenset({"Relu", "Clip"})
-_INTEGER_PRODUCTS = frozenset({"MatMulInteger", "ConvInteger"})
 
 # The ops that onnxruntime does for nothing as part of the op before them, by that op.
 _ACTIVATIONS = frozenset({"Relu", "LeakyRelu", "Clip", "Sigmoid", "HardSigmoid", "HardSwish", "Tanh"})
@@ -43,14 +48,14 @@ class Profitability:
 
     def why_slower(self, region: Region, kernel: Kernel) -> str | None:
         names = [name_of(node) for node in region.nodes]
-        products = [node for node, name in zip(region.nodes, names, strict=True) if name in PRODUCTS]
+        products = list(filter(is_float_product, region.nodes))
         feeding = [node for value in region.inputs if (node := value.producer()) is not None]
         is_attention = len(products) > 1 and any(op.startswith("softmax") for op in kernel.opcodes)
-        has_products = not kernel.opcodes.isdisjoint(("dense", "project", "matmul", "contract"))
-        if "project" not in kernel.opcodes and not is_attention:
-            if any(map(_in_quantized_unit, _after_dequantize(feeding, region))):
+        has_products = not kernel.opcodes.isdisjoint(("project", "matmul", "contract"))
+        if not kernel.has_narrow_products and not is_attention:
+            if any(map(_in_quantized_unit, _after_dequantize(region))):
                 return "onnxruntime runs it in integers, as one op with the quantization around it"
-            if any(_scales_integer_product(node) for node in region.nodes if node.op_type in ("Cast", "Mul")):
+            if any(map(_scales_integer_product, region.nodes)):
                 return "onnxruntime does part of it within the integer product before it"
         if all(map(self._is_fixed, region.inputs)) or any(self._all_fixed(node) for node in products):
             return "it computes a constant, which onnxruntime does once"
@@ -116,54 +121,40 @@ def _is_free_view(node: ir.Node) -> bool:
     return op_of(node).keeps_order and node.op_type not in ("Expand", "Tile")
 
 
-def _source(value: ir.Value | None) -> str:
-    """The op that computes the value's elements. onnxruntime moves DequantizeLinear past the others."""
+def _is_dequantized(value: ir.Value | None) -> bool:
+    """onnxruntime takes DequantizeLinear past the ops that only move elements."""
     for _ in range(_REACH):
-        if value is None or (node := value.producer()) is None:
+        if value is None or (node := value.producer()) is None or not op_of(node).moves:
             break
-        if not op_of(node).moves:
-            return name_of(node)
         value = node.inputs[0]
-    return ""
+    return conversion_before(value) is Conversion.DEQUANTIZE
 
 
-def _after_dequantize(feeding: Iterable[ir.Node], region: Region) -> Iterable[ir.Node]:
-    near = any(name_of(node) in DEQUANTIZE for node in region.nodes)
-    return region.nodes if near or any(_source(node.outputs[0]) in DEQUANTIZE for node in feeding) else ()
+def _after_dequantize(region: Region) -> Iterable[ir.Node]:
+    near = any(op_of(node).conversion is Conversion.DEQUANTIZE for node in region.nodes)
+    return region.nodes if near or any(map(_is_dequantized, region.inputs)) else ()
 
 
 def _in_quantized_unit(node: ir.Node) -> bool:
     """An op between DequantizeLinear and QuantizeLinear. A product needs only the first."""
-    is_product = name_of(node) in PRODUCTS
     operands = [
         value for value in node.inputs[:2] if value is not None and value.dtype == node.outputs[0].dtype
     ]
-    if (
-        op_of(node).quantizes
-        or op_of(node).moves
-        or not operands
-        or any(_source(value) not in DEQUANTIZE for value in operands)
-    ):
+    if op_of(node).quantizes or op_of(node).moves or not operands or not all(map(_is_dequantized, operands)):
         return False
-    return is_product or _is_only_quantized(node.outputs[0])
+    return is_float_product(node) or _is_only_quantized(node.outputs[0])
 
 
 def _is_only_quantized(value: ir.Value) -> bool:
     readers = value.consumers()
     if len(readers) == 1 and name_of(readers[0]) in _FOLDED_INTO_QUANTIZE:
         readers = readers[0].outputs[0].consumers()
-    return bool(readers) and all(name_of(reader) in QUANTIZE for reader in readers)
+    return bool(readers) and all(op_of(reader).conversion is Conversion.QUANTIZE for reader in readers)
 
 
 def _scales_integer_product(node: ir.Node) -> bool:
     """The Cast and the Mul by which dynamic quantization returns to floats."""
-    casts = [node] if node.op_type == "Cast" else _producers(node)
-    return any(
-        name_of(product) in _INTEGER_PRODUCTS
-        for cast in casts
-        if cast.op_type == "Cast"
-        for product in _producers(cast)
-    )
+    return any(map(unscaled_product, _producers(node) if node.op_type == "Mul" else [node]))
 
 
 def _is_epilogue(host: str, names: list[str]) -> bool:

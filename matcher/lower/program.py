@@ -9,6 +9,8 @@ from dataclasses import dataclass
 import numpy as np
 import onnx_ir as ir
 
+from matcher.graph.products import Format
+
 VIEWS = frozenset({"reshape", "transpose", "squeeze", "unsqueeze", "flatten", "expand", "tile"})
 _SINCE_VERSION_2 = frozenset(
     {"requantize", "weight", "project", "take", "attend", "present", "round_attention"}
@@ -68,6 +70,8 @@ def _first_version(line: Instruction) -> int:
     if (line.op == "attend" and line.numbers[0] > _ATTEND_OPTIONS_2) or (
         line.op == "pad_keys" and line.numbers
     ):
+        return 3
+    if line.op == "weight" and line.numbers[0] == Format.BFLOAT16:
         return 3
     is_half = line.op in ("input", "output") and line.numbers[0] == ir.DataType.FLOAT16
     return 2 if is_half or line.op in _SINCE_VERSION_2 else 1

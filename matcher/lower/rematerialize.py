@@ -6,12 +6,17 @@ That is what unpacks a weight and what quantizes an input. The file's node stays
 import onnx_ir as ir
 
 from matcher.graph.facts import is_constant
+from matcher.graph.products import Kind
 from matcher.graph.region import Region
-from matcher.lower.stored import DEQUANTIZE, QUANTIZE, has_stored_weight, is_stored_matrix
-from matcher.ops import name_of, op_of
-
-_INTEGER_STEPS = QUANTIZE | {"DynamicQuantizeLinear", "MatMulInteger"}
-_CANDIDATES = _INTEGER_STEPS | DEQUANTIZE | {"Cast", "Mul", "Transpose"}
+from matcher.ops import (
+    Conversion,
+    conversion_before,
+    has_stored_weight,
+    is_stored_matrix,
+    multiplies_scales,
+    op_of,
+    unscaled_product,
+)
 
 
 def completed(region: Region) -> Region:
@@ -46,29 +51,23 @@ def completed(region: Region) -> Region:
     return Region(tuple(body), Region.of(list(body)).inputs, outputs, region.label)
 
 
-def _maker(node: ir.Node, position: int = 0) -> str:
-    value = node.inputs[position]
-    return "" if value is None or (source := value.producer()) is None else name_of(source)
-
-
 def _is_preparation(node: ir.Node) -> bool:
-    if (name := name_of(node)) not in _CANDIDATES:
-        return False
-    if name == "Mul":  # of the two scales of a dynamic product
-        has_weight = any(value and is_constant(value) for value in node.inputs)
-        return has_weight and "DynamicQuantizeLinear" in (_maker(node, 0), _maker(node, 1))
-    if name in _INTEGER_STEPS or (name == "Cast" and _maker(node) == "MatMulInteger"):
+    op = op_of(node)
+    if op.conversion in (Conversion.QUANTIZE, Conversion.DYNAMIC) or multiplies_scales(node):
         return True
-    return is_stored_matrix(node.outputs[0])
+    product = op.product if op.dtype is ir.DataType.INT32 else unscaled_product(node)
+    return (
+        product.kind is Kind.MATRIX if product else bool(node.outputs) and is_stored_matrix(node.outputs[0])
+    )
 
 
 def _is_worth_copying(source: ir.Node, reader: ir.Node, position: int, graph: ir.Graph | None) -> bool:
     if source.graph is not graph:
         return is_stored_matrix(source.outputs[0])
-    if name_of(source) in QUANTIZE:
+    if op_of(source).conversion is Conversion.QUANTIZE:
         return not _ends_a_unit(source)
     return _is_preparation(source) or (
-        name_of(source) in DEQUANTIZE and not position and has_stored_weight(reader)
+        op_of(source).conversion is Conversion.DEQUANTIZE and not position and has_stored_weight(reader)
     )
 
 
@@ -79,4 +78,4 @@ def _ends_a_unit(quantize: ir.Node) -> bool:
         node = node.inputs[0] and node.inputs[0].producer()
     if not isinstance(node, ir.Node) or not node.inputs or op_of(node).quantizes or has_stored_weight(node):
         return False
-    return all(_maker(node, position) in DEQUANTIZE for position in range(min(2, len(node.inputs))))
+    return all(conversion_before(value) is Conversion.DEQUANTIZE for value in node.inputs[:2])

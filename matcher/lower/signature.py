@@ -11,9 +11,9 @@ from matcher.graph.products import ROUNDING_KEY
 from matcher.graph.region import Region
 from matcher.lower.body import operands_of
 from matcher.lower.bounds import bounded_runs
+from matcher.lower.formats import is_mid_range
 from matcher.lower.packing import is_tied
 from matcher.lower.slice_pushdown import Needs
-from matcher.lower.stored import is_mid_range
 from matcher.ops import op_of
 
 

@@ -5,11 +5,12 @@ from itertools import accumulate, pairwise
 
 from matcher.graph.facts import is_constant
 from matcher.graph.operands import index_range
-from matcher.lower.context import FLOAT, Lowering, Site, scalar_constant
-from matcher.lower.packing import FORMATS, Packing, is_tied
+from matcher.graph.products import Format
+from matcher.lower.context import Lowering, Site, scalar_constant
+from matcher.lower.packing import is_tied
 from matcher.lower.program import Instruction
 from matcher.lower.quantized import weight_line
-from matcher.lower.stored import stored_matrix
+from matcher.ops import matrix_of
 
 
 def _data(site: Site) -> Instruction:
@@ -50,22 +51,13 @@ def never_from_the_end(site: Site, indices: Instruction) -> Instruction:
 def entries(site: Site, position: int, indices: Instruction) -> Instruction:
     """Of the table at `position`. One that a product reads too is taken from the product's packed weight."""
     table = site.value(position)
-    stored = stored_matrix(table, transposed=True)
-    if table is not None and stored and (not is_constant(table) or is_tied(table)):
-        return site("take", weight_line(site, stored), indices)
-    if (
-        table is None
-        or table.dtype != FLOAT
-        or not is_tied(table)
-        or site.context.weights is not FORMATS["float32"]
-    ):
-        return site("take", site.operand(position, any_type=True), indices)
-    packing = site.context.packed[site.node, position] = Packing.of(
-        table, (1, 0), 1, FORMATS["float32"], site.opset
-    )
-    return site(
-        "take", site("weight", site.context.input(packing), numbers=[1, *packing.matrix_shape, 0]), indices
-    )
+    if table is not None and (matrix := matrix_of(table, transposed=True)):
+        is_shared = is_tied(table) and (
+            matrix.format is not Format.FLOAT32 or site.precision is Format.FLOAT32
+        )
+        if is_shared or not is_constant(table):
+            return site("take", weight_line(site, matrix), indices)
+    return site("take", site.operand(position, any_type=True), indices)
 
 
 def _gather(site: Site) -> Instruction:

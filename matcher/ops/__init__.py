@@ -4,19 +4,40 @@ An op without a row still loads, matches and runs: only its ONNX schema is known
 """
 
 from matcher.ops.evaluate import FAILURES, attributes_of, evaluate
-from matcher.ops.row import Op, Rounding
+from matcher.ops.recognition import (
+    conversion_before,
+    has_stored_weight,
+    is_float_product,
+    is_stored_matrix,
+    matrix_of,
+    multiplies_scales,
+    product_of,
+    table_of,
+    unscaled_product,
+)
+from matcher.ops.row import Conversion, Op, Rounding
 from matcher.ops.table import CLASSES, OPS, defaults, name_of, op_named, op_of
 
 __all__ = [
     "CLASSES",
     "FAILURES",
     "OPS",
+    "Conversion",
     "Op",
     "Rounding",
     "attributes_of",
+    "conversion_before",
     "defaults",
     "evaluate",
+    "has_stored_weight",
+    "is_float_product",
+    "is_stored_matrix",
+    "matrix_of",
+    "multiplies_scales",
     "name_of",
     "op_named",
     "op_of",
+    "product_of",
+    "table_of",
+    "unscaled_product",
 ]

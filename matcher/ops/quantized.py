@@ -4,13 +4,16 @@ from functools import partial
 
 import onnx_ir as ir
 
+from matcher.graph.products import Kind, Ports, Quantizer
 from matcher.ops import shapes, windows
-from matcher.ops.row import Op, Rounding, Sketch, TypeRule
+from matcher.ops.row import Conversion, Op, Rounding, Sketch, TypeRule
 from matcher.ops.sampling import operands as o
 
 FLOAT, UINT8, INT32 = ir.DataType.FLOAT, ir.DataType.UINT8, ir.DataType.INT32
 _conversion = partial(Op, shape=shapes.like_input(0), quantizes=True)
 _product = partial(Op, shape=shapes.matmul, rounding=Rounding.SUMMED, quantizes=True)
+_UNSCALED = Ports((0, None, 2), (1, None, 3))
+_REQUANTIZED = Ports((0, 1, 2), (3, 4, 5), result=(6, 7))
 
 
 def _typed_by(position: int, otherwise: ir.DataType | None = None) -> TypeRule:
@@ -43,28 +46,37 @@ def _quantized_pair(node: ir.Node, opset: int) -> Sketch:
 
 # fmt: off
 ROWS = [
-    _conversion("QuantizeLinear", dtype=_typed_by(2, UINT8), sampler=o.QUANTIZER),
-    _conversion("DequantizeLinear", dtype=_typed_by(1), sampler=o.QUANTIZER),
-    _conversion("DynamicQuantizeLinear", dtype=UINT8,
+    _conversion("QuantizeLinear", dtype=_typed_by(2, UINT8), conversion=Conversion.QUANTIZE,
+                sampler=o.QUANTIZER),
+    _conversion("DequantizeLinear", dtype=_typed_by(1), conversion=Conversion.DEQUANTIZE,
+                sampler=o.QUANTIZER),
+    _conversion("DynamicQuantizeLinear", dtype=UINT8, conversion=Conversion.DYNAMIC,
                 more_results=((shapes.scalar, FLOAT), (shapes.scalar, UINT8))),
-    _product("MatMulInteger", dtype=INT32, sampler=o.MATMUL),
-    _product("QLinearMatMul", shape=partial(shapes.matmul, right_at=3), dtype=7),
-    _product("ConvInteger", shape=windows.convolution, dtype=INT32, sampler=o.INTEGER_CONV),
-    _product("QLinearConv", shape=partial(windows.convolution, weights_at=3), dtype=7, sampler=o.POOL),
+    _product("MatMulInteger", dtype=INT32, product=_UNSCALED, sampler=o.MATMUL),
+    _product("QLinearMatMul", shape=partial(shapes.matmul, right_at=3), dtype=7, product=_REQUANTIZED),
+    _product("ConvInteger", shape=windows.convolution, dtype=INT32, sampler=o.INTEGER_CONV,
+             product=_UNSCALED._replace(kind=Kind.CONVOLUTION)),
+    _product("QLinearConv", shape=partial(windows.convolution, weights_at=3), dtype=7, sampler=o.POOL,
+             product=_REQUANTIZED._replace(bias=8, kind=Kind.CONVOLUTION)),
 
-    _conversion("com.microsoft.QuantizeLinear", dtype=_typed_by(2, UINT8), defaults={"axis": 1}),
-    _conversion("com.microsoft.DequantizeLinear", dtype=1, defaults={"axis": 1}),
+    _conversion("com.microsoft.QuantizeLinear", dtype=_typed_by(2, UINT8), defaults={"axis": 1},
+                conversion=Conversion.QUANTIZE),
+    _conversion("com.microsoft.DequantizeLinear", dtype=1, defaults={"axis": 1},
+                conversion=Conversion.DEQUANTIZE),
     _conversion("com.microsoft.GatherBlockQuantized", shape=_block_gather, dtype=2,
                 defaults={"bits": 4, "block_size": 128, "gather_axis": 0, "quantize_axis": 1}),
     *(_conversion(f"com.microsoft.{name}", shape=_quantized_pair) for name in ("QLinearAdd", "QLinearMul")),
     _conversion("com.microsoft.QLinearSigmoid"),
     _conversion("com.microsoft.QLinearSoftmax", defaults={"axis": -1, "opset": None}),
     _product("com.microsoft.MatMulNBits", shape=_block_product,
+             product=Ports(right=(1, 2, 3), bias=5, in_bytes=True),
              defaults={"K": None, "N": None, "block_size": None, "bits": 4, "accuracy_level": 0,
                        "weight_prepacked": 0}),
-    _product("com.microsoft.DynamicQuantizeMatMul"),
-    _product("com.microsoft.MatMulIntegerToFloat", dtype=2),
+    _product("com.microsoft.DynamicQuantizeMatMul",
+             product=Ports(right=(1, 2, 3), bias=4, quantizer=Quantizer.TENSOR)),
+    _product("com.microsoft.MatMulIntegerToFloat", dtype=2, product=Ports((0, 2, 4), (1, 3, 5), bias=6)),
     _product("com.microsoft.QGemm", shape=partial(shapes.gemm, right_at=3), dtype=_typed_by(8, FLOAT),
+             product=_REQUANTIZED._replace(bias=6, result=(7, 8)),
              defaults={"alpha": 1.0, "transA": 0, "transB": 0}),
 ]
 # fmt: on

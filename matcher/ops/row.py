@@ -8,6 +8,7 @@ from typing import Any
 import onnx_ir as ir
 
 from matcher.graph.dims import Dim
+from matcher.graph.products import Ports
 from matcher.ops.sampling.operands import Sampler
 
 Sketch = Sequence[Dim | None] | None  # None for an unknown length, or for an unknown rank
@@ -25,6 +26,12 @@ class Rounding(Enum):
     ABSOLUTE = auto()  # the same, but of 1 where the result is smaller
     GATED = auto()  # the first operand times `Op.gate`, which is ABSOLUTE
     SUMMED = auto()  # it depends on the order of a sum or product
+
+
+class Conversion(Enum):
+    QUANTIZE = auto()  # floats, a scale and a zero point give codes
+    DYNAMIC = auto()  # floats give codes, a scale and a zero point
+    DEQUANTIZE = auto()
 
 
 @dataclass(frozen=True, eq=False, slots=True)
@@ -54,6 +61,8 @@ class Op:
     keeps_order: bool = False  # if the shape is unchanged, so is the value
     random: bool = False  # never folded, never merged
     quantizes: bool = False  # it converts to or from a stored format, and is never folded
+    conversion: Conversion | None = None  # if that is all it does
+    product: Ports | None = None  # if it is a product
 
     # Algebra.
     commutative: bool = False

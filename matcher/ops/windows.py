@@ -14,6 +14,7 @@ from matcher.graph import dims
 from matcher.graph.dims import Dim
 from matcher.graph.facts import shape_of
 from matcher.graph.operands import named_input, setting
+from matcher.graph.products import Kind, Ports
 from matcher.ops import shapes
 from matcher.ops.row import Op, Rounding, Sketch
 from matcher.ops.sampling import operands as o
@@ -86,10 +87,11 @@ def _resize(node: ir.Node, opset: int) -> Sketch:
 
 
 _summing = partial(Op, rounding=Rounding.SUMMED)
+_convolving = partial(_summing, product=Ports(bias=2, kind=Kind.CONVOLUTION))
 
 ROWS = [
-    _summing("Conv", shape=convolution, typed_alike=slice(None), sampler=o.CONV),
-    _summing("ConvTranspose", sampler=o.CONV_TRANSPOSE),
+    _convolving("Conv", shape=convolution, typed_alike=slice(None), sampler=o.CONV),
+    _convolving("ConvTranspose", sampler=o.CONV_TRANSPOSE),
     _summing("AveragePool", shape=_pool, sampler=o.POOL),
     _summing("LpPool", shape=_pool, sampler=o.POOL),
     Op("MaxPool", shape=_pool, more_results=((_pool, ir.DataType.INT64),), sampler=o.POOL),

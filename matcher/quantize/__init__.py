@@ -6,7 +6,7 @@ from typing import Unpack
 
 from matcher.export.calls import PRECISION_KEY
 from matcher.load import LoadOptions, Model
-from matcher.lower.packing import FORMATS
+from matcher.lower.formats import PRECISIONS
 from matcher.quantize.activations import activations_of
 from matcher.quantize.choice import Choice, choose
 from matcher.quantize.nodes import allow_rounded_attention, store
@@ -25,7 +25,7 @@ _MAX_NAMED = 3
 
 
 def check_precision(precision: str) -> None:
-    if precision not in (names := [*FORMATS, *BITS]):
+    if precision not in (names := [*PRECISIONS, *BITS]):
         raise InputError(f"the precision is {precision!r}, but it must be one of {', '.join(names)}")
 
 

@@ -8,11 +8,9 @@ import onnx_ir as ir
 from matcher.graph.builder import Builder, add_initializer
 from matcher.graph.facts import FITS_FLOAT16, RESHAPE_OF, Array
 from matcher.graph.products import ROUNDING_KEY
-from matcher.lower.products import PRODUCTS
-from matcher.lower.stored import has_stored_weight
 from matcher.normalize import opset_of
 from matcher.normalize.inference import infer
-from matcher.ops import name_of
+from matcher.ops import has_stored_weight, is_float_product
 from matcher.quantize.schemes import Quantized, Scheme
 from matcher.quantize.weights import Weight
 
@@ -29,7 +27,7 @@ def store(weight: Weight, scheme: Scheme, importance: Array | None, model: ir.Mo
 def allow_rounded_attention(nodes: Iterable[ir.Node]) -> None:
     """int16 costs next to nothing beside the int8 of the projections."""
     for node in nodes:
-        is_computed = name_of(node) in PRODUCTS and not has_stored_weight(node)
+        is_computed = is_float_product(node) and not has_stored_weight(node)
         if is_computed or node.op_type.endswith("Attention"):
             node.metadata_props[ROUNDING_KEY] = "attention"
 

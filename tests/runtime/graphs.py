@@ -11,7 +11,7 @@ from matcher.export.functions import FAMILY
 from matcher.export.fusion import replace_groups
 from matcher.graph.region import Region
 from matcher.lower import Lowerer
-from matcher.lower.packing import FORMATS
+from matcher.lower.formats import PRECISIONS
 from matcher.normalize import annotate
 
 
@@ -92,7 +92,7 @@ def annotated(proto):
 
 def rewrite(model, regions, precision="float32"):
     """Fuse the regions, whether or not that pays."""
-    lowerer = Lowerer(model.opset_imports[""], FORMATS[precision], {})
+    lowerer = Lowerer(model.opset_imports[""], PRECISIONS[precision], {})
     groups = [lowerer.lower(region) for region in regions]
     replace_groups(model, groups, {})
     return groups

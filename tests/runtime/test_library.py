@@ -42,16 +42,16 @@ def with_attribute(model, name, value):
 @pytest.mark.parametrize(
     ("old", "new", "message"),
     [
-        ("dense", "dence", "line 4: unknown op"),
-        ("dense 0 1", "dense 0 7", "not an earlier value"),
-        ("dense 0 1", "dense 0", "wrong count of operands"),
+        ("project", "projekt", "line 5: unknown op"),
+        ("project 0 3", "project 0 7", "not an earlier value"),
+        ("project 0 3", "project 0", "wrong count of operands"),
         (": 1 4 3", ": 1 4 99999999999999999999", "expected an integer"),
         (": 1 4 3", ": 1 4 300", "not packed as the program says"),
-        (": 1 4 3", ": 1 4 4000000000 4000000000", "too large"),
-        ("output 4 : 1", "output 4 : 9", "an output's element type"),
-        ("output 4 : 1", "output 4 : 1\noutput 3 : 1", "not as many"),
-        ("output 4 : 1", "", "no output"),
-        ("input : 1\ndense", "input : 7\ndense", "an input's element type"),
+        (": 1 4 3", ": 1 4000000000 4000000000", "too large"),
+        ("output 5 : 1", "output 5 : 9", "an output's element type"),
+        ("output 5 : 1", "output 5 : 1\noutput 4 : 1", "not as many"),
+        ("output 5 : 1", "", "no output"),
+        ("input : 1\nweight", "input : 7\nweight", "an input's element type"),
     ],
 )
 def test_a_damaged_program_is_an_onnxruntime_error(old, new, message):

@@ -9,7 +9,7 @@ import onnxruntime as ort
 import pytest
 from onnx import TensorProto
 
-from matcher.lower.quantized import ROUNDING_KEY
+from matcher.graph.products import ROUNDING_KEY
 from matcher.runtime.session import library_path
 from tests import graphs
 from tests.runtime.cases import MICROSOFT, typed
@@ -336,3 +336,15 @@ def test_a_tied_embedding_is_stored_once(kind):
     fused = graphs.assert_fuses_faithfully(*sketch(build), rule)
     assert len(programs_of(fused)) == 2
     assert sum(np.prod(tensor.dims) > 9000 for tensor in fused.graph.initializer) == 1
+
+
+def test_dynamic_quantization_rounds_again_what_is_on_another_grid():
+    def build(g):
+        step = np.float32(0.34)
+        x = g.DequantizeLinear(g.QuantizeLinear(g.input(5, 23), step, ZERO), step, ZERO)
+        return typed(g, g.DynamicQuantizeMatMul(x, codes(g, np.int8, 23, 19), scales(g, 19), **MICROSOFT))
+
+    model, feeds = sketch(build)
+    [expected] = run_plain(model, feeds).values()
+    [actual] = run_plain(fused_whole(model), feeds, library_path()).values()
+    np.testing.assert_allclose(actual, expected, atol=1e-5)

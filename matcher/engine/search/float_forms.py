@@ -1,14 +1,15 @@
 """How each op of a quantized file reads in floats. A form returns False if the node is to stay as it is."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable
 from typing import Any
 
 import onnx_ir as ir
 
 from matcher.engine.search.float_view import FloatView
 from matcher.engine.search.operands import FLOAT_TYPES, VIEW_OF_CONSTANT, scalar_of
-from matcher.graph.facts import Shape, is_constant, shape_of
-from matcher.ops import name_of, op_of
+from matcher.graph.facts import is_constant, shape_of
+from matcher.graph.products import Kind
+from matcher.ops import Conversion, name_of, op_of, product_of, unscaled_product
 from patterns import Rule
 
 
@@ -19,20 +20,23 @@ def sees_floats(rule: Rule) -> bool:
 
 def float_view_of(graph: ir.Graph) -> FloatView | None:
     """None if the graph stores nothing in another format."""
-    if not any(
-        node.op_type in _STORING and (node.op_type != "Cast" or _casts_a_weight(node)) for node in graph
-    ):
+    if not any(op_of(node).quantizes or _casts_a_weight(node) for node in graph):
         return None
     view = FloatView()
     for node in graph:
-        form = _FORMS.get(name_of(node), _moved_weight)
-        if not form(node, [*node.inputs, *[None] * _MOST_INPUTS], view):
+        op = op_of(node)
+        form = _CONVERSIONS.get(op.conversion) or (
+            _product if op.product else _FORMS.get(op.name, _moved_weight)
+        )
+        if not form(node, view):
             view.copy(node)
     return view
 
 
 def _casts_a_weight(node: ir.Node) -> bool:
-    return node.inputs[0] is not None and is_constant(node.inputs[0]) and node.outputs[0].dtype in FLOAT_TYPES
+    if node.op_type != "Cast" or (source := node.inputs[0]) is None:
+        return False
+    return is_constant(source) and node.outputs[0].dtype in FLOAT_TYPES
 
 
 def _made_by(value: ir.Value | None, op: str) -> ir.Node | None:
@@ -40,15 +44,21 @@ def _made_by(value: ir.Value | None, op: str) -> ir.Node | None:
     return node if node and name_of(node) == op else None
 
 
-def _quantize(node: ir.Node, inputs: list[Any], view: FloatView) -> bool:
-    rounding = node.outputs[1:3] if node.op_type == "DynamicQuantizeLinear" else inputs[1:3]
-    view.quantize(node.outputs[0], view.value(inputs[0]), (rounding[0], rounding[1]))
+def _operands(node: ir.Node) -> list[Any]:
+    return [*node.inputs, None, None][:3]
+
+
+def _quantize(node: ir.Node, view: FloatView) -> bool:
+    floats, scale, zero = _operands(node)
+    if op_of(node).conversion is Conversion.DYNAMIC:
+        scale, zero = node.outputs[1:3]
+    view.quantize(node.outputs[0], view.value(floats), (scale, zero))
     view.pass_over(node.outputs[0])
     return True
 
 
-def _dequantize(node: ir.Node, inputs: list[Any], view: FloatView) -> bool:
-    (stored, scale, zero), result = inputs[:3], node.outputs[0]
+def _dequantize(node: ir.Node, view: FloatView) -> bool:
+    (stored, scale, zero), result = _operands(node), node.outputs[0]
     if (floats := view.floats_of(stored, (scale, zero))) is not None:
         view.read_as(result, floats)
     elif not view.is_weight(scale) or not (zero is None or view.is_weight(zero)):
@@ -80,7 +90,7 @@ def _weight(value: ir.Value, view: FloatView) -> ir.Value:
     return floats
 
 
-def _moved_weight(node: ir.Node, inputs: list[Any], view: FloatView) -> bool:
+def _moved_weight(node: ir.Node, view: FloatView) -> bool:
     """A Cast, Transpose or Reshape of a weight is a weight."""
     if not (name_of(node) == "Cast" or op_of(node).moves) or len(node.outputs) != 1:
         return False
@@ -90,65 +100,42 @@ def _moved_weight(node: ir.Node, inputs: list[Any], view: FloatView) -> bool:
     return True
 
 
-def _product(
-    nodes: Sequence[ir.Node],
-    x: ir.Value,
-    w: ir.Value,
-    bias: ir.Value | None,
-    result: ir.Value,
-    view: FloatView,
-) -> bool:
-    if bias is None:
-        view.op("MatMul", [x, w], result, nodes)
-    else:  # a Gemm reads as a product and a sum that no match can part
-        view.op("Gemm", [x, w, view.value(bias)], result, nodes)
+def _product(node: ir.Node, view: FloatView) -> bool:
+    """A bias makes a Gemm, which reads as a product and a sum that no match can part."""
+    op = op_of(node)
+    product = product_of(node) if op.quantizes and op.dtype is not ir.DataType.INT32 else None
+    if product is None or product.kind is not Kind.MATRIX:
+        return False
+    left, right, bias, result = product.left, product.right, product.bias, product.result
+    dtype = (result.scale or result.value).dtype
+    x = view.as_float(left.value, dtype) if left.is_codes else view.value(left.value)
+    operands = [x, view.as_float(right.value, dtype, right.unpacked)]
+    if bias is not None:
+        operands.append(view.value(bias) if bias.dtype in FLOAT_TYPES else view.as_float(bias, dtype))
+    floats = view.as_float(result.value, dtype) if result.is_codes else view.value(result.value)
+    is_gemm = "transB" in op.defaults
+    settings = {name: attribute.value for name, attribute in node.attributes.items() if is_gemm}
+    view.op("Gemm" if is_gemm or bias else "MatMul", operands, floats, [node], **settings)
+    if result.is_codes:
+        view.quantize(result.value, floats, (result.scale, result.zero))
     return True
 
 
-def _scaled_integers(node: ir.Node, inputs: list[Any], view: FloatView) -> bool:
+def _scaled_integers(node: ir.Node, view: FloatView) -> bool:
     """MatMulInteger, Cast and a Mul by the product of both scales."""
+    inputs, result = _operands(node), node.outputs[0]
     for sums, scales in (inputs[:2], inputs[1::-1]):
-        cast = _made_by(sums, "Cast")
-        if cast and (product := _made_by(cast.inputs[0], "MatMulInteger")) and product.graph is node.graph:
-            result = node.outputs[0]
-            x, w = (view.as_float(value, result.dtype) for value in product.inputs[:2] if value)
+        product = unscaled_product(cast := sums.producer())
+        if product and product.kind is Kind.MATRIX and product.node.graph is node.graph:
+            operands = [view.as_float(side.value, result.dtype) for side in (product.left, product.right)]
             view.pass_over(scales)
-            return _product([product, cast, node], x, w, None, view.value(result), view)
+            view.op("MatMul", operands, view.value(result), [product.node, cast, node])
+            return True
     return False
 
 
-def _to_float(node: ir.Node, inputs: list[Any], view: FloatView) -> bool:
-    result, dynamic = node.outputs[0], node.op_type == "DynamicQuantizeMatMul"
-    x = view.value(inputs[0]) if dynamic else view.as_float(inputs[0], result.dtype)
-    w = view.as_float(inputs[1], result.dtype)
-    return _product([node], x, w, inputs[4 if dynamic else 6], view.value(result), view)
-
-
-def _blocks(node: ir.Node, inputs: list[Any], view: FloatView) -> bool:
-    shape: Shape = (node.attributes.get_int("K", 0), node.attributes.get_int("N", 0))
-    w = view.as_float(inputs[1], inputs[0].dtype, shape)
-    return _product([node], view.value(inputs[0]), w, inputs[5], view.value(node.outputs[0]), view)
-
-
-def _quantized_product(node: ir.Node, inputs: list[Any], view: FloatView) -> bool:
-    """QLinearMatMul and QGemm, whose result is quantized again if it is given a scale."""
-    is_gemm, dtype, result = node.op_type == "QGemm", inputs[1].dtype, node.outputs[0]
-    operands = [
-        view.as_float(value, dtype)
-        for value in (inputs[0], inputs[3], inputs[6] if is_gemm else None)
-        if value
-    ]
-    scale, zero = inputs[7:9] if is_gemm else inputs[6:8]
-    floats = view.value(result) if scale is None else view.as_float(result, dtype)
-    settings = {name: attribute.value for name, attribute in node.attributes.items()}
-    view.op("Gemm" if is_gemm else "MatMul", operands, floats, [node], **settings)
-    if scale is not None:
-        view.quantize(result, floats, (scale, zero))
-    return True
-
-
-def _gathered_blocks(node: ir.Node, inputs: list[Any], view: FloatView) -> bool:
-    result, axis = node.outputs[0], node.attributes.get_int("gather_axis", 0)
+def _gathered_blocks(node: ir.Node, view: FloatView) -> bool:
+    inputs, result, axis = _operands(node), node.outputs[0], node.attributes.get_int("gather_axis", 0)
     stored, given = shape_of(inputs[0]), shape_of(result)
     unpacked = (
         (*stored[:-1], given[-1]) if stored and given and axis % len(stored) < len(stored) - 1 else None
@@ -158,19 +145,10 @@ def _gathered_blocks(node: ir.Node, inputs: list[Any], view: FloatView) -> bool:
     return True
 
 
-_MOST_INPUTS = 9  # of these ops, so that a form can name the optional ones
-_FORMS: dict[str, Callable[[ir.Node, list[Any], FloatView], bool]] = {
-    "QuantizeLinear": _quantize,
-    "DynamicQuantizeLinear": _quantize,
-    "DequantizeLinear": _dequantize,
-    "Mul": _scaled_integers,
-    "QLinearMatMul": _quantized_product,
-    "com.microsoft.QuantizeLinear": _quantize,
-    "com.microsoft.DequantizeLinear": _dequantize,
-    "com.microsoft.DynamicQuantizeMatMul": _to_float,
-    "com.microsoft.MatMulIntegerToFloat": _to_float,
-    "com.microsoft.MatMulNBits": _blocks,
-    "com.microsoft.QGemm": _quantized_product,
-    "com.microsoft.GatherBlockQuantized": _gathered_blocks,
+_Form = Callable[[ir.Node, FloatView], bool]
+_CONVERSIONS: dict[Conversion | None, _Form] = {
+    Conversion.QUANTIZE: _quantize,
+    Conversion.DYNAMIC: _quantize,
+    Conversion.DEQUANTIZE: _dequantize,
 }
-_STORING = {name.rpartition(".")[2] for name in _FORMS} - {"Mul"} | {"MatMulInteger", "Cast"}
+_FORMS: dict[str, _Form] = {"Mul": _scaled_integers, "com.microsoft.GatherBlockQuantized": _gathered_blocks}
