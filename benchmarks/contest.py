@@ -16,7 +16,8 @@ import onnxruntime as ort
 
 import matcher
 from benchmarks import machine
-from benchmarks.models import CACHE, ROOT, cached
+from benchmarks.models import cached
+from benchmarks.paths import CACHE, ROOT
 from benchmarks.published import Published
 from benchmarks.report import table
 from matcher.runtime.runner import library_session, optimized_session

@@ -16,7 +16,7 @@ from functools import cache
 from pathlib import Path
 from typing import Any
 
-from benchmarks.models import ROOT
+from benchmarks.paths import ROOT
 
 _SPIN = "import os, sys\nwhile os.getppid() == int(sys.argv[1]): sum(range(10**6))"  # never outlives us
 _WITHOUT = {"avx2": ["-mno-avx512f", "-mno-avxvnni"], "avx512": ["-mno-avx512vnni", "-mno-avxvnni"]}

@@ -12,10 +12,8 @@ from collections.abc import Callable
 from dataclasses import dataclass
 from pathlib import Path
 
-ROOT = Path(__file__).resolve().parent.parent
-LISTINGS = ROOT.parent / "shared/listings"
-_USER_CACHE = Path(os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache")
-CACHE = Path(os.environ.get("FUSEMATCH_BENCH_CACHE") or _USER_CACHE / "fusematch/benchmarks")
+from benchmarks.paths import CACHE, LISTINGS, ROOT
+from benchmarks.peer_files import float16
 
 
 class UnavailableError(Exception):
@@ -99,8 +97,6 @@ def _exported(name: str, path: Path) -> None:
 
 
 def _float16(_name: str, path: Path) -> None:
-    from benchmarks.peer_files import float16
-
     float16(MODELS["minilm"].original(), path)
 
 

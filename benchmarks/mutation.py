@@ -24,8 +24,8 @@ import numpy as np
 import onnx
 import onnx_ir as ir
 
-from benchmarks.models import ROOT
 from benchmarks.mutants import KINDS, Mutant, alone, mutants
+from benchmarks.paths import ROOT
 from matcher import fuzz
 from matcher.export.fusion import fuse_groups
 from matcher.fuzz.graphs.execute import CannotRunError, Session

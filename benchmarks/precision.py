@@ -17,7 +17,7 @@ from onnxruntime.quantization.matmul_nbits_quantizer import MatMulNBitsQuantizer
 from tokenizers import Tokenizer
 
 import matcher
-from benchmarks.models import CACHE, ROOT
+from benchmarks.paths import CACHE, ROOT
 from benchmarks.published import MODELS
 from benchmarks.report import table
 from matcher.runtime.runner import optimized_session

@@ -19,7 +19,7 @@ import psutil
 
 import matcher
 from benchmarks import machine, synthetic
-from benchmarks.models import CACHE, ROOT
+from benchmarks.paths import CACHE, ROOT
 from benchmarks.report import table
 from matcher.load.overwrite import external_data_of
 from matcher.runtime.runner import optimized_session

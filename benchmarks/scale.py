@@ -13,7 +13,7 @@ from functools import partial
 from pathlib import Path
 
 from benchmarks import machine, synthetic
-from benchmarks.models import CACHE, LISTINGS, ROOT
+from benchmarks.paths import CACHE, LISTINGS, ROOT
 from benchmarks.probes import seconds_of
 from benchmarks.report import table
 

@@ -12,7 +12,7 @@ from contextlib import contextmanager
 from dataclasses import dataclass
 from pathlib import Path
 
-from benchmarks.models import ROOT
+from benchmarks.paths import ROOT
 
 KERNELS = "matcher/native/cpu/kernels"
 STANDARD = "rules/policies/standard_ops.fuse"

@@ -13,7 +13,8 @@ import numpy as np
 
 from benchmarks import machine
 from benchmarks.engines import ENGINES, Engine
-from benchmarks.models import ROOT, UnavailableError
+from benchmarks.models import UnavailableError
+from benchmarks.paths import ROOT
 from benchmarks.report import Result, draw_chart, markdown
 from benchmarks.workloads import MAX_ERRORS, WORKLOADS, Workload
 from matcher.runtime.timing import time_in_turns

@@ -72,8 +72,8 @@ def _flops_of(node: dict[str, Any]) -> float:
         return 0
     left, right, *_ = (shape for entry in node["input_type_shape"] for shape in entry.values())
     [result] = node["output_type_shape"][0].values()
-    depth = {"MatMul": left[-1], "Gemm": math.prod(left) // result[0], "Conv": math.prod(right[1:])}
-    return 2.0 * math.prod(result) * depth[node["op_name"]]
+    summed = {"MatMul": left[-1], "Gemm": math.prod(left) // result[0], "Conv": math.prod(right[1:])}
+    return 2.0 * math.prod(result) * summed[node["op_name"]]
 
 
 WORKLOADS = (

@@ -1,8 +1,6 @@
 """Find fusion rules in ONNX and TensorFlow graphs, and run the groups as native kernels."""
 
-import sys
 from importlib import import_module
-from types import ModuleType
 from typing import TYPE_CHECKING, Any
 
 from matcher.support.errors import FusematchError, InputError, VerificationError
@@ -45,6 +43,9 @@ _HOMES = {
     "matcher.verify.verdict": ("Verification", "verify"),
     "patterns": ("RuleError", "RuleText"),
 }
+# A package's first import binds its name here, where it would hide the function `verify`.
+import_module("matcher.verify")
+del globals()["verify"]
 
 
 def __getattr__(name: str) -> Any:
@@ -56,13 +57,3 @@ def __getattr__(name: str) -> Any:
 
 def __dir__() -> list[str]:
     return sorted({*globals(), *__all__})
-
-
-class _Package(ModuleType):
-    def __setattr__(self, name: str, value: object) -> None:
-        """Importing the package `matcher.verify` must not hide the public function of that name."""
-        if not (name in __all__ and isinstance(value, ModuleType)):
-            super().__setattr__(name, value)
-
-
-sys.modules[__name__].__class__ = _Package

@@ -76,11 +76,7 @@ def read_text(path: Path) -> str:
         raise RuleError(f"{path}: cannot read rules: {error.strerror}") from None
     if len(data) > MAX_FILE_BYTES:
         raise RuleError(f"{path}: not a rule file: it is over the limit of {MAX_FILE_BYTES >> 20} MiB")
-    try:
-        text = decode(data)
-    except UnicodeError:
-        # Windows editors' "ANSI". At worst a comment is misread, since a misread name fails the check.
-        text = with_plain_line_ends(data.decode("cp1252", errors="replace"))
+    text = decode(data)
     if "\0" in text:
         raise RuleError(f"{path}: not a rule file: it holds binary data")
     return text

@@ -2,6 +2,7 @@
 
 import ast
 import re
+from graphlib import TopologicalSorter
 
 import pytest
 
@@ -42,6 +43,14 @@ def test_imports_point_down(layer):
     files = [*ROOT.glob(f"matcher/{layer}/**/*.py"), *ROOT.glob(f"matcher/{layer}.py")]
     imports = {(path.name, ".".join(name.split(".")[:2])) for path in files for name in imported_by(path)}
     assert files and not [(file, name) for file, name in imports if name in above]
+
+
+def test_the_benchmarks_import_each_other_in_no_circle():
+    needs = {
+        path.stem: {name.split(".")[1] for name in imported_by(path) if name.startswith("benchmarks.")}
+        for path in ROOT.glob("benchmarks/*.py")
+    }
+    assert "speed" in list(TopologicalSorter(needs).static_order())
 
 
 def test_the_language_knows_nothing_of_the_matcher():

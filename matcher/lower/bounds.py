@@ -16,7 +16,7 @@ _CHUNK = 64  # columns, so that a weight without a bound is hardly read
 _BOUNDED_RUNS = Field[tuple[int, ...]]("bounded_runs", ())
 
 
-def reach(columns: Array, run: int) -> Array:
+def largest_sum(columns: Array, run: int) -> Array:
     """For each row of [N, K]: the most that the weights of one sign add up to in one of those sums."""
     padded = np.pad(columns, [(0, 0), (0, -columns.shape[1] % run)])
     sizes = []
@@ -43,6 +43,6 @@ def _longest_runs(codes: ir.Value) -> tuple[int, ...]:
 def _longest_run(columns: Array) -> int:
     def holds(run: int) -> bool:
         chunks = (columns[start : start + _CHUNK] for start in range(0, len(columns), _CHUNK))
-        return all(reach(chunk.astype(np.int16), run).max() <= LIMIT for chunk in chunks)
+        return all(largest_sum(chunk.astype(np.int16), run).max() <= LIMIT for chunk in chunks)
 
     return next(filter(holds, RUNS), 0) if columns.size else 0

@@ -27,7 +27,7 @@ class _Given(IntFlag):
 
 @dataclass(frozen=True, kw_only=True)
 class Attention:
-    """How the scores are made and weighed."""
+    """How the scores are made and turned into weights."""
 
     scale: float
     cap: float = 0

@@ -1,4 +1,4 @@
-"""Heads, as [batch, heads, tokens, depth], and their rotation to a position."""
+"""Heads, as [batch, heads, tokens, head size], and their rotation to a position."""
 
 from matcher.graph.facts import Shape, shape_of
 from matcher.lower.context import Lowering, Rotation, Site, rank_of

@@ -36,7 +36,7 @@ _IN_ANY_LAYOUT = frozenset(
 )
 _LAYOUT_KEEPERS = _IN_ANY_LAYOUT | {"Concat", "Resize"}
 
-_REACH = 32  # nodes around a group that are looked at, so that the cost stays linear
+_MAX_HOPS = 32  # nodes around a group that are looked at, so that the cost stays linear
 _LARGE_MATRIX = 128 * 128
 
 
@@ -100,7 +100,7 @@ class Profitability:
     def _all_fixed(self, node: ir.Node) -> bool:
         return all(self._is_fixed(value) for value in node.inputs if value is not None)
 
-    def _is_fixed(self, value: ir.Value, depth: int = _REACH) -> bool:
+    def _is_fixed(self, value: ir.Value, depth: int = _MAX_HOPS) -> bool:
         """Whether it is a constant, or is computed from constants alone."""
         if (fixed := self._fixed.get(value)) is None:
             node = value.producer()
@@ -123,7 +123,7 @@ def _is_free_view(node: ir.Node) -> bool:
 
 def _is_dequantized(value: ir.Value | None) -> bool:
     """onnxruntime takes DequantizeLinear past the ops that only move elements."""
-    for _ in range(_REACH):
+    for _ in range(_MAX_HOPS):
         if value is None or (node := value.producer()) is None or not op_of(node).moves:
             break
         value = node.inputs[0]
@@ -182,6 +182,6 @@ def _around(region: Region, step: Callable[[ir.Node], list[ir.Node]]) -> Iterato
     """The nodes in one direction, as far as the blocked layout would go."""
     reached = list(region.nodes)
     for node in reached:
-        if len(reached) < len(region.nodes) + _REACH and name_of(node) in _LAYOUT_KEEPERS:
+        if len(reached) < len(region.nodes) + _MAX_HOPS and name_of(node) in _LAYOUT_KEEPERS:
             reached += [other for other in dict.fromkeys(step(node)) if other not in reached]
         yield node

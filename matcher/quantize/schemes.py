@@ -54,7 +54,7 @@ class Scheme:
         if not self.bounded:
             return np.asarray(np.abs(blocks).max(-1) / 127)
         run = bounds.RUNS[0]  # a sum has half of its weights, and each may round up by half a step
-        return bounds.reach(blocks[:, 0], run)[:, None] / (bounds.LIMIT - run // 4)
+        return bounds.largest_sum(blocks[:, 0], run)[:, None] / (bounds.LIMIT - run // 4)
 
     def rounded_activations(self, x: Array) -> Array:
         """What the kernels make of [rows, K]."""

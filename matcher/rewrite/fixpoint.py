@@ -6,7 +6,7 @@ from dataclasses import dataclass
 import onnx_ir as ir
 
 from matcher.engine.search.find import find_matches
-from matcher.engine.search.joining import reach_of
+from matcher.engine.search.joining import radius_of
 from matcher.engine.search.match import Match
 from matcher.engine.search.terms import Terms
 from matcher.engine.select.counting import excepted
@@ -59,7 +59,7 @@ class _Rewriter:
         self.losses: list[Loss] = []
         self._graph, self._rules, self._model, self._opset = graph, rules, model, opset_of(model)
         self._size = len(graph)
-        self._reach = max(reach_of(root) for rule in rules for root in rule.roots)
+        self._radius = max(radius_of(root) for rule in rules for root in rule.roots)
         self._position: dict[ir.Node, int] = {}  # only for rules with several roots
         self._in_order = True
         self._fresh: list[ir.Node] = []  # of this round: new, or with a new input
@@ -92,7 +92,7 @@ class _Rewriter:
     def near(self, changed: Iterable[ir.Node]) -> list[ir.Node]:
         """The roots of all matches that may hold one of `changed`."""
         level = reached = dict.fromkeys(node for node in changed if node.graph is self._graph)
-        for _ in range(self._reach):
+        for _ in range(self._radius):
             readers = (reader for node in level for reader in node.successors())
             level = dict.fromkeys(
                 node for node in readers if node not in reached and node.graph is self._graph

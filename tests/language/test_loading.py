@@ -64,6 +64,11 @@ def test_a_file_reads_the_same_however_it_was_saved(tmp_path, encoding, newline)
     assert rule.span.source == MISH
 
 
+def test_stray_bytes_are_no_error_and_keep_names_apart(tmp_path):
+    (tmp_path / "a.fuse").write_bytes(b"# \x81\xff\nrule gr\xf6\xdfe(\xe4, \xf6) { yield \xe4 + \xf6 }")
+    assert [rule.name for rule in load_rules([tmp_path])] == ["größe"]
+
+
 def test_a_folder_gives_its_own_files_each_once(tmp_path):
     (tmp_path / "inner").mkdir()
     (tmp_path / "inner/b.fuse").write_text("rule b(x) { yield Relu(x) }")

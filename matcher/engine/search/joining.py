@@ -21,7 +21,7 @@ def _depth(pattern: p.Pattern) -> int:
     return own + max(map(_depth, p.children(pattern)), default=0)
 
 
-def reach_of(pattern: p.Pattern) -> int:
+def radius_of(pattern: p.Pattern) -> int:
     """How many nodes may lie between an input of a match and its root."""
     return _depth(pattern) + _SPARE_DEPTH
 
@@ -46,7 +46,7 @@ def candidates(pattern: p.Pattern, bindings: Mapping[p.Slot, Any], graph: ir.Gra
     # A constant such as 0 may have readers all over the model.
     level = list(dict.fromkeys([value for value in shared if not is_fixed(value)] or shared))
     seen: set[ir.Node] = set()
-    for _ in range(reach_of(pattern)):
+    for _ in range(radius_of(pattern)):
         yield from (value for value in level if (node := value.producer()) and node.graph is graph)
         readers = dict.fromkeys(node for value in level for node in value.consumers() if node not in seen)
         nodes = [node for node in readers if node.graph is graph][: MAX_NODES - len(seen)]
