@@ -10,31 +10,15 @@ from matcher.graph.region import Region
 from matcher.lower.context import FLOAT, is_small, rank_of
 from matcher.lower.kernel import Kernel
 from matcher.ops import (
+    Blocked,
     Conversion,
+    Op,
     conversion_before,
     has_stored_weight,
     is_float_product,
-    name_of,
     op_of,
     unscaled_product,
 )
-
-_FOLDED_INTO_QUANTIZE = frozenset({"Relu", "Clip"})
-
-# The ops that onnxruntime does for nothing as part of the op before them, by that op.
-_ACTIVATIONS = frozenset({"Relu", "LeakyRelu", "Clip", "Sigmoid", "HardSigmoid", "HardSwish", "Tanh"})
-_EPILOGUES = {
-    "Conv": _ACTIVATIONS | {"Add", "Sum", "Mul", "BatchNormalization"},
-    "Gemm": _ACTIVATIONS | {"Elu", "Selu", "Softplus", "Softsign", "ThresholdedRelu"},
-    "com.microsoft.MatMulNBits": frozenset({"Add"}),
-}
-
-# onnxruntime keeps images in a blocked layout through these ops. A custom op costs two reorderings.
-_ON_IMAGES = frozenset({"Conv", "BatchNormalization", "MaxPool", "AveragePool", "GlobalAveragePool"})
-_IN_ANY_LAYOUT = frozenset(
-    {"Add", "Sum", "Mul", "Div", "Erf", "Gelu", "Relu", "Sigmoid", "Tanh", "HardSigmoid", "HardSwish"}
-)
-_LAYOUT_KEEPERS = _IN_ANY_LAYOUT | {"Concat", "Resize"}
 
 _MAX_HOPS = 32  # nodes around a group that are looked at, so that the cost stays linear
 _LARGE_MATRIX = 128 * 128
@@ -47,7 +31,7 @@ class Profitability:
         self._fixed: dict[ir.Value, bool] = {}
 
     def why_slower(self, region: Region, kernel: Kernel) -> str | None:
-        names = [name_of(node) for node in region.nodes]
+        ops = [op_of(node) for node in region.nodes]
         products = list(filter(is_float_product, region.nodes))
         feeding = [node for value in region.inputs if (node := value.producer()) is not None]
         is_attention = len(products) > 1 and any(op.startswith("softmax") for op in kernel.opcodes)
@@ -64,9 +48,9 @@ class Profitability:
                 return reason
         if has_products:
             return None
-        if host := next((name for node in feeding if _is_epilogue(name := name_of(node), names)), None):
+        if host := next((op.name for op in map(op_of, feeding) if _is_epilogue(op, ops)), None):
             return f"onnxruntime does it within the {host} before it"
-        if _IN_ANY_LAYOUT.issuperset(names) and _between_images(region):
+        if all(op.elementwise and op.blocked for op in ops) and _between_images(region):
             return "between convolutions, onnxruntime's own kernels are faster"
         if kernel.strided_rows:
             return "along axes that are not the last, onnxruntime's own kernels are faster"
@@ -118,7 +102,7 @@ def _is_large(matrices: ir.Value) -> bool:
 
 
 def _is_free_view(node: ir.Node) -> bool:
-    return op_of(node).keeps_order and node.op_type not in ("Expand", "Tile")
+    return op_of(node).keeps_order and not op_of(node).repeats
 
 
 def _is_dequantized(value: ir.Value | None) -> bool:
@@ -147,7 +131,7 @@ def _in_quantized_unit(node: ir.Node) -> bool:
 
 def _is_only_quantized(value: ir.Value) -> bool:
     readers = value.consumers()
-    if len(readers) == 1 and name_of(readers[0]) in _FOLDED_INTO_QUANTIZE:
+    if len(readers) == 1 and op_of(readers[0]).clamps:
         readers = readers[0].outputs[0].consumers()
     return bool(readers) and all(op_of(reader).conversion is Conversion.QUANTIZE for reader in readers)
 
@@ -157,10 +141,9 @@ def _scales_integer_product(node: ir.Node) -> bool:
     return any(map(unscaled_product, _producers(node) if node.op_type == "Mul" else [node]))
 
 
-def _is_epilogue(host: str, names: list[str]) -> bool:
+def _is_epilogue(host: Op, ops: list[Op]) -> bool:
     """An activation of several ops, such as x * Sigmoid(x), is none: its Mul comes after the activation."""
-    absorbed = _EPILOGUES.get(host, frozenset())
-    return absorbed.issuperset(names) and _ACTIVATIONS.isdisjoint(names[:-1])
+    return all(op.name in host.folds for op in ops[:-1]) and ops[-1].name in host.folds | host.activations
 
 
 def _producers(node: ir.Node) -> list[ir.Node]:
@@ -173,7 +156,10 @@ def _consumers(node: ir.Node) -> list[ir.Node]:
 
 def _between_images(region: Region) -> bool:
     return all(
-        any(name_of(node) in _ON_IMAGES and rank_of(node.inputs[0]) == 4 for node in _around(region, step))
+        any(
+            op_of(node).blocked is Blocked.WANTED and rank_of(node.inputs[0]) == 4
+            for node in _around(region, step)
+        )
         for step in (_producers, _consumers)
     )
 
@@ -182,6 +168,6 @@ def _around(region: Region, step: Callable[[ir.Node], list[ir.Node]]) -> Iterato
     """The nodes in one direction, as far as the blocked layout would go."""
     reached = list(region.nodes)
     for node in reached:
-        if len(reached) < len(region.nodes) + _MAX_HOPS and name_of(node) in _LAYOUT_KEEPERS:
+        if len(reached) < len(region.nodes) + _MAX_HOPS and op_of(node).blocked is Blocked.KEPT:
             reached += [other for other in dict.fromkeys(step(node)) if other not in reached]
         yield node

@@ -74,7 +74,7 @@ def _is_worth_copying(source: ir.Node, reader: ir.Node, position: int, graph: ir
 def _ends_a_unit(quantize: ir.Node) -> bool:
     """onnxruntime runs an op between DequantizeLinear and this in integers, unless we read its floats."""
     node = quantize.inputs[0] and quantize.inputs[0].producer()
-    if isinstance(node, ir.Node) and node.op_type in ("Relu", "Clip"):
+    if isinstance(node, ir.Node) and op_of(node).clamps:
         node = node.inputs[0] and node.inputs[0].producer()
     if not isinstance(node, ir.Node) or not node.inputs or op_of(node).quantizes or has_stored_weight(node):
         return False

@@ -15,6 +15,7 @@ from matcher.graph.facts import is_constant
 from matcher.graph.region import Region
 from matcher.lower.body import is_literal
 from matcher.lower.context import FLOAT
+from matcher.ops import op_of
 from matcher.rewrite.replacement import abandon, build_replacement
 from patterns import Rule
 
@@ -87,4 +88,4 @@ def selecting(region: Region, opset: int) -> Iterator[Selector]:
 
 def _keeps_float32(node: ir.Node) -> bool:
     """A Cast inside a formula rounds, and the instruction would not."""
-    return node.op_type not in ("Cast", "CastLike") or node.outputs[0].dtype == FLOAT
+    return not op_of(node).casts or node.outputs[0].dtype == FLOAT

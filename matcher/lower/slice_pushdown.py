@@ -10,11 +10,8 @@ from matcher.graph.facts import shape_of, small_constant
 from matcher.graph.nesting import graphs_in
 from matcher.graph.operands import TO_THE_END, NotConstantError, setting
 from matcher.normalize import opset_of
-from matcher.ops import op_of
-
-_PICKS = frozenset({"Gather", "Slice"})
-_PRODUCTS = frozenset({"MatMul", "Gemm"})
-_ALONG_TRAILING_AXES = frozenset({"Softmax", "LogSoftmax", "LayerNormalization", "RMSNormalization"})
+from matcher.ops import is_float_product, op_of
+from matcher.ops.axes import broadcast
 
 
 class Row(NamedTuple):
@@ -39,7 +36,7 @@ def find_slices(model: ir.Model, barriers: Collection[ir.Node] = ()) -> dict[ir.
                 at: value.producer() for at, value in enumerate(node.inputs) if value and at in needs
             }
             whole = {at: needs[at] for at, producer in producers.items() if producer not in slices}
-            if len(whole) < len(producers) or (node.op_type in _PRODUCTS and not _dequantized(node)):
+            if len(whole) < len(producers) or (is_float_product(node) and not _dequantized(node)):
                 slices[node] = whole
     return slices
 
@@ -68,7 +65,7 @@ def _narrowable(graph: ir.Graph, opset: int, barriers: Collection[ir.Node]) -> d
     readers: dict[ir.Node, Needs] = {}
     found, cut = {}, set[ir.Value | None]()
     for node in reversed(graph):
-        is_pick = node.op_type in _PICKS
+        is_pick = op_of(node).picks
         if (not is_pick and cut.isdisjoint(node.outputs)) or node.domain or node in barriers:
             continue
         try:
@@ -100,7 +97,7 @@ def _picked(node: ir.Node, opset: int) -> Needs:
         index = small_constant(node.inputs[1], at_most=1)
         picks = [(setting(node, "axis", opset, 0), index.item())] if index is not None and index.size else []
     else:
-        starts, ends = setting(node, "starts", opset), setting(node, "ends", opset)
+        starts, ends = setting(node, "starts", opset, ()), setting(node, "ends", opset, ())
         axes = setting(node, "axes", opset, range(len(starts)))
         steps = setting(node, "steps", opset, [1] * len(starts))
         picks = [
@@ -114,26 +111,12 @@ def _picked(node: ir.Node, opset: int) -> Needs:
 
 def _needs(node: ir.Node, row: Row, opset: int) -> Needs:
     """Empty if the op mixes rows."""
-    shapes = {at: shape_of(value) for at, value in enumerate(node.inputs) if value}
-    if not (result := shape_of(node.outputs[0])) or None in shapes.values():
+    op = op_of(node)
+    rule = broadcast if op.elementwise else op.kept_apart
+    if (
+        not rule
+        or not shape_of(node.outputs[0])
+        or any(shape_of(value) is None for value in node.inputs if value)
+    ):
         return {}
-    op, rank = node.op_type, len(result)
-    broadcast = {
-        at: row for at, shape in shapes.items() if shape and len(shape) >= -row.axis and shape[row.axis] != 1
-    }
-    if op_of(node).elementwise:
-        return broadcast
-    if op == "MatMul" and row.axis < -1 and all(len(shape or ()) > 1 for shape in shapes.values()):
-        return {0: row} if row.axis == -2 else broadcast
-    if op == "Gemm" and row.axis == -2 and not setting(node, "transA", opset):
-        return {at: row for at in broadcast if at != 1}
-    if op == "Transpose":
-        order = setting(node, "perm", opset, range(rank)[::-1])
-        return {0: Row(order[row.axis] - rank, row.last)}
-    if op in _ALONG_TRAILING_AXES:
-        first = setting(node, "axis", opset, 1 if opset < 13 else -1)
-        return broadcast if row.axis % rank < first % rank else {}
-    if op_of(node).reduces and setting(node, "keepdims", opset, 1):
-        axes = setting(node, "axes", opset)
-        return {0: row} if axes and all(axis % rank != row.axis % rank for axis in axes) else {}
-    return {}
+    return {at: Row(axis, row.last) for at, axis in rule(node, row.axis, opset).items()}

@@ -7,13 +7,13 @@ import onnx_ir as ir
 from matcher.graph.facts import shape_of
 from matcher.graph.fields import Field
 from matcher.graph.spelling import note_implied
-from matcher.ops import FAILURES, Op
+from matcher.ops import FAILURES, Op, op_of
 from matcher.ops.shapes import broadcast, broadcast_inputs
 
 
 def spreads(node: ir.Node) -> bool:
     """Whether the node repeats its input along axes of length 1, and along no others."""
-    if node.op_type not in ("Expand", "Tile") or node.domain or not node.inputs or node.inputs[0] is None:
+    if not op_of(node).repeats or not node.inputs or node.inputs[0] is None:
         return False
     before, after = shape_of(node.inputs[0]), shape_of(node.outputs[0])
     if before is None or after is None:

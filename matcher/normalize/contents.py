@@ -39,7 +39,7 @@ def track_elements(node: ir.Node, opset: int, op: Op) -> None:
 
 def _compute(node: ir.Node, opset: int, op: Op, count: int) -> list[Elements]:
     first = node.inputs[0]
-    if op.name in ("Shape", "Size"):
+    if op.reads_shape:
         if first is None or (shape := shape_of(first)) is None:
             return []
         start, end = node.attributes.get_int("start", 0), node.attributes.get_int("end", len(shape))

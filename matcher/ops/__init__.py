@@ -15,13 +15,14 @@ from matcher.ops.recognition import (
     table_of,
     unscaled_product,
 )
-from matcher.ops.row import Conversion, Op, Rounding
+from matcher.ops.row import Blocked, Conversion, Op, Rounding
 from matcher.ops.table import CLASSES, OPS, defaults, name_of, op_named, op_of
 
 __all__ = [
     "CLASSES",
     "FAILURES",
     "OPS",
+    "Blocked",
     "Conversion",
     "Op",
     "Rounding",

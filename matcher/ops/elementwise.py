@@ -11,7 +11,7 @@ import onnx_ir as ir
 
 from matcher.graph.facts import ORDINARY_TYPES, Array
 from matcher.ops import lengths, shapes
-from matcher.ops.row import Op, Rounding
+from matcher.ops.row import Blocked, Op, Rounding
 from matcher.ops.sampling import operands as o
 
 EXACT, NEAREST, RELATIVE, ABSOLUTE = Rounding.EXACT, Rounding.NEAREST, Rounding.RELATIVE, Rounding.ABSOLUTE
@@ -129,17 +129,19 @@ def _shrink(x: Array, bias: float, lambd: float) -> Any:
 
 
 _FIRST = shapes.like_input(0)
+ACTIVATIONS = frozenset({"Relu", "LeakyRelu", "Clip", "Sigmoid", "HardSigmoid", "HardSwish", "Tanh"})
 
 # fmt: off
 ROWS = [
-    _monoid("Add", np.add, NEAREST, "add", on_lengths=operator.add),
-    _monoid("Mul", np.multiply, NEAREST, "mul", on_lengths=operator.mul),
-    _monoid("Sum", _from_the_left(np.add), NEAREST, "add"),
+    _monoid("Add", np.add, NEAREST, "add", on_lengths=operator.add, blocked=Blocked.KEPT),
+    _monoid("Mul", np.multiply, NEAREST, "mul", on_lengths=operator.mul, blocked=Blocked.KEPT),
+    _monoid("Sum", _from_the_left(np.add), NEAREST, "add", blocked=Blocked.KEPT),
     _monoid("Max", _from_the_left(np.maximum), EXACT, "max", on_lengths=lengths.largest),
     _monoid("Min", _from_the_left(np.minimum), EXACT, "min", on_lengths=lengths.smallest),
     _alike("Mean", lambda *xs: reduce(np.add, xs) / len(xs), SUMMED, commutative=True),
     _alike("Sub", np.subtract, NEAREST, "sub", on_lengths=operator.sub),
-    _alike("Div", _divide, NEAREST, "div", on_lengths=lengths.quotient, sampler=o.DIVISION),
+    _alike("Div", _divide, NEAREST, "div", on_lengths=lengths.quotient, sampler=o.DIVISION,
+           blocked=Blocked.KEPT),
     row("Mod", _mod, EXACT, on_lengths=lengths.remainder, sampler=o.DIVISION),
     row("Pow", _power, RELATIVE, "pow"),
     row("Neg", np.negative, EXACT, "neg", on_lengths=operator.neg),
@@ -148,7 +150,7 @@ ROWS = [
     row("Floor", np.floor, EXACT, "floor"),
     row("Ceil", np.ceil, EXACT, "ceil"),
     row("Round", np.rint, EXACT, "round"),
-    row("Clip", _clip, EXACT, shape=_FIRST),
+    row("Clip", _clip, EXACT, shape=_FIRST, clamps=True),
     row("Sqrt", np.sqrt, NEAREST, "sqrt"),
     row("Reciprocal", np.reciprocal, NEAREST),
 
@@ -156,7 +158,7 @@ ROWS = [
     row("Log", np.log, ABSOLUTE, "log"),
     row("Expm1", np.expm1, RELATIVE, "expm1"),
     row("Log1p", np.log1p, RELATIVE, "log1p"),
-    row("Erf", _erf, ABSOLUTE, "erf"),
+    row("Erf", _erf, ABSOLUTE, "erf", blocked=Blocked.KEPT),
     row("Sin", np.sin, ABSOLUTE, "sin"),
     row("Cos", np.cos, ABSOLUTE, "cos"),
     row("Tan", np.tan, RELATIVE, "tan"),
@@ -165,27 +167,28 @@ ROWS = [
     row("Atan", np.arctan, RELATIVE, "atan"),
     row("Sinh", np.sinh, RELATIVE, "sinh"),
     row("Cosh", np.cosh, RELATIVE, "cosh"),
-    row("Tanh", np.tanh, ABSOLUTE, "tanh"),
+    row("Tanh", np.tanh, ABSOLUTE, "tanh", blocked=Blocked.KEPT),
     row("Asinh", np.arcsinh, RELATIVE, "asinh"),
     row("Acosh", np.arccosh, RELATIVE, "acosh"),
     row("Atanh", np.arctanh, RELATIVE, "atanh"),
 
-    row("Relu", lambda x: np.maximum(x, 0), EXACT, "relu"),
-    row("Sigmoid", _sigmoid, ABSOLUTE, "sigmoid"),
+    row("Relu", lambda x: np.maximum(x, 0), EXACT, "relu", blocked=Blocked.KEPT, clamps=True),
+    row("Sigmoid", _sigmoid, ABSOLUTE, "sigmoid", blocked=Blocked.KEPT),
     row("Softplus", lambda x: np.logaddexp(0, x), ABSOLUTE, "softplus"),
     row("Softsign", lambda x: x / (1 + np.abs(x)), RELATIVE),
     row("LeakyRelu", lambda x, alpha: np.where(x < 0, alpha * x, x), RELATIVE),
     row("PRelu", lambda x, slope: np.where(x < 0, x * slope, x), NEAREST, shape=_FIRST),
     row("ThresholdedRelu", lambda x, alpha: np.where(x > alpha, x, 0.0), RELATIVE),
-    row("HardSigmoid", lambda x, alpha, beta: np.clip(alpha * x + beta, 0, 1), ABSOLUTE),
+    row("HardSigmoid", lambda x, alpha, beta: np.clip(alpha * x + beta, 0, 1), ABSOLUTE,
+        blocked=Blocked.KEPT),
     row("Elu", _elu, ABSOLUTE),
     row("Celu", _celu, ABSOLUTE),
     row("Selu", lambda x, alpha, gamma: gamma * _elu(x, alpha), ABSOLUTE),
     row("Shrink", _shrink, RELATIVE),
-    _gated("Gelu", _gelu_gate),
+    _gated("Gelu", _gelu_gate, blocked=Blocked.KEPT),
     _gated("Swish", _swish_gate, "swish", parameters=("alpha",)),
     _gated("Mish", lambda x: np.tanh(np.logaddexp(0, x))),
-    _gated("HardSwish", lambda x: np.clip(x / 6 + 0.5, 0, 1)),
+    _gated("HardSwish", lambda x: np.clip(x / 6 + 0.5, 0, 1), blocked=Blocked.KEPT),
     _unlisted("GeGLU", lambda x, y, approximate: _gelu(x, None, approximate) * y, SUMMED, shape=_FIRST),
     _unlisted("SwiGLU", lambda x, y, alpha: x * _swish_gate(x, alpha) * y, SUMMED, shape=_FIRST),
 
@@ -208,8 +211,8 @@ ROWS = [
     _bits("BitwiseXor", np.bitwise_xor),
     _unlisted("BitwiseNot", np.invert, EXACT),
 
-    row("Cast", _cast, NEAREST, dtype=_cast_type),
-    Op("CastLike", shape=_FIRST, dtype=_like_type, reference=_cast_like, rounding=NEAREST),
+    row("Cast", _cast, NEAREST, dtype=_cast_type, casts=True),
+    Op("CastLike", shape=_FIRST, dtype=_like_type, reference=_cast_like, rounding=NEAREST, casts=True),
 
     _gated("com.microsoft.Gelu", _gelu_gate, "gelu_erf", classes=()),
     _gated("com.microsoft.QuickGelu", _swish_gate, "swish", classes=(),

@@ -10,7 +10,8 @@ import numpy as np
 from matcher.graph.facts import Array
 from matcher.graph.operands import index_range
 from matcher.ops import shapes
-from matcher.ops.row import Op, ShapeRule
+from matcher.ops.axes import transpose
+from matcher.ops.row import Blocked, Op, ShapeRule
 from matcher.ops.sampling import operands as o
 
 # As members of Layout, Gather and Slice count only where they pick a fixed part of their input.
@@ -99,16 +100,17 @@ ROWS = [
          keeps_order=True, sampler=o.SQUEEZE),
     _row("Unsqueeze", _RESHAPING, shapes.unsqueeze, lambda x, axes: np.expand_dims(x, integers(axes)),
          keeps_order=True, axes_of_result=True, sampler=o.UNSQUEEZE),
-    _row("Expand", _LAYOUT, shapes.expand, _expand, keeps_order=True, sampler=o.EXPAND),
-    _row("Tile", _LAYOUT, shapes.tile, _tile, keeps_order=True, sampler=o.TILE),
+    _row("Expand", _LAYOUT, shapes.expand, _expand, keeps_order=True, sampler=o.EXPAND,
+         repeats=True, fills=True),
+    _row("Tile", _LAYOUT, shapes.tile, _tile, keeps_order=True, sampler=o.TILE, repeats=True, fills=True),
     _row("Transpose", _LAYOUT, shapes.transpose, lambda x, perm=None: np.transpose(x, perm),
-         sampler=o.TRANSPOSE),
-    _row("Slice", _LAYOUT, shapes.slice_, _slice, sampler=o.SLICE),
-    _row("Split", _LAYOUT, None, _split, shapes=shapes.split, sampler=o.SPLIT),
-    _row("Gather", _LAYOUT, shapes.gather, np.take, sampler=o.GATHER),
+         sampler=o.TRANSPOSE, kept_apart=transpose, ignores_sizes=True),
+    _row("Slice", _LAYOUT, shapes.slice_, _slice, sampler=o.SLICE, picks=True),
+    _row("Split", _LAYOUT, None, _split, shapes=shapes.split, sampler=o.SPLIT, picks=True),
+    _row("Gather", _LAYOUT, shapes.gather, np.take, sampler=o.GATHER, picks=True),
     _row("GatherElements", (), shapes.like_input(1), _gather_elements),
     _row("Concat", (), shapes.concat, lambda *xs, axis: np.concatenate(xs, axis), typed_alike=slice(None),
-         sampler=o.CONCAT),
+         sampler=o.CONCAT, blocked=Blocked.KEPT),
     Op("Pad", trusts_onnx=True, reference=_pad),
     Op("Trilu", shape=shapes.like_input(0), reference=_trilu, sampler=o.MATRICES),
     Op("OneHot", trusts_onnx=True, axes_of_result=True, sampler=o.ONE_HOT),

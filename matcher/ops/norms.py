@@ -8,7 +8,8 @@ import onnx_ir as ir
 
 from matcher.graph.facts import Array
 from matcher.ops import shapes
-from matcher.ops.row import Op, Rounding, Sketch
+from matcher.ops.axes import before_axis
+from matcher.ops.row import Blocked, Op, Rounding, Sketch
 from matcher.ops.sampling import operands as o
 
 _row = partial(Op, shape=shapes.like_input(0), rounding=Rounding.SUMMED)
@@ -95,16 +96,20 @@ _OVER_AXES = {"axis": -1, "epsilon": 1e-5, "stash_type": 1}
 
 # fmt: off
 ROWS = [
-    _row("Softmax", reference=_softmax, flattens_before=13, opcode="softmax"),
-    _row("LogSoftmax", reference=_log_softmax, flattens_before=13, opcode="log_softmax"),
+    _row("Softmax", reference=_softmax, flattens_before=13, opcode="softmax", kept_apart=before_axis,
+         ignores_sizes=True),
+    _row("LogSoftmax", reference=_log_softmax, flattens_before=13, opcode="log_softmax",
+         kept_apart=before_axis),
     _row("Hardmax", flattens_before=13),
     _row("LayerNormalization", reference=_layer_norm, opcode="layer_norm", dtype=1, typed_alike=slice(None),
-         more_results=(_STATISTIC, _STATISTIC), defaults=_OVER_AXES, sampler=o.LAYER_NORM),
+         more_results=(_STATISTIC, _STATISTIC), defaults=_OVER_AXES, sampler=o.LAYER_NORM,
+         kept_apart=before_axis, ignores_sizes=True),
     _row("SimplifiedLayerNormalization", reference=_rms_norm, opcode="rms_norm", dtype=1,
          more_results=(_STATISTIC,), defaults=_OVER_AXES, sampler=o.LAYER_NORM),
-    _row("RMSNormalization", reference=_rms_norm, opcode="rms_norm", dtype=1, sampler=o.LAYER_NORM),
+    _row("RMSNormalization", reference=_rms_norm, opcode="rms_norm", dtype=1, sampler=o.LAYER_NORM,
+         kept_apart=before_axis),
     _row("InstanceNormalization", reference=_instance_norm, sampler=o.CHANNEL_NORM),
-    _row("BatchNormalization", reference=_batch_norm, sampler=o.CHANNEL_NORM),
+    _row("BatchNormalization", reference=_batch_norm, sampler=o.CHANNEL_NORM, blocked=Blocked.WANTED),
     _row("GroupNormalization", sampler=o.CHANNEL_NORM),
     *map(_row, ("LpNormalization", "MeanVarianceNormalization", "LRN")),
 

@@ -11,7 +11,8 @@ from matcher.graph import dims
 from matcher.graph.dims import Dim
 from matcher.graph.facts import Array, Shape
 from matcher.graph.products import Kind, Ports
-from matcher.ops import shapes
+from matcher.ops import axes, shapes
+from matcher.ops.elementwise import ACTIVATIONS
 from matcher.ops.row import Op, Rounding, Sketch
 from matcher.ops.sampling import operands as o
 
@@ -58,15 +59,16 @@ def _fused_shape(node: ir.Node, opset: int) -> Sketch:
 
 _SCALED = {"alpha": 1.0, "transA": 0, "transB": 0}
 
+# fmt: off
 ROWS = [
-    _row("MatMul", shape=shapes.matmul, reference=np.matmul, product=Ports(), sampler=o.MATMUL),
-    _row("Gemm", shape=shapes.gemm, reference=_gemm, product=Ports(bias=2), sampler=o.GEMM),
+    _row("MatMul", shape=shapes.matmul, reference=np.matmul, product=Ports(), sampler=o.MATMUL,
+         kept_apart=axes.matmul, ignores_sizes=True),
+    _row("Gemm", shape=shapes.gemm, reference=_gemm, product=Ports(bias=2), sampler=o.GEMM,
+         kept_apart=axes.gemm, ignores_sizes=True,
+         activations=ACTIVATIONS | {"Elu", "Selu", "Softplus", "Softsign", "ThresholdedRelu"}),
     _row("Einsum", shape=_einsum_shape, reference=_einsum, product=Ports(kind=Kind.EINSUM), sampler=o.EINSUM),
     *(Op(name, trusts_onnx=True, rounding=Rounding.SUMMED) for name in ("RNN", "GRU", "LSTM")),
-    _row(
-        "com.microsoft.FusedMatMul",
-        shape=_fused_shape,
-        product=Ports(),
-        defaults=_SCALED | {"transBatchA": 0, "transBatchB": 0},
-    ),
+    _row("com.microsoft.FusedMatMul", shape=_fused_shape, product=Ports(),
+         defaults=_SCALED | {"transBatchA": 0, "transBatchB": 0}),
 ]
+# fmt: on

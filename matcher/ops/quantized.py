@@ -55,7 +55,7 @@ ROWS = [
     _product("MatMulInteger", dtype=INT32, product=_UNSCALED, sampler=o.MATMUL),
     _product("QLinearMatMul", shape=partial(shapes.matmul, right_at=3), dtype=7, product=_REQUANTIZED),
     _product("ConvInteger", shape=windows.convolution, dtype=INT32, sampler=o.INTEGER_CONV,
-             product=_UNSCALED._replace(kind=Kind.CONVOLUTION)),
+             product=_UNSCALED._replace(kind=Kind.CONVOLUTION), windowed=True),
     _product("QLinearConv", shape=partial(windows.convolution, weights_at=3), dtype=7, sampler=o.POOL,
              product=_REQUANTIZED._replace(bias=8, kind=Kind.CONVOLUTION)),
 
@@ -71,7 +71,7 @@ ROWS = [
     _product("com.microsoft.MatMulNBits", shape=_block_product,
              product=Ports(right=(1, 2, 3), bias=5, in_bytes=True),
              defaults={"K": None, "N": None, "block_size": None, "bits": 4, "accuracy_level": 0,
-                       "weight_prepacked": 0}),
+                       "weight_prepacked": 0}, folds=frozenset({"Add"})),
     _product("com.microsoft.DynamicQuantizeMatMul",
              product=Ports(right=(1, 2, 3), bias=4, quantizer=Quantizer.TENSOR)),
     _product("com.microsoft.MatMulIntegerToFloat", dtype=2, product=Ports((0, 2, 4), (1, 3, 5), bias=6)),

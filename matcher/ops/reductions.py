@@ -8,8 +8,9 @@ import onnx_ir as ir
 
 from matcher.graph.facts import Array
 from matcher.ops import shapes
+from matcher.ops.axes import reduction
 from matcher.ops.layout import integers
-from matcher.ops.row import Op, Rounding
+from matcher.ops.row import Blocked, Op, Rounding
 from matcher.ops.sampling import operands as o
 
 EXACT, SUMMED = Rounding.EXACT, Rounding.SUMMED
@@ -25,6 +26,7 @@ def _row(name: str, function: Callable[..., Any], rounding: Rounding = SUMMED, o
         ("Reduction",),
         shapes.reduction,
         reduces=True,
+        kept_apart=reduction,
         reference=reference,
         rounding=rounding,
         opcode=opcode,
@@ -60,11 +62,11 @@ def _cumulative_sum(x: Array, axis: Array, exclusive: int, reverse: int) -> Arra
     return np.moveaxis(sums[:: -1 if reverse else 1], 0, axis.item())
 
 
-def _global_pool(name: str, function: Callable[..., Any], rounding: Rounding) -> Op:
+def _global_pool(name: str, function: Callable[..., Any], rounding: Rounding, **more: Any) -> Op:
     def reference(x: Array) -> Any:
         return function(x, axis=tuple(range(2, x.ndim)), keepdims=True)
 
-    return Op(name, shape=shapes.global_pool, reference=reference, rounding=rounding, sampler=o.IMAGE)
+    return Op(name, shape=shapes.global_pool, reference=reference, rounding=rounding, sampler=o.IMAGE, **more)
 
 
 ROWS = [
@@ -78,7 +80,7 @@ ROWS = [
     _row("ReduceSumSquare", lambda x, **over: np.sum(x * x, **over)),
     _row("ReduceLogSum", lambda x, **over: np.log(np.sum(x, **over))),
     _row("ReduceLogSumExp", _log_sum_exp),
-    _global_pool("GlobalAveragePool", _mean, SUMMED),
+    _global_pool("GlobalAveragePool", _mean, SUMMED, blocked=Blocked.WANTED),
     _global_pool("GlobalMaxPool", np.max, EXACT),
     Op("ArgMax", dtype=ir.DataType.INT64, trusts_onnx=True, reference=_place_of(np.argmax)),
     Op("ArgMin", dtype=ir.DataType.INT64, trusts_onnx=True, reference=_place_of(np.argmin)),

@@ -28,6 +28,13 @@ class Rounding(Enum):
     SUMMED = auto()  # it depends on the order of a sum or product
 
 
+class Blocked(Enum):
+    """onnxruntime keeps images in a blocked layout. A custom op in between costs two reorderings."""
+
+    WANTED = auto()
+    KEPT = auto()  # if the op's operands have it
+
+
 class Conversion(Enum):
     QUANTIZE = auto()  # floats, a scale and a zero point give codes
     DYNAMIC = auto()  # floats give codes, a scale and a zero point
@@ -59,10 +66,24 @@ class Op:
     reduces: bool = False  # it has `axes` and `keepdims`
     moves: bool = False  # it copies elements of its first input (Concat: of all) and computes none
     keeps_order: bool = False  # if the shape is unchanged, so is the value
+    repeats: bool = False  # its result holds its input several times
+    picks: bool = False  # its result is a part of its first input
+    fills: bool = False  # its result may be far larger than its operands
+    casts: bool = False
+    reads_shape: bool = False  # of its input, and not the elements
+    windowed: bool = False  # it has `kernel_shape`, `strides` and `pads`
+    ignores_sizes: bool = False  # no default of a setting, and no other reading of it, depends on them
+    kept_apart: Callable[[ir.Node, int, int], dict[int, int]] | None = None  # see axes.py
     random: bool = False  # never folded, never merged
     quantizes: bool = False  # it converts to or from a stored format, and is never folded
     conversion: Conversion | None = None  # if that is all it does
     product: Ports | None = None  # if it is a product
+
+    # What onnxruntime does for nothing.
+    folds: frozenset[str] = frozenset()  # the later ops that it does as part of this one,
+    activations: frozenset[str] = frozenset()  # and those of which one may come last
+    clamps: bool = False  # it does this op as part of a QuantizeLinear after it
+    blocked: Blocked | None = None
 
     # Algebra.
     commutative: bool = False

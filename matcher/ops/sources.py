@@ -34,10 +34,10 @@ def _shape(x: Array, start: int = 0, end: int | None = None) -> Any:
 
 
 ROWS = [
-    Op("Shape", shape=shapes.shape_vector, dtype=INT64, reference=_shape),
-    Op("Size", shape=shapes.scalar, dtype=INT64, reference=np.size),
-    Op("ConstantOfShape", shape=shapes.filled, dtype=_fill_type, reference=_fill),
-    Op("Range", shape=shapes.range_, reference=_range),
+    Op("Shape", shape=shapes.shape_vector, dtype=INT64, reference=_shape, reads_shape=True),
+    Op("Size", shape=shapes.scalar, dtype=INT64, reference=np.size, reads_shape=True),
+    Op("ConstantOfShape", shape=shapes.filled, dtype=_fill_type, reference=_fill, fills=True),
+    Op("Range", shape=shapes.range_, reference=_range, fills=True),
     Op("Constant"),
     Op("NonZero", trusts_onnx=True),
     Op("EyeLike", trusts_onnx=True),

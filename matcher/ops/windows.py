@@ -16,7 +16,8 @@ from matcher.graph.facts import shape_of
 from matcher.graph.operands import named_input, setting
 from matcher.graph.products import Kind, Ports
 from matcher.ops import shapes
-from matcher.ops.row import Op, Rounding, Sketch
+from matcher.ops.elementwise import ACTIVATIONS
+from matcher.ops.row import Blocked, Op, Rounding, Sketch
 from matcher.ops.sampling import operands as o
 
 
@@ -87,14 +88,19 @@ def _resize(node: ir.Node, opset: int) -> Sketch:
 
 
 _summing = partial(Op, rounding=Rounding.SUMMED)
-_convolving = partial(_summing, product=Ports(bias=2, kind=Kind.CONVOLUTION))
+_convolving = partial(_summing, windowed=True, product=Ports(bias=2, kind=Kind.CONVOLUTION))
 
+# fmt: off
 ROWS = [
-    _convolving("Conv", shape=convolution, typed_alike=slice(None), sampler=o.CONV),
+    _convolving("Conv", shape=convolution, typed_alike=slice(None), sampler=o.CONV,
+                blocked=Blocked.WANTED,
+                folds=frozenset({"Add", "Sum", "Mul", "BatchNormalization"}), activations=ACTIVATIONS),
     _convolving("ConvTranspose", sampler=o.CONV_TRANSPOSE),
-    _summing("AveragePool", shape=_pool, sampler=o.POOL),
-    _summing("LpPool", shape=_pool, sampler=o.POOL),
-    Op("MaxPool", shape=_pool, more_results=((_pool, ir.DataType.INT64),), sampler=o.POOL),
-    _summing("Resize", shape=_resize, sampler=o.RESIZE),
+    _summing("AveragePool", shape=_pool, sampler=o.POOL, windowed=True, blocked=Blocked.WANTED),
+    _summing("LpPool", shape=_pool, sampler=o.POOL, windowed=True),
+    Op("MaxPool", shape=_pool, more_results=((_pool, ir.DataType.INT64),), sampler=o.POOL, windowed=True,
+       blocked=Blocked.WANTED),
+    _summing("Resize", shape=_resize, sampler=o.RESIZE, blocked=Blocked.KEPT),
     _summing("Upsample", shape=_resize),
 ]
+# fmt: on

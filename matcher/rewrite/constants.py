@@ -11,7 +11,6 @@ from matcher.graph.facts import MAX_READ_ELEMENTS, ORDINARY_TYPES, VIEW_DEPTH, A
 from matcher.ops import FAILURES, attributes_of, evaluate, name_of, op_of
 
 _TYPES = ORDINARY_TYPES | {ir.DataType.BFLOAT16}
-_FILLING = ("ConstantOfShape", "Expand", "Tile", "Range")  # their results are better made at run time
 _MAX_LAZY_DEPTH = 16
 
 
@@ -38,7 +37,7 @@ def folded(node: ir.Node, builder: Builder) -> list[ir.Value] | None:
         return None
     if any(value.dtype not in _TYPES for value in (*operands, *node.outputs)):
         return None
-    if op.name in _FILLING and not is_small(node):
+    if op.fills and not is_small(node):  # better made at run time
         return None
     compute = _computation(node, builder.opset)
     depth = 1 + max(map(VIEW_DEPTH.of, operands), default=0)

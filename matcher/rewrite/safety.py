@@ -15,8 +15,6 @@ from matcher.graph.region import escapes
 from matcher.ops import op_of
 from matcher.rewrite.spelling import formal_types
 
-_CHEAP = ("Shape", "Size", "ConstantOfShape", "Range", "Pad")  # besides elementwise ops, moves and reductions
-
 
 def check_types(node: ir.Node, opset: int) -> None:
     chosen: dict[str, ir.DataType] = {}
@@ -111,7 +109,7 @@ def check_no_cycle(
 
 def _is_costly(node: ir.Node) -> bool:
     op = op_of(node)
-    return not (op.elementwise or op.moves or op.reduces or node.op_type in _CHEAP)
+    return not (op.elementwise or op.moves or op.reduces or op.reads_shape or op.fills or op.name == "Pad")
 
 
 def check_no_work_repeated(match: Match, read: Collection[ir.Value], computed: Collection[ir.Node]) -> None:

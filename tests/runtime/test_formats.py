@@ -7,7 +7,7 @@ import pytest
 from matcher.runtime.session import instruction_sets, library_path
 from tests.support import ROOT, arrays_beside, assert_same, run_plain
 
-SAMPLES = {version: sorted((ROOT / f"tests/data/format_{version}").glob("*.onnx")) for version in (1, 2)}
+SAMPLES = {version: sorted((ROOT / f"tests/data/format_{version}").glob("*.onnx")) for version in (1, 2, 3)}
 
 
 def assert_alike(actual, expected):
@@ -18,14 +18,14 @@ def assert_alike(actual, expected):
 
 
 @pytest.mark.parametrize(
-    "path", [*SAMPLES[1], *SAMPLES[2]], ids=lambda path: f"{path.parent.name}-{path.stem}"
+    "path", [*SAMPLES[1], *SAMPLES[2], *SAMPLES[3]], ids=lambda path: f"{path.parent.name}-{path.stem}"
 )
 def test_a_sample_gives_its_stored_results_on_each_instruction_set(path, monkeypatch):
     model = onnx.load(path)
     plain = [function for function in model.functions if not function.name.startswith("Fused")]
     del model.functions[:]  # so that only the library can run the native nodes
     model.functions.extend(plain)
-    rounds = path in SAMPLES[2] and (path.stem.startswith("rounded") or path.stem.endswith("float16"))
+    rounds = path not in SAMPLES[1] and (path.stem.startswith("rounded") or path.stem.endswith("float16"))
     for isa in instruction_sets():
         monkeypatch.setenv("FUSEMATCH_ISA", isa)
         actual = run_plain(model, arrays_beside(path), library_path())

@@ -9,6 +9,7 @@ from matcher.engine.search.operands import VIEW_OF_CONSTANT, Known, Operand, Res
 from matcher.engine.search.terms import TERM
 from matcher.graph.dims import Dim, as_declared
 from matcher.graph.facts import contents_of, is_constant, small_constant
+from matcher.ops import op_of
 from patterns import data, evaluation
 from patterns import pattern as p
 from patterns.data import UnprovenError
@@ -56,7 +57,7 @@ class OperandFacts(evaluation.Facts):
         value = self.operand
         if isinstance(value, Known) or TERM.of(value):
             return 1
-        nodes = {node for node in value.consumers() if node.op_type not in ("Shape", "Size")}
+        nodes = {node for node in value.consumers() if not op_of(node).reads_shape}
         return len(nodes) + value.is_graph_output()
 
 

@@ -15,7 +15,6 @@ from matcher.ops import op_of
 from patterns.builtins import GUARD_WORDS
 
 _EVERY_WORD = frozenset([*GUARD_WORDS, FILLED])
-_READ_WITHOUT_SIZES = {"MatMul", "Gemm", "Softmax", "Transpose", "LayerNormalization"}
 _PLAIN_ATTRIBUTES = {
     ir.AttributeType[kind + many] for kind in ("INT", "FLOAT", "STRING") for many in ("", "S")
 }
@@ -134,7 +133,7 @@ def _node_label(node: ir.Node) -> Hashable:
     settings = tuple(map(_attribute_label, attributes.values())) if attributes else ()
     sizes = None
     # The terms and the default settings of other ops may depend on sizes.
-    if not (op.elementwise or op.reduces or node.op_type in _READ_WITHOUT_SIZES):
+    if not (op.elementwise or op.reduces or op.ignores_sizes):
         sizes = tuple([value and shape_of(value) for value in (*inputs, *outputs)])
     return node.domain, node.op_type, len(inputs), len(outputs), settings, sizes, implied_by(node)
 

@@ -16,7 +16,7 @@ from patterns import ops
 from patterns.data import plain
 
 NEWEST_OPSET = onnx.defs.onnx_opset_version()
-_WINDOWED = {"Conv", "ConvInteger", "ConvTranspose", "AveragePool", "LpPool", "MaxPool"}
+
 
 Settings = dict[str, Operand]
 
@@ -82,7 +82,7 @@ def _implied(node: ir.Node, found: Settings, shape: Shape) -> dict[str, Any]:
     given = {name: data_of(value) for name, value in found.items()}
     if op == "Slice" and isinstance(starts := given.get("starts"), tuple):
         return {"axes": tuple(range(len(starts))), "steps": (1,) * len(starts)}
-    if op in _WINDOWED:
+    if op_of(node).windowed:
         return _window_defaults(node, given)
     if op == "Split":
         return _equal_parts(node, given, shape)

@@ -17,7 +17,7 @@ from matcher.graph.facts import Shape, is_constant, set_shape, shape_of
 from matcher.graph.fields import Field
 from matcher.graph.operands import input_names
 from matcher.graph.spelling import implied_by
-from matcher.ops import CLASSES, name_of
+from matcher.ops import CLASSES, name_of, op_of
 from patterns import ops
 
 _MAX_RANK = 8  # of a Reshape that is read as an Unsqueeze; the readings grow exponentially
@@ -145,7 +145,7 @@ def flows_in(node: ir.Node, views_only: bool) -> list[ir.Value]:
     inputs = [] if node.domain else [value for value in node.inputs if value is not None]
     if not inputs or node.op_type not in CLASSES["Layout"]:
         return inputs
-    if views_only and node.op_type in ("Gather", "Slice", "Split"):
+    if views_only and op_of(node).picks:
         picks_one = node.op_type != "Gather" or shape_of(inputs[1]) == ()
         if not (picks_one and all(map(is_constant, inputs[1:]))):
             return []

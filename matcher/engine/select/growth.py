@@ -12,10 +12,11 @@ from matcher.engine.search.state import Budget, TooHardError
 from matcher.engine.search.terms import flows_in
 from matcher.engine.select.legality import Topology
 from matcher.graph.region import escapes
+from matcher.ops import Conversion, op_of
 from patterns import pattern as p
 
 MAX_GROWTH = 1024  # nodes that one `then` adds
-_ROUNDING = ("QuantizeLinear", "DequantizeLinear")
+_ROUNDING = (Conversion.QUANTIZE, Conversion.DEQUANTIZE)
 
 Step = tuple[ir.Node, ...]  # an op of the class, last, and the rounding of its input
 
@@ -29,7 +30,7 @@ def extent(match: Match, topology: Topology, taken: Container[ir.Node]) -> Set[i
     for node in reversed(topology.in_order(nodes & match.slack)):
         if any(escapes(value, nodes) for value in node.outputs):
             nodes.remove(node)
-    if not _within_reach(match, topology):
+    if not _needed_ops_follow(match, topology):
         return None
     try:
         growth = _Growth(topology, taken, sees_floats(match.rule))
@@ -38,7 +39,7 @@ def extent(match: Match, topology: Topology, taken: Container[ir.Node]) -> Set[i
         raise error.naming(match.rule, describe(match.root)) from None
 
 
-def _within_reach(match: Match, topology: Topology) -> bool:
+def _needed_ops_follow(match: Match, topology: Topology) -> bool:
     """Whether each later step that must be taken has an op ahead, or all ways to get there would be tried."""
     needed = [then.ops for then in match.growth[1:] if then.least]
     passable = frozenset[str]().union(*(then.ops for then in match.growth)) if needed else ()
@@ -47,7 +48,7 @@ def _within_reach(match: Match, topology: Topology) -> bool:
         if not needed or len(ahead) > MAX_GROWTH * len(match.growth):
             return True
         for reader in topology.readers(node):
-            if (reader.op_type in passable or reader.op_type in _ROUNDING) and reader not in seen:
+            if (reader.op_type in passable or op_of(reader).conversion in _ROUNDING) and reader not in seen:
                 seen.add(reader)
                 ahead.append(reader)
                 needed = [ops for ops in needed if reader.op_type not in ops]
@@ -100,8 +101,12 @@ class _Growth(Budget):
         steps: list[Step] = []
         readers = self._topology.readers
         for first in readers(node):
-            rounds = self._past_rounding and first.op_type == _ROUNDING[0] and first.op_type not in then.ops
-            if rounds and {second.op_type for second in readers(first)} == {_ROUNDING[1]}:
+            rounds = (
+                self._past_rounding
+                and op_of(first).conversion is Conversion.QUANTIZE
+                and first.op_type not in then.ops
+            )
+            if rounds and {op_of(second).conversion for second in readers(first)} == {Conversion.DEQUANTIZE}:
                 steps += [(first, second, third) for second in readers(first) for third in readers(second)]
             else:
                 steps.append((first,))
