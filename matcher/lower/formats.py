@@ -126,7 +126,7 @@ def _restore_scales(weight: Matrix, builder: Builder, table: ir.Value) -> ir.Val
 
 
 def _restore_bfloat16(weight: Matrix, builder: Builder, table: ir.Value) -> ir.Value:
-    numbers = builder.op("Cast", [_as_in_file(weight, builder, table, weight.codes)], {"to": T.FLOAT})
+    numbers = _as_in_file(weight, builder, table, weight.codes)
     return _from_bits(builder, numbers) if builder.opset < _FIRST_BFLOAT16_OPSET else numbers
 
 
@@ -160,7 +160,9 @@ _FLOATS = Part(
     restore=lambda weight, builder, table: _as_in_file(weight, builder, table, weight.codes),
 )
 _HALVES = replace(_FLOATS, dtype=lambda _: T.FLOAT16, width=lambda weight: weight.k + weight.k % 2)
-_BFLOATS = replace(_HALVES, dtype=lambda _: T.BFLOAT16, interleaved=2, restore=_restore_bfloat16)
+_BFLOATS = replace(
+    _HALVES, dtype=lambda _: T.BFLOAT16, interleaved=2, moved_as=T.FLOAT, restore=_restore_bfloat16
+)
 _BFLOAT_BITS = replace(  # where the opset has no such type
     _BFLOATS,
     dtype=lambda _: T.UINT16,

@@ -35,6 +35,7 @@ class Part:
     width: Callable[[Matrix], int]  # of the table
     table: Callable[[Matrix], Array]  # it may be narrower, and is padded with zeros
     interleaved: int = 1  # neighbours in a row that stay together
+    moved_as: ir.DataType | None = None  # if ops cannot move its own type at every opset
     # The file's tensor that the part replaces, and the ops that make it of the table, turned as it is.
     replaces: Callable[[Matrix], ir.Value | None] = lambda _: None
     restore: Callable[[Matrix, Builder, ir.Value], ir.Value] = lambda _, __, table: table
@@ -75,6 +76,8 @@ class PackedPart:
         return panels
 
     def restored(self, builder: Builder, packed: ir.Value) -> ir.Value:
+        if self.part.moved_as:
+            packed = builder.op("Cast", [packed], {"to": self.part.moved_as})
         rank, sizes = len(self.shape), (self.shape[0] * PANEL, self.part.width(self.weight))
         order, axis = ([0, 2, 1, 3], 2) if self.weight.by_columns else ([1, 3, 0, 2], rank - 2)
         moved = builder.op("Transpose", [packed], {"perm": [given for given in order if given < rank]})

@@ -67,7 +67,7 @@ def test_the_extremes_of_a_row_with_a_nan_are_nan_wherever_it_stands(each_isa):
     assert np.isnan(results).all()
 
 
-@pytest.mark.parametrize("opset", [9, 11, 17])
+@pytest.mark.parametrize("opset", [7, 11, 17])
 @pytest.mark.parametrize(("m", "k", "n"), [(1, 1, 1), (7, 33, 17), (40, 802, 80)])
 def test_bfloat16_rounds_both_operands_and_sums_in_float32(m, k, n, opset, each_isa):
     def rounded(array):
