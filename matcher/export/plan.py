@@ -80,7 +80,7 @@ def _lowered(
 def analyse_for_kernels(source: Source, rules: Sequence[Rule]) -> Analysis:
     """Like `analyse`, and a user's match that has no kernel gives way to those that have one."""
     opset = opset_of(source.model)
-    lowerer = Lowerer(opset, FORMATS["float32"], {})
+    lowerer = Lowerer(opset, PRECISIONS["float32"], {})
     return analyse(
         source, rules, lambda match, nodes: _lowered(Region.of(nodes), match, lowerer, (), opset).reason
     )
