@@ -83,7 +83,7 @@ void run(const std::string& path) {
   const Program program = decode(kFormatVersion, given.program);
   for (const InstructionSet& set : available_instruction_sets()) {
     TestHost host(given, program, 3);
-    Executor(PlanCache::of(kFormatVersion, given.program), set.kernels).run(host);
+    Executor(PlanCache::of(kFormatVersion, given.program), set).run(host);
     std::ofstream file(path + "." + set.name, std::ios::binary);
     for (const Array& output : host.outputs) file.write(output.bytes.data(), output.bytes.size());
   }
@@ -102,7 +102,7 @@ class Fuzzer {
       const Program program = decode(kFormatVersion, damaged.program);
       if (!is_quick(program, damaged)) return false;
       TestHost host(damaged, program, 1);
-      Executor(PlanCache::of(kFormatVersion, damaged.program), pick(available_instruction_sets()).kernels).run(host);
+      Executor(PlanCache::of(kFormatVersion, damaged.program), pick(available_instruction_sets())).run(host);
       return true;
     } catch (const Error&) {
       return false;
@@ -191,10 +191,9 @@ class Fuzzer {
       inputs.push_back({input.type, input.shape, input.bytes.data()});
     }
     double work = 0;
-    for (const Stage& stage : make_plan(program, inputs, 2).stages) {
+    for (const Stage& stage : make_plan(program, inputs, available_instruction_sets()[0], 2).stages) {
       for (const Job& job : stage.jobs) {
-        for (const Step& step : job.steps)
-          work += double(step.rows) * double(step.cols) * double(step.product.k + 8);
+        for (const Step& step : job.steps) work += work_of(step);
       }
     }
     return work < 1e6;

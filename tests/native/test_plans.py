@@ -17,9 +17,9 @@ def plan(tmp_path_factory):
     folder = tmp_path_factory.mktemp("planner")
     run(tool("g++"), *COMMON_FLAGS, *PLANNER, HERE / "print_plan.cc", "-o", folder / "print_plan")
 
-    def of(statements, *shapes, threads=2):
+    def of(statements, *shapes, threads=2, tile="6x16x1"):
         program = "input : 1\n" * len(shapes) + statements.replace("; ", "\n")
-        return run(folder / "print_plan", threads, *shapes, input=program)
+        return run(folder / "print_plan", threads, tile, *shapes, input=program)
 
     return of
 
@@ -58,6 +58,19 @@ def test_with_many_rows_the_hidden_values_never_leave_their_thread(plan):
 def test_products_of_one_operand_share_a_stage(plan):
     program = "dense 0 1 : 1 64 64; dense 0 2 : 1 64 64; output 3 : 1; output 4 : 1"
     assert steps(plan(program, "16x64", "4x64x16", "4x64x16")) == [["matmul", "matmul"]]
+
+
+def test_a_product_takes_the_first_kernel_that_suits_it(plan):
+    program = "dense 0 1 : 1 64 64; output 2 : 1"
+    assert "float32, by one row" in plan(program, "1x64", "4x64x16")
+    assert "float32, by any rows" in plan(program, "2x64", "4x64x16")
+
+
+@pytest.mark.parametrize(
+    ("tile", "task"), [("6x16x1", "100 rows, 64 columns"), ("32x128x32", "128 rows, 128 columns")]
+)
+def test_tasks_follow_the_kernels_tile(plan, tile, task):
+    assert task in plan("dense 0 1 : 1 64 2048; output 2 : 1", "200x64", "128x64x16", tile=tile)
 
 
 def test_attention_is_one_step_and_stores_no_scores(plan):

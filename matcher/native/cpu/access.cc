@@ -166,17 +166,17 @@ void scatter(const Worker& worker, const Access& access, const Block& block, con
   });
 }
 
-void hint(Worker& worker, const Access& access, const Block& block) {
+void queue_block(Worker& worker, const Access& access, const Block& block) {
   if (!access.regular || access.type != Type::kFloat) return;
-  Hints& hints = worker.hints;
+  PrefetchQueue& queue = worker.queue;
   for_each_piece(access, block, [&](Piece piece) {
     if (piece.col_stride != 1)
       std::swap(piece.rows, piece.cols), std::swap(piece.row_stride, piece.col_stride);
     if (piece.col_stride != 1 || piece.row_stride == 0) return;  // scattered, or small enough to stay cached
     const Index lines = ceil_div(piece.cols, kPanel);
-    const Index rows = std::min(piece.rows, (Hints::kCapacity - hints.count) / lines);
-    uintptr_t* next = hints.lines + hints.count;
-    hints.count += rows * lines;
+    const Index rows = std::min(piece.rows, (PrefetchQueue::kCapacity - queue.count) / lines);
+    uintptr_t* next = queue.lines + queue.count;
+    queue.count += rows * lines;
     const uintptr_t row_bytes = static_cast<uintptr_t>(piece.row_stride) * sizeof(float);
     for (Index line = 0; line < lines; ++line) {
       uintptr_t address = reinterpret_cast<uintptr_t>(worker.at(access, piece.offset + line * kPanel));

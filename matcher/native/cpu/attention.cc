@@ -12,18 +12,18 @@ constexpr float kMinTotal = 0x1p-40f, kMaxTotal = 0x1p100f;
 
 class FloatHead : Head {
  public:
-  FloatHead(Worker& worker, const TiledStep& step, Index number) : Head(worker, step) {
+  FloatHead(Worker& worker, const AttentionStep& step, Index number) : Head(worker, step) {
     prepare_keys(number);
-    if (step.mix) prepare_values(number);
+    if (step.context) prepare_values(number);
   }
 
   void run(const Block& task) {
     const bool masked = hides_last_key(task.row);
-    bool streams = step_.streamed_at >= 0;
+    bool streams = step_.context && step_.context->streamed;
     for (Index row = task.row, end = task.row + task.rows; row < end; row += step_.block_rows) {
       const Index rows = std::min(step_.block_rows, end - row);
       const Block block{row, rows, 0, masked ? keys_needed(queries_of(row, rows), row, rows) : keys_};
-      hint_what_follows(row, rows);
+      queue_what_follows(row, rows);
       streams = streams && stream(block);  // rows that follow a failure would likely fail too
       if (!streams && !attend(block)) attend({row, rows, 0, keys_});
     }
@@ -32,21 +32,22 @@ class FloatHead : Head {
  private:
   // Heads with the same offset have the same keys, as in grouped attention.
   void prepare_keys(Index number) {
-    const Access& keys = step_.b;
-    const Index offset = locate(keys.factors, number * depth_ * keys_);
-    if (!is_packed() && keys.has_float_columns(depth_)) {
+    const Access& keys = step_.keys;
+    const Index offset = locate(keys.factors, number * head_size_ * keys_);
+    if (!is_packed() && keys.has_float_columns(head_size_)) {
       key_rows_ = {worker_.at(keys, offset), keys.col_stride, false};
-    } else if (kept_.b != keys.offset + offset) {
-      kept_.b = keys.offset + offset;
+    } else if (kept_.keys != keys.offset + offset) {
+      kept_.keys = keys.offset + offset;
       kept_.key_size = -1;
-      pack(worker_, keys, {number * depth_, depth_, 0, keys_}, worker_.scratch + step_.b_at);
+      pack(worker_, keys, {number * head_size_, head_size_, 0, keys_}, worker_.scratch + step_.keys_at);
     }
   }
 
   void prepare_values(Index number) {
-    const Mix& mix = *step_.mix;
-    const Block all{number * keys_, keys_, 0, mix.cols};
-    const Tile in_place = is_packed() || mix.cols % kPanel ? Tile{} : view_of(worker_, mix.values, all);
+    const ValueProduct& context = *step_.context;
+    const Block all{number * keys_, keys_, 0, context.cols};
+    const Tile in_place =
+        is_packed() || context.cols % kPanel ? Tile{} : view_of(worker_, context.values, all);
     if (in_place.data && !in_place.uniform) {
       values_ = in_place;
       value_panel_stride_ = kPanel;
@@ -54,11 +55,11 @@ class FloatHead : Head {
     }
     values_ = {worker_.scratch + step_.values_at, kPanel, false};
     value_panel_stride_ = keys_ * kPanel;
-    if (const Index offset = mix.values.offset + locate(mix.values.factors, all.row * mix.cols);
+    if (const Index offset = context.values.offset + locate(context.values.factors, all.row * context.cols);
         kept_.values != offset) {
       kept_.values = offset;
       kept_.key_size = -1;
-      pack(worker_, mix.values, all, worker_.scratch + step_.values_at);
+      pack(worker_, context.values, all, worker_.scratch + step_.values_at);
     }
   }
 
@@ -66,18 +67,22 @@ class FloatHead : Head {
     if (kept_.key_size < 0) {
       // A weight of 0 does not hide a NaN or an infinity among the values.
       const float value_size =
-          kernels_.largest_magnitude(values_.data, keys_ * round_up(step_.mix->cols, kPanel));
+          kernels_.largest_magnitude(values_.data, keys_ * round_up(step_.context->cols, kPanel));
       kept_.key_size =
-          kernels_.largest_magnitude(worker_.scratch + step_.b_at, depth_ * width_) + 0 * value_size;
+          kernels_.largest_magnitude(worker_.scratch + step_.keys_at, head_size_ * width_) + 0 * value_size;
     }
     float bound = 0;
     for (Index i = 0; i < rows; ++i) {
-      const float size = kernels_.largest_magnitude(queries.data + i * queries.stride, depth_);
-      const float limit = size * kept_.key_size * static_cast<float>(depth_) * 1.001f;
+      const float size = kernels_.largest_magnitude(queries.data + i * queries.stride, head_size_);
+      const float limit = size * kept_.key_size * static_cast<float>(head_size_) * 1.001f;
       if (!(limit < kMaxScore)) return keys_;
       bound = std::max(bound, limit);
     }
     return keys_within(bound, row, rows);
+  }
+
+  Panels key_panels(Index first, Index count) const {
+    return float_panels(worker_.scratch + step_.keys_at + first * head_size_, count, head_size_ * kPanel);
   }
 
   void score(const Tile& queries, const Block& block) {
@@ -85,25 +90,28 @@ class FloatHead : Head {
     worker_.registers[0] = {scores_, stride, false};
     if (key_rows_.data) {
       for (Index row = 0; row < block.rows; ++row) {
-        kernels_.dots(queries.data + row * queries.stride, key_rows_, depth_, block.cols,
+        kernels_.dots(queries.data + row * queries.stride, key_rows_, head_size_, block.cols,
                       scores_ + row * stride);
       }
       return;
     }
-    kernels_.multiply({queries.data, queries.stride, worker_.scratch + step_.b_at, kPanel, depth_ * kPanel,
-                       scores_, stride, nullptr, 0, block.rows, stride / kPanel, depth_, 0, 0, &worker_.hints,
-                       nullptr});
+    kernels_.multiply({queries,
+                       key_panels(0, block.cols),
+                       head_size_,
+                       {scores_, stride, block.rows, block.cols},
+                       {},
+                       &worker_.queue});
   }
 
   // False if the keys left out turn out to matter; nothing has been written then.
   bool attend(const Block& block) {
     score(queries_of(block.row, block.rows), block);
-    const bool divides_late = step_.mix && step_.mix->divides_late;
+    const bool divides_late = step_.context && step_.context->divides_late;
     run_code(worker_, step_, step_.code.size() - divides_late, block, scores_);
-    if (!step_.mix) return true;
+    if (!step_.context) return true;
     if (!divides_late) {
-      add_values(worker_.registers[step_.mix->weights], block);
-      deliver(block);
+      add_values(worker_.registers[step_.context->weights], block);
+      write_results(block);
       return true;
     }
     const Instruction& softmax = step_.code.back();
@@ -118,17 +126,17 @@ class FloatHead : Head {
       std::fill_n(factors_, block.rows, 1.f);
       add_values(undivided, block);
     }
-    deliver(block);
+    write_results(block);
     return true;
   }
 
   // One pass over the keys, with the exponentials taken in registers.
   // False if they left the range; nothing has been written then.
   bool stream(const Block& block) {
-    float* const queries = worker_.scratch + step_.a_at;
-    const float slope = step_.mix->slope * kLog2E;
-    gather(worker_, step_.a, {block.row, block.rows, 0, depth_}, queries, depth_);
-    times({queries, depth_, false}, &slope, 0, {queries, depth_, block.rows, depth_});
+    float* const queries = worker_.scratch + step_.queries_at;
+    const float scale = step_.context->scale * kLog2E;
+    gather(worker_, step_.queries, {block.row, block.rows, 0, head_size_}, queries, head_size_);
+    times({queries, head_size_, false}, &scale, 0, {queries, head_size_, block.rows, head_size_});
     const Tile bias = bias_of(block);
 
     float* const weights = worker_.scratch + step_.streamed_at;
@@ -138,9 +146,14 @@ class FloatHead : Head {
       const Index count = std::min(kStreamedKeys, block.cols - first), width = round_up(count, kPanel);
       const float* addend = bias.data ? bias.data + first : nullptr;
       if (!addend && count < width) addend = ending_bias(totals + block.rows * kPanel, count);
-      kernels_.weigh({queries, depth_, worker_.scratch + step_.b_at + first * depth_, kPanel, depth_ * kPanel,
-                      weights, kStreamedKeys, addend, bias.stride, block.rows, width / kPanel, depth_, 0, 0,
-                      &worker_.hints, totals});
+      kernels_.multiply_exp({{queries, head_size_, false},
+                             key_panels(first, count),
+                             head_size_,
+                             {weights, kStreamedKeys, block.rows, count},
+                             {addend, bias.stride, false},
+                             &worker_.queue,
+                             1,
+                             totals});
       add_values({weights, kStreamedKeys, false}, {block.row, block.rows, first, count});
     }
 
@@ -151,21 +164,21 @@ class FloatHead : Head {
       in_range &= factors_[row] >= kMinTotal && factors_[row] <= kMaxTotal;
       factors_[row] = 1 / factors_[row];
     }
-    if (in_range) deliver(block);
+    if (in_range) write_results(block);
     return in_range;
   }
 
   // The block of keys that starts at 0 starts the sums.
   void add_values(const Tile& weights, const Block& block) {
-    const Tile sums = value_sums();
-    kernels_.multiply({weights.data, weights.stride, values_.data + block.col * values_.stride,
-                       values_.stride, value_panel_stride_, const_cast<float*>(sums.data), sums.stride,
-                       block.col ? sums.data : nullptr, sums.stride, block.rows, sums.stride / kPanel,
-                       block.cols, 0, 0, &worker_.hints, nullptr});
+    const Target sums = value_sums(block.rows);
+    const Panels values = float_panels(values_.data + block.col * values_.stride, sums.cols,
+                                       value_panel_stride_, values_.stride);
+    kernels_.multiply({weights, values, block.cols, sums,
+                       block.col ? Tile{sums.data, sums.stride, false} : Tile{}, &worker_.queue});
   }
 
   bool sums_are_finite(const Block& block) const {
-    const Tile sums = value_sums();
+    const Target sums = value_sums(block.rows);
     return kernels_.largest_magnitude(sums.data, block.rows * sums.stride) < kInfinity;
   }
 
@@ -176,10 +189,10 @@ class FloatHead : Head {
 
 }  // namespace
 
-void run_attention(Worker& worker, const TiledStep& step, const Block& task) {
-  const Index done = step.mix && step.mix->rounded ? run_rounded_attention(worker, step, task) : 0;
+void run_attention(Worker& worker, const AttentionStep& step, const Block& task) {
+  const Index done = step.context && step.context->rounded ? run_rounded_attention(worker, step, task) : 0;
   if (done < task.rows)
-    FloatHead(worker, step, task.row / step.product.m).run({task.row + done, task.rows - done, 0, task.cols});
+    FloatHead(worker, step, task.row / step.shape.m).run({task.row + done, task.rows - done, 0, task.cols});
 }
 
 }  // namespace fusematch

@@ -26,23 +26,23 @@ struct Rows {
 
 class CacheTask {
  public:
-  CacheTask(Worker& worker, const TiledStep& step, Index number)
+  CacheTask(Worker& worker, const CacheStep& step, Index number)
       : worker_(worker),
         kernels_(worker.kernels),
-        a_(*step.cached),
+        a_(step),
         each_(a_.tasks() / (a_.batch * a_.key_heads)),
         head_(number / each_),
         part_(number % each_),
         sequence_(head_ / a_.key_heads),
         extent_(extent_of(a_, worker.inputs, sequence_)),
-        width_(round_up(a_.value_depth, kPanel)),
-        queries_(worker.scratch + step.a_at),
-        keys_(worker.scratch + step.b_at),
-        scores_(worker.scratch + step.c_at),
+        width_(round_up(a_.value_size, kPanel)),
+        queries_(worker.scratch + step.queries_at),
+        keys_(worker.scratch + step.keys_at),
+        scores_(worker.scratch + step.scores_at),
         values_(worker.scratch + step.values_at),
-        sums_(worker.scratch + step.streamed_at),
-        running_(reinterpret_cast<Running*>(worker.scratch + step.statistics_at)),
-        spare_(worker.scratch + step.temporaries_at) {}
+        sums_(worker.scratch + step.sums_at),
+        running_(reinterpret_cast<OnlineSoftmax*>(worker.scratch + step.statistics_at)),
+        spare_(worker.scratch + step.spare_at) {}
 
   void run() {
     if (a_.part == Part::kAttend) return run_queries();
@@ -63,13 +63,13 @@ class CacheTask {
       append();
       use(present_at(extent_.past), extent_.past, std::max<Index>(0, extent_.keys - extent_.past), false);
     }
-    if (a_.part == Part::kBoth && (splits == 1 || merge(splits))) deliver();
+    if (a_.part == Part::kBoth && (splits == 1 || merge(splits))) write_results();
   }
 
  private:
   Rows rows_of(const Access (&tensors)[2], Index slots, Index key) const {
     const Index row = head_ * slots + key;
-    return {worker_.at(tensors[0], row * a_.depth), worker_.at(tensors[1], row * a_.value_depth)};
+    return {worker_.at(tensors[0], row * a_.head_size), worker_.at(tensors[1], row * a_.value_size)};
   }
   Rows past_at(Index key) const { return rows_of(a_.past, extent_.past_slots, key); }
   Rows present_at(Index key) const { return rows_of(a_.present, extent_.present_slots, key); }
@@ -81,8 +81,8 @@ class CacheTask {
   __attribute__((always_inline)) void prefetch_past(Index key, Index end) const {
     const Rows rows = past_at(key);
     const Index count = std::min(kPanel, end - key);
-    for (Index i = 0; i < count * a_.depth; i += kPanel) __builtin_prefetch(rows.keys + i, 0, 2);
-    for (Index i = 0; i < count * a_.value_depth; i += kPanel) __builtin_prefetch(rows.values + i, 0, 2);
+    for (Index i = 0; i < count * a_.head_size; i += kPanel) __builtin_prefetch(rows.keys + i, 0, 2);
+    for (Index i = 0; i < count * a_.value_size; i += kPanel) __builtin_prefetch(rows.values + i, 0, 2);
   }
 
   // In small pieces, so that memory stays busy while a piece is copied, and scored for a few rows.
@@ -97,21 +97,21 @@ class CacheTask {
   }
 
   void score(const float* keys, Index count, Index place) const {
-    kernels_.score_keys(queries_, keys, a_.depth, {scores_ + place, kKeyBlock, rows_, count});
+    kernels_.score_keys(queries_, keys, a_.head_size, {scores_ + place, kKeyBlock, rows_, count});
   }
 
   void copy_past(Index key, Index count) const {
     const Rows from = past_at(key), to = present_at(key);
-    auto copy = [&](const float* source, const float* target, Index depth) {
-      if (source != target) kernels_.copy_past_cache(source, const_cast<float*>(target), count * depth);
+    auto copy = [&](const float* source, const float* target, Index head_size) {
+      if (source != target) kernels_.copy_past_cache(source, const_cast<float*>(target), count * head_size);
     };
-    copy(from.keys, to.keys, a_.depth);
-    copy(from.values, to.values, a_.value_depth);
+    copy(from.keys, to.keys, a_.head_size);
+    copy(from.values, to.values, a_.value_size);
   }
 
-  // A head of a query or a key, turned to its position.
-  void read_turned(const Access& from, Index row, Index token, float* to) const {
-    gather(worker_, from, {row, 1, 0, a_.depth}, to, a_.depth);
+  // A head of a query or a key, rotated to its position.
+  void read_rotated(const Access& from, Index row, Index token, float* to) const {
+    gather(worker_, from, {row, 1, 0, a_.head_size}, to, a_.head_size);
     if (!a_.cos) return;
     const Block entry{a_.table_rows ? extent_.first_query + token : sequence_ * a_.queries + token, 1, 0,
                       a_.cos->cols};
@@ -124,18 +124,18 @@ class CacheTask {
     const Rows to = present_at(extent_.past), past = past_at(extent_.past);
     float *keys = const_cast<float*>(to.keys), *values = const_cast<float*>(to.values);
     const Index count = a_.new_keys, unused = extent_.present_slots - extent_.past - count;
-    for (Index i = 0; i < count; ++i) read_turned(a_.k, head_ * count + i, i, keys + i * a_.depth);
-    if (count) gather(worker_, a_.v, {head_ * count, count, 0, a_.value_depth}, values, a_.value_depth);
-    if (to.keys != past.keys) std::fill_n(keys + count * a_.depth, unused * a_.depth, 0.f);
-    if (to.values != past.values) std::fill_n(values + count * a_.value_depth, unused * a_.value_depth, 0.f);
+    for (Index i = 0; i < count; ++i) read_rotated(a_.k, head_ * count + i, i, keys + i * a_.head_size);
+    if (count) gather(worker_, a_.v, {head_ * count, count, 0, a_.value_size}, values, a_.value_size);
+    if (to.keys != past.keys) std::fill_n(keys + count * a_.head_size, unused * a_.head_size, 0.f);
+    if (to.values != past.values) std::fill_n(values + count * a_.value_size, unused * a_.value_size, 0.f);
   }
 
   // With few queries, attends to these keys. With many, notes their size for the step that will.
   void use(const Rows& rows, Index key, Index count, bool scored) {
     if (a_.part == Part::kBoth) return attend(rows, key, count, scored);
     if (!a_.mask) return;
-    raise_cell(cell(), kernels_.largest_magnitude(rows.keys, count * a_.depth));
-    raise_cell(cell(), kernels_.largest_magnitude(rows.values, count * a_.value_depth));
+    raise_cell(cell(), kernels_.largest_magnitude(rows.keys, count * a_.head_size));
+    raise_cell(cell(), kernels_.largest_magnitude(rows.values, count * a_.value_size));
   }
 
   void run_queries() {
@@ -145,12 +145,12 @@ class CacheTask {
     begin(first, std::min(a_.task_queries(), a_.queries - first), true);
     float largest;
     std::memcpy(&largest, cell(), sizeof largest);
-    skips_ = a_.mask && largest * kernels_.largest_magnitude(queries_, rows_ * a_.depth) * float(a_.depth) *
-                                std::abs(a_.scale) <
+    skips_ = a_.mask && largest * kernels_.largest_magnitude(queries_, rows_ * a_.head_size) *
+                                float(a_.head_size) * std::abs(a_.scale) <
                             kMaxScore;
     for (Index key = 0; key < extent_.keys; key += kKeyBlock)
       attend(present_at(key), key, std::min(kKeyBlock, extent_.keys - key), false);
-    deliver();
+    write_results();
   }
 
   // A row is one head of one token. The heads of a group are neighbours, and share each block of keys.
@@ -163,7 +163,8 @@ class CacheTask {
     std::fill_n(sums_, rows_ * width_, 0.f);
     for (Index row = 0; row < rows_; ++row) {
       const Index head = head_of(row), token = token_of(row);
-      read_turned(a_.q, (sequence_ * a_.heads + head) * a_.queries + token, token, queries_ + row * a_.depth);
+      read_rotated(a_.q, (sequence_ * a_.heads + head) * a_.queries + token, token,
+                   queries_ + row * a_.head_size);
       running_[row] = {-kInfinity, 0};
       if (!a_.sinks || !with_sinks) continue;
       gather(worker_, *a_.sinks, {head, 1, 0, 1}, &running_[row].peak, 1);
@@ -222,20 +223,20 @@ class CacheTask {
   // Keys become panels for many rows. So do values, unless their rows are whole panels already.
   void pack(const Rows& from, Index count) const {
     for (Index key = 0; !has_few_rows() && key < count; key += kPanel) {
-      float* panel = keys_ + key * a_.depth;
-      if (count - key < kPanel) std::fill_n(panel, a_.depth * kPanel, 0.f);
-      kernels_.transpose(from.keys + key * a_.depth, a_.depth,
-                         {panel, kPanel, a_.depth, std::min(kPanel, count - key)});
+      float* panel = keys_ + key * a_.head_size;
+      if (count - key < kPanel) std::fill_n(panel, a_.head_size * kPanel, 0.f);
+      kernels_.transpose(from.keys + key * a_.head_size, a_.head_size,
+                         {panel, kPanel, a_.head_size, std::min(kPanel, count - key)});
     }
-    for (Index key = 0; width_ != a_.value_depth && key < count; ++key) {
+    for (Index key = 0; width_ != a_.value_size && key < count; ++key) {
       float* row = values_ + key * width_;
-      std::fill(std::copy_n(from.values + key * a_.value_depth, a_.value_depth, row), row + width_, 0.f);
+      std::fill(std::copy_n(from.values + key * a_.value_size, a_.value_size, row), row + width_, 0.f);
     }
   }
 
   void attend(const Rows& from, Index key, Index available, bool scored) {
-    const float* values = width_ == a_.value_depth ? from.values : values_;
-    worker_.hints.taken = worker_.hints.count = 0;
+    const float* values = width_ == a_.value_size ? from.values : values_;
+    worker_.queue.taken = worker_.queue.count = 0;
     bool packed = false;
     for (Index first = 0; first < rows_; first += kFewQueries) {
       const Index rows = std::min(kFewQueries, rows_ - first),
@@ -245,9 +246,12 @@ class CacheTask {
       packed = true;
       if (has_few_rows() && !scored) score(from.keys, count, 0);
       if (!has_few_rows())
-        kernels_.multiply({queries_ + first * a_.depth, a_.depth, keys_, kPanel, a_.depth * kPanel, scores_,
-                           kKeyBlock, nullptr, 0, rows, ceil_div(count, kPanel), a_.depth, 0, 0,
-                           &worker_.hints, nullptr});
+        kernels_.multiply({{queries_ + first * a_.head_size, a_.head_size, false},
+                           float_panels(keys_, count, a_.head_size * kPanel),
+                           a_.head_size,
+                           {scores_, kKeyBlock, rows, count},
+                           {},
+                           &worker_.queue});
       for (Index row = first; row < first + rows; ++row) {
         const Scores scores{scores_ + (row - first) * kKeyBlock,
                             count,
@@ -256,11 +260,15 @@ class CacheTask {
                             a_.scale,
                             a_.cap,
                             bias_of(row, key, count)};
-        kernels_.fold_scores(scores, running_[row], sums_ + row * width_, width_);
+        kernels_.online_softmax(scores, running_[row], sums_ + row * width_, width_);
       }
       float* sums = sums_ + first * width_;
-      kernels_.multiply({scores_, kKeyBlock, values, width_, kPanel, sums, width_, sums, width_, rows,
-                         width_ / kPanel, count, 0, 0, &worker_.hints, nullptr});
+      kernels_.multiply({{scores_, kKeyBlock, false},
+                         float_panels(values, width_, kPanel, width_),
+                         count,
+                         {sums, width_, rows, width_},
+                         {sums, width_, false},
+                         &worker_.queue});
     }
   }
 
@@ -272,7 +280,7 @@ class CacheTask {
   bool merge(Index splits) {
     for (Index row = 0; row < rows_; ++row)
       std::memcpy(std::copy_n(sums_ + row * width_, width_, partial(part_, row)), &running_[row],
-                  sizeof(Running));
+                  sizeof(OnlineSoftmax));
     if (Index{__atomic_add_fetch(cell(), 1, __ATOMIC_ACQ_REL)} < splits) return false;
     for (Index row = 0; row < rows_; ++row) {
       float peak = -kInfinity, total = 0, *sums = sums_ + row * width_;
@@ -289,19 +297,19 @@ class CacheTask {
     return true;
   }
 
-  void deliver() const {
+  void write_results() const {
     const bool has_floor = !a_.floor_needs_keys || extent_of(a_, worker_.inputs, -1).keys > 1;
     for (Index row = 0; row < rows_; ++row) {
       const auto [peak, total] = running_[row];
       float* to = worker_.at(
-          a_.result, ((sequence_ * a_.queries + token_of(row)) * a_.heads + head_of(row)) * a_.value_depth);
+          a_.result, ((sequence_ * a_.queries + token_of(row)) * a_.heads + head_of(row)) * a_.value_size);
       if (extent_.keys == 0 || (total == total ? has_floor && peak <= a_.floor : a_.nan_is_zero)) {
-        std::fill_n(to, a_.value_depth, 0.f);
+        std::fill_n(to, a_.value_size, 0.f);
         continue;
       }
       const float factor = 1 / total;
       const Tile operands[] = {{sums_ + row * width_, width_, false}, {&factor, 0, true}};
-      kernels_.map[static_cast<int>(MapOp::mul)](operands, {to, a_.value_depth, 1, a_.value_depth});
+      kernels_.map[static_cast<int>(MapOp::mul)](operands, {to, a_.value_size, 1, a_.value_size});
     }
   }
 
@@ -313,7 +321,7 @@ class CacheTask {
   const Extent extent_;
   const Index width_;
   float *const queries_, *const keys_, *const scores_, *const values_, *const sums_;
-  Running* const running_;
+  OnlineSoftmax* const running_;
   float* const spare_;
   Index first_token_ = 0, rows_ = 0;
   bool skips_ = false;
@@ -321,8 +329,7 @@ class CacheTask {
 
 }  // namespace
 
-void run_cached_attention(Worker& worker, const TiledStep& step, const Block& task) {
-  worker.kept_for(step);
+void run_cached_attention(Worker& worker, const CacheStep& step, const Block& task) {
   CacheTask(worker, step, task.row).run();
 }
 

@@ -50,8 +50,8 @@ std::shared_ptr<Executor::Pools> Executor::shared_pools() {
   return pools;
 }
 
-Executor::Executor(std::shared_ptr<PlanCache> plans, const Kernels& kernels)
-    : plans_(std::move(plans)), program_(plans_->program()), kernels_(kernels), pools_(shared_pools()) {}
+Executor::Executor(std::shared_ptr<PlanCache> plans, const InstructionSet& set)
+    : plans_(std::move(plans)), program_(plans_->program()), set_(set), pools_(shared_pools()) {}
 
 // The scratch memory may have grown for this node's session. Those that remain take what they need again.
 Executor::~Executor() {
@@ -119,7 +119,8 @@ void Executor::run(Host& host) {
   read_inputs(host, *call);
   const Index seen = threads_seen_.load(std::memory_order_relaxed);
   PlanCache& plans = plans_->for_types_of(call->inputs);
-  const std::shared_ptr<const Plan> plan = plans.plan_for(call->inputs, seen ? seen : processors, call->key);
+  const std::shared_ptr<const Plan> plan =
+      plans.plan_for(call->inputs, set_, seen ? seen : processors, call->key);
   make_outputs(host, plans.program().outputs, *plan, *call);
   float* shared = call->scratch.at_least(plan->shared_scratch);
   float* zeroed = call->zeroed.at_least(plan->zeroed_scratch);
@@ -149,7 +150,7 @@ void Executor::run(Host& host) {
     call->bases.push_back(reinterpret_cast<uintptr_t>(data));
   }
 
-  Scheduler scheduler(*plan, kernels_, call->inputs, call->bases, call->counters, pools_->workers);
+  Scheduler scheduler(*plan, set_.kernels, call->inputs, call->bases, call->counters, pools_->workers);
   if (plan->parallel) {
     // Room for more threads than were seen so far, or their number could never grow.
     const Index places = seen ? std::min(processors, 4 * seen) : processors;

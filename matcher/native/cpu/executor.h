@@ -24,7 +24,7 @@ class Host {
 
 class Executor {
  public:
-  Executor(std::shared_ptr<PlanCache> plans, const Kernels& kernels);
+  Executor(std::shared_ptr<PlanCache> plans, const InstructionSet& set);
   ~Executor();
   void run(Host& host);
 
@@ -38,7 +38,7 @@ class Executor {
 
   const std::shared_ptr<PlanCache> plans_;
   const Program& program_;
-  const Kernels& kernels_;
+  const InstructionSet& set_;
   const std::shared_ptr<Pools> pools_;
   // onnxruntime does not tell its thread count, so this is the most that have been seen; 0 at first.
   std::atomic<Index> threads_seen_{0};

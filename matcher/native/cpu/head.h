@@ -4,6 +4,7 @@
 #include <algorithm>
 
 #include "cpu/worker.h"
+#include "graph/shortcuts.h"
 
 namespace fusematch {
 
@@ -15,36 +16,38 @@ constexpr float kMaxScore = 1e18f;
 
 class Head {
  protected:
-  Head(Worker& worker, const TiledStep& step)
+  Head(Worker& worker, const AttentionStep& step)
       : worker_(worker),
         kernels_(worker.kernels),
         step_(step),
-        kept_(worker.kept_for(step)),
-        depth_(step.product.k),
+        kept_(worker.kept),
+        head_size_(step.shape.k),
         keys_(step.cols),
         width_(round_up(keys_, kPanel)),
-        scores_(worker.scratch + step.c_at),
+        scores_(worker.scratch + step.scores_at),
         peaks_(worker.scratch + step.statistics_at),
         factors_(peaks_ + step.block_rows) {}
 
-  bool is_packed() const { return step_.product.m >= kQueriesWorthPacking; }
+  bool is_packed() const { return step_.shape.m >= kQueriesWorthPacking; }
 
   // These rows' results, the next queries, and a like share of the next head's keys and values.
-  void hint_what_follows(Index row, Index rows) {
-    worker_.hints.taken = worker_.hints.count = 0;
-    if (!step_.mix || !is_packed()) return;
-    const Mix& mix = *step_.mix;
-    for (const Access& store : mix.stores) hint(worker_, store, {row, rows, 0, mix.cols});
-    hint(worker_, step_.a, {row + rows, std::min(step_.block_rows, step_.rows - row - rows), 0, depth_});
-    const Index queries = step_.product.m, next = row / queries + 1, first = row % queries;
-    if (next == step_.product.batch || first >= keys_) return;
+  void queue_what_follows(Index row, Index rows) {
+    worker_.queue.taken = worker_.queue.count = 0;
+    if (!step_.context || !is_packed()) return;
+    const ValueProduct& context = *step_.context;
+    for (const Access& store : context.stores) queue_block(worker_, store, {row, rows, 0, context.cols});
+    queue_block(worker_, step_.queries,
+                {row + rows, std::min(step_.block_rows, step_.rows - row - rows), 0, head_size_});
+    const Index queries = step_.shape.m, next = row / queries + 1, first = row % queries;
+    if (next == step_.shape.batch || first >= keys_) return;
     const Index count = std::min(rows, keys_ - first);
-    hint(worker_, step_.b, {next * depth_, depth_, first, count});
-    hint(worker_, mix.values, {next * keys_ + first, count, 0, mix.cols});
+    queue_block(worker_, step_.keys, {next * head_size_, head_size_, first, count});
+    queue_block(worker_, context.values, {next * keys_ + first, count, 0, context.cols});
   }
 
   Tile queries_of(Index row, Index rows) const {
-    return fetch(worker_, step_.a, {row, rows, 0, depth_}, worker_.scratch + step_.a_at, depth_);
+    return fetch(worker_, step_.queries, {row, rows, 0, head_size_}, worker_.scratch + step_.queries_at,
+                 head_size_);
   }
 
   void times(const Tile& x, const float* factors, Index stride, const Target& out) const {
@@ -79,8 +82,8 @@ class Head {
 
   // Its rows reach to the end of the last panel, with -inf there.
   Tile bias_of(const Block& block) {
-    if (!step_.mix->biased) return {};
-    const Index rows = step_.mix->same_mask ? 1 : block.rows;
+    if (!step_.context->biased) return {};
+    const Index rows = step_.context->same_mask ? 1 : block.rows;
     const Tile bias = operand_for(0, {block.row, rows, 0, block.cols});
     for (Index row = 0; row < rows; ++row) {
       float* own = const_cast<float*>(bias.data) + row * bias.stride;  // in scratch: nothing stores it
@@ -89,46 +92,49 @@ class Head {
     return {bias.data, rows > 1 ? bias.stride : 0, false};
   }
 
-  Tile value_sums() const {
-    const Index stride = round_up(step_.mix->cols, kPanel);
-    return {worker_.scratch + step_.values_at + keys_ * stride, stride, false};
+  Target value_sums(Index rows) const {
+    const Index stride = round_up(step_.context->cols, kPanel);
+    return {worker_.scratch + step_.values_at + keys_ * stride, stride, rows, stride};
   }
 
-  void deliver(const Block& block) {
-    const Mix& mix = *step_.mix;
-    const Block out{block.row, block.rows, 0, mix.cols};
-    Tile result = value_sums();
-    if (mix.divides_late) {
-      if (const Tile home = mix.stores.empty() ? Tile{} : view_of(worker_, mix.stores[0], out); home.data)
+  void write_results(const Block& block) {
+    const ValueProduct& context = *step_.context;
+    const Block out{block.row, block.rows, 0, context.cols};
+    const Target own = value_sums(block.rows);
+    const Tile sums{own.data, own.stride, false};
+    Tile result = sums;
+    if (context.divides_late) {
+      if (const Tile home = context.stores.empty() ? Tile{} : view_of(worker_, context.stores[0], out);
+          home.data)
         result = home;
-      times(value_sums(), factors_, 1, {const_cast<float*>(result.data), result.stride, out.rows, out.cols});
+      times(sums, factors_, 1, {const_cast<float*>(result.data), result.stride, out.rows, out.cols});
     }
-    for (const Access& store : mix.stores) {
+    for (const Access& store : context.stores) {
       if (view_of(worker_, store, out).data != result.data) scatter(worker_, store, out, result);
     }
   }
 
   // Whether it is worth looking for keys to skip.
   bool hides_last_key(Index row) {
-    return step_.mix && step_.mix->skips_keys && is_packed() && keys_ > kPanel &&
+    return step_.context && step_.context->skips_keys && is_packed() && keys_ > kPanel &&
            visible_keys({row, 1, keys_ - 1, 1}, 0) == 0;
   }
 
   // The keys that these queries may need, in whole panels, if no score exceeds `bound`.
   Index keys_within(float bound, Index row, Index rows) {
-    const Index visible = visible_keys({row, step_.mix->same_mask ? 1 : rows, 0, keys_}, bound);
+    const Index visible = visible_keys({row, step_.context->same_mask ? 1 : rows, 0, keys_}, bound);
     return visible ? std::min(keys_, round_up(visible, kPanel)) : keys_;
   }
 
   Worker& worker_;
   const Kernels& kernels_;
-  const TiledStep& step_;
+  const AttentionStep& step_;
   Worker::Kept& kept_;
-  const Index depth_, keys_, width_;
+  const Index head_size_, keys_, width_;
   float *const scores_, *const peaks_, *const factors_;
 };
 
 // Returns how many of the task's rows it finished. The others need floats.
-Index run_rounded_attention(Worker& worker, const TiledStep& step, const Block& task);
+Index run_rounded_attention(Worker& worker, const AttentionStep& step, const Block& task);
 
 }  // namespace fusematch

@@ -18,13 +18,13 @@ float squared(float x) { return x * x; }
 
 class RoundedHead : Head {
  public:
-  RoundedHead(Worker& worker, const TiledStep& step)
+  RoundedHead(Worker& worker, const AttentionStep& step)
       : Head(worker, step),
         rounding_(kernels_.rounding),
-        pairs_(depth_ / 2),
+        pairs_(head_size_ / 2),
         key_pairs_(round_up(width_ / 2, kPanel)),
-        value_width_(round_up(step.mix->cols, kPanel)),
-        limit_(std::floor(std::sqrt(2e9f / float(depth_)))),
+        value_width_(round_up(step.context->cols, kPanel)),
+        limit_(std::floor(std::sqrt(2e9f / float(head_size_)))),
         key_panels_(worker.scratch + step.rounded_at),
         value_panels_(key_panels_ + pairs_ * width_),
         spare_(value_panels_ + key_pairs_ * value_width_),
@@ -37,12 +37,12 @@ class RoundedHead : Head {
         row_energies_(factors_ + step.block_rows) {}
 
   Index run(const Block& task) {
-    if (!round_keys(task.row / step_.product.m) || !round_values(task.row / step_.product.m)) return 0;
+    if (!round_keys(task.row / step_.shape.m) || !round_values(task.row / step_.shape.m)) return 0;
     std::fill_n(result_energies_, value_width_, 0.f);
     const bool masked = hides_last_key(task.row);
     for (Index row = task.row, end = task.row + task.rows; row < end; row += step_.block_rows) {
       const Index rows = std::min(step_.block_rows, end - row);
-      hint_what_follows(row, rows);
+      queue_what_follows(row, rows);
       if (!attend(row, rows, masked)) return row - task.row;
     }
     return task.rows;
@@ -50,14 +50,14 @@ class RoundedHead : Head {
 
  private:
   RowSizes sizes_of(const Tile& tile, Index rows) const {
-    const RowSizes sizes = rounding_.measure_rows(tile, rows, depth_);
+    const RowSizes sizes = rounding_.measure_rows(tile, rows, head_size_);
     return {std::max(sizes.largest, kMinSize), sizes.energy};  // NaN stays
   }
 
-  // An element of a key is paired with the one half its depth away.
+  // An element of a key is paired with the one half a head away.
   bool round_keys(Index number) {
-    const Tile keys{worker_.at(step_.b, locate(step_.b.factors, number * depth_ * keys_)), step_.b.col_stride,
-                    false};
+    const Tile keys{worker_.at(step_.keys, locate(step_.keys.factors, number * head_size_ * keys_)),
+                    step_.keys.col_stride, false};
     if (kept_.rounded_keys == keys.data) return true;
     const RowSizes sizes = sizes_of(keys, keys_);
     if (!(sizes.largest < kMaxSize)) return false;
@@ -75,8 +75,8 @@ class RoundedHead : Head {
 
   // A value is paired with the one a panel of keys later, like its weight. Each channel has its own step.
   bool round_values(Index number) {
-    const Index cols = step_.mix->cols;
-    const Tile values = view_of(worker_, step_.mix->values, {number * keys_, keys_, 0, cols});
+    const Index cols = step_.context->cols;
+    const Tile values = view_of(worker_, step_.context->values, {number * keys_, keys_, 0, cols});
     if (kept_.rounded_values == values.data) return true;
     kept_.rounded_values = nullptr;
     rounding_.measure_columns(values, keys_, cols, steps_, value_energies_);
@@ -106,48 +106,54 @@ class RoundedHead : Head {
   }
 
   bool attend(Index row, Index rows, bool masked) {
-    float* const queries = worker_.scratch + step_.a_at;
+    float* const queries = worker_.scratch + step_.queries_at;
     const Tile given = queries_of(row, rows);
     const RowSizes own = sizes_of(given, rows), keys = kept_.rounded_key_sizes;
     const float variance = kRoundingVariance * (own.energy * squared(keys.largest / limit_) +
                                                 keys.energy * squared(own.largest / limit_));
-    if (!(own.largest < kMaxSize) || std::sqrt(variance) * step_.mix->slope > kMaxScoreError) return false;
-    const float reach = own.largest * keys.largest, factor = limit_ / own.largest;
-    const Block block{row, rows, 0, masked ? keys_within(reach * float(depth_) * 1.001f, row, rows) : keys_};
+    if (!(own.largest < kMaxSize) || std::sqrt(variance) * step_.context->scale > kMaxScoreError)
+      return false;
+    const float largest_term = own.largest * keys.largest, factor = limit_ / own.largest;
+    const Block block{row, rows, 0,
+                      masked ? keys_within(largest_term * float(head_size_) * 1.001f, row, rows) : keys_};
     const Index width = round_up(block.cols, kPanel), stride = width + kPanel,
                 steps = round_up(width / 2, kPanel);
     // Each row once, since a repeated one may be paired where it lies.
-    const Index query_stride = given.stride ? depth_ : 0;
+    const Index query_stride = given.stride ? head_size_ : 0;
     rounding_.pair_up(given, pairs_, {&factor, 0, true},
                       {queries, query_stride, query_stride ? rows : 1, pairs_});
     Tile bias = bias_of(block);
     if (!bias.data && block.cols < width)
       bias = {ending_bias(weights_ + rows * stride, block.cols), 0, false};
 
-    const Tile sums = value_sums();
-    const Index each = std::max<Index>(1, kScoresInL1 / (width * kTileRows)) * kTileRows;
+    const Target sums = value_sums(rows);
+    const Index tile = kernels_.tile_rows, each = std::max<Index>(1, kScoresInL1 / (width * tile)) * tile;
     for (Index first = 0; first < rows; first += each) {
-      const Index count = std::min(each, rows - first);
-      kernels_.integer.multiply_pairs(
-          {queries + first * query_stride, query_stride, key_panels_, kPanel, pairs_ * kPanel, weights_,
-           stride, bias.data ? bias.data + first * bias.stride : nullptr, bias.stride, count, width / kPanel,
-           pairs_, 0, 0, &worker_.hints, nullptr, reach * step_.mix->slope / (limit_ * limit_)});
-      rounding_.weigh({weights_, stride, count, width}, factors_ + first, losses_ + first);
-      kernels_.integer.multiply_pairs({weights_, stride, value_panels_, kPanel, key_pairs_ * kPanel,
-                                       const_cast<float*>(sums.data) + first * sums.stride, sums.stride,
-                                       nullptr, 0, count, value_width_ / kPanel, steps, 0, 0, &worker_.hints,
-                                       nullptr});
+      const Target scores{weights_, stride, std::min(each, rows - first), width};
+      kernels_.multiply_pairs({{queries + first * query_stride, query_stride, false},
+                               float_panels(key_panels_, width, pairs_ * kPanel),
+                               pairs_,
+                               scores,
+                               {bias.data ? bias.data + first * bias.stride : nullptr, bias.stride, false},
+                               &worker_.queue,
+                               largest_term * step_.context->scale / (limit_ * limit_)});
+      rounding_.softmax(scores, factors_ + first, losses_ + first);
+      kernels_.multiply_pairs({{weights_, stride, false},
+                               float_panels(value_panels_, sums.cols, key_pairs_ * kPanel),
+                               steps,
+                               {sums.data + first * sums.stride, sums.stride, scores.rows, sums.cols},
+                               {},
+                               &worker_.queue});
     }
-    rounding_.scale_results({const_cast<float*>(sums.data), sums.stride, rows, value_width_}, steps_,
-                            factors_, row_energies_, result_energies_);
+    rounding_.scale_results(sums, steps_, factors_, row_energies_, result_energies_);
     if (!is_accurate(rows)) return false;
-    deliver(block);
+    write_results(block);
     return true;
   }
 
   // Whether each of these rows is, and each channel over the task's rows so far. A NaN is not.
   bool is_accurate(Index rows) {
-    const Index cols = step_.mix->cols;
+    const Index cols = step_.context->cols;
     // Equal values round alike, so their errors are not taken to average out over the keys.
     auto error = [](float squared_steps, float value_energy, float weight_variance) {
       return (kRoundingVariance * squared_steps + value_energy * weight_variance) / squared(kMaxResultError);
@@ -182,7 +188,7 @@ class RoundedHead : Head {
 
 }  // namespace
 
-Index run_rounded_attention(Worker& worker, const TiledStep& step, const Block& task) {
+Index run_rounded_attention(Worker& worker, const AttentionStep& step, const Block& task) {
   return RoundedHead(worker, step).run(task);
 }
 

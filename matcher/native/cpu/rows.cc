@@ -32,25 +32,25 @@ void look_up(Worker& worker, const Instruction& instruction, const Block& block,
   }
 }
 
-void note_reach(const Worker& worker, const Instruction& instruction, const Block& block, const Tile& from) {
-  float reach[2];
-  worker.kernels.reach(from, block.rows, block.cols, reach);
-  for (int i = 0; i < 2; ++i) raise_cell(worker.at<uint32_t>(instruction.stores[0], i), reach[i]);
+void note_range(const Worker& worker, const Instruction& instruction, const Block& block, const Tile& from) {
+  float range[2];
+  worker.kernels.range(from, block.rows, block.cols, range);
+  for (int i = 0; i < 2; ++i) raise_cell(worker.at<uint32_t>(instruction.stores[0], i), range[i]);
 }
 
 void quantize(const Worker& worker, const Instruction& instruction, const Block& block, const Tile& from) {
   const Quantization& how = instruction.operation->quantization;
-  QuantizationTask task{
-      how,        from.data, from.stride, worker.at(instruction.stores[0], block.row * how.stride),
-      block.rows, block.col, block.cols,  {}};
+  QuantizationTask task{how,        from,      worker.at(instruction.stores[0], block.row * how.stride),
+                        block.rows, block.col, block.cols,
+                        {}};
   for (size_t i = 0; i < instruction.settings.size(); ++i)
     gather(worker, instruction.settings[i], {0, 1, 0, 1}, task.parameters + i, 1);
-  worker.integer_kernels(how).quantize(task);
+  how.quantize(task);
 }
 
 }  // namespace
 
-void run_code(Worker& worker, const TiledStep& step, size_t length, const Block& block, float* product) {
+void run_code(Worker& worker, const RowProgram& step, size_t length, const Block& block, float* product) {
   using Kind = Instruction::Kind;
   const Block statistics{0, 1, block.row, block.rows};  // one number for each row, laid out as one row
   for (size_t i = 0; i < length; ++i) {
@@ -59,12 +59,12 @@ void run_code(Worker& worker, const TiledStep& step, size_t length, const Block&
     float* spare = product && instruction.temporary == 0
                        ? product
                        : worker.scratch + step.temporaries_at + instruction.temporary * step.temporary_size;
-    Target target{spare, step.kind == Step::Kind::kMatmul ? kBlockCols : padded(own.cols), own.rows,
+    Target target{spare, step.temporary_stride ? step.temporary_stride : padded(own.cols), own.rows,
                   own.cols};
     Tile& result = worker.registers[i];
 
-    if (instruction.kind == Kind::kReach || instruction.kind == Kind::kQuantize) {
-      (instruction.kind == Kind::kReach ? note_reach : quantize)(worker, instruction, block,
+    if (instruction.kind == Kind::kRange || instruction.kind == Kind::kQuantize) {
+      (instruction.kind == Kind::kRange ? note_range : quantize)(worker, instruction, block,
                                                                  worker.registers[instruction.operands[0]]);
       continue;
     }
@@ -102,8 +102,7 @@ void run_code(Worker& worker, const TiledStep& step, size_t length, const Block&
   }
 }
 
-void run_rows(Worker& worker, const TiledStep& step, const Block& task) {
-  worker.kept_for(step);
+void run_rows(Worker& worker, const RowsStep& step, const Block& task) {
   for (Index row = 0; row < task.rows; row += step.block_rows) {
     for (Index col = 0; col < task.cols; col += step.block_cols) {
       const Block block{task.row + row, std::min(step.block_rows, task.rows - row), task.col + col,

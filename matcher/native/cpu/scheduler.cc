@@ -22,54 +22,46 @@ Task task_numbered(const Stage& stage, Index number) {
   const Index row = band % job->row_tasks * job->task_rows;
   return {job,
           {band / job->row_tasks * job->rows + row, std::min(job->task_rows, job->rows - row), col,
-           std::min(job->task_cols, job->steps[0].cols - col)}};
+           std::min(job->task_cols, job->cols - col)}};
 }
 
-Upcoming weights_after(const std::vector<TiledStep>& steps, size_t i, Upcoming otherwise) {
+Upcoming weights_after(const std::vector<Step>& steps, size_t i, Upcoming otherwise) {
   while (++i < steps.size()) {
-    if (steps[i].product.format != Format::kComputed) return {&steps[i], 0};
+    if (const ProductStep* product = with_weight(steps[i])) return {product, 0};
   }
   return otherwise;
 }
 
 Upcoming weights_of(const Task& task) {
-  const std::vector<TiledStep>& steps = task.job->steps;
-  return steps[0].product.format != Format::kComputed ? Upcoming{&steps[0], task.block.col}
-                                                      : weights_after(steps, 0, {});
+  const std::vector<Step>& steps = task.job->steps;
+  const ProductStep* first = with_weight(steps[0]);
+  return first ? Upcoming{first, task.block.col} : weights_after(steps, 0, {});
 }
 
 Prefetch bytes_of(const Worker& worker, Upcoming weights) {
-  if (!weights.step || !is_narrow(weights.step->product.format)) return {};
+  if (!weights.step || !is_narrow(weights.step->weight.format)) return {};
   const Weight& weight = weights.step->weight;
   const Panels rest = panels_of(worker, weight, weights.col, weight.n - weights.col);
   return {reinterpret_cast<uintptr_t>(rest.data), 0,
-          std::min(kBytesWhileWaiting, rest.count * weight.steps() * kLine)};
+          std::min(kBytesWhileWaiting, rest.count * rest.panel_bytes)};
 }
 
 void run_task(Worker& worker, const Plan& plan, const Task& task, Upcoming after) {
-  const std::vector<TiledStep>& steps = task.job->steps;
+  const std::vector<Step>& steps = task.job->steps;
   Block block = task.block;
   for (auto [buffer, cols] : task.job->local_buffers) {
     worker.bases[buffer] = reinterpret_cast<uintptr_t>(worker.scratch + plan.buffers[buffer].place) -
                            static_cast<uintptr_t>(block.row * cols) * sizeof(float);
   }
   for (size_t i = 0; i < steps.size(); ++i) {
-    const TiledStep& step = steps[i];
-    if (steps.size() > 1) block.cols = step.cols;
-    switch (step.kind) {
-      case Step::Kind::kRows:
-        run_rows(worker, step, block);
-        break;
-      case Step::Kind::kAttention:
-        run_attention(worker, step, block);
-        break;
-      case Step::Kind::kCachedAttention:
-        run_cached_attention(worker, step, block);
-        break;
-      case Step::Kind::kMatmul:
-        run_matmul(worker, step, block, weights_after(steps, i, after));
-        break;
-    }
+    const Step& step = steps[i];
+    if (steps.size() > 1) block.cols = domain_of(step).cols;
+    worker.begin(step);
+    if (const auto* product = std::get_if<ProductStep>(&step))
+      run_product(worker, *product, block, weights_after(steps, i, after));
+    if (const auto* rows = std::get_if<RowsStep>(&step)) run_rows(worker, *rows, block);
+    if (const auto* attention = std::get_if<AttentionStep>(&step)) run_attention(worker, *attention, block);
+    if (const auto* cache = std::get_if<CacheStep>(&step)) run_cached_attention(worker, *cache, block);
   }
 }
 
@@ -117,8 +109,8 @@ void Scheduler::work() noexcept try {
                 memory->bases.data(),
                 memory->scratch.at_least(plan_.worker_scratch),
                 memory->registers.data(),
-                memory->hints};
-  worker.hints.taken = worker.hints.count = 0;
+                memory->queue};
+  worker.queue.taken = worker.queue.count = 0;
   const Index own_lane = arrived_.value.fetch_add(1, std::memory_order_relaxed);
 
   // A lane is a run of neighbouring tasks. A thread does its own first, and then helps with the others.

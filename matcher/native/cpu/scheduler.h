@@ -16,7 +16,7 @@ struct WorkerMemory {
   Scratch scratch;
   std::vector<uintptr_t> bases;
   std::vector<Tile> registers;
-  Hints hints = {};
+  PrefetchQueue queue = {};
 };
 
 struct alignas(64) Counter {

@@ -39,8 +39,8 @@ bool shares_its_core() {
 // all under a busy hypervisor, so a thread that has its core to itself stays on it.
 void wait_until(const std::atomic<Index>& counter, Index value, Prefetch wanted) {
   for (int spins = 0; counter.load(std::memory_order_acquire) < value;) {
-    if (wanted.data_bytes > 0) {
-      for (Index line = 0; line < 8; ++line, wanted.data += kLine, wanted.data_bytes -= kLine)
+    if (wanted.bytes > 0) {
+      for (Index line = 0; line < 8; ++line, wanted.data += kLine, wanted.bytes -= kLine)
         __builtin_prefetch(reinterpret_cast<const void*>(wanted.data), 0, 2);
       continue;
     }

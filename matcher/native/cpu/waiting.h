@@ -3,7 +3,7 @@
 
 #include <atomic>
 
-#include "cpu/kernels/formats.h"
+#include "cpu/kernels/product.h"
 
 namespace fusematch {
 

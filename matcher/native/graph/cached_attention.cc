@@ -57,7 +57,7 @@ Index check_extents(const CachedAttention& attention, const std::vector<Tensor>&
   }
   const Index slots = whole.present_slots;
   element_count(
-      {attention.batch, attention.key_heads, slots, std::max(attention.depth, attention.value_depth)});
+      {attention.batch, attention.key_heads, slots, std::max(attention.head_size, attention.value_size)});
   return slots;
 }
 

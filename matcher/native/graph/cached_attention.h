@@ -16,18 +16,18 @@ struct CachedAttention {
   enum class Part { kBoth, kAppend, kAttend };
   Part part = Part::kBoth;
 
-  Index batch = 0, heads = 0, key_heads = 0, queries = 0, new_keys = 0, depth = 0, value_depth = 0;
+  Index batch = 0, heads = 0, key_heads = 0, queries = 0, new_keys = 0, head_size = 0, value_size = 0;
   float scale = 1, cap = 0;
-  float floor = 0;  // a row with no score above it gives zeros
+  float floor = 0;                // a row with no score above it gives zeros
   bool floor_needs_keys = false;  // there is no floor unless some sequence has several
   bool nan_is_zero = false;
-  float hidden = 0;  // the bias where a mask of truth values is false
+  float hidden = 0;            // the bias where a mask of truth values is false
   bool stretches_mask = true;  // if it has one column
   bool refuses_short_mask = false, refuses_long_mask = false;
   bool causal = false;
   bool window_stops = false;  // a query after its sequence's last key has the window of that key
-  Index window = 0;  // how many keys a query sees, with its own; 0 for all
-  Index rotary = 0;  // how many leading elements of a head turn
+  Index window = 0;           // how many keys a query sees, with its own; 0 for all
+  Index rotary = 0;           // how many leading elements of a head rotate
   bool interleaved = false;
   Index table_rows = 0;  // if cos and sin have a row for each position, and not for each token
 
@@ -48,7 +48,7 @@ struct CachedAttention {
   Index tasks() const {
     return batch * key_heads * (part == Part::kAttend ? ceil_div(queries, task_queries()) : splits);
   }
-  Index partial_stride() const { return round_up(value_depth, kPanel) + kPanel; }
+  Index partial_stride() const { return round_up(value_size, kPanel) + kPanel; }
 
   Index mask_length(const std::vector<Tensor>& inputs) const {
     return mask_input < 0 ? mask_shape[3] : inputs[mask_input].shape.back();

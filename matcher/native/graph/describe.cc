@@ -26,45 +26,61 @@ class Printer {
   void print(const Job& job) {
     out_ << "  " << (job.steps.size() > 1 ? "chain" : "job") << ": " << job.tasks() << " x (" << job.task_rows
          << " rows, " << job.task_cols << " columns)\n";
-    for (const Step& step : job.steps) print(step);
+    for (const Step& step : job.steps) std::visit([&](const auto& own) { print(own); }, step);
   }
 
-  void print(const Step& step) {
-    const ProductShape& product = step.product;
-    if (step.cached) return print(*step.cached);
-    if (step.kind == Step::Kind::kRows) {
-      out_ << "    rows " << shape_text({step.rows, step.cols}) << "\n";
-    } else {
-      out_ << (step.kind == Step::Kind::kMatmul ? "    matmul " : "    attention ") << product.batch << " x "
-           << shape_text({product.m, product.k}) << " @ " << shape_text({product.k, product.n}) << " "
-           << traits_of(product.format).name << "\n";
-    }
+  void print(const RowsStep& step) {
+    out_ << "    rows " << shape_text({step.rows, step.cols}) << "\n";
+    print_code(step, "");
+  }
+
+  void print(const ProductStep& step) {
+    out_ << "    matmul " << text(step.shape) << " " << traits_of(step.weight.format).name << ", by "
+         << step.kernels[0].name << "\n";
+    const Access* left = std::visit([](const auto& view) { return view.reads()[0]; }, step.left);
+    print_code(step,
+               name(*left) + " @ " + name(step.right) + (step.addend ? " + " + name(*step.addend) : ""));
+  }
+
+  void print(const AttentionStep& step) {
+    out_ << "    attention " << text(step.shape) << "\n";
+    print_code(step, name(step.queries) + " @ " + name(step.keys));
+    if (!step.context) return;
+    const ValueProduct& context = *step.context;
+    out_ << "      r" << context.weights << " @ " << name(context.values)
+         << (context.rounded    ? ", in int16"
+             : context.streamed ? ", streamed"
+                                : "")
+         << (context.skips_keys ? ", skipping hidden keys" : "");
+    print_stores(context.stores);
+  }
+
+  static std::string text(const ProductShape& shape) {
+    return std::to_string(shape.batch) + " x " + shape_text({shape.m, shape.k}) + " @ " +
+           shape_text({shape.k, shape.n});
+  }
+
+  void print_code(const RowProgram& step, const std::string& product) {
     for (size_t i = 0; i < step.code.size(); ++i) {
       out_ << "      r" << i << " = ";
-      print(step, step.code[i]);
+      print(step.code[i], product);
       print_stores(step.code[i].stores);
     }
-    if (!step.mix) return;
-    out_ << "      mix r" << step.mix->weights << " " << name(step.mix->values)
-         << (step.mix->rounded     ? ", in int16"
-             : step.mix->slope > 0 ? ", streamed"
-                                   : "")
-         << (step.mix->skips_keys ? ", skipping hidden keys" : "");
-    print_stores(step.mix->stores);
   }
 
   void print(const CachedAttention& attention) {
     constexpr const char* kParts[] = {"append and attend", "append", "attend"};
-    out_ << "    cache " << shape_text({attention.batch, attention.heads, attention.queries, attention.depth})
-         << ": " << kParts[int(attention.part)];
+    out_ << "    cache "
+         << shape_text({attention.batch, attention.heads, attention.queries, attention.head_size}) << ": "
+         << kParts[int(attention.part)];
     for (const Access* write : attention.writes()) out_ << " -> " << name(*write);
     out_ << "\n";
   }
 
-  void print(const Step& step, const Instruction& instruction) {
+  void print(const Instruction& instruction, const std::string& product) {
     switch (instruction.kind) {
       case Instruction::Kind::kProduct:
-        out_ << name(step.a) << " @ " << name(step.b) << (step.addend ? " + " + name(*step.addend) : "");
+        out_ << product;
         break;
       case Instruction::Kind::kLoad:
         out_ << name(instruction.from);
@@ -78,8 +94,8 @@ class Printer {
       case Instruction::Kind::kLookup:
         out_ << "take " << name(instruction.settings[0]);
         break;
-      case Instruction::Kind::kReach:
-        out_ << "reach";
+      case Instruction::Kind::kRange:
+        out_ << "range";
         break;
       case Instruction::Kind::kQuantize:
         out_ << "quantize";

@@ -38,7 +38,8 @@ std::optional<Walk> destination(const Operation& copy, Index source_count) {
 
 // If not, a product's epilogue can quantize each block of columns as it finishes it.
 bool needs_whole_rows(const Quantization& how) {
-  return how.block ? kBlockCols % how.block != 0 : how.rounding == Rounding::kRow || how.weight_zeros;
+  const bool in_blocks = how.rounding == Rounding::kBlocks || how.rounding == Rounding::kFine;
+  return in_blocks ? kBlockCols % how.block != 0 : how.rounding == Rounding::kRow || how.weight_zeros;
 }
 
 class Grouper {
@@ -75,7 +76,9 @@ class Grouper {
   void add(const Operation& operation) {
     // A product is the better host, since its result is then never stored.
     auto merit = [&](int group) {
-      return std::pair(groups_[group].members[0]->kind == Kind::kProduct, group);
+      return std::pair(
+          groups_[group].kind == Group::Kind::kProduct || groups_[group].kind == Group::Kind::kAttention,
+          group);
     };
     int best = -1;
     for (const Walk& operand : operation.operands) {
@@ -96,9 +99,11 @@ class Grouper {
   }
 
   int start(const Operation& operation) {
-    groups_.emplace_back();
-    groups_.back().count = operation.count;
-    if (operation.kind == Kind::kProduct) groups_.back().cols = operation.product.n;
+    Group& group = groups_.emplace_back();
+    group.count = operation.count;
+    if (operation.kind == Kind::kProduct)
+      group.kind = Group::Kind::kProduct, group.cols = operation.product.n;
+    if (operation.cached) group.kind = Group::Kind::kCachedAttention;
     needs_.emplace_back();
     return int(groups_.size()) - 1;
   }
@@ -106,6 +111,8 @@ class Grouper {
   void join(int number, const Operation& operation) {
     Group& group = groups_[number];
     if (operation.kind == Kind::kRow) group.whole_rows = true;
+    if (operation.kind == Kind::kRow && group.kind == Group::Kind::kProduct)
+      group.kind = Group::Kind::kAttention;
     if (operation.kind == Kind::kQuantize) group.whole_rows |= needs_whole_rows(operation.quantization);
     if (operation.cols) group.cols = operation.cols;
     group.closed = operation.kind == Kind::kProduct && !group.members.empty();
@@ -131,7 +138,7 @@ class Grouper {
     for (size_t i = 0; i < operation.operands.size(); ++i) {
       const Walk& operand = operation.operands[i];
       if (maker_[operand.buffer] != number) {
-        if (reaches(writers_[operand.buffer], number) || (operation.kind == Kind::kProduct && i == 0))
+        if (depends_on(writers_[operand.buffer], number) || (operation.kind == Kind::kProduct && i == 0))
           return false;
         continue;
       }
@@ -154,8 +161,8 @@ class Grouper {
       case Kind::kRow:
         return operation.count == group.count && (group.cols == 0 || group.cols == operation.cols) &&
                (!has_product ||
-                (first.product.format == Format::kComputed && first.product.k <= kMaxHeadSize));
-      case Kind::kReach:
+                (first.weight.format == Format::kComputed && first.product.k <= kMaxHeadSize));
+      case Kind::kRange:
         return operation.count == group.count;
       case Kind::kQuantize:
         return operation.count == group.count && (group.cols == 0 || group.cols == operation.cols) &&
@@ -165,15 +172,16 @@ class Grouper {
       case Kind::kCachedAttention:
         return false;
       default: {
-        const ProductShape &scores = first.product, &mix = operation.product;
-        return has_product && group.whole_rows && mix.format == Format::kComputed &&
-               mix.batch == scores.batch && mix.m == scores.m && mix.k == scores.n && mix.n <= kMaxHeadSize;
+        const ProductShape &scores = first.product, &values = operation.product;
+        return group.kind == Group::Kind::kAttention && operation.weight.format == Format::kComputed &&
+               values.batch == scores.batch && values.m == scores.m && values.k == scores.n &&
+               values.n <= kMaxHeadSize;
       }
     }
   }
 
   // Whether any of these groups is the target or waits for it.
-  bool reaches(std::vector<int> pending, int target) const {
+  bool depends_on(std::vector<int> pending, int target) const {
     std::vector<bool> seen(groups_.size());
     while (!pending.empty()) {
       const int group = pending.back();

@@ -8,12 +8,13 @@
 
 namespace fusematch {
 
-// A matmul's task is this wide: its weights for kBlockSteps steps, and the next such block, fit in L2.
-constexpr Index kBlockCols = 4 * kPanel;
-
 // Works on `count` elements as rows of `cols`. Members pass values to each other without storing
 // them; each such value has `count` elements, or one for each row.
 struct Group {
+  // An attention is a product of computed operands, then ops on its whole rows, and perhaps their product
+  // with values.
+  enum class Kind { kRows, kProduct, kAttention, kCachedAttention };
+  Kind kind = Kind::kRows;
   std::vector<const Operation*> members;     // in order; only the first and the last may be products
   std::vector<std::pair<int, Walk>> stores;  // a member's buffer, and a place where its value must go
   Index count = 0;

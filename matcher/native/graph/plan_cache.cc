@@ -46,14 +46,14 @@ PlanCache& PlanCache::for_types_of(const std::vector<Tensor>& inputs) {
 
 void PlanCache::watch(void (*watcher)(const char*)) { plan_watcher = watcher; }
 
-std::shared_ptr<const Plan> PlanCache::plan_for(const std::vector<Tensor>& inputs, Index threads,
-                                                std::vector<Index>& key) {
+std::shared_ptr<const Plan> PlanCache::plan_for(const std::vector<Tensor>& inputs, const InstructionSet& set,
+                                                Index threads, std::vector<Index>& key) {
   fill_key(inputs, key);
-  key.push_back(threads);
+  key.insert(key.end(), {threads, reinterpret_cast<intptr_t>(&set)});
   auto lock = library_lock();
   if (auto found = plans_.find(key); found != plans_.end()) return found->second;
   lock.unlock();
-  const auto plan = std::make_shared<const Plan>(make_plan(program_, inputs, threads));
+  const auto plan = std::make_shared<const Plan>(make_plan(program_, inputs, set, threads));
   lock.lock();
   // At random, because shapes that come in turn would always miss if the oldest plan went.
   if (plans_.size() == kCachedPlans) plans_.erase(std::next(plans_.begin(), random_() % kCachedPlans));

@@ -24,8 +24,8 @@ class PlanCache {
 
   const Program& program() const { return program_; }
   // `key` is the caller's memory, so that a run with a known plan allocates nothing.
-  std::shared_ptr<const Plan> plan_for(const std::vector<Tensor>& inputs, Index threads,
-                                       std::vector<Index>& key);
+  std::shared_ptr<const Plan> plan_for(const std::vector<Tensor>& inputs, const InstructionSet& set,
+                                       Index threads, std::vector<Index>& key);
 
  private:
   void fill_key(const std::vector<Tensor>& inputs, std::vector<Index>& key) const;

@@ -8,6 +8,9 @@ using Kind = Instruction::Kind;
 // Adding a score to a number this low changes nothing, so a choice of it is a bias too.
 constexpr float kAbsorbing = -1e30f;
 
+// With fewer, rounding the keys and values costs more than it saves.
+constexpr Index kQueriesWorthRounding = 32;
+
 bool is_softmax(const Instruction& instruction) {
   const RowOp op = instruction.row;
   return instruction.kind == Kind::kRow &&
@@ -23,11 +26,11 @@ class Analysis {
   bool rises_with(const Instruction& instruction, size_t position) const {
     const MapOp op = instruction.map;
     return op == MapOp::min || op == MapOp::max || op == MapOp::tanh ||
-           (op == MapOp::where && position != 0) || slope_of(instruction, position) > 0;
+           (op == MapOp::where && position != 0) || scale_of(instruction, position) > 0;
   }
 
   // The positive factor of this operand in the result, or 0 if there is none.
-  float slope_of(const Instruction& instruction, size_t position) const {
+  float scale_of(const Instruction& instruction, size_t position) const {
     auto other = [&](size_t at) { return constant(code_[instruction.operands[at]]); };
     auto moderate = [](float number) { return number > 1e-10f && number < 1e10f ? number : 0; };
     switch (instruction.map) {
@@ -66,50 +69,47 @@ class Analysis {
 
 }  // namespace
 
-void find_shortcuts(Step& step, const std::vector<float>& constants) {
+void find_shortcuts(AttentionStep& step, const Trace& trace) {
   const std::vector<Instruction>& code = step.code;
-  Mix& mix = *step.mix;
-  mix.divides_late =
-      mix.weights == int(code.size()) - 1 && is_softmax(code.back()) && code.back().stores.empty();
-  if (!mix.divides_late) return;
+  ValueProduct& context = *step.context;
+  context.divides_late =
+      context.weights == int(code.size()) - 1 && is_softmax(code.back()) && code.back().stores.empty();
+  if (!context.divides_late) return;
 
-  const Analysis analysis(code, constants);
+  const Analysis analysis(code, trace.constants);
   std::vector<bool> follows_score(code.size());
-  std::vector<float> slopes(code.size());
+  std::vector<float> scales(code.size());
   bool rises = true, masked = false;
-  mix.same_mask = true;
+  context.same_mask = true;
   for (size_t i = 0; i + 1 < code.size(); ++i) {
     const Instruction& instruction = code[i];
     rises &= instruction.stores.empty() && instruction.kind != Kind::kRow;
     follows_score[i] = instruction.kind == Kind::kProduct;
-    slopes[i] = follows_score[i];
+    scales[i] = follows_score[i];
     for (size_t position = 0; position < instruction.operands.size(); ++position) {
       const int source = instruction.operands[position];
       if (!follows_score[source]) continue;
-      const float slope = slopes[source] * analysis.slope_of(instruction, position);
-      slopes[i] = !follows_score[i] && slope > 1e-6f && slope < 1e6f ? slope : 0;
+      const float scale = scales[source] * analysis.scale_of(instruction, position);
+      scales[i] = !follows_score[i] && scale > 1e-6f && scale < 1e6f ? scale : 0;
       follows_score[i] = true;
       rises &= analysis.rises_with(instruction, position);
-      mix.biased |= instruction.map != MapOp::mul && instruction.map != MapOp::div;
+      context.biased |= instruction.map != MapOp::mul && instruction.map != MapOp::div;
     }
     if (instruction.kind != Kind::kLoad) continue;
     const Access& from = instruction.from;
     masked |= !from.regular || from.col_stride != 0;
-    mix.same_mask &= from.is_even_over(step.product.m) && from.rows.back().stride == 0;
+    context.same_mask &= from.is_even_over(step.shape.m) && from.rows.back().stride == 0;
   }
-  mix.skips_keys = rises && masked;
-  // A floor below -1000 lies outside the range in which the slope is used.
+  context.skips_keys = rises && masked;
+  // A floor below -1000 lies outside the range in which the scale is used.
   const bool has_floor = code.back().row == RowOp::softmax_above && !(code.back().parameter < -1000);
-  mix.slope = rises && !has_floor ? slopes[code.back().operands[0]] : 0;
-}
+  context.scale = rises && !has_floor ? scales[code.back().operands[0]] : 0;
 
-// With fewer queries, rounding the keys and values costs more than it saves.
-bool can_be_rounded(const Step& step) {
-  constexpr Index kMinQueries = 32;
-  const ProductShape& product = step.product;
-  const Access &keys = step.b, &values = step.mix->values;
-  return step.mix->slope > 0 && product.m >= kMinQueries && product.n >= kPanel && product.k % 2 == 0 &&
-         keys.has_float_columns(product.k) && values.has_float_rows() && values.is_even_over(product.n);
+  const ProductShape& shape = step.shape;
+  context.streamed = context.scale > 0 && shape.n >= kPanel && shape.m >= kQueriesWorthPacking;
+  context.rounded = context.streamed && trace.rounds_attention && shape.m >= kQueriesWorthRounding &&
+                    shape.k % 2 == 0 && step.keys.has_float_columns(shape.k) &&
+                    context.values.has_float_rows() && context.values.is_even_over(shape.n);
 }
 
 }  // namespace fusematch

@@ -5,10 +5,10 @@
 
 namespace fusematch {
 
-// Fills in the facts of step.mix.
-void find_shortcuts(Step& step, const std::vector<float>& constants);
+// With fewer queries, packing keys and values costs more than it saves.
+constexpr Index kQueriesWorthPacking = 4;
 
-// Whether the kernel in int16 can run it, and would gain.
-bool can_be_rounded(const Step& step);
+// Fills in the facts of step.context.
+void find_shortcuts(AttentionStep& step, const Trace& trace);
 
 }  // namespace fusematch

@@ -27,24 +27,49 @@ Index free_cols(const Group& group) {
 
 class StepBuilder {
  public:
-  StepBuilder(const Group& group, const Trace& trace) : group_(group), trace_(trace) {
+  StepBuilder(const Group& group, const Trace& trace)
+      : group_(group), trace_(trace), first_(*group.members[0]) {
     step_.cols = group.cols ? group.cols : free_cols(group);
     step_.rows = group.count / step_.cols;
-    step_.whole_rows = group.whole_rows;
   }
 
-  Step run() && {
-    for (const Operation* member : group_.members) {
-      if (member->kind == Operation::Kind::kLookup) {
-        add_lookup(*member);
-      } else if (!member->gives_register()) {
-        add_writer(*member);
-      } else if (member->kind != Operation::Kind::kProduct) {
-        if (!fold_into_product(*member)) add(*member);
-      } else if (step_.code.empty()) {
-        add_product(*member);
+  RowsStep rows() && { return {program(0), group_.whole_rows}; }
+
+  ProductStep product() && {
+    start_with_product();
+    ProductStep step;
+    step.addend = folded_addend();
+    static_cast<RowProgram&>(step) = program(step.addend ? 2 : 1);
+    const ChosenKernel& kernel = first_.kernels[0];
+    step.shape = first_.product, step.weight = first_.weight, step.kernels = first_.kernels;
+    step.left = PlainRows{access(first_.operands[0], kernel.quantize ? kernel.row_stride : step.shape.k)};
+    step.right = access(first_.operands[1], step.shape.n);
+    return step;
+  }
+
+  AttentionStep attention() && {
+    start_with_product();
+    AttentionStep step;
+    static_cast<RowProgram&>(step) = program(1);
+    step.shape = first_.product, step.context = context_;
+    step.queries = access(first_.operands[0], step.shape.k);
+    step.keys = access(first_.operands[1], step.shape.n);
+    if (step.context) find_shortcuts(step, trace_);
+    return step;
+  }
+
+ private:
+  // From the members after the first `done`.
+  RowProgram program(size_t done) {
+    for (size_t i = done; i < group_.members.size(); ++i) {
+      const Operation& member = *group_.members[i];
+      if (member.kind == Operation::Kind::kLookup) {
+        add_lookup(member);
+      } else if (member.kind == Operation::Kind::kProduct) {
+        const Index cols = member.product.n;
+        context_ = {registers_.at(member.operands[0].buffer), access(member.operands[1], cols), cols, {}};
       } else {
-        add_mix(*member);
+        member.gives_register() ? add(member) : add_writer(member);
       }
     }
     for (const auto& [buffer, place] : group_.stores) {
@@ -52,18 +77,13 @@ class StepBuilder {
         Instruction& instruction = step_.code[found->second];
         instruction.stores.push_back(access(place, instruction.per_row ? step_.rows : step_.cols));
       } else {
-        step_.mix->stores.push_back(access(place, step_.mix->cols));
+        context_->stores.push_back(access(place, context_->cols));
       }
     }
     assign_temporaries();
-    if (step_.mix) {
-      find_shortcuts(step_, trace_.constants);
-      step_.mix->rounded = trace_.rounds_attention && can_be_rounded(step_);
-    }
     return std::move(step_);
   }
 
- private:
   Access access(const Walk& walk, Index cols) const { return {walk, trace_.buffers[walk.buffer], cols}; }
 
   int emit(Instruction instruction) {
@@ -71,42 +91,27 @@ class StepBuilder {
     return int(step_.code.size()) - 1;
   }
 
-  void add_product(const Operation& operation) {
-    step_.kind = group_.whole_rows ? Step::Kind::kAttention : Step::Kind::kMatmul;
-    step_.product = operation.product;
-    step_.weight = operation.weight;
-    step_.quantization = operation.quantization;
-    const bool quantized = operation.quantization.rounding != Rounding::kNone;
-    step_.a = access(operation.operands[0], quantized ? operation.quantization.stride : operation.product.k);
-    step_.b = access(operation.operands[1], operation.product.n);
+  void start_with_product() {
     Instruction instruction;
     instruction.kind = Kind::kProduct;
-    registers_[operation.result.buffer] = emit(instruction);
-  }
-
-  void add_mix(const Operation& operation) {
-    const Index cols = operation.product.n;
-    step_.mix =
-        Mix{registers_.at(operation.operands[0].buffer), access(operation.operands[1], cols), cols, {}};
+    registers_[first_.result.buffer] = emit(instruction);
+    step_.runs = first_.product.batch;
   }
 
   // A bias, if it is all that reads the product.
-  bool fold_into_product(const Operation& operation) {
-    if (step_.kind != Step::Kind::kMatmul || &operation != group_.members[1] || operation.map != MapOp::add ||
-        step_.cols % kPanel != 0) {
-      return false;
-    }
-    const int product = group_.members[0]->result.buffer;
+  std::optional<Access> folded_addend() {
+    if (group_.members.size() < 2 || group_.members[1]->map != MapOp::add || step_.cols % kPanel) return {};
+    const Operation& operation = *group_.members[1];
+    const int product = first_.result.buffer;
     int readers = 0;
     for (const Operation* member : group_.members) {
       for (const Walk& operand : member->operands) readers += operand.buffer == product;
     }
     for (const auto& store : group_.stores) readers += store.first == product;
     const Access addend = access(operation.operands[operation.operands[0].buffer == product], step_.cols);
-    if (readers != 1 || !addend.has_float_rows() || !addend.is_even_over(step_.product.m)) return false;
-    step_.addend = addend;
+    if (readers != 1 || !addend.has_float_rows() || !addend.is_even_over(first_.product.m)) return {};
     registers_[operation.result.buffer] = 0;
-    return true;
+    return addend;
   }
 
   int register_for(const Walk& operand, bool per_row, bool spread) {
@@ -130,7 +135,7 @@ class StepBuilder {
   void add_writer(const Operation& operation) {
     const bool quantizes = operation.kind == Operation::Kind::kQuantize;
     Instruction instruction;
-    instruction.kind = quantizes ? Kind::kQuantize : Kind::kReach;
+    instruction.kind = quantizes ? Kind::kQuantize : Kind::kRange;
     instruction.operation = &operation;
     instruction.operands = {register_for(operation.operands[0], false, true)};
     for (size_t i = 1; i < operation.operands.size(); ++i)
@@ -163,7 +168,7 @@ class StepBuilder {
     for (size_t i = 0; i < code.size(); ++i) {
       for (int operand : code[i].operands) last_use[operand] = i;
     }
-    if (step_.mix) last_use[step_.mix->weights] = code.size();
+    if (context_) last_use[context_->weights] = code.size();
     std::vector<int> vacant;
     for (size_t i = 0; i < code.size(); ++i) {
       // Writing over an operand is safe only if that is laid out like the result.
@@ -187,42 +192,66 @@ class StepBuilder {
 
   const Group& group_;
   const Trace& trace_;
-  Step step_;
+  const Operation& first_;
+  RowProgram step_;
+  std::optional<ValueProduct> context_;
   std::map<int, int> registers_;  // by buffer
 };
 
 }  // namespace
 
-std::vector<const Access*> Step::reads() const {
-  if (cached) return cached->reads();
+std::vector<const Access*> RowProgram::reads() const {
   std::vector<const Access*> all;
-  if (kind != Kind::kRows) all = {&a, &b};
-  if (addend) all.push_back(&*addend);
-  if (mix) all.push_back(&mix->values);
   for (const Instruction& instruction : code) {
-    if (instruction.kind == Instruction::Kind::kLoad) all.push_back(&instruction.from);
+    if (instruction.kind == Kind::kLoad) all.push_back(&instruction.from);
     for (const Access& setting : instruction.settings) all.push_back(&setting);
   }
   return all;
 }
 
-std::vector<const Access*> Step::writes() const {
-  if (cached) return cached->writes();
+std::vector<const Access*> RowProgram::writes() const {
   std::vector<const Access*> all;
   for (const Instruction& instruction : code) {
     for (const Access& store : instruction.stores) all.push_back(&store);
   }
-  for (size_t i = 0; mix && i < mix->stores.size(); ++i) all.push_back(&mix->stores[i]);
   return all;
 }
 
+std::vector<const Access*> ProductStep::reads() const {
+  std::vector<const Access*> all = std::visit([](const auto& view) { return view.reads(); }, left);
+  for (const Access* read : RowProgram::reads()) all.push_back(read);
+  all.push_back(&right);
+  if (addend) all.push_back(&*addend);
+  return all;
+}
+
+std::vector<const Access*> AttentionStep::reads() const {
+  std::vector<const Access*> all = RowProgram::reads();
+  all.insert(all.end(), {&queries, &keys});
+  if (context) all.push_back(&context->values);
+  return all;
+}
+
+std::vector<const Access*> AttentionStep::writes() const {
+  std::vector<const Access*> all = RowProgram::writes();
+  for (size_t i = 0; context && i < context->stores.size(); ++i) all.push_back(&context->stores[i]);
+  return all;
+}
+
+std::vector<const Access*> reads_of(const Step& step) {
+  return std::visit([](const auto& own) { return own.reads(); }, step);
+}
+
+std::vector<const Access*> writes_of(const Step& step) {
+  return std::visit([](const auto& own) { return own.writes(); }, step);
+}
+
 Step make_step(const Group& group, const Trace& trace) {
-  if (!group.members[0]->cached) return StepBuilder(group, trace).run();
-  Step step;
-  step.kind = Step::Kind::kCachedAttention;
-  step.cached = group.members[0]->cached;
-  step.rows = group.count, step.cols = 1;
-  return step;
+  if (group.kind == Group::Kind::kCachedAttention)
+    return CacheStep{{1, group.count, 1}, *group.members[0]->cached};
+  if (group.kind == Group::Kind::kAttention) return StepBuilder(group, trace).attention();
+  if (group.kind == Group::Kind::kProduct) return StepBuilder(group, trace).product();
+  return StepBuilder(group, trace).rows();
 }
 
 }  // namespace fusematch

@@ -1,7 +1,8 @@
-// The third stage of planning: a group becomes a step, which one of the three kernels runs.
+// The third stage of planning: a group becomes a step, which one of four loops runs.
 #pragma once
 
 #include <optional>
+#include <variant>
 #include <vector>
 
 #include "graph/group.h"
@@ -10,7 +11,7 @@ namespace fusematch {
 
 // Instruction i defines register i, which holds a block of a value or one number for each of its rows.
 struct Instruction {
-  enum class Kind { kProduct, kLoad, kMap, kRow, kLookup, kReach, kQuantize };
+  enum class Kind { kProduct, kLoad, kMap, kRow, kLookup, kRange, kQuantize };
   Kind kind = Kind::kLoad;
   MapOp map = MapOp::identity;
   RowOp row = RowOp::reduce_sum;
@@ -26,8 +27,44 @@ struct Instruction {
   int temporary = 0;  // the block of scratch memory that it may use; a product has block 0
 };
 
-// The second product of an attention.
-struct Mix {
+// What tasks divide among them. tiling.cc sets the sizes of blocks, and the offsets that end in `_at`, which
+// are in a worker's scratch memory.
+struct Domain {
+  Index runs = 1, rows = 0, cols = 0;  // the rows are that many equal runs, and a task lies within one
+  Index scratch = 0;
+};
+
+struct RowProgram : Domain {
+  std::vector<Instruction> code;
+  int temporaries = 0;
+  Index block_rows = 0, block_cols = 0;
+  Index temporaries_at = 0, temporary_size = 0;
+  Index temporary_stride = 0;  // 0 to follow each block's width
+
+  std::vector<const Access*> reads() const;
+  std::vector<const Access*> writes() const;
+};
+
+struct RowsStep : RowProgram {
+  bool whole_rows = false;
+};
+
+// The row program is the product's epilogue.
+struct ProductStep : RowProgram {
+  ProductShape shape;
+  LeftView left;
+  Access right;
+  Weight weight;
+  std::optional<Access> addend;  // added to the tiles while they are in registers
+  std::vector<ChosenKernel> kernels;
+  Index band_rows = 0, max_band_rows = 0;  // whose epilogue runs together, while they are in L1
+  Index left_at = 0, right_at = 0, result_at = 0;
+
+  std::vector<const Access*> reads() const;
+};
+
+// The second product of an attention, and what shortcuts.cc found out about its weights.
+struct ValueProduct {
   int weights;  // the register
   Access values;
   Index cols;
@@ -35,31 +72,44 @@ struct Mix {
   bool divides_late = false;  // the weights are the last instruction, a softmax that nothing else reads
   bool skips_keys = false;    // and that softmax's operand never falls as the score rises
   bool same_mask = false;     // and all queries of a head have the same mask
-  float slope = 0;            // if not 0, the softmax's operand is slope * score + bias
+  float scale = 0;            // if not 0, the softmax's operand is scale * score + bias
   bool biased = false;        // that bias is not known to be 0
+  bool streamed = false;      // the exponentials may be taken in registers, in one pass over the keys
   bool rounded = false;       // both products may be taken in int16
 };
 
-struct Step {
-  enum class Kind { kRows, kMatmul, kAttention, kCachedAttention };
-  Kind kind = Kind::kRows;
-  Index rows = 0, cols = 0;
-  bool whole_rows = false;
-  std::vector<Instruction> code;
-  int temporaries = 0;
-
-  ProductShape product;
-  Access a, b;
-  Weight weight;
-  Quantization quantization;     // of `a`
-  std::optional<Access> addend;  // added to a matmul's tiles while they are in registers
-  std::optional<Mix> mix;
-  std::shared_ptr<const CachedAttention> cached;  // its tasks are the rows
+// The row program works on the scores.
+struct AttentionStep : RowProgram {
+  ProductShape shape;  // of the scores
+  Access queries, keys;
+  std::optional<ValueProduct> context;
+  Index queries_at = 0, keys_at = 0, scores_at = 0, values_at = 0, statistics_at = 0;
+  Index streamed_at = 0;
+  Index rounded_at = 0;  // keys and values in int16, a panel of keys, channels' statistics, a block of scores
 
   std::vector<const Access*> reads() const;
   std::vector<const Access*> writes() const;
 };
 
+// Its rows are its tasks.
+struct CacheStep : Domain, CachedAttention {
+  Index queries_at = 0, keys_at = 0, scores_at = 0, values_at = 0, statistics_at = 0, sums_at = 0,
+        spare_at = 0;
+};
+
+using Step = std::variant<RowsStep, ProductStep, AttentionStep, CacheStep>;
+
 Step make_step(const Group& group, const Trace& trace);
+
+inline const Domain& domain_of(const Step& step) {
+  return std::visit([](const Domain& domain) -> const Domain& { return domain; }, step);
+}
+// The step, if it multiplies by a packed weight.
+inline const ProductStep* with_weight(const Step& step) {
+  const ProductStep* product = std::get_if<ProductStep>(&step);
+  return product && product->weight.format != Format::kComputed ? product : nullptr;
+}
+std::vector<const Access*> reads_of(const Step& step);
+std::vector<const Access*> writes_of(const Step& step);
 
 }  // namespace fusematch

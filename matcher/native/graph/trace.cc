@@ -23,12 +23,12 @@ float reduction_of_nothing(RowOp op) {
 
 }  // namespace
 
-Trace trace(const Program& program, const std::vector<Tensor>& inputs) {
-  return Tracer(program, inputs).run();
+Trace trace(const Program& program, const std::vector<Tensor>& inputs, const InstructionSet& set) {
+  return Tracer(program, inputs, set).run();
 }
 
-Tracer::Tracer(const Program& program, const std::vector<Tensor>& inputs)
-    : program_(program), inputs_(inputs) {
+Tracer::Tracer(const Program& program, const std::vector<Tensor>& inputs, const InstructionSet& set)
+    : program_(program), inputs_(inputs), set_(set) {
   trace_.buffers.push_back({Home::kConstants, Type::kFloat, 0, 0});
 }
 
@@ -219,18 +219,21 @@ View Tracer::contract(View a, View b, Index batch_axes, Index summed_axes) {
   const Shape batch = broadcast(part(left, 0, batch_axes), part(right, 0, batch_axes));
   const Shape k = broadcast(part(left, a_summed, left.size()), part(right, batch_axes, b_free));
   const Shape m = part(left, batch_axes, a_summed), n = part(right, b_free, right.size());
+  const ProductShape sizes{element_count(batch), element_count(m), element_count(k), element_count(n)};
   return product(a.broadcast_to(joined(joined(batch, m), k)),
-                 b.broadcast_to(joined(joined(batch, k), n)).walk(),
-                 {element_count(batch), element_count(m), element_count(k), element_count(n)},
-                 joined(joined(batch, m), n));
+                 b.broadcast_to(joined(joined(batch, k), n)).walk(), sizes,
+                 {Format::kComputed, sizes.k, sizes.n, sizes.k}, joined(joined(batch, m), n));
 }
 
-View Tracer::product(const View& a, const Walk& b, const ProductShape& product, const Shape& shape) {
+View Tracer::product(const View& a, const Walk& b, const ProductShape& product, const Weight& weight,
+                     const Shape& shape, Rounding rounding) {
   const Index count = element_count(shape);
   if (count == 0 || product.k == 0) return filled(0, shape);
   View result = allocate(shape);
   Operation operation{Kind::kProduct, {a.walk(), b}, result.walk(), count};
   operation.product = product;
+  operation.weight = weight;
+  operation.kernels = choose_kernels(set_, product.batch * product.m, weight, rounding);
   trace_.operations.push_back(std::move(operation));
   return result;
 }

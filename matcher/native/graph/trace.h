@@ -7,34 +7,13 @@
 #include <vector>
 
 #include "graph/cached_attention.h"
-#include "program/formats.h"
+#include "graph/product.h"
 
 namespace fusematch {
 
-// A [k, n] matrix in panels, and the buffers of its parts.
-struct Weight {
-  Format format = Format::kComputed;
-  Index k = 0, n = 0;
-  Index block = 1;  // elements along K that share a scale; all, with their padding, unless it has blocks
-  int data = -1, scales = -1, sums = -1, zeros = -1;
-  bool half_scales = false;
-  Bound bound = Bound::kNone;
-
-  Index blocks() const { return ceil_div(k, block); }
-  Index steps() const { return blocks() * block / traits_of(format).elements; }
-  // How a left operand with that rounding is laid out.
-  Quantization quantization(Rounding rounding) const;
-};
-
-// `batch` products of [m, k] by [k, n].
-struct ProductShape {
-  Index batch = 1, m = 1, k = 1, n = 1;
-  Format format = Format::kComputed;
-};
-
 struct Operation {
-  // A reach notes how far its operand extends below and above 0, for a quantization by that range.
-  enum class Kind { kCopy, kMap, kRow, kProduct, kLookup, kReach, kQuantize, kCachedAttention };
+  // A range notes how far its operand extends below and above 0, for a quantization by that range.
+  enum class Kind { kCopy, kMap, kRow, kProduct, kLookup, kRange, kQuantize, kCachedAttention };
   Kind kind;
   std::vector<Walk> operands;
   Walk result;  // all of a new buffer, except for a copy
@@ -46,12 +25,13 @@ struct Operation {
   Index entries = 0;
   ProductShape product = {};
   Weight weight = {};
+  std::vector<ChosenKernel> kernels = {};
   Quantization quantization = {};
   std::shared_ptr<const CachedAttention> cached = {};
 
   // The others write their results to memory themselves.
   bool gives_register() const {
-    return kind != Kind::kReach && kind != Kind::kQuantize && kind != Kind::kCachedAttention;
+    return kind != Kind::kRange && kind != Kind::kQuantize && kind != Kind::kCachedAttention;
   }
 };
 
@@ -66,6 +46,6 @@ struct Trace {
   bool rounds_attention = false;
 };
 
-Trace trace(const Program& program, const std::vector<Tensor>& inputs);
+Trace trace(const Program& program, const std::vector<Tensor>& inputs, const InstructionSet& set);
 
 }  // namespace fusematch

@@ -11,7 +11,7 @@ using Part = CachedAttention::Part;
 
 // Fixed, so that the number of threads does not change the order of a sum.
 constexpr Index kSplitTasks = 12;
-constexpr Index kMaxDepth = 4096;
+constexpr Index kMaxHeadSize = 4096;
 
 }  // namespace
 
@@ -22,10 +22,10 @@ View Tracer::attend(const Statement& statement) {
   require(q.size() == 4 && k.size() == 4 && v.size() == 4 && q[0] == k[0] && q[3] == k[3] &&
               std::equal(k.begin(), k.begin() + 3, v.begin()) && k[1] > 0 && q[1] > 0 && q[1] % k[1] == 0,
           "queries, keys and values do not fit each other");
-  require(std::min(q[3], v[3]) > 0 && std::max(q[3], v[3]) <= kMaxDepth, "a head is empty or too wide");
+  require(std::min(q[3], v[3]) > 0 && std::max(q[3], v[3]) <= kMaxHeadSize, "a head is empty or too wide");
   CachedAttention a;
   a.batch = q[0], a.heads = q[1], a.key_heads = k[1], a.queries = q[2], a.new_keys = k[2];
-  a.depth = q[3], a.value_depth = v[3];
+  a.head_size = q[3], a.value_size = v[3];
   a.scale = float_from_bits(numbers[1]), a.cap = float_from_bits(numbers[2]),
   a.floor = float_from_bits(numbers[3]);
   a.floor_needs_keys = numbers[0] & kFloorNeedsKeys;
@@ -33,9 +33,9 @@ View Tracer::attend(const Statement& statement) {
   a.window_stops = numbers[0] & kWindowStopsAtLastKey;
   a.interleaved = numbers[7];
   a.hidden = float_from_bits(numbers[8]), a.nan_is_zero = numbers[0] & kNanIsZero;
-  a.q = access_to(operand(statement, 0), a.depth);
-  a.k = access_to(operand(statement, 1), a.depth);
-  a.v = access_to(operand(statement, 2), a.value_depth);
+  a.q = access_to(operand(statement, 0), a.head_size);
+  a.k = access_to(operand(statement, 1), a.head_size);
+  a.v = access_to(operand(statement, 2), a.value_size);
   for (int i = 0; i < 2; ++i) {
     const int input = (i ? a.past_values : a.past_keys) = statement.operands[3 + i];
     const Shape &past = inputs_[input].shape, &fresh = i ? v : k;
@@ -46,8 +46,8 @@ View Tracer::attend(const Statement& statement) {
   }
   add_options(statement, a);
 
-  const View result = allocate({a.batch, a.queries, a.heads, a.value_depth});
-  a.result = access_to(result, a.value_depth);
+  const View result = allocate({a.batch, a.queries, a.heads, a.value_size});
+  a.result = access_to(result, a.value_size);
   const Index key_heads = a.batch * a.key_heads;
   a.splits = ceil_div(kSplitTasks, std::max<Index>(key_heads, 1));
   a.cells.buffer = zeroed(checked_product(key_heads, kPanel));
@@ -96,7 +96,7 @@ void Tracer::add_options(const Statement& statement, CachedAttention& a) {
     const Shape shape = operand(statement, next).shape();
     a.rotary = statement.numbers[6];
     require(!shape.empty() && shape == operand(statement, next + 1).shape() && a.rotary > 0 &&
-                a.rotary % 2 == 0 && a.rotary <= a.depth &&
+                a.rotary % 2 == 0 && a.rotary <= a.head_size &&
                 (shape.back() == a.rotary || shape.back() == a.rotary / 2) && has_places,
             "the rotary tables do not fit the heads");
     const bool by_position = given & kRotatesByPosition;
@@ -117,7 +117,7 @@ void Tracer::present(const Statement& statement) {
   const Index which = statement.numbers[0];
   trace_.buffers[a.present[which].buffer] = {Buffer::Home::kOutput, Type::kFloat, 0,
                                              Index(trace_.output_shapes.size())};
-  trace_.output_shapes.push_back({a.batch, a.key_heads, -1, which ? a.value_depth : a.depth});
+  trace_.output_shapes.push_back({a.batch, a.key_heads, -1, which ? a.value_size : a.head_size});
 }
 
 Access Tracer::access_to(const View& view, Index cols) const {

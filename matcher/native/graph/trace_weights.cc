@@ -9,21 +9,7 @@ namespace {
 
 using Kind = Operation::Kind;
 
-constexpr Index kMaxFineBlock = 256;  // so many products of int16 by bytes fit int32
-
 }  // namespace
-
-Quantization Weight::quantization(Rounding rounding) const {
-  const bool in_blocks = traits_of(format).in_blocks;
-  Quantization how{rounding, format, in_blocks ? block : 0, zeros >= 0, bound};
-  how.long_sums = !in_blocks && k > INT32_MAX / (255 * (zeros >= 0 ? 255 : 128));
-  // Room for what any instruction set needs: a header for each 32 elements, and two bytes for each element.
-  const Index length = round_up(blocks() * block, kPanel);
-  how.header = round_up(in_blocks ? 2 * length / std::min<Index>(block, 32) : 4, kPanel);
-  how.excess = how.header + length / 4;
-  how.stride = (how.header + round_up(length / 2, kPanel)) | kPanel;  // odd in lines, to spread over the sets
-  return how;
-}
 
 // Numbers: how many axes are summed, then the shape of the weight before packing, summed axes first.
 View Tracer::dense(const Statement& statement) {
@@ -37,15 +23,17 @@ View Tracer::dense(const Statement& statement) {
   require(joined(m, k) == left, "the inner sizes of a matrix product differ");
 
   const Type type = trace_.buffers[weight.buffer].type;
-  ProductShape sizes{1, element_count(m), element_count(k), element_count(n),
-                     type == Type::kFloat ? Format::kFloat32 : Format::kBfloat16};
+  const ProductShape sizes{1, element_count(m), element_count(k), element_count(n)};
   const Index panels = ceil_div(sizes.n, kPanel);
   const Shape packed =
       type == Type::kFloat ? Shape{panels, sizes.k, kPanel} : Shape{panels, ceil_div(sizes.k, 2), kPanel, 2};
   require(program_.statements[statement.operands[1]].opcode == Opcode::kInput && weight.shape() == packed &&
               (type == Type::kFloat || type == Type::kBfloat16 || type == Type::kUint16),
           "a weight is not packed as the program says");
-  return product(a, weight.walk(), sizes, joined(m, n));
+  const Format format = type == Type::kFloat ? Format::kFloat32 : Format::kBfloat16;
+  return product(a, weight.walk(), sizes,
+                 {format, sizes.k, sizes.n, round_up(sizes.k, traits_of(format).elements), weight.buffer},
+                 joined(m, n));
 }
 
 // Operands: data, scales, the sums of the columns, zero points; as far as the format has them.
@@ -100,31 +88,25 @@ View Tracer::project(const Statement& statement) {
   const Weight packed = weight(program_.statements[statement.operands[1]]);
   require(statement.numbers[0] >= 0 && statement.numbers[0] < Index(Rounding::kCount), "unknown rounding");
   const Rounding rounding = Rounding(statement.numbers[0]);
-  const FormatTraits& traits = traits_of(packed.format);
-  const bool fits = rounding == Rounding::kFine
-                        ? packed.format == Format::kInt8Blocks && packed.block <= kMaxFineBlock
-                        : traits.scaled && traits.in_blocks == (rounding == Rounding::kBlocks);
-  require(rounding == Rounding::kNone || fits, "the weight's format has no kernel for that rounding");
   require(statement.operands.size() == (rounding == Rounding::kGiven ? 4 : 2), "wrong count of operands");
   Shape shape = x.shape();
   require(!shape.empty() && shape.back() == packed.k, "the inner sizes of a matrix product differ");
   const Index rows = element_count(shape) / packed.k;
   shape.back() = packed.n;
+  const ChosenKernel kernel = choose_kernels(set_, rows, packed, rounding)[0];
   if (rows == 0) return filled(0, shape);
 
-  const Quantization how = rounding == Rounding::kNone ? Quantization{} : packed.quantization(rounding);
-  const View result =
-      product(rounding == Rounding::kNone ? x : quantized(statement, how),
-              Walk{packed.data, 0, {{packed.n, 1}}}, {1, rows, packed.k, packed.n, packed.format}, shape);
-  trace_.operations.back().weight = packed;
-  trace_.operations.back().quantization = how;
-  return result;
+  const Quantization how{rounding,     kernel.quantize,   packed.blocks(),
+                         packed.block, packed.zeros >= 0, kernel.row_stride};
+  return product(rounding == Rounding::kNone ? x : quantized(statement, how),
+                 Walk{packed.data, 0, {{packed.n, 1}}}, {1, rows, packed.k, packed.n}, packed, shape,
+                 rounding);
 }
 
 // Products that round one operand in the same way share its quantized rows.
 View Tracer::quantized(const Statement& statement, const Quantization& how) {
-  std::vector<Index> key = {Index(how.rounding), Index(how.format),         how.block,
-                            how.weight_zeros,    how.bound == Bound::kNone, statement.operands[0]};
+  std::vector<Index> key = {Index(how.rounding), reinterpret_cast<intptr_t>(how.quantize), how.block,
+                            how.weight_zeros, statement.operands[0]};
   key.insert(key.end(), statement.operands.begin() + 2, statement.operands.end());
   if (auto found = quantized_.find(key); found != quantized_.end()) return found->second;
 
@@ -135,7 +117,7 @@ View Tracer::quantized(const Statement& statement, const Quantization& how) {
   operation.quantization = how;
   if (how.rounding == Rounding::kTensor) {
     const int cell = zeroed(kPanel);
-    trace_.operations.push_back({Kind::kReach, {x.walk()}, {cell, 0, {}}, operation.count});
+    trace_.operations.push_back({Kind::kRange, {x.walk()}, {cell, 0, {}}, operation.count});
     operation.operands.insert(operation.operands.end(), {{cell, 0, {}}, {cell, 1, {}}});
   }
   for (size_t i = 2; i < statement.operands.size(); ++i) {

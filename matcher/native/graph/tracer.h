@@ -9,7 +9,7 @@ namespace fusematch {
 
 class Tracer {
  public:
-  Tracer(const Program& program, const std::vector<Tensor>& inputs);
+  Tracer(const Program& program, const std::vector<Tensor>& inputs, const InstructionSet& set);
   Trace run() &&;
 
  private:
@@ -28,7 +28,8 @@ class Tracer {
   View row(const Statement& statement);
   View matmul(View a, View b);
   View contract(View a, View b, Index batch_axes, Index summed_axes);
-  View product(const View& a, const Walk& b, const ProductShape& product, const Shape& shape);
+  View product(const View& a, const Walk& b, const ProductShape& product, const Weight& weight,
+               const Shape& shape, Rounding rounding = Rounding::kNone);
   View band(const Statement& statement);
   View pad_keys(const Statement& statement);
   View positions(Index count);
@@ -52,6 +53,7 @@ class Tracer {
 
   const Program& program_;
   const std::vector<Tensor>& inputs_;
+  const InstructionSet& set_;
   std::vector<View> values_;
   std::map<std::vector<Index>, View> quantized_;
   std::map<int, size_t> caches_;  // by statement

@@ -18,6 +18,8 @@ constexpr Index kMaxElements = Index{1} << 40;
 
 inline Index ceil_div(Index a, Index b) { return (a + b - 1) / b; }
 inline Index round_up(Index a, Index multiple) { return ceil_div(a, multiple) * multiple; }
+// Cuts `count` into the fewest even parts of at most `limit`.
+inline Index even_part(Index count, Index limit) { return ceil_div(count, ceil_div(count, limit)); }
 Index checked_product(Index a, Index b);
 // Throws unless the shape is within the limits, with each 0 counted as 1.
 Index element_count(const Shape& shape);

@@ -167,8 +167,7 @@ ort::CustomOp fused_op() {
   op.CreateKernelV2 = [](Op, void (*const* table)(), const ort::KernelInfo* info, void** kernel) {
     const Api api{table};
     return guarded(api, [&] {
-      *kernel =
-          new Kernel{api, constants_of(api, info), {plans_of(api, info), active_instruction_set().kernels}};
+      *kernel = new Kernel{api, constants_of(api, info), {plans_of(api, info), active_instruction_set()}};
     });
   };
   op.KernelComputeV2 = [](void* state, ort::Context* context) {

@@ -20,7 +20,7 @@ constexpr FormatTraits kFormats[static_cast<int>(Format::kCount)] = {
 };
 
 inline const FormatTraits& traits_of(Format format) { return kFormats[static_cast<int>(format)]; }
-// Whether it has the kernels of widening.h, and not those of multiply.h.
+// Whether its products are short enough that it pays to fetch their weights well ahead.
 inline bool is_narrow(Format format) { return format >= Format::kFloat16; }
 
 }  // namespace fusematch

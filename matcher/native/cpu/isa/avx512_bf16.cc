@@ -14,7 +14,7 @@ struct PairReader : Float32Reader {
   }
 };
 
-void pair_row(const float* row, Index count, float* out) {
+bool pair_row(const float* row, Index count, Index, float* out) {
   for (Index i = 0; i < count; i += 2 * kLanes) {
     Vec pairs = (Vec)_mm512_cvtne2ps_pbh(load_within(row, i + kLanes, count), load_within(row, i, count));
     if (i + 2 * kLanes <= count) {
@@ -23,10 +23,13 @@ void pair_row(const float* row, Index count, float* out) {
       store_first(out + i / 2, pairs, (count - i + 1) / 2);
     }
   }
+  return true;
 }
+
+constexpr ProductKernel kProducts[] = {bfloat16_kernel<PairReader>("bfloat16 dots", pair_row)};
 
 }  // namespace
 
-const Bfloat16Kernels kAvx512Bfloat16 = {PairReader::kPasses, pair_row, multiply<PairReader>};
+const Extension kAvx512Bfloat16 = {listed(kProducts)};
 
 }  // namespace fusematch

@@ -1,7 +1,7 @@
 // AVX512-VNNI has dot products of bytes and of int16. All else is plain AVX-512.
 #include "cpu/isa/avx512.h"
 
-#include "cpu/kernels/integer.h"
+#include "cpu/kernels/dot_products.h"
 
 namespace fusematch {
 namespace {
@@ -16,6 +16,6 @@ inline Ints pair_dot(Ints sum, Ints a, Ints b) {
 
 }  // namespace
 
-const IntegerTable kAvx512Vnni = integer_table<MixedDot, dot, pair_dot>();
+const Extension kAvx512Vnni = DotProducts<MixedDot, dot, pair_dot>::kExtension;
 
 }  // namespace fusematch

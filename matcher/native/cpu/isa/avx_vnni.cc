@@ -1,7 +1,7 @@
 // AVX-VNNI has dot products of bytes and of int16. All else is plain AVX2.
 #include "cpu/isa/avx2.h"
 
-#include "cpu/kernels/integer.h"
+#include "cpu/kernels/dot_products.h"
 
 namespace fusematch {
 namespace {
@@ -17,6 +17,6 @@ inline Ints pair_dot(Ints sum, Ints a, Ints b) {
 
 }  // namespace
 
-const IntegerTable kAvxVnni = integer_table<MixedDot, dot, pair_dot>();
+const Extension kAvxVnni = DotProducts<MixedDot, dot, pair_dot>::kExtension;
 
 }  // namespace fusematch

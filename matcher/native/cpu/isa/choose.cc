@@ -27,36 +27,48 @@ bool has_neon_dot() {
 }
 #endif
 
-// An extension is the set before it, with other kernels for some weights.
-[[maybe_unused]] Kernels& extend(std::vector<InstructionSet>& sets, const char* name) {
-  return sets.emplace_back(InstructionSet{name, sets.back().kernels}).kernels;
+void add(std::vector<InstructionSet>& sets, const char* name, const Kernels& kernels) {
+  const auto [first, count] = kernels.products;
+  sets.push_back({name, kernels, {first, first + count}});
+}
+
+// An extension is the set before it, with better kernels for some products.
+[[maybe_unused]] void extend(std::vector<InstructionSet>& sets, const char* name,
+                             const Extension& extension) {
+  InstructionSet set = sets.back();
+  const auto [first, count] = extension.products;
+  set.name = name;
+  set.products.insert(set.products.begin(), first, first + count);
+  if (extension.multiply_pairs) set.kernels.multiply_pairs = extension.multiply_pairs;
+  sets.push_back(std::move(set));
 }
 
 std::vector<InstructionSet> detect() {
-  std::vector<InstructionSet> sets = {{"portable", kPortable}};
+  std::vector<InstructionSet> sets;
+  add(sets, "portable", kPortable);
 #ifdef FUSEMATCH_NEON
-  sets.push_back({"neon", kNeon});
+  add(sets, "neon", kNeon);
 #endif
 #ifdef FUSEMATCH_NEON_DOT
-  if (has_neon_dot()) extend(sets, "neondot").integer = kNeonDot;
+  if (has_neon_dot()) extend(sets, "neondot", kNeonDot);
 #endif
 #ifdef FUSEMATCH_AVX2
   if (__builtin_cpu_supports("avx2") && __builtin_cpu_supports("fma")) {  // all such CPUs have F16C too
-    sets.push_back({"avx2", kAvx2});
+    add(sets, "avx2", kAvx2);
 #ifdef FUSEMATCH_AVX_VNNI
-    if (FUSEMATCH_CPU_HAS("avxvnni")) extend(sets, "avxvnni").integer = kAvxVnni;
+    if (FUSEMATCH_CPU_HAS("avxvnni")) extend(sets, "avxvnni", kAvxVnni);
 #endif
   }
 #endif
 #ifdef FUSEMATCH_AVX512
   if (FUSEMATCH_CPU_HAS("avx512f") && FUSEMATCH_CPU_HAS("avx512dq") && FUSEMATCH_CPU_HAS("avx512bw") &&
       FUSEMATCH_CPU_HAS("avx512vl")) {
-    sets.push_back({"avx512", kAvx512});
+    add(sets, "avx512", kAvx512);
 #ifdef FUSEMATCH_AVX512_VNNI
-    if (FUSEMATCH_CPU_HAS("avx512vnni")) extend(sets, "avx512vnni").integer = kAvx512Vnni;
+    if (FUSEMATCH_CPU_HAS("avx512vnni")) extend(sets, "avx512vnni", kAvx512Vnni);
 #endif
 #ifdef FUSEMATCH_AVX512_BF16
-    if (FUSEMATCH_CPU_HAS("avx512bf16")) extend(sets, "avx512bf16").bfloat16 = kAvx512Bfloat16;
+    if (FUSEMATCH_CPU_HAS("avx512bf16")) extend(sets, "avx512bf16", kAvx512Bfloat16);
 #endif
   }
 #endif

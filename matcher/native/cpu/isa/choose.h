@@ -4,14 +4,9 @@
 #include <string>
 #include <vector>
 
-#include "cpu/kernels/kernels.h"
+#include "graph/instruction_set.h"
 
 namespace fusematch {
-
-struct InstructionSet {
-  const char* name;
-  Kernels kernels;
-};
 
 // Those that this build has and this CPU runs, best first.
 const std::vector<InstructionSet>& available_instruction_sets();

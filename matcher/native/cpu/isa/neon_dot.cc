@@ -1,7 +1,7 @@
 // Armv8.2 has a dot product of bytes. All else is plain NEON.
 #include "cpu/isa/neon.h"
 
-#include "cpu/kernels/integer.h"
+#include "cpu/kernels/dot_products.h"
 
 namespace fusematch {
 namespace {
@@ -12,6 +12,6 @@ inline Ints dot(Ints sum, Ints a, Ints b) {
 
 }  // namespace
 
-const IntegerTable kNeonDot = integer_table<SignedDot, dot>();
+const Extension kNeonDot = DotProducts<SignedDot, dot>::kExtension;
 
 }  // namespace fusematch

@@ -6,8 +6,6 @@
 namespace fusematch {
 namespace {
 
-constexpr float kLowest = -3.40282347e38f;
-
 // Adds the lanes that are kDistance apart. Those of a go to the lower lane of each pair, and b's to the
 // upper.
 template <int kDistance>
@@ -19,75 +17,46 @@ FUSEMATCH_INLINE Vec fold_both(Vec a, Vec b) {
 
 // Lane i of a result belongs to key i modulo kKeys. Keys past the last repeat it.
 template <int kRows, int kKeys>
-FUSEMATCH_INLINE void score_some(const float* queries, const float* keys, Index depth, Index first,
+FUSEMATCH_INLINE void score_some(const float* queries, const float* keys, Index head_size, Index first,
                                  Index count, Vec (&scores)[kRows]) {
   if constexpr (kKeys > 4) {
     Vec later[kRows];
-    score_some<kRows, kKeys / 2>(queries, keys, depth, first, count, scores);
-    score_some<kRows, kKeys / 2>(queries, keys, depth, first + kKeys / 2, count, later);
+    score_some<kRows, kKeys / 2>(queries, keys, head_size, first, count, scores);
+    score_some<kRows, kKeys / 2>(queries, keys, head_size, first + kKeys / 2, count, later);
     FUSEMATCH_UNROLL for (int r = 0; r < kRows; ++r) scores[r] = fold_both<kKeys / 2>(scores[r], later[r]);
   } else {
     Vec sums[kRows][4] = {};
     auto add = [&](auto read) __attribute__((always_inline)) {
       FUSEMATCH_UNROLL for (int k = 0; k < 4; ++k) {
-        const Vec key = read(keys + least(first + k, count - 1) * depth);
+        const Vec key = read(keys + least(first + k, count - 1) * head_size);
         FUSEMATCH_UNROLL for (int r = 0; r < kRows; ++r) sums[r][k] =
-            fused(read(queries + r * depth), key, sums[r][k]);
+            fused(read(queries + r * head_size), key, sums[r][k]);
       }
     };
     Index i = 0;
-    for (; i + kLanes <= depth; i += kLanes) add([&](const float* row) { return load(row + i); });
-    if (i < depth) add([&](const float* row) { return load_first(row + i, depth - i); });
+    for (; i + kLanes <= head_size; i += kLanes) add([&](const float* row) { return load(row + i); });
+    if (i < head_size) add([&](const float* row) { return load_first(row + i, head_size - i); });
     FUSEMATCH_UNROLL for (int r = 0; r < kRows; ++r) scores[r] =
         fold_both<2>(fold_both<1>(sums[r][0], sums[r][1]), fold_both<1>(sums[r][2], sums[r][3]));
   }
 }
 
 template <int kRows = 3>
-void score_keys(const float* queries, const float* keys, Index depth, const Target& out) {
+void score_keys(const float* queries, const float* keys, Index head_size, const Target& out) {
   Index row = 0;
   for (; row + kRows <= out.rows; row += kRows) {
     for (Index key = 0; key < out.cols; key += kLanes) {
       Vec scores[kRows];
-      score_some<kRows, kLanes>(queries + row * depth, keys, depth, key, out.cols, scores);
+      score_some<kRows, kLanes>(queries + row * head_size, keys, head_size, key, out.cols, scores);
       FUSEMATCH_UNROLL for (int r = 0; r < kRows; ++r)
           store(out.data + (row + r) * out.stride + key, scores[r]);
     }
   }
   if constexpr (kRows > 1) {
     if (row < out.rows)
-      score_keys<1>(queries + row * depth, keys, depth,
+      score_keys<1>(queries + row * head_size, keys, head_size,
                     {out.data + row * out.stride, out.stride, out.rows - row, out.cols});
   }
-}
-
-// The row's memory reaches to a whole vector.
-void fold_scores(const Scores& scores, Running& running, float* sums, Index depth) {
-  float* const row = scores.data;
-  const Index count = scores.count, first = scores.first_visible, end = scores.end_visible;
-  const float scale = scores.cap ? scores.scale / scores.cap : scores.scale;
-  const Vec hidden = splat(-kInfinity);
-  Vec peaks = splat(running.peak);
-  for (Index i = 0; i < count; i += kLanes) {
-    Vec x = load(row + i) * scale;
-    if (scores.cap) x = hyperbolic_tangent(x) * scores.cap;
-    if (scores.bias) x += load_within(scores.bias, i, count);
-    if (i < first) x = first_lanes(splat(1), first - i, 0) != 0.f ? hidden : x;
-    if (i + kLanes > end) x = first_lanes(x, end - i, -kInfinity);
-    store(row + i, x);
-    peaks = larger(x, peaks);
-  }
-  // While all is hidden, the weights are 0 and not NaN.
-  const float peak = highest(peaks), origin = peak > kLowest ? peak : kLowest;
-  Vec weights = {};
-  for (Index i = 0; i < count; i += kLanes) {
-    const Vec weight = decay(load(row + i) - origin);
-    store(row + i, weight);
-    weights += weight;
-  }
-  const Vec shrink = decay(splat(running.peak - origin));
-  if (peak != running.peak) map_row(sums, sums, depth, [=](Vec x) { return x * shrink; });
-  running = {peak, running.total * shrink[0] + total(weights)};
 }
 
 void rotate(const float* x, const float* cos, const float* sin, Index width, bool interleaved, bool halved,

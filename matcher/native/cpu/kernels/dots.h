@@ -29,6 +29,7 @@ FUSEMATCH_INLINE Ints add_pairs(Ints sum, Ints a, Ints b) {
 
 template <Format kFormat>
 struct DotBase {
+  static constexpr Format kWeight = kFormat;
   static constexpr bool kBlocks = kFormat != Format::kInt8;
   static constexpr int kBits = kFormat == Format::kInt4Blocks ? 4 : 8, kElements = 32 / kBits;
   static constexpr int kPasses = 8 / kBits, kMaxRows = kTileRows;

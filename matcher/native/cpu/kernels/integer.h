@@ -29,9 +29,10 @@ struct IntegerTile {
     const char* b[kPairs];
     Index row_bytes, panel_bytes;
 
-    FUSEMATCH_INLINE Cursor(const NarrowProduct& m, Index row, Index panel)
-        : row_bytes(m.a_stride * Index{sizeof(float)}), panel_bytes(m.b.blocks * m.b.block_steps * kLine) {
-      FUSEMATCH_UNROLL for (int t = 0; t < kTrios; ++t) a[t] = m.a + (row + 3 * t) * m.a_stride + m.header;
+    FUSEMATCH_INLINE Cursor(const Multiplication& m, Index row, Index panel)
+        : row_bytes(m.a.stride * Index{sizeof(float)}), panel_bytes(m.b.panel_bytes) {
+      const Index header = header_words<Dot>(m.b.blocks, m.b.block_steps * Dot::kElements);
+      FUSEMATCH_UNROLL for (int t = 0; t < kTrios; ++t) a[t] = m.a.data + (row + 3 * t) * m.a.stride + header;
       FUSEMATCH_UNROLL for (int p = 0; p < kPairs; ++p) b[p] = m.b.data + (panel + 2 * p) * panel_bytes;
     }
 
@@ -102,7 +103,7 @@ struct IntegerTile {
   };
 
   template <int kRows, int kPanels>
-  static FUSEMATCH_INLINE void run(const NarrowProduct& m, Index row, Index panel, Prefetcher& ahead) {
+  static FUSEMATCH_INLINE void run(const Multiplication& m, Index row, Index panel, Prefetcher& ahead) {
     if constexpr (Dot::kBlocks) {
       if constexpr (kPanels == tile_panels(kRows)) {
         if (!m.b.zeros && m.b.block_steps == kUsualSteps)
@@ -115,15 +116,15 @@ struct IntegerTile {
   }
 
   template <int kRows, int kPanels>
-  static FUSEMATCH_INLINE void by_channels(const NarrowProduct& m, Index row, Index panel,
+  static FUSEMATCH_INLINE void by_channels(const Multiplication& m, Index row, Index panel,
                                            Prefetcher& ahead) {
     constexpr int kVectors = kPanels * kPanelVectors;
-    const float* const headers = m.a + row * m.a_stride;
-    auto field = [&](int r, size_t offset) { return headers + r * m.a_stride + offset / sizeof(float); };
+    const float* const headers = m.a.data + row * m.a.stride;
+    auto field = [&](int r, size_t offset) { return headers + r * m.a.stride + offset / sizeof(float); };
     Ints sums[kRows][kVectors] = {};
     FUSEMATCH_UNROLL for (int r = 0; r < (Dot::kWindowed ? kRows : 0); ++r) {
       FUSEMATCH_UNROLL for (int v = 0; v < kVectors; ++v) sums[r][v] =
-          (Ints)load(m.c + (row + r) * m.c_stride + panel * kPanel + v * kLanes);
+          (Ints)load(m.c.data + (row + r) * m.c.stride + panel * kPanel + v * kLanes);
     }
     FUSEMATCH_UNROLL for (int v = 0; v < (Dot::kWide || Dot::kWindowed ? 0 : kVectors); ++v) {
       const Ints columns = load_words(reinterpret_cast<const char*>(m.b.sums + panel * kPanel + v * kLanes));
@@ -148,10 +149,9 @@ struct IntegerTile {
     }
     Vec scales[kVectors];
     read_scales(m.b, panel, 0, scales);
-    const Index a_stride = m.a_stride, c_stride = m.c_stride, addend_stride = m.addend_stride;
-    const float *scale = field(0, offsetof(RowHeader, scales)),
-                *addend = m.addend + row * addend_stride + col;
-    float* c = m.c + row * c_stride + col;
+    const Index a_stride = m.a.stride, c_stride = m.c.stride, addend_stride = m.addend.stride;
+    const float *scale = field(0, offsetof(RowHeader, scales)), *addend = addend_at(m, row, col);
+    float* c = m.c.data + row * c_stride + col;
     FUSEMATCH_UNROLL for (int r = 0; r < kRows; ++r) {
       const Vec early = splat(scale[0]), late = splat(scale[1]);
       FUSEMATCH_UNROLL for (int v = 0; v < kVectors; ++v)
@@ -163,12 +163,12 @@ struct IntegerTile {
 
   // The usual block, of 32 weights without a zero point, is straight code.
   template <int kRows, int kPanels, bool kUsual>
-  static FUSEMATCH_INLINE void by_blocks(const NarrowProduct& m, Index row, Index panel, Prefetcher& ahead) {
+  static FUSEMATCH_INLINE void by_blocks(const Multiplication& m, Index row, Index panel, Prefetcher& ahead) {
     constexpr int kVectors = kPanels * kPanelVectors;
     const Panels b = m.b;
     const Index block_steps = kUsual ? kUsualSteps : b.block_steps,
                 steps = least(block_steps, Dot::kMaxBlock / Dot::kElements);
-    const float* headers = m.a + row * m.a_stride;
+    const float* headers = m.a.data + row * m.a.stride;
     Cursor<kRows, kPanels> cursor(m, row, panel);
     Totals<kRows, kVectors> totals(m, row, panel);
     for (Index block = 0; block < b.blocks; ++block) {
@@ -207,7 +207,7 @@ struct IntegerTile {
         }
       }
     }
-    totals.deliver(m, row, panel);
+    totals.write(m, row, panel);
   }
 };
 
@@ -219,7 +219,7 @@ struct LongTile {
   static constexpr Index kStretchSteps = INT32_MAX / (255 * 255 * Dot::kElements);
 
   template <int kRows, int kPanels>
-  static FUSEMATCH_INLINE void run(const NarrowProduct& m, Index row, Index panel, Prefetcher&) {
+  static FUSEMATCH_INLINE void run(const Multiplication& m, Index row, Index panel, Prefetcher&) {
     const Index steps = m.b.block_steps;
     for (Index col = panel * kPanel; col < (panel + kPanels) * kPanel; col += kLanes) {
       const char* b = m.b.data + col / kPanel * steps * kLine + col % kPanel * Dot::kElements;
@@ -231,41 +231,41 @@ struct LongTile {
         for (Index step = first; step < least(steps, first + kStretchSteps); ++step) {
           FUSEMATCH_UNROLL for (int pass = 0; pass < Dot::kPasses; ++pass) {
             const Ints weights = (Ints)((Shorts)Dot::weights(load_words(b + step * kLine), pass) - zeros);
-            const float* a = m.a + row * m.a_stride + m.header + step * Dot::kPasses + pass;
+            const float* a =
+                m.a.data + row * m.a.stride + header_words<Dot>(1, 0) + step * Dot::kPasses + pass;
             FUSEMATCH_UNROLL for (int r = 0; r < kRows; ++r) sums[r] =
-                add_pairs(sums[r], repeated_word(a + r * m.a_stride), weights);
+                add_pairs(sums[r], repeated_word(a + r * m.a.stride), weights);
           }
         }
         for (int r = 0; r < kRows; ++r) totals[r] += floats_of(sums[r]);
       }
       for (Index r = row; r < row + kRows; ++r) {
-        const float* scale = m.a + r * m.a_stride + offsetof(RowHeader, scales) / sizeof(float);
-        store(m.c + r * m.c_stride + col, fused(totals[r - row] * (scales_at(m.b, col) * scale[0]),
-                                                splat(scale[1]), load(m.addend + r * m.addend_stride + col)));
+        const float* scale = m.a.data + r * m.a.stride + offsetof(RowHeader, scales) / sizeof(float);
+        store(m.c.data + r * m.c.stride + col, fused(totals[r - row] * (scales_at(m.b, col) * scale[0]),
+                                                     splat(scale[1]), load(addend_at(m, r, col))));
       }
     }
   }
 };
 
-constexpr IntegerKernels kLongChannels = {quantize_rows<LongTile::Dot>, run_tiles<LongTile>};
-
 #ifdef FUSEMATCH_HAS_BYTE_PAIRS
 // Starts a row's int32 sums, in the place of its results: with its zero point, and the few steps that exceed.
 template <int kPanels>
-FUSEMATCH_INLINE void start_sums(const NarrowProduct& m, Index row, Index panel) {
+FUSEMATCH_INLINE void start_sums(const Multiplication& m, Index row, Index panel) {
   constexpr int kVectors = kPanels * kPanelVectors;
   typedef int8_t Signed __attribute__((vector_size(sizeof(Vec))));
-  const float* const a = m.a + row * m.a_stride;
+  const float* const a = m.a.data + row * m.a.stride;
   const Index steps = m.b.block_steps;
+  const float* const excesses = a + excess_words(steps * StepDot::kElements);
   const Ints less_zero = repeated_word(a + offsetof(RowHeader, less_zero) / sizeof(float));
   Ints sums[kVectors];
   FUSEMATCH_UNROLL for (int v = 0; v < kVectors; ++v) sums[v] = times_plus(
       less_zero, (Ints)load(reinterpret_cast<const float*>(m.b.sums) + panel * kPanel + v * kLanes), Ints{});
   for (Index first = 0; first < steps; first += kLanes) {
-    for (unsigned lanes = nonzero_lanes((Ints)load_within(a + m.excess, first, steps)); lanes;
+    for (unsigned lanes = nonzero_lanes((Ints)load_within(excesses, first, steps)); lanes;
          lanes &= lanes - 1) {
       const Index step = first + __builtin_ctz(lanes);
-      const Signed excess = (Signed)repeated_word(a + m.excess + step), above = excess > 0 ? excess : 0;
+      const Signed excess = (Signed)repeated_word(excesses + step), above = excess > 0 ? excess : 0;
       FUSEMATCH_UNROLL for (int v = 0; v < kVectors; ++v) {
         const Ints weights = load_words(m.b.data + ((panel + v / kPanelVectors) * steps + step) * kLine +
                                         v % kPanelVectors * sizeof(Vec));
@@ -275,14 +275,14 @@ FUSEMATCH_INLINE void start_sums(const NarrowProduct& m, Index row, Index panel)
     }
   }
   FUSEMATCH_UNROLL for (int v = 0; v < kVectors; ++v)
-      store(m.c + row * m.c_stride + panel * kPanel + v * kLanes, (Vec)sums[v]);
+      store(m.c.data + row * m.c.stride + panel * kPanel + v * kLanes, (Vec)sums[v]);
 }
 #endif
 
 template <class Dot>
-void multiply_integers(const NarrowProduct& m) {
+void multiply_integers(const Multiplication& m) {
 #ifdef FUSEMATCH_HAS_BYTE_PAIRS
-  for (Index row = 0; Dot::kWindowed && row < m.rows; ++row) {
+  for (Index row = 0; Dot::kWindowed && row < m.c.rows; ++row) {
     Index panel = 0;
     for (; panel + 4 <= m.b.count; panel += 4) start_sums<4>(m, row, panel);
     for (; panel < m.b.count; ++panel) start_sums<1>(m, row, panel);
@@ -301,24 +301,36 @@ struct Int16Reader : CachedReader {
   static FUSEMATCH_INLINE Vec result(Ints sum, const Multiplication& m) { return floats_of(sum) * m.factor; }
 };
 
-template <class Dot>
-constexpr IntegerKernels integer_kernels() {
-  if constexpr (Dot::kBlocks)
-    return {quantize_blocks<Dot>, run_tiles<IntegerTile<Dot>>};
-  else
-    return {quantize_rows<Dot>, multiply_integers<Dot>};
+template <Bound kBound>
+bool sums_fit(const ProductFacts& product) {
+  return product.bound >= kBound && product.k <= INT32_MAX / (255 * (product.weight_zeros ? 255 : 128));
 }
 
-// For an instruction set with one dot product of bytes.
-template <template <Format, auto, class> class Dot, auto kDot, auto kAddPairs = add_pairs>
-constexpr IntegerTable integer_table() {
-  constexpr IntegerKernels channels = integer_kernels<Dot<Format::kInt8, kDot, DotBase<Format::kInt8>>>();
-  return {{channels, channels, channels},
-          kLongChannels,
-          integer_kernels<Dot<Format::kInt8Blocks, kDot, DotBase<Format::kInt8Blocks>>>(),
-          integer_kernels<Dot<Format::kInt4Blocks, kDot, DotBase<Format::kInt4Blocks>>>(),
-          integer_kernels<PairDot<Format::kInt8Blocks, kAddPairs>>(),
-          multiply<Int16Reader<kAddPairs>>};
+// For weights with at least that bound. `Layout` is a dot that reads the same quantized rows.
+template <class Dot, Bound kBound = Bound::kNone, class Layout = Dot>
+constexpr ProductKernel channel_kernel(const char* name) {
+  ProductKernel kernel =
+      tile_kernel<IntegerTile<Dot>>(name, Format::kInt8, Activation::kUint8, quantized_words<Layout>);
+  kernel.multiply = multiply_integers<Dot>;
+  kernel.suits = sums_fit<kBound>;
+  kernel.quantize = quantize_rows<Layout>;
+  return kernel;
+}
+
+constexpr ProductKernel long_rows_kernel() {
+  ProductKernel kernel =
+      tile_kernel<LongTile>("long rows", Format::kInt8, Activation::kUint8, quantized_words<LongTile::Dot>);
+  kernel.quantize = quantize_rows<LongTile::Dot>;
+  return kernel;
+}
+
+template <class Dot, Activation kInput = Activation::kInt8Blocks>
+constexpr ProductKernel block_kernel(const char* name) {
+  ProductKernel kernel = tile_kernel<IntegerTile<Dot>>(name, Dot::kWeight, kInput, quantized_words<Dot>);
+  kernel.quantize = quantize_blocks<Dot>;
+  if (kInput == Activation::kInt16Blocks)  // so many products of int16 by bytes fit int32
+    kernel.suits = [](const ProductFacts& product) { return product.block <= 256; };
+  return kernel;
 }
 
 }  // namespace

@@ -4,7 +4,7 @@
 // the linker could otherwise pick their copy of an inline function for a CPU that cannot run it.
 #pragma once
 
-#include "cpu/kernels/formats.h"
+#include "cpu/kernels/product.h"
 
 namespace fusematch {
 
@@ -30,50 +30,6 @@ enum class RowOp { FUSEMATCH_ROW_OPS(FUSEMATCH_NAME) kCount };
 #undef FUSEMATCH_NAME
 // clang-format on
 
-// A block of numbers to read.
-struct Tile {
-  const float* data;
-  Index stride;  // between rows
-  bool uniform;  // each row is one number, repeated
-};
-
-// A block of numbers to write. It may be the memory of an operand whose stride is no smaller.
-struct Target {
-  float* data;
-  Index stride;
-  Index rows;
-  Index cols;
-};
-
-// Cache lines that will be needed soon. A product asks for them one by one as it goes, since a
-// burst of prefetches would stall it as long as the misses themselves.
-struct Hints {
-  static constexpr Index kCapacity = 512;
-  Index taken, count;
-  uintptr_t lines[kCapacity];
-};
-
-// c = a @ b + addend, on whole panels. A step is one element along K, or two for bfloat16.
-struct Multiplication {
-  const float* a;
-  Index a_stride;
-  const float* b;
-  Index b_stride;      // between steps
-  Index panel_stride;  // between the panels of b
-  float* c;
-  Index c_stride;
-  const float* addend;  // may be null, or c itself
-  Index addend_stride;
-  Index rows;
-  Index panels;
-  Index steps;
-  uintptr_t ahead;    // weights to prefetch meanwhile, laid out like b
-  Index ahead_bytes;  // of each panel; 0 for none
-  Hints* hints;
-  float* totals;     // only for `weigh`: kPanel partial sums for each row
-  float factor = 1;  // only for `multiply_pairs`
-};
-
 // One query's scores for some keys, on their way into a softmax that is taken block by block.
 struct Scores {
   float* data;  // become weights, and 0 outside the visible keys
@@ -84,7 +40,7 @@ struct Scores {
 };
 
 // The softmax so far: the sums of the values are weighted by exp(score - peak), and so is the total.
-struct Running {
+struct OnlineSoftmax {
   float peak, total;
 };
 
@@ -106,7 +62,7 @@ struct RoundingKernels {
   // Scores become softmax weights in int16, in place: each two panels give one of pairs, and a
   // last one is paired with zeros. A row's factor is 1 over their total, or NaN if floats have to decide.
   // Its loss is what rounding took from that total.
-  void (*weigh)(const Target& scores, float* factors, float* losses);
+  void (*softmax)(const Target& scores, float* factors, float* losses);
   // Multiplies each column by its step. The squares of the results, which are those times their row's
   // factor, are summed for each row and added to each column's sum.
   void (*scale_results)(const Target& sums, const float* steps, const float* factors, float* row_energies,
@@ -116,12 +72,6 @@ struct RoundingKernels {
 using MapKernel = void (*)(const Tile* operands, const Target& out);
 // `in` is never uniform. A reduction writes out.rows consecutive numbers.
 using RowKernel = void (*)(const Tile& in, const Target& out, float parameter);
-
-struct Bfloat16Kernels {
-  Index words_per_step;  // of `a`, as `prepare` writes it
-  void (*prepare)(const float* row, Index count, float* out);
-  void (*multiply)(const Multiplication&);
-};
 
 struct Kernels {
   MapKernel map[static_cast<int>(MapOp::kCount)];
@@ -136,32 +86,38 @@ struct Kernels {
   // out[row][col] = in[col * stride + row]
   void (*transpose)(const float* in, Index stride, const Target& out);
   // out[i] = the dot product of `vector` with row i of `rows`
-  void (*dots)(const float* vector, const Tile& rows, Index depth, Index count, float* out);
-  void (*multiply)(const Multiplication&);
-  // c = 2^(a @ b) * e^addend, and its rows are added to `totals`
-  void (*weigh)(const Multiplication&);
+  void (*dots)(const float* vector, const Tile& rows, Index head_size, Index count, float* out);
+  // Attention's products, on float32 panels, and the height of their tiles.
+  Index tile_rows;
+  Multiply multiply;
+  Multiply multiply_exp;    // c = 2^(a @ b) * e^addend, and its rows are added to `totals`
+  Multiply multiply_pairs;  // c = (a @ b) * factor + addend, where each word is a pair of int16
   // out[row][key] = the dot product of a query and a key. The rows of `out` reach to a whole panel.
-  void (*score_keys)(const float* queries, const float* keys, Index depth, const Target& out);
-  // Raises `running` to the scores' peak, and scales the `depth` sums to fit.
-  void (*fold_scores)(const Scores&, Running& running, float* sums, Index depth);
+  void (*score_keys)(const float* queries, const float* keys, Index head_size, const Target& out);
+  // Raises `running` to the scores' peak, and scales the `count` sums to fit.
+  void (*online_softmax)(const Scores&, OnlineSoftmax& running, float* sums, Index count);
   // out = x * cos + partner * sin. Pairs are neighbours or halves; `halved` tables have one entry a pair.
   void (*rotate)(const float* x, const float* cos, const float* sin, Index width, bool interleaved,
                  bool halved, float* out);
   // Copies without filling the CPU's cache with the copy. Other threads see it after finish_copies.
   void (*copy_past_cache)(const float* from, float* to, Index count);
   void (*finish_copies)();
-  // How far the block's numbers reach below 0, and above it.
-  void (*reach)(const Tile& in, Index rows, Index cols, float* out);
+  // How far the block's numbers extend below 0, and above it.
+  void (*range)(const Tile& in, Index rows, Index cols, float* out);
   void (*from_halves)(const uint16_t* from, float* to, Index count);
   void (*to_halves)(const float* from, uint16_t* to, Index count);
   RoundingKernels rounding;
-  Bfloat16Kernels bfloat16;
-  WideningKernels widening[static_cast<int>(Format::kCount)];
-  IntegerTable integer;
+  Repack widen[static_cast<int>(Format::kCount)];  // to float32, for lookups
+  ProductKernels products;
+};
+
+// What an instruction set adds to the one before it. Its products are preferred.
+struct Extension {
+  ProductKernels products;
+  Multiply multiply_pairs = nullptr;
 };
 
 extern const Kernels kPortable, kNeon, kAvx2, kAvx512;
-extern const Bfloat16Kernels kAvx512Bfloat16;
-extern const IntegerTable kNeonDot, kAvxVnni, kAvx512Vnni;
+extern const Extension kNeonDot, kAvxVnni, kAvx512Vnni, kAvx512Bfloat16;
 
 }  // namespace fusematch

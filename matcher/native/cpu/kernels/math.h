@@ -24,7 +24,7 @@ FUSEMATCH_INLINE Vec polynomial(Vec x, float first, Rest... rest) {
 FUSEMATCH_INLINE Vec power_of_two(Ints exponent) { return from_bits((Bits)(exponent + 127) << 23); }
 
 // exp(x) for x <= 0. Exactly 0 below -87.7, so that no later product slows down on denormals.
-FUSEMATCH_INLINE Vec decay(Vec x) {
+FUSEMATCH_INLINE Vec nonpositive_exp(Vec x) {
   x = larger(splat(-88.f), x);
   Vec biased = fused(x, splat(kLog2E), splat(kRounder + 127));
   Vec r = fused(biased - (kRounder + 127), splat(-kLn2), x);
@@ -113,7 +113,7 @@ FUSEMATCH_INLINE Vec logarithm_of_successor(Vec x) {
 }
 
 FUSEMATCH_INLINE Vec logistic(Vec x) {
-  Vec e = decay(-magnitude(x));
+  Vec e = nonpositive_exp(-magnitude(x));
   return (x < 0.f ? e : splat(1)) / (e + 1.f);
 }
 

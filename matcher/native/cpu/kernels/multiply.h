@@ -12,7 +12,7 @@ constexpr int kPanelVectors = kPanel / kLanes;
 struct Float32Reader {
   using Sum = Vec;
   static constexpr int kPasses = 1;
-  static constexpr bool kPrefetches = true, kStrided = false, kWeighs = false;
+  static constexpr bool kPrefetches = true, kStrided = false, kExponentiates = false;
   static FUSEMATCH_INLINE Vec weights(const float* b, int) { return load(b); }
   static FUSEMATCH_INLINE Vec accumulate(Vec sum, const float* a, Vec b) {
 #if defined(__AVX2__) && \
@@ -37,8 +37,8 @@ struct StridedReader : CachedReader {
 };
 
 // Scores leave the registers as softmax weights.
-struct WeightReader : CachedReader {
-  static constexpr bool kWeighs = true;
+struct ExponentialReader : CachedReader {
+  static constexpr bool kExponentiates = true;
 };
 
 // Each word of `b` is a pair of bfloat16; `a` holds rounded float32.
@@ -70,11 +70,12 @@ FUSEMATCH_INLINE T* bytes_after(T* pointer, Index bytes) {
 template <class Reader, int kRows, int kPanels>
 FUSEMATCH_INLINE void multiply_tile(const Multiplication& m, const Band& band, Index panel) {
   constexpr int kVectors = kPanels * kPanelVectors, kTrios = (kRows + 2) / 3;
-  const Index b_stride = Reader::kStrided ? m.b_stride : kPanel;
-  Index row_bytes = m.a_stride * Index{sizeof(float)};
+  const Index b_stride = Reader::kStrided ? m.b.step_bytes / Index{sizeof(float)} : kPanel;
+  Index row_bytes = m.a.stride * Index{sizeof(float)};
   const float *a[kTrios], *b[kPanels];  // one address reaches three rows
-  FUSEMATCH_UNROLL for (int t = 0; t < kTrios; ++t) a[t] = m.a + (band.row + 3 * t) * m.a_stride;
-  FUSEMATCH_UNROLL for (int p = 0; p < kPanels; ++p) b[p] = m.b + (panel + p) * m.panel_stride;
+  FUSEMATCH_UNROLL for (int t = 0; t < kTrios; ++t) a[t] = m.a.data + (band.row + 3 * t) * m.a.stride;
+  FUSEMATCH_UNROLL for (int p = 0; p < kPanels; ++p) b[p] =
+      reinterpret_cast<const float*>(m.b.data + (panel + p) * m.b.panel_bytes);
   typename Reader::Sum partial[kRows][kVectors];
   FUSEMATCH_UNROLL for (int r = 0; r < kRows; ++r) {
     FUSEMATCH_UNROLL for (int v = 0; v < kVectors; ++v) partial[r][v] = typename Reader::Sum{};
@@ -99,7 +100,7 @@ FUSEMATCH_INLINE void multiply_tile(const Multiplication& m, const Band& band, I
     FUSEMATCH_UNROLL for (int p = 0; p < kPanels; ++p) opaque(b[p] += steps * b_stride);
     opaque(row_bytes);
   };
-  Index lead = static_cast<Index>(band.ahead - reinterpret_cast<uintptr_t>(m.b));
+  Index lead = static_cast<Index>(band.ahead - reinterpret_cast<uintptr_t>(m.b.data));
   auto prefetch = [&](Index gain) __attribute__((always_inline)) {
     if (!Reader::kPrefetches) return;
     FUSEMATCH_UNROLL for (int p = 0; p < kPanels; ++p) __builtin_prefetch(bytes_after(b[p], lead), 0, 2);
@@ -110,16 +111,16 @@ FUSEMATCH_INLINE void multiply_tile(const Multiplication& m, const Band& band, I
   Index left = m.steps;
   if constexpr (kRows > 3 && (kPanels == tile_panels(kRows) || !Reader::kPrefetches)) {
     const Index turns = !Reader::kPrefetches || band.pace <= 64 ? left / 4 : 0;
-    const Index hinted = least(turns, m.hints->count - m.hints->taken), gain = band.pace - 4 * kStepBytes;
+    const Index queued = least(turns, m.queue->count - m.queue->taken), gain = band.pace - 4 * kStepBytes;
     auto turn = [&]() __attribute__((always_inline)) {
       prefetch(gain), step(0), step(1), step(2), step(3), advance(4);
     };
-    const uintptr_t* line = m.hints->lines + m.hints->taken;
-    m.hints->taken += hinted;
-    for (const uintptr_t* end = line + hinted; line != end; ++line) {
+    const uintptr_t* line = m.queue->lines + m.queue->taken;
+    m.queue->taken += queued;
+    for (const uintptr_t* end = line + queued; line != end; ++line) {
       __builtin_prefetch(reinterpret_cast<const void*>(*line), 0, 2), turn();
     }
-    for (Index rest = turns - hinted; rest > 0; --rest) turn();
+    for (Index rest = turns - queued; rest > 0; --rest) turn();
     left -= 4 * turns;
   }
   // With few rows, memory sets the speed, and each step asks for up to a line.
@@ -130,38 +131,39 @@ FUSEMATCH_INLINE void multiply_tile(const Multiplication& m, const Band& band, I
   FUSEMATCH_UNROLL for (int r = 0; r < kRows; ++r) {
     FUSEMATCH_UNROLL for (int v = 0; v < kVectors; ++v) sums[r][v] = Reader::result(partial[r][v], m);
   }
-  if (m.addend) {
-    const float* addend = m.addend + band.row * m.addend_stride + panel * kPanel;
+  if (m.addend.data) {
+    const float* addend = m.addend.data + band.row * m.addend.stride + panel * kPanel;
     FUSEMATCH_UNROLL for (int r = 0; r < kRows; ++r) {
       opaque(addend);
       FUSEMATCH_UNROLL for (int v = 0; v < kVectors; ++v) {
         const Vec term = load(addend + v * kLanes);
-        sums[r][v] = Reader::kWeighs ? fused(term, splat(kLog2E), sums[r][v]) : sums[r][v] + term;
+        sums[r][v] = Reader::kExponentiates ? fused(term, splat(kLog2E), sums[r][v]) : sums[r][v] + term;
       }
-      addend = bytes_after(addend, m.addend_stride * Index{sizeof(float)});
+      addend = bytes_after(addend, m.addend.stride * Index{sizeof(float)});
     }
   }
-  const Index c_bytes = m.c_stride * Index{sizeof(float)};
-  float* c = m.c + band.row * m.c_stride + panel * kPanel;
-  float* const totals = Reader::kWeighs ? m.totals + band.row * kPanel : nullptr;
+  const Index c_bytes = m.c.stride * Index{sizeof(float)};
+  float* c = m.c.data + band.row * m.c.stride + panel * kPanel;
+  float* const totals = Reader::kExponentiates ? m.totals + band.row * kPanel : nullptr;
   FUSEMATCH_UNROLL for (int r = 0; r < kRows; ++r) {
     opaque(c);
-    Vec total = Reader::kWeighs ? load(totals + r * kPanel) : Vec{};
+    Vec total = Reader::kExponentiates ? load(totals + r * kPanel) : Vec{};
     FUSEMATCH_UNROLL for (int v = 0; v < kVectors; ++v) {
-      const Vec result = Reader::kWeighs ? binary_exponential(sums[r][v]) : sums[r][v];
+      const Vec result = Reader::kExponentiates ? binary_exponential(sums[r][v]) : sums[r][v];
       store(c + v * kLanes, result);
       total += result;
     }
-    if constexpr (Reader::kWeighs) store(totals + r * kPanel, total);
+    if constexpr (Reader::kExponentiates) store(totals + r * kPanel, total);
     c = bytes_after(c, c_bytes);
   }
 }
 
 template <class Reader, int kRows, int kPanels = tile_panels(kRows)>
 __attribute__((noinline)) void multiply_band(const Multiplication& m, const Band& band, Index panel) {
-  for (; panel + kPanels <= m.panels; panel += kPanels) multiply_tile<Reader, kRows, kPanels>(m, band, panel);
+  for (; panel + kPanels <= m.b.count; panel += kPanels)
+    multiply_tile<Reader, kRows, kPanels>(m, band, panel);
   if constexpr (kPanels > 1) {
-    if (panel < m.panels) multiply_band<Reader, kRows, kPanels / 2>(m, band, panel);
+    if (panel < m.b.count) multiply_band<Reader, kRows, kPanels / 2>(m, band, panel);
   }
 }
 
@@ -177,18 +179,18 @@ FUSEMATCH_INLINE void multiply_rows(const Multiplication& m, const Band& band, I
 // Bands are as even as can be: 13 rows are 5 + 4 + 4, since a band of one row would idle the FMA units.
 template <class Reader>
 void multiply(const Multiplication& m) {
-  Band band = {0, m.ahead_bytes ? m.ahead : reinterpret_cast<uintptr_t>(m.b), 0};
-  if constexpr (kPanelVectors == 1 && !Reader::kPrefetches && !Reader::kWeighs) {
+  Band band = {0, m.ahead.bytes ? m.ahead.data : reinterpret_cast<uintptr_t>(m.b.data), 0};
+  if constexpr (kPanelVectors == 1 && !Reader::kPrefetches && !Reader::kExponentiates) {
     // A tile that is one vector wide needs more rows to hide the latency.
-    for (; m.panels == 1 && band.row + 2 * kTileRows <= m.rows; band.row += 2 * kTileRows) {
+    for (; m.b.count == 1 && band.row + 2 * kTileRows <= m.c.rows; band.row += 2 * kTileRows) {
       multiply_band<Reader, 2 * kTileRows, 1>(m, band, 0);
     }
-    if (band.row == m.rows) return;
+    if (band.row == m.c.rows) return;
   }
-  const Index left = m.rows - band.row, bands = (left + kTileRows - 1) / kTileRows;
+  const Index left = m.c.rows - band.row, bands = (left + kTileRows - 1) / kTileRows;
   Index share = 0;
-  if (Reader::kPrefetches && m.ahead_bytes) {
-    share = (m.ahead_bytes + bands - 1) / bands;
+  if (Reader::kPrefetches && m.ahead.bytes) {
+    share = (m.ahead.bytes + bands - 1) / bands;
     band.pace = least(256, (4 * share + m.steps - 1) / m.steps);
   }
   const Index height = left / bands, taller = left % bands;
@@ -201,8 +203,39 @@ void multiply(const Multiplication& m) {
 }
 
 inline void multiply_floats(const Multiplication& m) {
-  if (m.b_stride != kPanel) return multiply<StridedReader>(m);
-  return m.ahead_bytes ? multiply<Float32Reader>(m) : multiply<CachedReader>(m);
+  if (m.b.step_bytes != kLine) return multiply<StridedReader>(m);
+  return m.ahead.bytes ? multiply<Float32Reader>(m) : multiply<CachedReader>(m);
+}
+
+constexpr Index kTileCols = tile_panels(kTileRows) * kPanel;
+
+// For rows that take kWords words for each kElements elements.
+template <int kElements = 1, int kWords = 1>
+Index float_words(Index blocks, Index block) {
+  return (blocks * block + kElements - 1) / kElements * kWords;
+}
+
+constexpr ProductKernel float_kernel(const char* name, Format weight, Multiply multiply,
+                                     Repack repack = nullptr) {
+  ProductKernel kernel{name, weight, Activation::kFloat, kTileRows, kTileCols, multiply, float_words<>};
+  kernel.step_elements = 1;
+  kernel.repack = repack;
+  return kernel;
+}
+
+// `round` writes a row as the reader takes it.
+template <class Reader>
+constexpr ProductKernel bfloat16_kernel(const char* name, decltype(ProductKernel::prepare) round) {
+  ProductKernel kernel = float_kernel(name, Format::kBfloat16, multiply<Reader>);
+  kernel.row_words = float_words<2, Reader::kPasses>;
+  kernel.step_elements = 2;
+  kernel.prepare = round;
+  return kernel;
+}
+
+template <Index kCount>
+constexpr ProductKernels listed(const ProductKernel (&kernels)[kCount]) {
+  return {kernels, kCount};
 }
 
 }  // namespace

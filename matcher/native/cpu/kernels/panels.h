@@ -34,6 +34,12 @@ FUSEMATCH_INLINE void read_scales(const Panels& b, Index panel, Index block, Vec
   read([&](Index at) { return load(reinterpret_cast<const float*>(b.scales) + at); });
 }
 
+// Where a tile's addend starts. A missing one is a row of zeros.
+FUSEMATCH_INLINE const float* addend_at(const Multiplication& m, Index row, Index col) {
+  alignas(kLine) static constexpr float kZeros[tile_panels(1) * kPanel] = {};
+  return m.addend.data ? m.addend.data + row * m.addend.stride + col : kZeros;
+}
+
 // Asks for the next task's weights at the pace at which this task gets through its own.
 struct Prefetcher {
   uintptr_t data, scales;
@@ -56,11 +62,12 @@ struct Totals {
   Vec values[kRows * kVectors];
   Vec* at = values;
 
-  FUSEMATCH_INLINE Totals(const NarrowProduct& m, Index row, Index panel) {
+  FUSEMATCH_INLINE Totals(const Multiplication& m, Index row, Index panel) {
     if constexpr (kInMemory) opaque(at);
+    const float* const addend = addend_at(m, row, panel * kPanel);
     FUSEMATCH_UNROLL for (int r = 0; r < kRows; ++r) {
       FUSEMATCH_UNROLL for (int v = 0; v < kVectors; ++v) {
-        at[r * kVectors + v] = load(m.addend + (row + r) * m.addend_stride + panel * kPanel + v * kLanes);
+        at[r * kVectors + v] = load(addend + r * m.addend.stride + v * kLanes);
       }
     }
   }
@@ -68,9 +75,9 @@ struct Totals {
     if (kInMemory && r + v == 0) opaque(at);
     at[r * kVectors + v] = fused(sum, scale, at[r * kVectors + v]);
   }
-  FUSEMATCH_INLINE void deliver(const NarrowProduct& m, Index row, Index panel) const {
-    float* c = m.c + row * m.c_stride + panel * kPanel;
-    FUSEMATCH_UNROLL for (int r = 0; r < kRows; ++r, c += m.c_stride) {
+  FUSEMATCH_INLINE void write(const Multiplication& m, Index row, Index panel) const {
+    float* c = m.c.data + row * m.c.stride + panel * kPanel;
+    FUSEMATCH_UNROLL for (int r = 0; r < kRows; ++r, c += m.c.stride) {
       FUSEMATCH_UNROLL for (int v = 0; v < kVectors; ++v) store(c + v * kLanes, at[r * kVectors + v]);
     }
   }
@@ -78,7 +85,7 @@ struct Totals {
 
 // A tile type has kMaxRows, and run<kRows, kPanels>(product, row, panel, prefetcher).
 template <class Tile, int kRows, int kPanels = tile_panels(kRows)>
-__attribute__((noinline)) void run_band(const NarrowProduct& m, Index row, Index panel, Prefetcher& ahead) {
+__attribute__((noinline)) void run_band(const Multiplication& m, Index row, Index panel, Prefetcher& ahead) {
   for (; panel + kPanels <= m.b.count; panel += kPanels) {
     Prefetcher own = ahead;  // in registers
     Tile::template run<kRows, kPanels>(m, row, panel, own);
@@ -90,7 +97,7 @@ __attribute__((noinline)) void run_band(const NarrowProduct& m, Index row, Index
 }
 
 template <class Tile, int kRows = Tile::kMaxRows>
-FUSEMATCH_INLINE void run_rows(const NarrowProduct& m, Index row, Index rows, Prefetcher& ahead) {
+FUSEMATCH_INLINE void run_rows(const Multiplication& m, Index row, Index rows, Prefetcher& ahead) {
   if (rows == kRows) {
     run_band<Tile, kRows>(m, row, 0, ahead);
   } else if constexpr (kRows > 1) {
@@ -104,19 +111,27 @@ template <int kRows, int kPanels>
 constexpr int kPrefetches = prefetches(kRows, kPanels);
 
 template <class Tile>
-void run_tiles(const NarrowProduct& m) {
-  const Index bands = (m.rows + Tile::kMaxRows - 1) / Tile::kMaxRows;
-  const Index height = m.rows / bands, taller = m.rows % bands;
+void run_tiles(const Multiplication& m) {
+  const Index bands = (m.c.rows + Tile::kMaxRows - 1) / Tile::kMaxRows;
+  const Index height = m.c.rows / bands, taller = m.c.rows % bands;
   const int width = tile_panels(int(height + (taller > 0)));
   const Index lines = m.b.count * m.b.blocks * m.b.block_steps;
   const Index turns = bands * lines * prefetches(int(height + (taller > 0)), width) / width + 1;
-  const Index pace = least(kLine, m.ahead.data_bytes / turns + 1);
+  const Index pace = least(kLine, m.ahead.bytes / turns + 1);
   Prefetcher ahead = {m.ahead.data, m.ahead.scales, pace, m.b.half_scales ? (pace + 1) / 2 : pace};
   for (Index band = 0, row = 0; band < bands; ++band) {
     const Index rows = height + (band < taller);
     run_rows<Tile>(m, row, rows, ahead);
     row += rows;
   }
+}
+
+// A kernel that reads the weights as they are stored, and all of K at once.
+template <class Tile>
+constexpr ProductKernel tile_kernel(const char* name, Format weight, Activation input,
+                                    Index (*row_words)(Index, Index)) {
+  return {name,     weight, input, Tile::kMaxRows, tile_panels(Tile::kMaxRows) * kPanel, run_tiles<Tile>,
+          row_words};
 }
 
 }  // namespace

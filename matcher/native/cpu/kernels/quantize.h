@@ -21,6 +21,21 @@ struct BlockHeader {
   int32_t start;  // minus the sum of the integers; if the weights have no zero points, times their middle
 };
 
+// Where a quantized row's integers start, in words. Blocks have room for a header for each 32 elements.
+template <class Dot>
+FUSEMATCH_INLINE Index header_words(Index blocks, Index block) {
+  return Dot::kBlocks ? whole_panels(2 * blocks * ((block + 31) / 32)) : kPanel;
+}
+
+// Where the excess over a window starts, after the bytes.
+FUSEMATCH_INLINE Index excess_words(Index length) { return kPanel + whole_panels(length) / 4; }
+
+template <class Dot>
+Index quantized_words(Index blocks, Index block) {
+  return header_words<Dot>(blocks, block) +
+         whole_panels(blocks * block) / (Dot::kWide || Dot::kWindowed ? 2 : 4);
+}
+
 FUSEMATCH_INLINE Ints nearest_integers(Vec x) {
   return (Ints)(bits_of(x + kRounder) - bits_of(splat(kRounder)));
 }
@@ -77,60 +92,61 @@ inline void cut_to_window(char* codes, char* excess, Index count, int first) {
   }
 }
 
-// Beyond these, a scale's reciprocal or its product with another may leave the range of floats.
-FUSEMATCH_INLINE bool is_extreme(float scale) { return scale < 1e-20f || scale > 1e20f; }
 // Added to a tiny scale, so that its own rounding cannot push the largest element out of range.
 constexpr float kLeastFloat = 0x1p-149f;
 
-struct Steps {
+struct ScaleAndZero {
   float scale, zero;
 };
 
-FUSEMATCH_INLINE Steps steps_from(float scale, float below) {
+FUSEMATCH_INLINE ScaleAndZero with_zero_point(float scale, float below) {
   return {scale, nearest_whole(smaller(larger(splat(below / scale), Vec{}), splat(255)))[0]};
 }
 
 // As DynamicQuantizeLinear chooses them.
-FUSEMATCH_INLINE Steps steps_for(float below, float above) {
-  return steps_from(above + below == 0 ? 1 : (above + below) / 255, below);
+FUSEMATCH_INLINE ScaleAndZero dynamic_scale(float below, float above) {
+  return with_zero_point(above + below == 0 ? 1 : (above + below) / 255, below);
 }
 
 // The scale is NaN if the row is not finite, as the product in floats would be.
-FUSEMATCH_INLINE Steps steps_of_row(const float* row, Index count) {
-  Vec low[2] = {}, high[2] = {}, spoilt = {};
+FUSEMATCH_INLINE ScaleAndZero row_scale(const float* row, Index count) {
+  Vec low[2] = {}, high[2] = {}, not_finite = {};
   auto take = [&](Vec x, Vec y) __attribute__((always_inline)) {
     low[0] = smaller(x, low[0]), low[1] = smaller(y, low[1]);
     high[0] = larger(x, high[0]), high[1] = larger(y, high[1]);
-    spoilt += fused(x, Vec{}, y * 0.f);
+    not_finite += fused(x, Vec{}, y * 0.f);
   };
   Index i = 0;
   for (; i + 2 * kLanes <= count; i += 2 * kLanes) take(load(row + i), load(row + i + kLanes));
   if (i < count) take(load_within(row, i, count), load_within(row, i + kLanes, count));
   const float below = highest(-smaller(low[0], low[1]));
-  const float above = highest(larger(high[0], high[1])) + total(spoilt);
-  const Steps steps = steps_for(below, above);
-  return is_extreme(steps.scale) ? steps_from(above / 255 + below / 255 + kLeastFloat, below) : steps;
+  const float above = highest(larger(high[0], high[1])) + total(not_finite);
+  const ScaleAndZero usual = dynamic_scale(below, above);
+  return is_extreme(usual.scale) ? with_zero_point(above / 255 + below / 255 + kLeastFloat, below) : usual;
 }
 
 template <class Dot>
 void quantize_rows(const QuantizationTask& task) {
   constexpr Index kRowsAtOnce = 8;  // so that the CPU overlaps their folds and divisions
   const Rounding rounding = task.how.rounding;
-  const Steps common = rounding == Rounding::kGiven ? Steps{task.parameters[0], task.parameters[1]}
-                                                    : steps_for(task.parameters[0], task.parameters[1]);
+  const ScaleAndZero common = rounding == Rounding::kGiven
+                                  ? ScaleAndZero{task.parameters[0], task.parameters[1]}
+                                  : dynamic_scale(task.parameters[0], task.parameters[1]);
   const Index cols = task.cols;
   for (Index first = 0; first < task.rows; first += kRowsAtOnce) {
     const Index rows = least(kRowsAtOnce, task.rows - first);
-    Steps steps[kRowsAtOnce];
+    ScaleAndZero chosen[kRowsAtOnce];
     for (Index r = 0; r < rows; ++r)
-      steps[r] = rounding == Rounding::kRow ? steps_of_row(task.from + (first + r) * task.from_stride, cols)
-                                            : common;
+      chosen[r] = rounding == Rounding::kRow
+                      ? row_scale(task.from.data + (first + r) * task.from.stride, cols)
+                      : common;
     for (Index r = 0; r < rows; ++r) {
-      const float* from = task.from + (first + r) * task.from_stride;
+      const float* from = task.from.data + (first + r) * task.from.stride;
       float* const row = task.to + (first + r) * task.how.stride;
-      char* const to = reinterpret_cast<char*>(row + task.how.header) + task.col * (Dot::kWide ? 2 : 1);
-      const float scale = steps[r].scale, inverse = 1 / scale;
-      const Vec zero = smaller(larger(splat(steps[r].zero), Vec{}), splat(255)), low = -zero,
+      char* const to = reinterpret_cast<char*>(row + header_words<Dot>(task.how.blocks, task.how.block)) +
+                       task.col * (Dot::kWide ? 2 : 1);
+      const float scale = chosen[r].scale, inverse = 1 / scale;
+      const Vec zero = smaller(larger(splat(chosen[r].zero), Vec{}), splat(255)), low = -zero,
                 high = 255.f - zero;
       const int shift = Dot::kWide ? 0 : static_cast<int>(zero[0]) - Dot::kActivationShift;
       auto encoded = [&](auto steps_of) __attribute__((always_inline)) {
@@ -147,7 +163,8 @@ void quantize_rows(const QuantizationTask& task) {
       const int start =
           Dot::kWindowed && shift > kWindow / 2 ? int(least(shift - kWindow / 2, 255 - kWindow)) : 0;
       if constexpr (Dot::kWindowed)
-        cut_to_window(to, reinterpret_cast<char*>(row + task.how.excess) + task.col, cols, start);
+        cut_to_window(to, reinterpret_cast<char*>(row + excess_words(task.how.block)) + task.col, cols,
+                      start);
       const RowHeader header = {{extreme ? 1 : scale, extreme ? scale : 1},
                                 start - shift,
                                 task.how.weight_zeros ? -sum_of(sum) : 0};
@@ -163,9 +180,10 @@ void quantize_blocks(const QuantizationTask& task) {
   const Index first_part = task.col / part;
   const float steps = task.how.rounding == Rounding::kFine ? 32767 : 127;
   for (Index r = 0; r < task.rows; ++r) {
-    const float* from = task.from + r * task.from_stride;
+    const float* from = task.from.data + r * task.from.stride;
     float* const row = task.to + r * task.how.stride;
-    char* const to = reinterpret_cast<char*>(row + task.how.header) + task.col * (Dot::kWide ? 2 : 1);
+    char* const to = reinterpret_cast<char*>(row + header_words<Dot>(task.how.blocks, task.how.block)) +
+                     task.col * (Dot::kWide ? 2 : 1);
     float* header = row + 2 * first_part;
     for (Index first = 0; first < cols; first += block) {
       Vec peak = {};

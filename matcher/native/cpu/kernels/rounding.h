@@ -72,7 +72,7 @@ FUSEMATCH_INLINE Vec rough_power(Vec x) {
 #endif
 }
 
-void weigh_in_pairs(const Target& scores, float* factors, float* losses) {
+void softmax_in_pairs(const Target& scores, float* factors, float* losses) {
   const Index cols = scores.cols;
   for (Index row = 0; row < scores.rows; ++row)
     factors[row] = row_peak(scores.data + row * scores.stride, cols);

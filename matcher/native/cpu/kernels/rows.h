@@ -1,4 +1,4 @@
-// Ops on whole rows: reductions, norms and softmax.
+// Ops on whole rows: reductions and norms.
 //
 // Each pass covers several rows before the next begins, so that the CPU overlaps their lane folds.
 #pragma once
@@ -107,58 +107,11 @@ void normalize(const Tile& rows, const Target& results, float epsilon) {
   });
 }
 
-float largest_magnitude(const float* row, Index count) {
+inline float largest_magnitude(const float* row, Index count) {
   return combine_row(row, count, 0, Call<magnitude>(), Call<ops::max>());
 }
 
-FUSEMATCH_INLINE float exponentiate_row(const float* from, float* to, Index count, float peak) {
-  Vec sum = {};
-  Index i = 0;
-  while (i + kLanes <= count) {
-    Vec part = {};
-    Index end = least(count, i + kLongRow) - kLanes;
-    _Pragma("GCC unroll 2") for (; i <= end; i += kLanes) {
-      Vec e = decay(load(from + i) - peak);
-      store(to + i, e);
-      part += e;
-    }
-    sum += part;
-  }
-  if (i < count) {
-    Vec e = first_lanes(decay(load_first(from + i, count - i) - peak), count - i, 0);
-    store_first(to + i, e, count - i);
-    sum += e;
-  }
-  return total(sum);
-}
-
-void exponentials(RowOp softmax, float floor, const Tile& in, const Target& out, float* peaks,
-                  float* factors) {
-  for (Index row = 0; row < out.rows; ++row) peaks[row] = row_peak(in.data + row * in.stride, out.cols);
-  for (Index row = 0; row < out.rows; ++row) {
-    const float* from = in.data + row * in.stride;
-    float* to = out.data + row * out.stride;
-    bool zero = softmax == RowOp::softmax_above && peaks[row] <= floor &&
-                largest_magnitude(from, out.cols) >= 0;  // no NaN
-    float sum = exponentiate_row(from, to, out.cols, peaks[row]);
-    if (zero || (softmax == RowOp::softmax_or_zero && sum != sum)) {
-      memset(to, 0, static_cast<size_t>(out.cols) * sizeof(float));
-      sum = 1;
-    }
-    factors[row] = 1 / sum;
-  }
-}
-
-void probabilities(RowOp softmax, const Tile& rows, const Target& results, float floor) {
-  in_row_groups(rows, results, [=](Tile in, Target out) {
-    float peaks[kRowsAtOnce], factors[kRowsAtOnce];
-    exponentials(softmax, floor, in, out, peaks, factors);
-    Tile operands[] = {{out.data, out.stride, false}, {factors, 1, true}};
-    map<2, ops::mul>(operands, out);
-  });
-}
-
-Index trimmed_length(const float* row, Index count, float floor) {
+inline Index trimmed_length(const float* row, Index count, float floor) {
   auto kept = [&](Index end) { return load(row + end - kLanes) < floor ? Vec{} : splat(1); };
   while (count >= 2 * kLanes && total(kept(count) + kept(count - kLanes)) == 0) count -= 2 * kLanes;
   while (count > 0 && row[count - 1] < floor) --count;
@@ -167,39 +120,24 @@ Index trimmed_length(const float* row, Index count, float floor) {
 
 namespace ops {
 
-void reduce_sum(const Tile& in, const Target& out, float) { reduce<identity, add>(in, out, 0); }
-void reduce_prod(const Tile& in, const Target& out, float) { reduce<identity, mul>(in, out, 1); }
-void reduce_min(const Tile& in, const Target& out, float) { reduce<identity, min>(in, out, kInfinity); }
-void reduce_max(const Tile& in, const Target& out, float) { reduce<identity, max>(in, out, -kInfinity); }
+inline void reduce_sum(const Tile& in, const Target& out, float) { reduce<identity, add>(in, out, 0); }
+inline void reduce_prod(const Tile& in, const Target& out, float) { reduce<identity, mul>(in, out, 1); }
+inline void reduce_min(const Tile& in, const Target& out, float) {
+  reduce<identity, min>(in, out, kInfinity);
+}
+inline void reduce_max(const Tile& in, const Target& out, float) {
+  reduce<identity, max>(in, out, -kInfinity);
+}
 
-void reduce_mean(const Tile& in, const Target& out, float) {
+inline void reduce_mean(const Tile& in, const Target& out, float) {
   reduce_sum(in, out, 0);
   for (Index row = 0; row < out.rows; ++row) out.data[row] /= static_cast<float>(out.cols);
 }
 
-void layer_norm(const Tile& in, const Target& out, float epsilon) { normalize<true>(in, out, epsilon); }
-void rms_norm(const Tile& in, const Target& out, float epsilon) { normalize<false>(in, out, epsilon); }
-
-void softmax(const Tile& in, const Target& out, float) { probabilities(RowOp::softmax, in, out, 0); }
-
-// Zeros where a softmax gives NaN.
-void softmax_or_zero(const Tile& in, const Target& out, float) {
-  probabilities(RowOp::softmax_or_zero, in, out, 0);
+inline void layer_norm(const Tile& in, const Target& out, float epsilon) {
+  normalize<true>(in, out, epsilon);
 }
-
-// Zeros for a row in which nothing exceeds `floor`.
-void softmax_above(const Tile& in, const Target& out, float floor) {
-  probabilities(RowOp::softmax_above, in, out, floor);
-}
-
-void log_softmax(const Tile& in, const Target& out, float) {
-  for (Index row = 0; row < out.rows; ++row) {
-    const float* from = in.data + row * in.stride;
-    float peak = row_peak(from, out.cols);
-    float shift = logf(sum_row(from, out.cols, [peak](Vec x) { return decay(x - peak); }));
-    map_row(from, out.data + row * out.stride, out.cols, [=](Vec x) { return x - peak - shift; });
-  }
-}
+inline void rms_norm(const Tile& in, const Target& out, float epsilon) { normalize<false>(in, out, epsilon); }
 
 }  // namespace ops
 }  // namespace

@@ -2,8 +2,9 @@
 #pragma once
 
 #include "cpu/kernels/decoding.h"
-#include "cpu/kernels/integer.h"
+#include "cpu/kernels/digits.h"
 #include "cpu/kernels/rounding.h"
+#include "cpu/kernels/softmax.h"
 #include "cpu/kernels/widening.h"
 
 namespace fusematch {
@@ -23,27 +24,29 @@ void transpose(const float* in, Index stride, const Target& out) {
   }
 }
 
-void dots(const float* vector, const Tile& rows, Index depth, Index count, float* out) {
+void dots(const float* vector, const Tile& rows, Index head_size, Index count, float* out) {
   for (Index i = 0; i < count; ++i) {
     const float* row = rows.data + i * rows.stride;
     Vec even = {}, odd = {};
     Index k = 0;
-    for (; k + 2 * kLanes <= depth; k += 2 * kLanes) {
+    for (; k + 2 * kLanes <= head_size; k += 2 * kLanes) {
       even = fused(load(vector + k), load(row + k), even);
       odd = fused(load(vector + k + kLanes), load(row + k + kLanes), odd);
     }
-    if (k + kLanes <= depth) even = fused(load(vector + k), load(row + k), even), k += kLanes;
-    if (k < depth) odd = fused(load_first(vector + k, depth - k), load_first(row + k, depth - k), odd);
+    if (k + kLanes <= head_size) even = fused(load(vector + k), load(row + k), even), k += kLanes;
+    if (k < head_size)
+      odd = fused(load_first(vector + k, head_size - k), load_first(row + k, head_size - k), odd);
     out[i] = total(even + odd);
   }
 }
 
-void round_row(const float* row, Index count, float* out) {
+bool round_row(const float* row, Index count, Index, float* out) {
   map_row(row, out, count, Call<nearest_bfloat16>());
   if (count % 2) out[count] = 0;
+  return true;
 }
 
-void reach(const Tile& in, Index rows, Index cols, float* out) {
+void range(const Tile& in, Index rows, Index cols, float* out) {
   Vec low[2] = {}, high[2] = {};
   for (Index row = 0; row < rows; ++row) {
     for (Index col = 0; col < cols; col += 2 * kLanes) {
@@ -74,6 +77,31 @@ void to_halves(const float* from, uint16_t* to, Index count) {
   memcpy(to, rest, size_t(count) * sizeof *rest);
 }
 
+// A product takes the first that suits it.
+constexpr ProductKernel kProducts[] = {
+    float_kernel("floats", Format::kComputed, multiply<CachedReader>),
+    float_kernel("floats", Format::kFloat32, multiply_floats),
+    bfloat16_kernel<WidenedReader>("floats", round_row),
+    digit_kernel<RunDot, Bound::kRun, StepDot>(),
+    digit_kernel<StepDot, Bound::kStep>(),
+    digit_kernel<WindowDot>(),
+    few_rows_kernel<Halves>(Format::kFloat16),
+    few_rows_kernel<SignedBytes>(Format::kInt8),
+    few_rows_kernel<Fields<8>>(Format::kInt8Blocks),
+    few_rows_kernel<Fields<4>>(Format::kInt4Blocks),
+    widening_kernel<Halves>(Format::kFloat16),
+    widening_kernel<SignedBytes>(Format::kInt8),
+    widening_kernel<Fields<8>>(Format::kInt8Blocks),
+    widening_kernel<Fields<4>>(Format::kInt4Blocks),
+    channel_kernel<RunDot, Bound::kRun, StepDot>("bounded runs"),
+    channel_kernel<StepDot, Bound::kStep>("bounded steps"),
+    channel_kernel<WindowDot>("full range"),
+    long_rows_kernel(),
+    block_kernel<PairDot<Format::kInt8Blocks>>("int16 pairs"),
+    block_kernel<PairDot<Format::kInt8Blocks>, Activation::kInt16Blocks>("int16 pairs"),
+    block_kernel<NibbleDot>("nibbles"),
+};
+
 constexpr Kernels make_kernels() {
 #define FUSEMATCH_MAP(name, operands, ...) map<operands, ops::name>,
 #define FUSEMATCH_ROW(name, reduces) ops::name,
@@ -86,31 +114,22 @@ constexpr Kernels make_kernels() {
           trimmed_length,
           transpose,
           dots,
+          kTileRows,
           multiply_floats,
-          multiply<WeightReader>,
+          multiply<ExponentialReader>,
+          multiply<Int16Reader<add_pairs>>,
           score_keys<>,
-          fold_scores,
+          online_softmax,
           rotate,
           copy_past_cache,
           finish_copies,
-          reach,
+          range,
           from_halves,
           to_halves,
-          {measure_rows, measure_columns, pair_up, weigh_in_pairs, scale_results},
-          {WidenedReader::kPasses, round_row, multiply<WidenedReader>},
-          {{},
-           {},
-           {},
-           widening_kernels<Halves>(),
-           widening_kernels<SignedBytes>(),
-           widening_kernels<Fields<8>>(),
-           widening_kernels<Fields<4>>()},
-          {{integer_kernels<WindowDot>(), integer_kernels<StepDot>(), integer_kernels<RunDot>()},
-           kLongChannels,
-           integer_kernels<PairDot<Format::kInt8Blocks>>(),
-           integer_kernels<NibbleDot>(),
-           integer_kernels<PairDot<Format::kInt8Blocks>>(),
-           multiply<Int16Reader<add_pairs>>}};
+          {measure_rows, measure_columns, pair_up, softmax_in_pairs, scale_results},
+          {nullptr, widen<Floats>, widen<Bfloat16s>, widen<Halves>, widen<SignedBytes>, widen<Fields<8>>,
+           widen<Fields<4>>},
+          listed(kProducts)};
 }
 
 }  // namespace

@@ -22,6 +22,7 @@ typedef uint32_t Bits __attribute__((vector_size(sizeof(Vec))));
 constexpr float kNan = __builtin_nanf("");
 
 FUSEMATCH_INLINE Index least(Index a, Index b) { return a < b ? a : b; }
+constexpr Index whole_panels(Index count) { return (count + kPanel - 1) / kPanel * kPanel; }
 FUSEMATCH_INLINE Vec splat(float x) { return x - Vec{}; }
 FUSEMATCH_INLINE Bits bits_of(Vec x) { return (Bits)x; }
 FUSEMATCH_INLINE Vec from_bits(Bits x) { return (Vec)x; }
@@ -30,6 +31,9 @@ FUSEMATCH_INLINE Vec magnitude(Vec x) { return from_bits(bits_of(x) & 0x7fffffff
 FUSEMATCH_INLINE Vec with_sign(Vec size, Vec x) {
   return from_bits(bits_of(size) | (bits_of(x) & 0x80000000u));
 }
+
+// Beyond these, a magnitude's reciprocal or its product with another may leave the range of floats.
+FUSEMATCH_INLINE bool is_extreme(float size) { return size < 1e-20f || size > 1e20f; }
 
 FUSEMATCH_INLINE Vec load(const float* from) {
   Vec x;

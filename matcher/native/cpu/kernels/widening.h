@@ -8,11 +8,27 @@ namespace fusematch {
 namespace {
 
 // A source reads element `e` of a step, times gain(e). Its integers are stored less kShift.
-struct Halves {
-  static constexpr int kElements = 2;
+template <int kCount>
+struct Unscaled {
+  static constexpr int kElements = kCount;
   static constexpr bool kScaled = false;
   static constexpr float kMiddle = 0, kShift = 0;
   static constexpr float gain(int) { return 1; }
+};
+
+struct Floats : Unscaled<1> {
+  static FUSEMATCH_INLINE Vec element(const char* line, int v, int) {
+    return (Vec)load_words(line + v * sizeof(Vec));
+  }
+};
+
+struct Bfloat16s : Unscaled<2> {
+  static FUSEMATCH_INLINE Vec element(const char* line, int v, int e) {
+    return WidenedReader::weights(reinterpret_cast<const float*>(line) + v * kLanes, e);
+  }
+};
+
+struct Halves : Unscaled<2> {
   static FUSEMATCH_INLINE Vec element(const char* line, int v, int e) {
     return load_halves(reinterpret_cast<const uint16_t*>(line) + e * kPanel + v * kLanes);
   }
@@ -48,9 +64,10 @@ FUSEMATCH_INLINE Vec zeros_at(const Panels& b, Index place) {
 }
 
 template <class Source>
-void widen(const Panels& b, Index first_step, Index steps, float* out) {
+Panels widen(const Panels& b, Index first_step, Index steps, float* out) {
+  const Panels widened{reinterpret_cast<const char*>(out), b.count, steps * Source::kElements * kLine};
   for (Index panel = 0; panel < b.count; ++panel) {
-    const char* line = b.data + (panel * b.blocks * b.block_steps + first_step) * kLine;
+    const char* line = b.data + panel * b.panel_bytes + first_step * kLine;
     for (Index step = first_step, block = step / b.block_steps; step < first_step + steps; ++block) {
       Vec scales[kPanelVectors] = {}, zeros[kPanelVectors] = {};
       FUSEMATCH_UNROLL for (int v = 0; v < (Source::kScaled ? kPanelVectors : 0); ++v) {
@@ -71,7 +88,11 @@ void widen(const Panels& b, Index first_step, Index steps, float* out) {
       }
     }
   }
+  return widened;
 }
+
+// With more rows, it is quicker to widen the weights once.
+constexpr int kMaxUnwidenedRows = 4;
 
 // For a few rows. The scale and the zero point apply once, to a block's sum.
 template <class Source>
@@ -79,12 +100,12 @@ struct WideningTile {
   static constexpr int kMaxRows = kMaxUnwidenedRows < kTileRows ? kMaxUnwidenedRows : kTileRows;
 
   template <int kRows, int kPanels>
-  static FUSEMATCH_INLINE void run(const NarrowProduct& m, Index row, Index panel, Prefetcher& ahead) {
+  static FUSEMATCH_INLINE void run(const Multiplication& m, Index row, Index panel, Prefetcher& ahead) {
     constexpr int kVectors = kPanels * kPanelVectors;
     const Panels b = m.b;
-    const Index panel_bytes = b.blocks * b.block_steps * kLine, a_stride = m.a_stride;
+    const Index panel_bytes = b.panel_bytes, a_stride = m.a.stride;
     const char* line = b.data + panel * panel_bytes;
-    const float* a = m.a + row * a_stride;
+    const float* a = m.a.data + row * a_stride;
     Totals<kRows, kVectors> totals(m, row, panel);
     for (Index block = 0; block < b.blocks; ++block) {
       const float* const start = a;
@@ -119,13 +140,31 @@ struct WideningTile {
         }
       }
     }
-    totals.deliver(m, row, panel);
+    totals.write(m, row, panel);
   }
 };
 
+// The tile divides by gains and sums unscaled integers, for which an extreme row leaves no room.
+inline bool pad_moderate_row(const float* row, Index count, Index padded, float* out) {
+  memcpy(out, row, size_t(count) * sizeof(float));
+  memset(out + count, 0, size_t(padded - count) * sizeof(float));
+  const float largest = largest_magnitude(row, count);
+  return largest == 0 || !is_extreme(largest);
+}
+
 template <class Source>
-constexpr WideningKernels widening_kernels() {
-  return {widen<Source>, run_tiles<WideningTile<Source>>};
+constexpr ProductKernel few_rows_kernel(Format weight) {
+  ProductKernel kernel =
+      tile_kernel<WideningTile<Source>>("few rows", weight, Activation::kFloat, float_words<>);
+  kernel.suits = [](const ProductFacts& product) { return product.m <= kMaxUnwidenedRows; };
+  kernel.prepare = pad_moderate_row;
+  kernel.may_refuse = true;
+  return kernel;
+}
+
+template <class Source>
+constexpr ProductKernel widening_kernel(Format weight) {
+  return float_kernel("widened", weight, multiply<CachedReader>, widen<Source>);
 }
 
 }  // namespace
