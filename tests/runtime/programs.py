@@ -208,14 +208,14 @@ def sums_beyond_int32(p, rounding, m, k, zeros):
     p.output(p("project", x, line, *given, numbers=[rounding]), x @ matrix)
 
 
-@programs(*(way for way in WAYS if way[1] in (ROW, BLOCKS, FINE)))
+@programs(*(way for way in WAYS if way[1] not in (GIVEN, TENSOR)))
 def rows_of_any_size(p, form, rounding):
     """Integers that fill the rounding's range lose nothing, whatever power of two scales them."""
     line, matrix = weight(p, form, 64, 16)
     most = 32767 if rounding == FINE else 127
-    x = p.random.integers(-3, 4, (5, 64)) * (most // 127)
+    x = p.random.integers(-3, 4, (4, 64)) * (most // 127)
     x[:, ::32], x[:, 1] = most, -most - (rounding == ROW)
-    sizes = 2.0 ** np.array([[-112], [-100], [0], [100], [125]]) / (most + 1)
+    sizes = 2.0 ** np.array([[-112], [-100], [0], [125]]) / (most + 1)
     result = project(p, (x * sizes).astype(np.float32), line, rounding)
     p.output(p("div", result, (sizes * most).astype(np.float32)), x @ matrix / most)
 

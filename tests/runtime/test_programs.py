@@ -12,8 +12,10 @@ from matcher.export.fusion import fuse_groups
 from matcher.runtime.plans import watched_plans
 from matcher.runtime.session import instruction_sets, library_path, session
 from tests.runtime.programs import (
+    BFLOAT16,
     BLOCKS,
     EXACT,
+    FLOAT32,
     INT8,
     INT8_BLOCKS,
     PROGRAMS,
@@ -51,6 +53,17 @@ def test_quantizing_a_row_hides_no_nan_or_infinity_and_keeps_zeros(form, roundin
     p.output(project(p, x, weight(p, form, 70, 5)[0], rounding), x)
     [result] = session(p.model()).run(None, p.feeds)
     assert not np.isfinite(result[:2]).any() and not result[2].any()
+
+
+@pytest.mark.parametrize("form", [FLOAT32, BFLOAT16])
+def test_a_float_weight_gives_the_same_bits_as_the_dense_of_stored_files(form):
+    p = Program()
+    line, x = weight(p, form, 403, 70)[0], p.input(p.normal(13, 403))
+    if form == FLOAT32:
+        p.arrays[0] = p.arrays[0][..., 0]
+    for result in (project(p, x, line, EXACT), p("dense", x, ("input", 0), numbers=[1, 403, 70])):
+        p.output(result, np.zeros((13, 70)))
+    np.testing.assert_equal(*session(p.model()).run(None, p.feeds))
 
 
 @pytest.mark.parametrize("outlier", [1, 200, 1e9])
