@@ -26,7 +26,12 @@ def shipped_folder() -> Path:
 
 
 def is_shipped(rule: Rule) -> bool:
-    return Path(rule.span.file).resolve().is_relative_to(shipped_folder().resolve())
+    return _is_in_shipped_folder(os.path.abspath(rule.span.file))
+
+
+@cache
+def _is_in_shipped_folder(file: str) -> bool:
+    return Path(file).resolve().is_relative_to(shipped_folder().resolve())
 
 
 def read_rules(paths: RulePaths) -> Loaded:

@@ -20,11 +20,11 @@ class Region:
     @classmethod
     def of(cls, nodes: Sequence[ir.Node], label: str = "") -> "Region":
         inside = set(nodes)
-        read = (value for node in nodes for value in node.inputs if value is not None)
-        inputs = dict.fromkeys(value for value in read if value.producer() not in inside)
-        outputs = (value for node in nodes for value in node.outputs if escapes(value, inside))
+        made = dict.fromkeys([value for node in nodes for value in node.outputs])
+        inputs = {value: None for node in nodes for value in node.inputs if value and value not in made}
+        outputs = [value for value in made if escapes(value, inside)]
         return cls(tuple(nodes), tuple(inputs), tuple(outputs), label)
 
 
 def escapes(value: ir.Value, inside: set[ir.Node]) -> bool:
-    return value.is_graph_output() or any(use.node not in inside for use in value.uses())
+    return value.is_graph_output() or not inside.issuperset([use.node for use in value.uses()])

@@ -53,6 +53,8 @@ def completed(region: Region) -> Region:
 
 def _is_preparation(node: ir.Node) -> bool:
     op = op_of(node)
+    if not (op.quantizes or op.casts or op.name in ("Mul", "Transpose")):
+        return False
     if op.conversion in (Conversion.QUANTIZE, Conversion.DYNAMIC) or multiplies_scales(node):
         return True
     product = op.product if op.dtype is ir.DataType.INT32 else unscaled_product(node)

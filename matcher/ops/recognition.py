@@ -2,7 +2,7 @@
 
 import onnx_ir as ir
 
-from matcher.graph.facts import is_constant
+from matcher.graph.facts import is_constant, shape_of
 from matcher.graph.products import (
     ROUNDING_KEY,
     Format,
@@ -87,9 +87,9 @@ def unscaled_product(cast: ir.Node | None) -> Product | None:
 
 def multiplies_scales(node: ir.Node) -> bool:
     """The Mul of a dynamic quantization's scale and a weight's."""
-    if name_of(node) != "Mul" or not any(value and is_constant(value) for value in node.inputs):
+    if node.op_type != "Mul" or node.domain or Conversion.DYNAMIC not in map(conversion_before, node.inputs):
         return False
-    return any(conversion_before(value) is Conversion.DYNAMIC for value in node.inputs)
+    return any(value and is_constant(value) for value in node.inputs)
 
 
 def conversion_before(value: ir.Value | None) -> Conversion | None:
@@ -133,6 +133,8 @@ def matrix_of(value: ir.Value | None, transposed: bool = False) -> Matrix | None
 
 def is_stored_matrix(value: ir.Value) -> bool:
     """Whether it is a matrix that the file stores in a narrower format than float32."""
+    if len(shape_of(value) or (0, 0)) != 2:
+        return False
     return _is_narrow(matrix_of(value) or matrix_of(value, transposed=True))
 
 

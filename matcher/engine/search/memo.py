@@ -72,10 +72,9 @@ class CallMatcher(Matcher):
         return type(note)(operand, self._own[pattern])
 
 
-def _match_all(pairs: Sequence[tuple[Matcher, Operand]], state: State, search: Search) -> Iterator[State]:
+def _match_all(pairs: Sequence[tuple[Matcher, Operand]], state: State, search: Search) -> Iterable[State]:
     if not pairs:
-        yield state
-        return
-    matcher, operand = pairs[0]
-    for matched in matcher.match(operand, state, search):
-        yield from _match_all(pairs[1:], matched, search)
+        return (state,)
+    (matcher, operand), *rest = pairs
+    states = matcher.match(operand, state, search)
+    return (done for matched in states for done in _match_all(rest, matched, search)) if rest else states

@@ -76,7 +76,7 @@ class Terms:
     def ops(self) -> frozenset[str]:
         """All that a term can have."""
         nodes = self.graph if self._within is None else self._within
-        names = {name_of(node) for node in nodes}
+        names = set(map(name_of, nodes))
         names.update(implied.op for node in nodes for implied in implied_by(node))
         return SUM_OPS.union(PRODUCT_OPS, names, *(_ALSO_READ_AS.get(name, ()) for name in names))
 
