@@ -281,6 +281,7 @@ def gemm(g, trans_a, trans_b, constant):
     ("...ab,...cb->...ac", False),
     ("ab,cb", True),
     ("a,b->ba", False),
+    ("a,b->ba", True),
     ("ab,ab->a", False),
 )
 def einsum(g, equation, constant):
