@@ -51,10 +51,10 @@ def kernel_notes(report: Report) -> list[str]:
         f"{count} {rule} without a kernel: {printable(kernel.removeprefix('none: '))}"
         for (rule, kernel), count in reasons.items()
     ]
-    return [*notes, _expectation(report)]
+    return [*notes, expectation(report)]
 
 
-def _expectation(report: Report) -> str:
+def expectation(report: Report) -> str:
     kinds = {group.kernel.partition(":")[0] for group in report.groups}
     if earlier := sum(origin.op in FAMILY for _, origin in report.ungrouped):
         return f"The model was fused before, into {earlier} native node{'s' * (earlier != 1)}."

@@ -238,3 +238,51 @@ def test_by_keyboard_the_details_are_a_key_away_and_the_focus_shows(reader, gpt2
     assert reader.focus() == ("details", True)
     reader.press("Escape")
     assert reader.text(":focus") == reader.text(".coverage .link")[:1] and reader.focus()[1]
+
+
+def test_tab_leaves_the_details_in_both_directions(reader, gpt2):
+    reader.open(gpt2, "#rule=attention")
+    reader.page.focus("#details")
+    reader.press("Tab")
+    assert reader.count("#details .entry:focus") == 1
+    reader.press("Shift+Tab", "Shift+Tab")
+    assert reader.focus()[0] == "view"
+
+
+def test_the_page_says_what_runs_natively_and_finds_a_node_by_its_number(reader, gpt2):
+    reader.open(gpt2, "#rule=attention")
+    assert reader.text("#details p")[0].startswith("2 instances, 2 native, 0 as a group")
+    assert "of the model's work runs natively" in reader.text("#share")[0]
+    reader.search("#15", enter=True)
+    assert reader.page.url.endswith("#node=15")
+
+
+@pytest.mark.parametrize("width", [390, 1280])
+def test_a_chosen_box_shows_with_its_details_and_no_label_is_cut(reader, width):
+    reader.open(page_of(ZOO / "roberta_sdpa_ts14.onnx"), width=width)
+    reader.search("linear_residual_norm", enter=True)
+    reader.click(".box.group", -1)
+    shown = reader.places(".box.chosen, #details h2")[:2]
+    assert all(place["top"] >= 0 and place["bottom"] <= 800 for place in shown)
+    is_cut = "all => all.some((e) => e.scrollWidth > e.clientWidth || e.scrollHeight > e.clientHeight)"
+    assert not reader.page.eval_on_selector_all(".box.group, .box.group b", is_cut)
+
+
+LEAST_CONTRAST = """() => {
+    const light = (colour) => colour.match(/[\\d.]+/g).slice(0, 3).map((part) => part / 255)
+        .map((part) => (part < 0.04045 ? part / 12.92 : ((part + 0.055) / 1.055) ** 2.4))
+        .reduce((sum, part, at) => sum + part * [0.2126, 0.7152, 0.0722][at], 0.05);
+    const behind = (e, colour = getComputedStyle(e).backgroundColor) =>
+        colour.startsWith("rgba") ? behind(e.parentElement) : colour;
+    const contrast = (e) => Math.abs(Math.log(light(getComputedStyle(e).color) / light(behind(e))));
+    return Math.exp(Math.min(...[...document.querySelectorAll("p, th, dt, b, small, .faint")].map(contrast)));
+}"""
+
+
+@pytest.mark.parametrize("scheme", ["dark", "light"])
+def test_muted_text_has_enough_contrast(reader, gpt2, scheme):
+    reader.page.emulate_media(color_scheme=scheme)
+    reader.open(gpt2, "#rule=attention")
+    for query in ("", "gelu"):
+        reader.search(query)
+        assert reader.page.evaluate(LEAST_CONTRAST) >= 4.5

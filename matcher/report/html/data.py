@@ -14,6 +14,7 @@ from matcher.report.html.instances import instances_of
 from matcher.report.html.misses import misses_of
 from matcher.report.html.repeats import Repeat, find_repeats
 from matcher.report.stops import Stop
+from matcher.report.text import expectation
 from matcher.rewrite.analysis import Analysis
 from matcher.support.progress import announce
 from patterns.diagnostics import Span
@@ -37,6 +38,7 @@ def page_data(
     repeats = find_repeats(boxes)
     return {
         "title": PurePath(analysis.source.label).name,
+        "expectation": expectation(report),
         "notes": report.notes,
         "nodes": [[*origin, results.get(origin.order, [])] for origin in analysis.source.nodes],
         "rules": _rules(analysis, report),

@@ -1,13 +1,24 @@
 // The graph. Only what is near the viewport exists in the document, so size does not slow it.
 
 const OVERSCAN = 600;
+const LONGEST_UNBROKEN = 24;
 const ARROWS = { ArrowLeft: [-1, 0], ArrowRight: [1, 0], ArrowUp: [0, -1], ArrowDown: [0, 1] };
 
 // Strings among the children become text nodes: this is the only way by which names enter the page.
 function element(tag, properties = {}, ...children) {
   const made = Object.assign(document.createElement(tag), properties);
-  made.append(...children.flat().filter((child) => child !== null));
+  const shown = children.flat().filter((child) => child !== null);
+  made.append(...shown.flatMap((child) => (typeof child === "string" ? breakable(child) : child)));
   return made;
+}
+
+// A name that may not fit on a line breaks after its separators, and not inside a word.
+function breakable(text, longest = LONGEST_UNBROKEN) {
+  if (text.length <= longest) return text;
+  return text
+    .split(/(?<=\s)/)
+    .flatMap((name) => (name.length > longest ? name.split(/(?<=\w[_/]|[a-z]\.)/i) : name))
+    .flatMap((part) => (/[_/.]$/.test(part) ? [part, document.createElement("wbr")] : part));
 }
 
 function svgElement(tag, attributes) {
@@ -55,7 +66,7 @@ class Drawing {
     const { repeat, y } = this.layout.cellOf(at);
     const view = this.view;
     if (repeat) this.layers.set(repeat, this.layout.layerOf(at));
-    if (y < view.scrollTop || y + BOX.height > view.scrollTop + view.clientHeight) {
+    if (y < view.scrollTop || y + BOX.height + BOX.gap > view.scrollTop + view.clientHeight) {
       view.scrollTop = y - view.clientHeight / 2;
     }
     this.draw();
@@ -140,7 +151,7 @@ class Drawing {
           `--hue:${this.report.ruleNamed.get(box.label)?.hue ?? 0}`,
         onclick: () => this.onChoose(at),
       },
-      element("b", {}, box.label),
+      element("b", {}, breakable(box.label, 0)),
       element("small", {}, box.missed ? "near miss" : note),
     );
   }

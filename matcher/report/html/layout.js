@@ -1,7 +1,7 @@
 // Place boxes in rows, top to bottom. A folded repeat shows the boxes of its first layer.
 
-const BOX = { widest: 178, narrowest: 124, height: 40, gap: 12 };
-const ROW_PITCH = 66;
+const BOX = { widest: 178, narrowest: 124, height: 48, gap: 12 };
+const ROW_PITCH = 72;
 const REPEAT_HEAD = 30;
 const MARGIN = 16;
 const MAX_COLUMNS = 3;

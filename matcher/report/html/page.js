@@ -1,6 +1,7 @@
 // Read the report and connect the parts. The address holds the selection: `#node=ORDER` opens at a node.
 
 const HUES = [215, 150, 28, 285, 345, 182, 55, 250, 100, 5];
+const STACKED = matchMedia("(max-width: 700px)"); // as in page.css
 
 function readReport() {
   const report = JSON.parse(document.getElementById("data").textContent);
@@ -36,6 +37,7 @@ function navigation(report, drawing) {
     drawing.choose(at ?? null);
     part("details").replaceChildren(...elements);
     part("details").scrollTop = 0;
+    if (STACKED.matches) part("view").scrollIntoView(); // with the details below it, the two fill the window
   };
   const go = {
     box(at) {
@@ -76,13 +78,12 @@ function connectKeys() {
   let cameFrom = part("view");
   const toDetails = (from) => {
     cameFrom = from;
-    part("details").focus();
+    part("details").focus({ preventScroll: STACKED.matches });
   };
   for (const list of [part("overview"), part("results")]) {
     list.addEventListener("click", ({ target, detail }) => {
       const button = target.closest(".entry, .link");
       if (button && detail === 0) toDetails(button);
-      else if (button) part("details").scrollIntoView({ block: "nearest" });
     });
   }
   part("view").addEventListener("keydown", ({ key }) => key === "Enter" && toDetails(part("view")));
@@ -90,8 +91,9 @@ function connectKeys() {
     "click",
     () => document.activeElement === document.body && part("details").focus(),
   );
-  part("details").onkeydown = ({ key }) =>
-    key === "Escape" && (cameFrom.isConnected ? cameFrom : part("view")).focus();
+  part("details").addEventListener("keydown", ({ key }) => {
+    if (key === "Escape") (cameFrom.isConnected ? cameFrom : part("view")).focus();
+  });
   part("search").onkeydown = (event) => {
     const first = event.key === "Enter" && part("results").querySelector("button");
     if (!first) return;
@@ -123,6 +125,7 @@ function start() {
   document.title = `${report.title} · fusematch`;
   part("title").textContent = report.title;
   part("headline").textContent = headline(report);
+  part("share").textContent = report.expectation;
   part("overview").replaceChildren(...coverage(report, go), ...leftovers(report, go));
   part("details").replaceChildren(...introduction());
   drawing.fold(part("fold").checked);

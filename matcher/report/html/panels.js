@@ -36,10 +36,10 @@ function listed(items, show, first = MAX_LISTED) {
   return [...items.slice(0, first).flatMap(show), ...(rest.length ? [more] : [])];
 }
 
-function headline({ rules, nodes, tally }) {
+function headline({ rules, nodes, boxes, tally }) {
   const total = (field) => rules.reduce((sum, rule) => sum + rule[field], 0);
   const parts = [
-    `${tally.grouped} in ${counted(total("groups"), "group")} (${total("native")} native)`,
+    `${tally.grouped} in ${counted(total("groups"), "group")} (${boxes.filter((box) => box.kernel === "native").length} native)`,
     ...(tally.rewritten ? [`${tally.rewritten} rewritten`] : []),
     `${tally.removed} removed before matching`,
     `${tally.left} left to run`,
@@ -54,10 +54,10 @@ function coverage(report, go) {
   );
   const percent = (rule) => (100 * rule.nodes) / (report.tally.grouped + report.tally.left);
   const share = (rule) =>
-    element("span", { title: rule.name, style: `--hue:${rule.hue};width:${percent(rule)}%` });
+    element("span", { title: `${rule.name}: ${counted(rule.nodes, "node")}`, style: `--hue:${rule.hue};width:${percent(rule)}%` });
   const name = (rule) => [rule.groups ? swatch(rule) : null, link(rule.name, () => go.rule(rule))];
-  const head = tableRow("th", ["Rule", "Found", "Groups", "Nodes"]);
-  const row = (rule) => tableRow("td", [name(rule), rule.instances, rule.groups, rule.nodes]);
+  const head = tableRow("th", ["Rule", "Found", "Groups", "Native"]);
+  const row = (rule) => tableRow("td", [name(rule), rule.instances, rule.groups, rule.native]);
   return [
     heading("Coverage by rule"),
     element("div", { className: "bar" }, found.map(share)),
@@ -150,7 +150,7 @@ function ruleDetails(report, go, rule) {
   const inside = rule.instances > rule.groups ? " The others lie in larger groups, or overlap them." : "";
   const outcome = rule.rewrites
     ? " rewritten."
-    : `, ${rule.groups} as a group (${rule.native} native).${inside}`;
+    : `, ${rule.native} native, ${rule.groups} as a group.${inside}`;
   return [
     heading(rule.name),
     element("p", {}, counted(rule.instances, "instance") + outcome),

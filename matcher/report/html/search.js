@@ -19,7 +19,7 @@ function search(report, query) {
   };
   for (const node of report.nodes.values()) {
     const values = node.results.map((name) => [name, 1]);
-    const order = String(node.order) === query ? [[query, 2]] : [];
+    const order = query === `#${node.order}` ? [[query, 0]] : query === `${node.order}` ? [[query, 2]] : [];
     offer({ node }, [[node.name, 0], ...values, ...order, [node.op, 4]]);
   }
   for (const rule of report.rules) {
