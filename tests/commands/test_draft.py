@@ -1,5 +1,6 @@
 """Drafts, the list of what no group holds, and what a group's parameters matched."""
 
+import itertools
 import json
 import random
 import shlex
@@ -17,6 +18,7 @@ from matcher.report.groups import report_of
 from matcher.report.text import as_data
 from matcher.support.errors import InputError
 from tests.graphs import analysed, model, rules
+from tests.language.rewriting import graph, normal
 from tests.support import ZOO
 
 ONES = ", ".join(["1"] * 16)
@@ -113,10 +115,10 @@ def test_bindings_hold_names_numbers_attributes_and_dimensions():
     text = """rule r(x: [N, D], w: weight, shift: weight = 0, c: const, top: const, slope, rest, over) {
         yield ReduceSum(Min(Elu(Selu(x @ w + shift, ...rest) * c, alpha=slope), top), axes=over) }"""
     body = "g = Gemm<transB=1>(x, w) s = Selu<gamma=0.3>(g) m = Mul(s, eps) e = Elu<alpha=0.1>(m)"
-    graph = model(
+    proto = model(
         f"{body} t = Min(e, huge) y = ReduceSum(t, last)", "float[n,4] x", "float[n,1] y", CONSTANTS
     )
-    report = report_of(analysed(graph, text))
+    report = report_of(analysed(proto, text))
     expected = {
         "x": "x",
         "w": "w",
@@ -129,3 +131,40 @@ def test_bindings_hold_names_numbers_attributes_and_dimensions():
     assert report.groups[0].bindings == expected | {"top": float("inf"), "N": "n", "D": 4}
     [group] = json.loads(json.dumps(as_data(report), allow_nan=False))["groups"]
     assert group["bindings"] == report.groups[0].bindings | {"top": "inf"}
+
+
+SIZES = {"zero": [0], "two": [2], "three": [3], "four": [4], "both": [2, 3], "grid": [2, 4, 1, 1], "one": [1]}
+EXPORTS = {
+    "halves": [
+        "h = Exp(x) a = Slice(h, zero, two, one) b = Slice(h, two, four, one) at = Cos(b) y = Mul(a, at)",
+        "h = Exp(x) a, b = Split <axis = 1, num_outputs = 2> (h) at = Cos(b) y = Mul(a, at)",
+    ],
+    "new axes": [
+        "at = Cos(x) u = Unsqueeze(at, two) v = Unsqueeze(u, three) y = Mul(z, v)",
+        "at = Cos(x) v = Unsqueeze(at, both) y = Mul(z, v)",
+        "at = Cos(x) v = Reshape <allowzero = 1> (at, grid) y = Mul(z, v)",
+    ],
+    "a projection": [
+        "h = Gemm <transB = 1> (x, w, bias) at = Cos(h) y = Neg(at)",
+        "p = MatMul(x, w) h = Add(bias, p) at = Cos(h) y = Neg(at)",
+    ],
+    "a convolution": [
+        "h = Conv <pads = [1, 1, 1, 1]> (z, kernel, bias) at = Cos(h) y = Neg(at)",
+        "h = Conv(z, kernel) at = Cos(h) y = Neg(at)",
+    ],
+    "an activation": [
+        "m = Mish(x) at = Cos(m) y = Neg(at)",
+        "s = Softplus(x) t = Tanh(s) m = Mul(x, t) at = Cos(m) y = Neg(at)",
+    ],
+}
+
+
+@pytest.mark.parametrize("block", EXPORTS)
+def test_a_draft_matches_the_same_block_from_another_exporter(block):
+    weights = {"w": normal(4, 4), "bias": normal(4), "kernel": normal(4, 4, 1, 1)}
+    models = [graph(text, "float[2,4] x, float[2,4,3,3] z", **SIZES, **weights) for text in EXPORTS[block]]
+    for source, other in itertools.permutations(models, 2):
+        analysis = analysed(source)
+        at = next(origin for origin in analysis.source.nodes if origin.op == "Cos")
+        [group] = analysed(other, draft(analysis, at, Bounds())).groups
+        assert {"Cos", other.graph.node[-1].op_type} <= {node.op_type for node in group.nodes}

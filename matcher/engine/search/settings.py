@@ -49,6 +49,8 @@ def settings_of(node: ir.Node, opset: int) -> tuple[Settings, set[str]]:
             found[name] = value
     if row.reduces or op == "Squeeze":
         _drop_moot_axes(found)
+    if op == "Reshape" and "allowzero" in found and _has_no_zero(node.inputs[-1]):
+        del found["allowzero"]
     counted = node.outputs[0] if row.axes_of_result else node.inputs[0] if node.inputs else None
     shape = (counted and shape_of(counted)) or ()
     usual = fixed_defaults(op, NEWEST_OPSET) | _implied(node, found, shape)
@@ -65,6 +67,11 @@ def settings_of(node: ir.Node, opset: int) -> tuple[Settings, set[str]]:
     if opset < row.flattens_before and (axis := data_of(settings["axis"])) != -1:
         settings["axis"] = Known(f"all from {axis} on")
     return settings, changed
+
+
+def _has_no_zero(sizes: ir.Value | None) -> bool:
+    data = sizes and data_of(sizes)
+    return isinstance(data, tuple) and 0 not in data
 
 
 def _drop_moot_axes(found: Settings) -> None:

@@ -2,11 +2,13 @@
 
 from collections.abc import Iterator, Sequence
 from contextlib import suppress
+from pathlib import Path
 
 import onnx_ir as ir
 
-from matcher.engine.rulebook import VOCABULARY, RulePaths, rule_paths, shipped_folder
+from matcher.engine.rulebook import VOCABULARY, RulePaths, load_rules, rule_paths, shipped_folder
 from matcher.engine.search.find import find_matches
+from matcher.engine.search.match import Match
 from matcher.engine.search.terms import Terms
 from matcher.engine.select.counting import count_instances, instances_in
 from matcher.engine.select.growth import extent
@@ -15,7 +17,7 @@ from matcher.engine.select.selection import Cause
 from matcher.graph.nesting import bodies_of, graphs_in
 from matcher.graph.origin import Origin, origins_of
 from matcher.normalize import opset_of
-from matcher.report.draft.formula import Formula, snake_case
+from matcher.report.draft.formula import Detail, Formula, snake_case
 from matcher.report.draft.regions import Bounds, Regions, Unit, known_units
 from matcher.rewrite.analysis import Analysis
 from matcher.support.errors import InputError
@@ -35,8 +37,15 @@ def draft(
     assert node.graph is not None
     terms = Terms(node.graph, opset_of(model))
     library = [*rule_paths(rules), shipped_folder()]
-    for region, details in _attempts(analysis, node, bounds, ungrouped):
-        text = Formula(region, terms, details).rule(_name_for(region, analysis.rules))
+    taken = {rule.name for rule in analysis.rules}
+    spellings = [
+        rule for rule in load_rules(Path(__file__).with_name("spellings.fuse")) if rule.name not in taken
+    ]
+    spelled = [match for matches in find_matches(terms, spellings).values() for match in matches]
+    for region, detail in _attempts(analysis, node, bounds, ungrouped, spelled):
+        used = (rule for rule in spellings if any(unit.match and unit.match.rule is rule for unit in region))
+        text = "".join(f"def{rule.span.text.removeprefix('rule')}\n" for rule in used)
+        text += Formula(region, terms, detail).rule(_name_for(region, analysis.rules))
         loaded = load_files([RuleText(text, _FILE)], library, VOCABULARY)
         with suppress(InputError):  # it takes too many steps
             if not loaded.faults and (count := _occurrences(loaded.rules[0], model, node, region[-1].last)):
@@ -59,9 +68,9 @@ def _node_at(analysis: Analysis, at: Origin) -> ir.Node:
 
 
 def _attempts(
-    analysis: Analysis, node: ir.Node, bounds: Bounds, ungrouped: bool
-) -> Iterator[tuple[list[Unit], bool]]:
-    """Each region, and whether to spell out its details: the most readable first, then ever plainer."""
+    analysis: Analysis, node: ir.Node, bounds: Bounds, ungrouped: bool, spelled: Sequence[Match]
+) -> Iterator[tuple[list[Unit], Detail]]:
+    """Each region, and how much to spell out: the most readable first, then ever plainer."""
     assert node.graph is not None
     matches = [group.match for group in analysis.groups]
     matches += [loss.match for loss in analysis.losses if loss.cause is Cause.OVERLAP]
@@ -69,12 +78,13 @@ def _attempts(
         m for m in matches if not m.rule.as_written and not m.other_roots and m.root_node.graph is node.graph
     ]
     barred = {member for group in analysis.groups for member in group.nodes if ungrouped}
-    if not ungrouped:
-        yield Regions(node.graph, known_units(callable_), barred).around(node, bounds), True
+    units = known_units(() if ungrouped else callable_, [m for m in spelled if barred.isdisjoint(m.core)])
+    region = Regions(node.graph, units, barred).around(node, bounds)
+    yield from ((region, Detail.PORTABLE), (region, Detail.EXACT))
     plain, size = Regions(node.graph, {}, barred), bounds.size
     while size:
         region = plain.around(node, Bounds(size, bounds.after))
-        yield from ((region, True), (region, False))
+        yield from ((region, Detail.EXACT), (region, Detail.OPEN))
         size //= 2
 
 

@@ -4,7 +4,7 @@ import math
 import re
 from collections import Counter
 from collections.abc import Sequence
-from enum import IntEnum
+from enum import Enum, IntEnum, auto
 from typing import Any, NamedTuple
 
 import onnx_ir as ir
@@ -12,12 +12,14 @@ import onnx_ir as ir
 from matcher.engine.search.operands import Known, data_of, scalar_of
 from matcher.engine.search.terms import Terms
 from matcher.graph.facts import is_constant, shape_of
+from matcher.ops import CLASSES, name_of
 from matcher.report.bindings import shortest
 from matcher.report.draft.regions import Unit, arguments_of, is_shape
 from patterns.builtins import ELEMENT_TYPES
 
 _LONGEST = 60  # characters of a part that has no name of its own
 _MOST_ITEMS = 16  # of a list that is written out
+_CONVOLUTIONS = ("Conv", "ConvTranspose")
 _TYPE_NAMES = {code: name for name, code in ELEMENT_TYPES.items()}
 
 
@@ -37,16 +39,21 @@ _OPERATORS = {
 }
 
 
+class Detail(Enum):
+    PORTABLE = auto()  # numbers and attributes are spelled out, except where exporters differ
+    EXACT = auto()
+    OPEN = auto()
+
+
 class Text(NamedTuple):
     text: str
     binds: Binds = Binds.ATOM
 
 
 class Formula:
-    """With `details`, numbers and attributes are spelled out. Without, they are left open."""
-
-    def __init__(self, region: Sequence[Unit], terms: Terms, details: bool) -> None:
-        self._terms, self._details = terms, details
+    def __init__(self, region: Sequence[Unit], terms: Terms, detail: Detail) -> None:
+        self._terms, self._details = terms, detail is not Detail.OPEN
+        self._portable = detail is Detail.PORTABLE
         self._parameters: list[str] = []
         self._lets: list[str] = []
         self._names: Counter[str] = Counter()
@@ -54,7 +61,13 @@ class Formula:
         uses = Counter(value for unit in region for value in unit.inputs)
         for unit in region:
             value = unit.match.root if unit.match else unit.last.outputs[0]
-            self._result = text = self._call(unit) if unit.match else self._op(unit.last)
+            if unit.match:
+                text = self._call(unit)
+            elif self._portable and unit is not region[-1] and (steps := _steps_for(unit.last)):
+                text = self._then(unit.inputs[0], steps)
+            else:
+                text = self._op(unit.last)
+            self._result = text
             if unit is not region[-1] and (uses[value] > 1 or len(text.text) > _LONGEST):
                 name = self._name(unit.match.rule.name if unit.match else unit.last.op_type, numbered=True)
                 self._lets.append(f"{name} = {text.text}")
@@ -80,13 +93,24 @@ class Formula:
         open_ended = len(given) < len(unit.match.rule.parameters)
         return Text(f"{unit.match.rule.name}({', '.join(arguments + ['...'] * open_ended)})")
 
+    def _then(self, value: ir.Value, steps: str) -> Text:
+        """Exporters differ in how many ops they take to give a value another shape, or to pad it."""
+        seed = self._operand(value)
+        return seed if seed.text.endswith(f" then {steps})") else Text(f"({seed.text} then {steps})")
+
     def _op(self, node: ir.Node) -> Text:
         term = self._terms.of(node.outputs[0])[0]
         settings, changed = term.settings
         inputs: list[Any] = list(term.inputs)
         if not self._details and None in inputs:
             inputs = inputs[: inputs.index(None)]
-        operands = [self._operand(value) if value else Text("none") for value in inputs]
+        has_bias = self._portable and term.op in _CONVOLUTIONS and all(map(is_constant, inputs[2:]))
+        operands = [
+            self._operand(value) if value else Text("none") for value in inputs[: 2 if has_bias else None]
+        ]
+        if has_bias:  # which one exporter leaves out where another stores zeros
+            operands.append(Text(self._name("b")))
+            self._parameters.append(f"{operands[-1].text}: weight [_] = none")
         if term.op in _OPERATORS and not changed:
             layout, binds, needs = _OPERATORS[term.op]
             pairs = zip(operands, needs, strict=True)
@@ -95,7 +119,11 @@ class Formula:
             )
         arguments = [operand.text for operand in operands]
         if self._details:
-            arguments += [f"{name}={_setting(name, settings[name])}" for name in settings if name in changed]
+            given = {name: _setting(name, settings[name]) for name in settings if name in changed}
+            if self._portable:  # a Pad may have moved into a convolution, and a Reshape into a reduction
+                given |= {name: "_" for name in ("keepdims", "allowzero") if name in given}
+                given |= {"pads": "_"} if term.op in _CONVOLUTIONS else {}
+            arguments += [f"{name}={setting}" for name, setting in given.items()]
         return Text(f"{term.op}({', '.join(arguments + ['...'] * (not self._details))})")
 
     def _operand(self, value: ir.Value) -> Text:
@@ -113,6 +141,12 @@ class Formula:
         self._parameters.append(f"{name}: {guard}" if guard else name)
         self._texts[value] = Text(name)
         return Text(name)
+
+
+def _steps_for(node: ir.Node) -> str:
+    if node.op_type == "Pad" and all(reader.op_type in _CONVOLUTIONS for reader in node.successors()):
+        return "Pad?"
+    return "Reshaping*" if name_of(node) in CLASSES["Reshaping"] else ""
 
 
 def snake_case(name: str) -> str:

@@ -15,6 +15,7 @@ from matcher.graph.region import escapes
 from matcher.lower.work import multiplies
 
 DEFAULT_SIZE = 16
+_BASIC_OPS = ("MatMul", "Gather", "Softplus")  # which read best as they are
 
 
 @dataclass(frozen=True, eq=False)
@@ -35,22 +36,29 @@ class Bounds:
     after: int | None = None
 
 
-def known_units(matches: Sequence[Match]) -> dict[ir.Node, Unit]:
-    """The largest matches that hold no other rule's, and that are read only at their end."""
+def known_units(matches: Sequence[Match], spellings: Sequence[Match] = ()) -> dict[ir.Node, Unit]:
+    """The largest matches that hold no other rule's, and that are read only at their end.
+
+    One node counts if it is a whole layer, which another exporter may spell out. `spellings` may hold others.
+    """
     by_root: dict[ir.Node, list[Match]] = {}
     for match in matches:
         by_root.setdefault(match.root_node, []).append(match)
-    units: dict[ir.Node, Unit] = {}
-    for match in sorted(matches, key=lambda match: -len(match.core)):
-        nodes = {*match.core, *match.slack}
+
+    def is_smallest(match: Match) -> bool:
         inner = (other for node in match.core for other in by_root.get(node, ()))
+        return not any(other.rule is not match.rule and other.core < match.core for other in inner)
+
+    units: dict[ir.Node, Unit] = {}
+    for match in sorted([*spellings, *filter(is_smallest, matches)], key=lambda match: -len(match.core)):
+        nodes, root = {*match.core, *match.slack}, match.root_node
+        is_layer = root.op_type not in _BASIC_OPS and len(root.outputs) == 1 and arguments_of(match)
         if (
-            len(match.core) > 1
+            (len(match.core) > 1 or is_layer)
             and units.keys().isdisjoint(nodes)
-            and not any(other.rule is not match.rule and other.core < match.core for other in inner)
-            and not any(escapes(value, nodes) for node in nodes - {match.root_node} for value in node.outputs)
+            and not any(escapes(value, nodes) for node in nodes - {root} for value in node.outputs)
         ):
-            unit = Unit(match.root_node, frozenset(nodes), [*arguments_of(match).values()], match)
+            unit = Unit(root, frozenset(nodes), [*arguments_of(match).values()], match)
             units.update(dict.fromkeys(nodes, unit))
     return units
 
