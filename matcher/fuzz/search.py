@@ -92,7 +92,7 @@ def fuzz_rule(
 
 
 def _unknown_ops(rule: Rule) -> list[p.Op]:
-    parts = parts_of([*rule.roots, *rule.replacements])
+    parts = parts_of([*rule.roots, *(() if rule.with_body else rule.replacements)])
     return [part for part in parts if isinstance(part, p.Op) and not is_known(part.op, part.domain)]
 
 

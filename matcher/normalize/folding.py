@@ -21,6 +21,7 @@ from matcher.graph.facts import (
     small_constant,
 )
 from matcher.normalize.broadcasts import note_spread, spreads
+from matcher.normalize.weights import function_of_weights
 from matcher.ops import FAILURES, Op, Rounding, attributes_of, evaluate
 
 _LITERAL_TYPES = {
@@ -64,10 +65,11 @@ def folded(graph: ir.Graph, node: ir.Node, opset: int, op: Op) -> ir.Value | Non
         if value is not None and not is_constant(value):
             return None
     shape = _static_shape(result)
-    if shape is None or op.reference is None or op.quantizes or op.name == "Identity":
+    if shape is None or op.quantizes or op.name == "Identity":
         return None
-    if (array := _computed(node, opset, op, shape)) is None:
-        return _view_of_weight(graph, node, opset, shape) if op.name in _WEIGHT_VIEWS else None
+    if op.reference is None or (array := _computed(node, opset, op, shape)) is None:
+        as_weight = _view_of_weight if op.name in _WEIGHT_VIEWS else function_of_weights
+        return as_weight(graph, node, opset, shape)
     if array.dtype.kind != "f" or not spreads(node):
         return pooled_constant(graph, array)
     spread = add_initializer(graph, ir.Tensor(array))  # not pooled: an equal constant may be a weight

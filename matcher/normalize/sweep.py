@@ -14,6 +14,7 @@ from matcher.graph.origin import note_bypassed, origins_of, stand_in_for
 from matcher.normalize.branches import inline_taken_branch
 from matcher.normalize.broadcasts import leave_to_broadcasting
 from matcher.normalize.cse import Twins, key_of
+from matcher.normalize.einsums import restore_einsum
 from matcher.normalize.folding import folded, literal, note_constant
 from matcher.normalize.inference import declare_inputs, forget_unproven_lengths, infer
 from matcher.normalize.kept_axes import keeping_reduction
@@ -59,6 +60,8 @@ class Sweep:
         elif op.elementwise and len(node.inputs) > 1:
             for spreading in leave_to_broadcasting(node, self.opset, op):
                 self._skipped[spreading] = spreading.inputs[0]
+        elif op.name == "Squeeze" and restore_einsum(node, self.opset):
+            op = op_named("Einsum")
         elif op.name == "CastLike":
             op = _as_cast(node, op)
 

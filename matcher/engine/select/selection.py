@@ -1,7 +1,7 @@
 """Choose among overlapping matches: the larger, then the higher priority, then by name and place."""
 
 import heapq
-from collections.abc import Iterable
+from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, replace
 from enum import Enum
 
@@ -10,7 +10,7 @@ import onnx_ir as ir
 from matcher.engine.search.match import Match
 from matcher.engine.select.growth import extent
 from matcher.engine.select.legality import Topology
-from matcher.graph.origin import Origin
+from matcher.graph.origin import Origin, absorbed_by
 
 
 @dataclass(frozen=True, eq=False)
@@ -52,7 +52,9 @@ class Loss:
 
 
 def select(candidates: Iterable[Candidate], topology: Topology) -> tuple[list[Candidate], list[Loss]]:
-    queue = [_entry(candidate, serial) for serial, candidate in enumerate(candidates)]
+    # An Einsum that normalization has restored counts as the nodes that spelled it.
+    extra = {node: len(absorbed_by(node)) for node in topology.position if node.op_type == "Einsum"}
+    queue = [_entry(candidate, serial, extra) for serial, candidate in enumerate(candidates)]
     heapq.heapify(queue)
     chosen, losses = [], []
     taken = topology.group_of
@@ -63,7 +65,7 @@ def select(candidates: Iterable[Candidate], topology: Topology) -> tuple[list[Ca
             # It may do without the nodes that it only grew into.
             smaller = not candidate.written and match.core.isdisjoint(held) and extent(match, topology, taken)
             if smaller:
-                heapq.heappush(queue, _entry(replace(candidate, nodes=frozenset(smaller)), serial))
+                heapq.heappush(queue, _entry(replace(candidate, nodes=frozenset(smaller)), serial, extra))
             else:
                 first = min(held, key=topology.position.__getitem__)
                 losses.append(Loss(match, Cause.OVERLAP, first, candidate.no_kernel))
@@ -76,7 +78,11 @@ def select(candidates: Iterable[Candidate], topology: Topology) -> tuple[list[Ca
     return chosen, losses
 
 
-def _entry(candidate: Candidate, serial: int) -> tuple[bool, int, int, str, int, Candidate]:
+def _entry(
+    candidate: Candidate, serial: int, extra: Mapping[ir.Node, int]
+) -> tuple[bool, int, int, str, int, Candidate]:
     rule = candidate.match.rule
     size = len(candidate.written or candidate.nodes)
+    if extra and not candidate.written:
+        size += sum(extra.get(node, 0) for node in candidate.nodes)
     return bool(candidate.no_kernel), -size, -rule.priority, rule.name, serial, candidate
