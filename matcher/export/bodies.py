@@ -1,6 +1,8 @@
 """The groups of rules that emit an op `with body`, as calls of model-local functions."""
 
 import itertools
+from collections import defaultdict
+from collections.abc import Iterator, Sequence
 
 import onnx_ir as ir
 
@@ -12,17 +14,24 @@ from matcher.rewrite.analysis import Chosen
 from matcher.rewrite.bodies import write_head
 from matcher.rewrite.constants import release_inputs
 from matcher.rewrite.replacement import import_domains, swap
-
-_FIRST_IR_WITH_OVERLOADS = 10
+from patterns import Rule
 
 
 class Bodies:
-    """All calls keep the op's name. Their `overload` tells the functions apart, and equal ones are shared."""
+    """Equal groups share a function. Further ones are numbered, as in Region_1.
 
-    def __init__(self, model: ir.Model) -> None:
+    They are not overloads of one name, since some releases of onnxruntime inline the wrong overload.
+    """
+
+    def __init__(self, model: ir.Model, rules: Sequence[Rule]) -> None:
         self._model = model
         self._functions: dict[bytes, ir.Function] = {}
-        self._overloads = map(str, itertools.count())
+        self._numbers: dict[tuple[str, str], Iterator[int]] = defaultdict(itertools.count)
+        # A function would give its body to any other node of its name.
+        emitted = (rule.emit for rule in rules if not rule.with_body)
+        self._taken = {(op.domain, op.op) for op in emitted if op} | {key[:2] for key in model.functions}
+        if any(rule.with_body for rule in rules):
+            self._taken |= {(node.domain, node.op_type) for node in model.graph.all_nodes()}
 
     def call(self, group: Chosen) -> None:
         """The group's nodes are left unread, and the graph unsorted."""
@@ -44,10 +53,9 @@ class Bodies:
         )
         call = ir.Node(
             emit.domain,
-            emit.op,
+            function.name,
             operands,
             head.attributes.values(),
-            overload=function.overload,
             num_outputs=len(region.outputs),
             name=group.match.rule.name,
         )
@@ -58,8 +66,9 @@ class Bodies:
     def _shared(self, new: ir.Function) -> ir.Function:
         function = self._functions.setdefault(ir.serde.serialize_function(new).SerializeToString(), new)
         if function is new:
-            functions = self._model.functions
-            new.overload = next(n for n in self._overloads if (new.domain, new.name, n) not in functions)
-            functions[new.identifier()] = new
-            self._model.ir_version = max(self._model.ir_version, _FIRST_IR_WITH_OVERLOADS)
+            stem, numbers = new.name, self._numbers[new.domain, new.name]
+            names = (f"{stem}_{number}" if number else stem for number in numbers)
+            new.name = next(name for name in names if (new.domain, name) not in self._taken)
+            self._taken.add((new.domain, new.name))
+            self._model.functions[new.identifier()] = new
         return function

@@ -37,7 +37,7 @@ def fused_model(plan: Plan) -> ir.Model:
     announce("Fusing")
 
     def emit() -> None:
-        bodies = Bodies(model)
+        bodies = Bodies(model, plan.analysis.rules)
         for group in plan.analysis.groups:
             if group.match.rule.body_op:
                 bodies.call(group)

@@ -17,7 +17,7 @@ from matcher.graph.facts import MAX_READ_ELEMENTS, ORDINARY_TYPES, VIEW_DEPTH, A
 from matcher.ops import Op, op_of
 
 _MAX_STEPS = 16  # of the computation behind one weight, which is repeated each time that it is read
-_OTHER_FUNCTIONS = ("Concat", "MatMul", "Softmax", "LpNormalization")
+_OTHER_FUNCTIONS = ("Concat", "Softmax", "LpNormalization")
 _IR_VERSION, _FATAL = 8, 4
 
 
@@ -59,12 +59,7 @@ def _is_function(op: Op) -> bool:
 
 def _stays(weight: ir.Value) -> bool:
     """Whether the file needs it anyway, as it does an embedding table that is also scaled for the logits."""
-    readers = (use.node for use in weight.uses())
-    return any(
-        (node.op_type == "MatMul" and any(value and not value.const_value for value in node.inputs))
-        or not (_is_function(op_of(node)) or node.op_type == "Shape")
-        for node in readers
-    )
+    return not all(_is_function(op_of(use.node)) or use.node.op_type == "Shape" for use in weight.uses())
 
 
 def _model_of(node: ir.Node, names: dict[ir.Value, str], opset: int) -> bytes:

@@ -45,7 +45,8 @@ def test_a_region_is_one_call_with_its_inputs_in_order_and_every_result_that_is_
 
 def test_a_path_that_leaves_and_returns_splits_a_region_and_equal_regions_share_a_function():
     fused = partitioned(graph("a = Relu(x) t = Tanh(a) b = Add(a, t) u = Sin(b) c = Relu(u) y = Cos(c)"))
-    assert bodies(fused) == [["Relu"], ["Add"], ["Relu"]] and len(fused.functions) == 2
+    assert bodies(fused) == [["Relu"], ["Add"], ["Relu"]]
+    assert [function.name for function in fused.functions] == ["Region", "Region_1"]
 
 
 def test_a_region_ends_at_a_body_and_another_lies_inside_it():

@@ -82,7 +82,7 @@ SLOWER = {
         None,
         "between convolutions",
     ),
-    "a computed weight": (lambda g: g.MatMul(g.input(2, 80), g.Tanh(g.weight(80, 80))), None, "is computed"),
+    "a computed weight": (lambda g: g.MatMul(g.input(2, 80), g.Trilu(g.weight(80, 80))), None, "is computed"),
     "a weight with a scale for each row": (
         lambda g: g.MatMul(g.input(2, 8), g.DequantizeLinear(int8(8, 8), g.weight(8), axis=0)),
         any_of("MatMul(_, _)"),
