@@ -19,7 +19,6 @@ from tests.support import ROOT
 from tests.workbench.texts import KEYWORDS
 
 TUTORIAL, LANGUAGE = ((ROOT / f"docs/{name}.md").read_text("utf-8") for name in ("tutorial", "language"))
-WORKED = LANGUAGE.partition("### A worked rewrite")[2].partition("\n## ")[0]
 SPELLINGS = re.findall(
     r"^\| `(.*?)` \| `(.*?)` \|", LANGUAGE.partition("## Spellings")[2].partition("\n#")[0], re.MULTILINE
 )
@@ -29,11 +28,10 @@ def blocks(page):
     return re.findall(r"^```(\w+)\n(.*?)^```", page, re.MULTILINE | re.DOTALL)
 
 
-@pytest.mark.parametrize("page", [TUTORIAL, WORKED], ids=["tutorial", "worked rewrite"])
-def test_a_walk_through_prints_what_it_shows(page, match, tmp_path, capfd):
+def test_the_tutorial_prints_what_it_shows(match, tmp_path, capfd):
     """A block of code is the file that its first line names. In a transcript, `...` is any text."""
     commands = 0
-    for kind, text in blocks(page):
+    for kind, text in blocks(TUTORIAL):
         if kind != "console":
             (tmp_path / text.split()[1]).write_text(text, encoding="utf-8")
             continue
@@ -48,12 +46,12 @@ def test_a_walk_through_prints_what_it_shows(page, match, tmp_path, capfd):
             assert re.fullmatch(".*".join(map(re.escape, shown.split("..."))), printed, re.DOTALL), printed
             assert status == bool(re.search("error:|FAIL", shown)), line
             commands += 1
-    assert commands == page.count("\n$ ")
+    assert commands == TUTORIAL.count("\n$ ")
 
 
 @pytest.mark.parametrize(
     "text",
-    [text for _, text in blocks(LANGUAGE.replace(WORKED, ""))],
+    [text for _, text in blocks(LANGUAGE)],
     ids=lambda text: re.search(r"rule (\w+)", text)[1],
 )
 def test_an_example_of_the_reference_is_sound_and_formatted(match, tmp_path, text):
