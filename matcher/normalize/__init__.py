@@ -18,9 +18,10 @@ from matcher.ops import op_of
 __all__ = ["annotate", "normalize", "opset_of", "renormalize"]
 
 
-def normalize(model: ir.Model) -> None:
+def normalize(model: ir.Model, einsums: bool = True) -> None:
+    """With `einsums`, those that an exporter has spelled out are restored."""
     inline_functions(model)
-    sweep = Sweep(model.graph, opset_of(model))
+    sweep = Sweep(model.graph, opset_of(model), einsums=einsums)
     sweep.run()
     _finish(sweep)
 

@@ -25,7 +25,9 @@ from matcher.ops import Op, op_named, op_of
 
 
 class Sweep:
-    def __init__(self, graph: ir.Graph, opset: int, outer: "Sweep | None" = None) -> None:
+    def __init__(
+        self, graph: ir.Graph, opset: int, outer: "Sweep | None" = None, einsums: bool = False
+    ) -> None:
         self.graph = graph
         self.opset = opset
         self._twins = Twins()
@@ -35,6 +37,7 @@ class Sweep:
         # Shared with the sweeps of bodies, which read outer values.
         self._lengths: set[ir.Value] = outer._lengths if outer else set()  # results of shape arithmetic
         self._skipped: dict[ir.Node, ir.Value | None] = outer._skipped if outer else {}  # with their inputs
+        self._einsums: bool = outer._einsums if outer else einsums
         self._is_body = outer is not None
 
     def run(self) -> None:
@@ -60,7 +63,7 @@ class Sweep:
         elif op.elementwise and len(node.inputs) > 1:
             for spreading in leave_to_broadcasting(node, self.opset, op):
                 self._skipped[spreading] = spreading.inputs[0]
-        elif op.name == "Squeeze" and restore_einsum(node, self.opset):
+        elif op.name == "Squeeze" and self._einsums and restore_einsum(node, self.opset):
             op = op_named("Einsum")
         elif op.name == "CastLike":
             op = _as_cast(node, op)

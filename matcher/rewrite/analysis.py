@@ -57,7 +57,8 @@ def analyse(source: Source, rules: Sequence[Rule], why_no_kernel: WhyNoKernel | 
         for graph in graphs_in(model.graph):
             analysis.written += _take_in_order(Terms(graph, opset, as_written=True), verbatim, analysis)
     announce("Normalizing")
-    normalize(model)
+    # A replacement cannot be built from an Einsum that stands for `@`, and a back end may lack the op.
+    normalize(model, einsums=not any(rule.replacements for rule in rules))
     _rewrite(model, [rule for rule in rules if rule.rewrites], analysis)
     announce("Matching")
     grouping = [rule for rule in rules if not rule.as_written and not rule.rewrites]
