@@ -72,6 +72,11 @@ def irregular(folder: Path, quick: bool) -> Rows:
     return _growth("nodes in no pattern", (1_000, 10_000) if quick else (10_000, 100_000), build, folder)
 
 
+def shared(folder: Path, quick: bool) -> Rows:
+    build = partial(synthetic.recurrence, folder / "shared.onnx")
+    return _growth("nodes that share weights", (1_000, 10_000) if quick else (10_000, 100_000), build, folder)
+
+
 def chains(folder: Path, quick: bool) -> Rows:
     for kind, op_type in (("sum", "Add"), ("product", "Mul")):
         for terms in (100, 1_000) if quick else (1_000, 10_000):
@@ -133,6 +138,7 @@ PARTS = {
     "peer": peer,
     "nodes": nodes,
     "irregular": irregular,
+    "shared": shared,
     "chains": chains,
     "partitions": partitions,
     "rules": rules,

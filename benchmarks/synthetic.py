@@ -73,6 +73,19 @@ def chain(path: Path, op_type: str, terms: int) -> Path:
     return _save(path, nodes, inputs, [numpy_helper.from_array(np.eye(8, dtype=np.float32), "w")], 8)
 
 
+def recurrence(path: Path, count: int) -> Path:
+    """An unrolled recurrence of `count` nodes, whose steps all read one weight, bias and scale."""
+    random = np.random.default_rng(0)
+    shapes = {"w": (8, 8), "b": (8,), "s": (8,)}
+    constants = [numpy_helper.from_array(random.random(shapes[name], np.float32), name) for name in shapes]
+    step = itertools.cycle([("MatMul", "w"), ("Add", "b"), ("Mul", "s"), ("Tanh",)])
+    nodes = [
+        helper.make_node(op_type, [f"v{index}", *operands], [f"v{index + 1}"])
+        for index, (op_type, *operands) in zip(range(count), step, strict=False)
+    ]
+    return _save(path, nodes, ["v0"], constants, 8)
+
+
 def irregular(path: Path, count: int) -> Path:
     """Random projections and arithmetic on recent values, so that no layer repeats."""
     random = np.random.default_rng(0)

@@ -184,6 +184,9 @@ OF_DATA: dict[str, Function] = {
     "not": lambda value: not data.truth(value),
     "select": lambda test, yes, no: elementwise(lambda t, a, b: a if t else b, np.where)(test, yes, no),
     "fixed": lambda sizes: not any(map(data.is_symbol, items(sizes))),
+    "declared": lambda sizes: elementwise(lambda size: size.declared if data.is_symbol(size) else size)(
+        sizes
+    ),
     "len": lambda sequence: len(sequence) if data.is_many(sequence) else len(items(sequence)),
     "range": _range,
     "repeat": _repeat,

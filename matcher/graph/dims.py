@@ -2,17 +2,18 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable
 from dataclasses import dataclass
 from functools import reduce
 from itertools import count
-from operator import mul
+from operator import attrgetter, mul
 from typing import TypeAlias
 
 import onnx_ir as ir
 
 _serial = count()
 _MAX_TERMS = 16  # a longer polynomial becomes one atom, so arithmetic stays cheap
+_MAX_PROOF_DEPTH = 4  # of functions inside functions
 
 
 class Atom:
@@ -28,8 +29,8 @@ class Atom:
         self.function = function
         self.operands = operands
         self.axis_of: tuple[ir.Value, int] | None = None
-        self.declared: Dim | None = None  # what it equals if inputs keep to their dimension names
-        self.hinted = False  # whether `declared` also rests on a shape that nothing checks
+        self.usual: Dim | None = None  # what it equals unless a Reshape of an empty tensor copies a length
+        self.declared: Dim | None = None  # what it equals if the file's names and shapes are true
         self.derived: dict[object, Dim] = {}  # functions of this atom, so that each exists once
 
 
@@ -67,6 +68,11 @@ class Symbolic:
 
     def __rsub__(self, other: Dim) -> Dim:
         return -self + other
+
+    @property
+    def declared(self) -> Dim:
+        """For the rules' function of that name."""
+        return as_declared(self)
 
     def __repr__(self) -> str:
         parts = (
@@ -165,9 +171,12 @@ def _apply(function: str, operands: tuple[Dim, ...], ordered: bool) -> Dim:
     if key not in newest.derived:
         atom = Atom("?", function, operands)
         newest.derived[key] = of_atom(atom)
-        if (declared := tuple(map(as_declared, operands))) != operands:
+        if function == "if_zero":
+            atom.declared = as_declared(operands[-1])
+        elif (declared := tuple(map(as_declared, operands))) != operands:
             atom.declared = reduce(_FUNCTIONS[function], declared)
-            atom.hinted = any(inner.hinted for operand in operands for inner in atoms_of(operand))
+            if (usual := tuple(map(as_usual, operands))) != operands:
+                atom.usual = reduce(_FUNCTIONS[function], usual)
     return newest.derived[key]
 
 
@@ -225,6 +234,43 @@ def quotient(dividend: Dim, divisor: Dim) -> Dim:
     return _apply("quotient", (dividend, divisor), ordered=True) if exact is None else exact
 
 
+def if_zero(test: Dim, then: Dim, otherwise: Dim) -> Dim:
+    """`as_declared` takes it to be `otherwise`."""
+    if never_negative(test - 1) or then == otherwise:
+        return otherwise
+    return then if test == 0 else _apply("if_zero", (test, then, otherwise), ordered=True)
+
+
+def or_copied(size: Dim, copied: Dim, only_if_empty: bool) -> Dim:
+    """A length in a Reshape's target. `only_if_empty` if the input has no elements wherever `size` is 0."""
+    result = if_zero(size, copied, size)
+    if only_if_empty and result != size and (atom := as_atom(result)):
+        atom.usual = as_usual(size)
+    return result
+
+
+def vanishes_with(dim: Dim, other: Dim, depth: int = _MAX_PROOF_DEPTH) -> bool:
+    """Whether `dim` is proven to be 0 wherever `other` is, for an `other` that is never negative."""
+    if dim in (0, other) or never_negative(other - 1):
+        return True
+    if isinstance(dim, int) or not depth:
+        return False
+    if (cause := as_atom(other)) is None:  # each of its terms is then 0, through one of its factors
+        terms = [map(of_atom, atoms) for atoms, _ in terms_of(other)]
+        return any(all(vanishes_with(dim, factor, depth) for factor in term) for term in terms)
+    if cause.function in ("broadcast", "min", "max"):
+        causes = (vanishes_with(dim, operand, depth - 1) for operand in cause.operands)
+        if any(causes) if cause.function == "max" else all(causes):
+            return True
+    if (effect := as_atom(dim)) is None:
+        terms = [map(of_atom, atoms) for atoms, _ in dim.terms]
+        return all(any(vanishes_with(factor, other, depth) for factor in term) for term in terms)
+    if effect.function == "if_zero":
+        return all(vanishes_with(branch, other, depth - 1) for branch in effect.operands[1:])
+    operands = {"broadcast": effect.operands, "min": effect.operands, "quotient": effect.operands[:1]}
+    return any(vanishes_with(operand, other, depth - 1) for operand in operands.get(effect.function, ()))
+
+
 _FUNCTIONS = {"broadcast": broadcast, "min": smaller, "max": larger, "quotient": quotient}
 
 
@@ -239,18 +285,23 @@ def quotient_of_products(dividends: Iterable[Dim], divisors: Iterable[Dim]) -> D
     return quotient(product(above), product(below))
 
 
-def as_declared(dim: Dim, hints: bool = True) -> Dim:
-    """`dim`, taking input axes of the same name to be equal, and with `hints`, declared shapes to be true.
-
-    ONNX says that they are, so guards rely on it. onnxruntime does not enforce it, so normalization does not.
-    """
-    if isinstance(dim, int):
+def _replaced(dim: Dim, replacement: Callable[[Atom], Dim | None]) -> Dim:
+    if isinstance(dim, int) or all(replacement(atom) is None for atom in atoms_of(dim)):
         return dim
-
-    def declared(atom: Atom) -> Dim:
-        return of_atom(atom) if atom.declared is None or (atom.hinted and not hints) else atom.declared
-
     total: Dim = 0
     for monomial, factor in dim.terms:
-        total += factor * product(map(declared, monomial))
+        total += factor * product(of_atom(a) if (new := replacement(a)) is None else new for a in monomial)
     return total
+
+
+def as_usual(dim: Dim) -> Dim:
+    """`dim`, except that an empty tensor may have its zeros on other axes. Replacements go by this."""
+    return _replaced(dim, attrgetter("usual"))
+
+
+def as_declared(dim: Dim) -> Dim:
+    """`dim`, taking input axes of one name to be equal, declared shapes to be true, and lengths not to be 0.
+
+    onnxruntime enforces none of that. So this may choose a group, but must not change what is computed.
+    """
+    return _replaced(dim, attrgetter("declared"))

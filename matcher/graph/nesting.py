@@ -4,6 +4,10 @@ from collections.abc import Iterator
 
 import onnx_ir as ir
 
+from matcher.graph.fields import Field
+
+# Of a body within a SequenceMap. onnxruntime writes that op out as a Loop, and drops the declared types.
+LOSES_TYPES = Field("loses_types", False)
 _NESTING = frozenset({ir.AttributeType.GRAPH, ir.AttributeType.GRAPHS})
 
 

@@ -2,8 +2,11 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass
+from operator import itemgetter
 
 import onnx_ir as ir
+
+from matcher.graph.readers import uses_of
 
 DOMAIN = "fusematch"  # of the nodes that regions become
 
@@ -27,4 +30,4 @@ class Region:
 
 
 def escapes(value: ir.Value, inside: set[ir.Node]) -> bool:
-    return value.is_graph_output() or not inside.issuperset([use.node for use in value.uses()])
+    return value.is_graph_output() or not inside.issuperset(map(itemgetter(0), uses_of(value)))

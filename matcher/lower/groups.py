@@ -7,7 +7,7 @@ from enum import Enum, auto
 import onnx_ir as ir
 
 from matcher.engine.search.match import Match
-from matcher.graph.nesting import bodies_of
+from matcher.graph.nesting import LOSES_TYPES, bodies_of
 from matcher.graph.products import Format
 from matcher.graph.region import Region
 from matcher.lower.body import Body, body_of, operands_of
@@ -55,6 +55,8 @@ class Lowerer:
 
     def lower(self, region: Region, match: Match | None = None) -> Lowered:
         """`match` gives the spellings that `~` asks for."""
+        if any(node.graph is not None and LOSES_TYPES.of(node.graph) for node in region.nodes[:1]):
+            return Lowered(region, Placement.UNCHANGED, "onnxruntime loads no custom op in a SequenceMap")
         region = completed(region)
         signature = signature_of(region, match, self._slices)
         if (first := self._memo.get(signature)) is not None:

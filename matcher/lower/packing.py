@@ -23,9 +23,7 @@ def is_tied(table: ir.Value) -> bool:
     """Whether a product reads this constant matrix transposed, as language models do with embeddings."""
     if not is_constant(table) or len(shape_of(table) or ()) != 2:
         return False
-    return HAS_TRANSPOSE.of(table) or any(
-        use.idx == 1 and use.node.attributes.get_int("transB", 0) for use in table.uses()
-    )
+    return HAS_TRANSPOSE.of(table)
 
 
 @dataclass(frozen=True, eq=False)

@@ -8,9 +8,9 @@ import onnx_ir as ir
 from matcher.graph.builder import Builder
 from matcher.graph.facts import shape_of, small_constant
 from matcher.graph.nesting import graphs_in
-from matcher.graph.operands import TO_THE_END, NotConstantError, setting
+from matcher.graph.operands import TO_THE_END, setting
 from matcher.normalize import opset_of
-from matcher.ops import is_float_product, op_of
+from matcher.ops import FAILURES, is_float_product, op_of
 from matcher.ops.axes import broadcast
 
 
@@ -73,7 +73,7 @@ def _narrowable(graph: ir.Graph, opset: int, barriers: Collection[ir.Node]) -> d
                 needs = _picked(node, opset)
             elif needs := _needs(node, row, opset) if (row := _row_read(node, readers)) else {}:
                 found[node] = needs
-        except NotConstantError:
+        except FAILURES:  # a setting is computed, or is malformed in a body that never runs
             continue
         readers[node] = needs
         cut.update(node.inputs[at] for at in needs)

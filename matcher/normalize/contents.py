@@ -17,7 +17,11 @@ from matcher.graph.facts import (
     shape_of,
     small_constant,
 )
+from matcher.graph.fields import Field
 from matcher.ops import FAILURES, Op, attributes_of, evaluate, lengths, op_named
+
+# Of a vector that was built to hold one length. The Where that chooses it could not be followed.
+BUILT_FOR = Field[Dim | None]("built_for", None)
 
 
 def track_elements(node: ir.Node, opset: int, op: Op) -> None:
@@ -39,6 +43,8 @@ def track_elements(node: ir.Node, opset: int, op: Op) -> None:
 
 def _compute(node: ir.Node, opset: int, op: Op, count: int) -> list[Elements]:
     first = node.inputs[0]
+    if (length := BUILT_FOR.of(node.outputs[0])) is not None:
+        return [(length,)]
     if op.reads_shape:
         if first is None or (shape := shape_of(first)) is None:
             return []

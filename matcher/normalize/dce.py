@@ -21,7 +21,3 @@ def remove_dead_code(graph: ir.Graph, live: set[ir.Value | None] | None = None) 
     for name, value in list(graph.initializers.data.items()):
         if value not in live and not value.is_graph_input():
             del graph.initializers[name]
-
-
-def is_read(value: ir.Value) -> bool:
-    return bool(value.uses()) or value.is_graph_output()

@@ -9,12 +9,13 @@ import onnx_ir as ir
 
 from matcher.graph import dims
 from matcher.graph.dims import Dim
-from matcher.graph.facts import TRACKED_TYPES, measure_constant, set_shape, shape_of
+from matcher.graph.facts import HAS_TRANSPOSE, TRACKED_TYPES, measure_constant, set_shape, shape_of
 from matcher.graph.nesting import bodies_of
 from matcher.normalize.contents import track_elements
 from matcher.normalize.onnx_inference import ask_onnx
 from matcher.ops import FAILURES, Op, op_of
 from matcher.ops.row import ShapeRule, Sketch, TypeRule
+from matcher.ops.shapes import known_shape, optional_input
 
 
 def declare_inputs(graph: ir.Graph, is_body: bool = False) -> None:
@@ -38,6 +39,8 @@ def infer(node: ir.Node, opset: int, op: Op | None = None) -> None:
     op, outputs = op or op_of(node), node.outputs
     if not outputs:
         return
+    if "transB" in node.attributes.data:
+        _note_transposed_weight(node)
     if outputs[0].const_value is not None:
         measure_constant(outputs[0])
     elif op.shape and len(outputs) <= 1 + len(op.more_results):
@@ -53,6 +56,12 @@ def infer(node: ir.Node, opset: int, op: Op | None = None) -> None:
         _infer_from_bodies(node, bodies)
     else:
         _infer_without_rule(node, opset, op)
+
+
+def _note_transposed_weight(product: ir.Node) -> None:
+    """Noted here, so that no group has to go through all readers of its weight."""
+    if product.attributes["transB"].value and (weight := optional_input(product, 1)) is not None:
+        HAS_TRANSPOSE.set(weight, True)
 
 
 def _apply(node: ir.Node, opset: int, op: Op, result: ir.Value, shape: ShapeRule, dtype: TypeRule) -> None:
@@ -152,7 +161,7 @@ def _record_hints(value: ir.Value, hints: Sketch) -> None:
     _record(value, None if hints is None else [None] * len(hints))
     for hint, size in zip(hints or (), shape_of(value) or (), strict=True):
         if hint is not None and (atom := dims.as_atom(size)):
-            atom.declared, atom.hinted = dims.as_declared(hint), True
+            atom.declared = dims.as_declared(hint)
 
 
 def forget_unproven_lengths(value: ir.Value) -> None:
@@ -169,3 +178,26 @@ def forget_unproven_lengths(value: ir.Value) -> None:
         value.shape = ir.Shape(
             [None if isinstance(size, int) and size != known else size for size, known in pairs]
         )
+
+
+def forget_unproven_inputs(node: ir.Node, body: ir.Graph) -> None:
+    """The same for a body's inputs. A length stays if a Loop starts with it, and each turn keeps it."""
+    if node.domain:  # search ops read their settings from these shapes
+        return
+    is_loop = node.op_type == "Loop"
+    for position, value in enumerate(body.inputs):
+        if value.shape is None or not isinstance(value.type, ir.TensorType) or (is_loop and position < 2):
+            continue
+        is_carried = is_loop and position <= len(body.outputs)
+        first = known_shape(optional_input(node, position)) if is_carried else None
+        later = shape_of(body.outputs[position - 1]) if is_carried else None
+        sizes = list(value.shape)
+        for axis, (size, own) in enumerate(zip(sizes, shape_of(value) or (), strict=False)):
+            stays = (
+                first
+                and later
+                and first[axis : axis + 1] == (size,)
+                and later[axis : axis + 1] in ((size,), (own,))
+            )
+            sizes[axis] = size if stays or not isinstance(size, int) else ir.SymbolicDim(None)
+        value.shape = ir.Shape(sizes)

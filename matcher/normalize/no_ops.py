@@ -6,7 +6,7 @@ import onnx_ir as ir
 
 from matcher.graph.facts import shape_of, small_constant
 from matcher.graph.operands import named_input
-from matcher.normalize.dce import is_read
+from matcher.graph.readers import is_read
 from matcher.ops import Op
 
 

@@ -15,6 +15,7 @@ from matcher.graph.builder import Builder
 from matcher.graph.dims import Dim
 from matcher.graph.facts import known_elements, set_elements, set_shape, shape_of
 from matcher.graph.origin import stand_in_for
+from matcher.normalize.contents import BUILT_FOR
 from matcher.normalize.inference import infer
 
 _WHERE_SINCE = 9
@@ -46,7 +47,7 @@ def _is_shape_arithmetic(node: ir.Node) -> bool:
 
 
 def _simplest_target(reshape: ir.Node, target: list[Dim]) -> list[Dim]:
-    """The same Reshape target, with run-time lengths written as 0 or -1 wherever that is exact."""
+    """The same Reshape target as constants, if each run-time length can be written as 0 or -1."""
     data = reshape.inputs[0]
     source, result = shape_of(data) if data else None, shape_of(reshape.outputs[0])
     literal_zero = reshape.attributes.get_int("allowzero", 0)
@@ -63,7 +64,8 @@ def _simplest_target(reshape: ir.Node, target: list[Dim]) -> list[Dim]:
     unknown = [axis for axis, size in enumerate(result) if not isinstance(size, int)]
     if len(unknown) == 1 and 0 not in result and simple[unknown[0]] != 0:
         simple[unknown[0]] = -1  # -1 is ambiguous only beside a length that may be 0
-    if 0 in result or (literal_zero and not all(isinstance(size, int) for size in simple)):
+    # onnxruntime would write the one computed length beside a 0 as -1, which fails on an empty input.
+    if 0 in result or not all(isinstance(size, int) for size in simple):
         return target
     if literal_zero and 0 in simple and -1 in simple:  # only with allowzero does an empty input leave a rest
         return target
@@ -146,23 +148,19 @@ class _Rebuilder:
         if atom.axis_of:
             value, axis = atom.axis_of
             return self._op("Gather", [self._op("Shape", [value]), self._builder.constant([axis])])
+        result = self._applied(atom)
+        BUILT_FOR.set(result, dims.of_atom(atom))
+        set_elements(result, (dims.of_atom(atom),))
+        return result
+
+    def _applied(self, atom: dims.Atom) -> ir.Value:
         operands = [self._length(operand) for operand in atom.operands]
-        if atom.function == "quotient":
-            return self._quotient(atom.operands, operands)
+        if atom.function == "quotient":  # by 0 only in a branch of `if_zero` that is not taken
+            return self._op("Div", [operands[0], self._length(dims.larger(atom.operands[1], 1))])
+        if atom.function == "if_zero":
+            is_zero = self._op("Equal", [operands[0], self._builder.constant([0])], ir.DataType.BOOL)
+            return self._op("Where", [is_zero, *operands[1:]])
         return reduce(lambda a, b: self._function(atom.function, a, b), operands)
-
-    def _quotient(self, lengths: Sequence[Dim], values: list[ir.Value]) -> ir.Value:
-        """For a Reshape's -1 beside a length of 0, onnxruntime divides the lengths that are not 0."""
-        if isinstance(lengths[1], int) and lengths[1]:
-            return self._op("Div", values)
-        is_empty = self._op("Equal", [values[1], self._builder.constant([0])], ir.DataType.BOOL)
-        pairs = zip(map(self._without_zeros, lengths), values, strict=True)
-        return self._op("Div", [self._op("Where", [is_empty, *pair]) for pair in pairs])
-
-    def _without_zeros(self, dim: Dim) -> ir.Value:
-        (atoms, factor), *more = dims.terms_of(dim)
-        factors: list[Dim] = [dim] if more else [factor, *map(dims.of_atom, atoms)]
-        return self._length(dims.product(dims.larger(factor, 1) for factor in factors))
 
     def _function(self, function: str, left: ir.Value, right: ir.Value) -> ir.Value:
         """Where and Less, because Min and Max take integers only from opset 12."""

@@ -9,14 +9,14 @@ from collections.abc import Hashable
 import onnx_ir as ir
 
 from matcher.graph.facts import known_elements
-from matcher.graph.nesting import bodies_of
+from matcher.graph.nesting import LOSES_TYPES, bodies_of
 from matcher.graph.origin import note_bypassed, origins_of, stand_in_for
 from matcher.normalize.branches import inline_taken_branch
 from matcher.normalize.broadcasts import leave_to_broadcasting
 from matcher.normalize.cse import Twins, key_of
 from matcher.normalize.einsums import restore_einsum
 from matcher.normalize.folding import folded, literal, note_constant
-from matcher.normalize.inference import declare_inputs, forget_unproven_lengths, infer
+from matcher.normalize.inference import declare_inputs, forget_unproven_inputs, forget_unproven_lengths, infer
 from matcher.normalize.kept_axes import keeping_reduction
 from matcher.normalize.no_ops import passed_through
 from matcher.normalize.shape_arithmetic import rebuild_shape_arithmetic
@@ -58,8 +58,10 @@ class Sweep:
             if inline_taken_branch(node):
                 return None
             for body in bodies_of(node):
+                LOSES_TYPES.set(body, node.op_type == "SequenceMap" or LOSES_TYPES.of(self.graph))
                 self._bodies.append(Sweep(body, self.opset, self))
                 self._bodies[-1].run()
+                forget_unproven_inputs(node, body)
         elif op.elementwise and len(node.inputs) > 1:
             for spreading in leave_to_broadcasting(node, self.opset, op):
                 self._skipped[spreading] = spreading.inputs[0]

@@ -4,6 +4,7 @@ A rule gives the shape of the first result, with None for an unknown length, or 
 rank. It may assume that the op succeeds.
 """
 
+from collections import Counter
 from collections.abc import Sequence
 from itertools import zip_longest
 
@@ -82,10 +83,37 @@ def reshape(node: ir.Node, opset: int) -> Sketch:
         elif size is not None and not dims.never_negative(size):
             size = None
         shape.append(size)
+    if copies:
+        shape = [_unless_copied(shape, axis, source) for axis in range(len(shape))]
     known = [size for size in shape if size is not None]
     if source is not None and rest is not None and len(known) == len(shape) - 1:
-        shape[rest] = dims.quotient_of_products(source, known)
+        shape[rest] = (
+            dims.quotient_of_products(source, known) if copies else _rest_beside_zeros(source, known)
+        )
     return shape
+
+
+def _unless_copied(target: Sequence[Dim | None], axis: int, source: Shape | None) -> Dim | None:
+    """A length in a Reshape's target that is 0 at run time copies the input's."""
+    size = target[axis]
+    if size is None or isinstance(size, int) or source is None:
+        return size if size is None or isinstance(size, int) or dims.never_negative(size - 1) else None
+    if axis >= len(source) or dims.vanishes_with(source[axis], size):
+        return size
+    is_empty = size in source or dims.vanishes_with(dims.product(source), size)
+    if is_empty and None not in target:  # the op then fails, unless a second length is 0 as well
+        return size
+    return dims.or_copied(size, source[axis], is_empty)
+
+
+def _rest_beside_zeros(source: Shape, known: Sequence[Dim]) -> Dim:
+    """For a -1 beside a length of 0, onnxruntime divides the lengths that are not 0."""
+    rest = dims.quotient_of_products(source, known)
+    varying = Counter(size for size in known if not isinstance(size, int))
+    if 0 not in known and varying <= Counter(source):
+        return rest
+    above, below = ([dims.larger(size, 1) for size in sizes] for sizes in (source, known))
+    return dims.if_zero(dims.product(known), dims.quotient_of_products(above, below), rest)
 
 
 def flatten(node: ir.Node, opset: int) -> Sketch:
@@ -123,6 +151,7 @@ def concat(node: ir.Node, opset: int) -> Sketch:
     shapes = [input_shape(node, position) for position in range(len(node.inputs))]
     [joined] = _positions([setting(node, "axis", opset)], len(shapes[0]))
     # onnxruntime lets an empty part differ on the other axes, so a sure length is preferred.
+    shapes = [shape for shape in shapes if shape[joined] != 0] or shapes[:1]
     return [
         sum(sizes) if axis == joined else next((size for size in sizes if isinstance(size, int)), sizes[-1])
         for axis, sizes in enumerate(zip(*shapes, strict=True))

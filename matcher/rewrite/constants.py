@@ -8,10 +8,13 @@ import onnx_ir as ir
 
 from matcher.graph.builder import Builder, BuildError, add_initializer, pooled_constant
 from matcher.graph.facts import MAX_READ_ELEMENTS, ORDINARY_TYPES, VIEW_DEPTH, Array, is_constant, shape_of
+from matcher.graph.readers import is_read
 from matcher.ops import FAILURES, attributes_of, evaluate, name_of, op_of
 
 _TYPES = ORDINARY_TYPES | {ir.DataType.BFLOAT16}
 _MAX_LAZY_DEPTH = 16
+_MAX_HALF_ERROR = 2**-9  # four times that of float16 within its range
+_FLOAT = int(ir.DataType.FLOAT)
 
 
 def constant_of(graph: ir.Graph, array: Array) -> ir.Value:
@@ -66,9 +69,22 @@ def _computation(node: ir.Node, opset: int) -> Callable[[], list[Array]]:
         ]
         if not moves and not all(map(_is_finite, results)) and all(map(_is_finite, arrays)):
             raise OverflowError("the result is not finite")
+        if not moves and results[0].dtype == np.float16 and results[0].size:
+            wide = [a.astype(np.float32) if a is not None and a.dtype == np.float16 else a for a in arrays]
+            exact = evaluate(name, wide, attributes | ({"to": _FLOAT} if name == "Cast" else {}), opset)[0]
+            _check_digits(results[0], exact)
         return results
 
     return compute
+
+
+def _check_digits(rounded: Array, exact: Array) -> None:
+    """Small numbers among larger ones may vanish. A whole row or channel of them may not."""
+    sizes, errors = np.abs(exact), np.abs(exact - rounded)
+    for axis in range(rounded.ndim) if rounded.ndim > 1 else [None]:
+        others = tuple(other for other in range(rounded.ndim) if other != axis)
+        if (errors.max(others) > _MAX_HALF_ERROR * sizes.max(others)).any():
+            raise ArithmeticError("the result is too small for float16")
 
 
 def _is_finite(array: Array | None) -> bool:
@@ -110,6 +126,6 @@ def release_inputs(node: ir.Node) -> None:
 
 
 def drop_if_unread(value: ir.Value) -> None:
-    is_needed = value.uses() or value.is_graph_output() or value.is_graph_input()
+    is_needed = is_read(value) or value.is_graph_input()
     if value.is_initializer() and value.graph is not None and value.name and not is_needed:
         del value.graph.initializers[value.name]

@@ -1,4 +1,4 @@
-"""onnxruntime's own ops, as its schemas describe them."""
+"""onnxruntime's own ops and kernels, as it describes them."""
 
 from collections.abc import Iterator, Sequence
 from functools import cache
@@ -22,6 +22,24 @@ def _schemas() -> dict[str, dict[str, Any]]:
 
 def contrib_schema(domain: str, op: str) -> Any:
     return _schemas().get(domain, {}).get(op) if domain.startswith(("com.microsoft", "ai.onnx")) else None
+
+
+@cache
+def _kernels() -> dict[tuple[str, str], list[Any]]:
+    from onnxruntime.capi.onnxruntime_pybind11_state import get_all_opkernel_def
+
+    found: dict[tuple[str, str], list[Any]] = {}
+    for kernel in get_all_opkernel_def():
+        if kernel.provider == "CPUExecutionProvider":
+            found.setdefault((kernel.domain, kernel.op_name), []).append(kernel)
+    return found
+
+
+@cache
+def kernel_types(op: str, opset: int) -> list[dict[str, list[str]]]:
+    """For each CPU kernel of a standard op, the types that it takes for each type variable."""
+    kernels = _kernels().get(("", op), ())
+    return [k.type_constraints for k in kernels if k.version_range[0] <= opset <= k.version_range[1]]
 
 
 def contrib_ops() -> list[str]:

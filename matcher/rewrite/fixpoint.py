@@ -15,8 +15,9 @@ from matcher.graph.builder import Builder, BuildError
 from matcher.graph.facts import is_constant
 from matcher.graph.nesting import discard
 from matcher.graph.origin import Origin, absorbed_by, note_bypassed, origins_of, set_absorbed, set_origins
+from matcher.graph.readers import is_read
 from matcher.normalize import opset_of, renormalize
-from matcher.normalize.dce import is_read, remove_dead_code
+from matcher.normalize.dce import remove_dead_code
 from matcher.rewrite import progress, safety
 from matcher.rewrite.constants import drop_if_unread, fold_weights
 from matcher.rewrite.progress import LINEAGE
@@ -68,6 +69,7 @@ class _Rewriter:
         """The nodes that are new or have new neighbours, or None. A match on those waits a round."""
         disturbed: dict[ir.Node, None] = {}
         waiting: dict[ir.Node, Rank] = {}
+        shared: list[ir.Node] = []
         self.losses, self._position, self._fresh = [], {}, []
         for match in sorted(self._matches(at), key=_rank):
             rank = _rank(match)
@@ -78,12 +80,15 @@ class _Rewriter:
                 continue
             try:
                 disturbed |= dict.fromkeys(self._apply(match))
+                shared += match.core  # what is left of it has only lost a reader, so no match waits for it
             except BuildError as error:
                 self.losses.append(Loss(match, Cause.NOT_REWRITTEN, detail=str(error)))
         if not self._in_order:
             self._graph.sort()
             self._in_order = True
-        changed = [node for node in (*disturbed, *waiting) if node.graph is self._graph]
+        changed = [
+            node for node in dict.fromkeys((*disturbed, *waiting, *shared)) if node.graph is self._graph
+        ]
         readers = [reader for node in changed for reader in node.successors()]
         if disturbed:
             renormalize(self._graph, self._fresh, self._opset)
@@ -129,7 +134,7 @@ class _Rewriter:
         drop_unread_results(builder.nodes, self._opset)
         self._record(match, new[0], builder.nodes, removed)
         self._fresh += [*builder.nodes, *readers]
-        return [*builder.nodes, *readers, *match.core, *filter(None, sources)]
+        return [*builder.nodes, *readers, *removed, *filter(None, sources)]
 
     def _checked(self, match: Match, builder: Builder) -> list[ir.Value]:
         new = build(match, match.rule.replacements, match.roots, builder)
@@ -138,7 +143,9 @@ class _Rewriter:
         if match.other_roots and not self._position and self._in_order:
             self._position = {node: position for position, node in enumerate(self._graph)}
         safety.check_no_cycle(match.roots, read, lambda node: self._may_follow(node, match))
-        safety.check_no_work_repeated(match, read, _computed_at_run_time(builder.nodes))
+        computed = _computed_at_run_time(builder.nodes)
+        safety.check_no_work_repeated(match, read, computed)
+        safety.check_still_runs(match, computed, self._opset)
         return fold_weights(builder, new)
 
     def _may_follow(self, node: ir.Node, match: Match) -> bool:

@@ -12,8 +12,8 @@ from matcher.graph.facts import set_shape, shape_of
 from matcher.graph.fields import Field
 from matcher.graph.nesting import discard
 from matcher.graph.origin import stand_in_for
+from matcher.graph.readers import is_read
 from matcher.normalize import opset_of
-from matcher.normalize.dce import is_read
 from matcher.rewrite import safety
 from matcher.rewrite.constants import fold_weights, release_inputs
 from matcher.rewrite.instantiate import Instantiator

@@ -13,7 +13,34 @@ from matcher.graph.facts import Shape, shape_of
 from matcher.graph.nesting import bodies_of
 from matcher.graph.region import escapes
 from matcher.ops import op_of
+from matcher.rewrite.contrib import kernel_types
 from matcher.rewrite.spelling import formal_types
+
+
+def _type_name(dtype: ir.DataType) -> str:
+    return f"tensor({onnx.TensorProto.DataType.Name(dtype).lower()})"
+
+
+def _lacks_a_kernel(node: ir.Node, opset: int) -> bool:
+    """onnxruntime runs float16 on float32 kernels, and an op with no kernel at all by its definition."""
+    types = {
+        formal_types("", node.op_type, position, opset)[0]: value.dtype
+        for position, value in enumerate(() if node.domain else node.inputs)
+        if value is not None and value.dtype not in (None, ir.DataType.FLOAT, ir.DataType.FLOAT16)
+    }
+    if set(types.values()) <= {ir.DataType.INT64} and node.outputs[0].dtype != ir.DataType.INT64:
+        return False  # spares most models the import of onnxruntime
+    kernels = kernel_types(node.op_type, opset)
+    names = {variable: _type_name(dtype) for variable, dtype in types.items() if dtype}
+    return bool(kernels) and not any(
+        all(name in kernel.get(variable, [name]) for variable, name in names.items()) for kernel in kernels
+    )
+
+
+def check_still_runs(match: Match, computed: Collection[ir.Node], opset: int) -> None:
+    lacking = next((node for node in computed if _lacks_a_kernel(node, opset)), None)
+    if lacking and not any(_lacks_a_kernel(node, opset) for node in match.core):
+        raise BuildError(f"onnxruntime has no {lacking.op_type} for these types at opset {opset}")
 
 
 def check_types(node: ir.Node, opset: int) -> None:
@@ -21,7 +48,7 @@ def check_types(node: ir.Node, opset: int) -> None:
     for position, value in enumerate(node.inputs):
         variable, types = formal_types(node.domain, node.op_type, position, opset)
         if types and value is not None and value.dtype is not None and isinstance(value.type, ir.TensorType):
-            name = f"tensor({onnx.TensorProto.DataType.Name(value.dtype).lower()})"
+            name = _type_name(value.dtype)
             if name not in types or chosen.setdefault(variable, value.dtype) != value.dtype:
                 raise BuildError(f"{node.op_type} cannot take a {name} as its input {position + 1} here")
 
@@ -37,7 +64,9 @@ def check_same_form(
     if before is not None and after is not None:
         own = {*match.core, *nodes}
         differs |= len(before) != len(after) or any(
-            not _equal_for_guards(a, b) and _is_formula(a, own, strict) and _is_formula(b, own, strict)
+            dims.as_usual(a) != dims.as_usual(b)
+            and _is_formula(a, own, strict)
+            and _is_formula(b, own, strict)
             for a, b in zip(before, after, strict=False)
         )
     elif before is not None and strict:  # with all its inputs known, only an invalid op has no shape
@@ -46,11 +75,6 @@ def check_same_form(
         raise BuildError(f"{what} would give another type or shape than the matched nodes")
     if before is None or before != after:
         _check_no_broadcast_lost(match, {*inputs_of(nodes), new}, what)
-
-
-def _equal_for_guards(one: dims.Dim, other: dims.Dim) -> bool:
-    """A replacement gets its sizes as guards see them, for which input axes of one name are equal."""
-    return one == other or dims.as_declared(one, hints=False) == dims.as_declared(other, hints=False)
 
 
 def _is_formula(size: dims.Dim, own: Collection[ir.Node], symbolic: bool) -> bool:

@@ -13,7 +13,7 @@ from matcher.engine.search.settings import NEWEST_OPSET, fixed_defaults
 from matcher.graph.builder import Builder, BuildError
 from matcher.graph.facts import shape_of
 from matcher.graph.operands import input_names, schema_of
-from matcher.normalize.dce import is_read
+from matcher.graph.readers import is_read
 from matcher.ops import op_named
 from matcher.rewrite.contrib import contrib_schema
 from patterns import ops

@@ -31,8 +31,11 @@ _UNSAFE_OPTIMIZERS = (
     "SkipLayerNormFusion",
     "DivMulFusion",  # (1 / n) * m becomes m / n, for integers too
     "DoubleQDQPairsRemover",  # a coarse rounding is lost in a finer one
+    "MatmulTransposeFusion",  # wrong for a product with a vector
     "WeightBiasQuantization",  # quantizes float weights
 )
+# onnxruntime serves another layout by transposing around each GroupQueryAttention that it can see.
+_LAYOUT_KEY, _LAYOUT = "session.gqa_value_layout", "BNSH"
 _SAFE_SETTINGS = {
     "session.qdq_matmulnbits_accuracy_level": "1",  # else the activations of DQ(w) are quantized too
 }
@@ -104,6 +107,8 @@ def session_options(
     """`options`, or new ones, with the library registered and onnxruntime's unsafe rewrites off."""
     active_instruction_set()
     options = without_unsafe_rewrites(with_threads(options or ort.SessionOptions(), threads))
+    if (layout := _entry(options, _LAYOUT_KEY)) not in (None, _LAYOUT):
+        raise InputError(f"{_LAYOUT_KEY} is {layout!r}, but native nodes keep their caches as {_LAYOUT}")
     options.register_custom_ops_library(str(library_path()))
     return options
 

@@ -149,7 +149,7 @@ def test_a_declared_shape_after_an_unknown_op_is_a_hint_and_leaves_the_file():
     proto.graph.value_info.append(onnx.helper.make_tensor_value_info("a", 1, [1, 2, 2]))
     result = normalized(proto)[0].outputs[0]
     assert [as_declared(size) for size in shape_of(result)] == [1, 2, 2]
-    assert not any(isinstance(as_declared(size, hints=False), int) for size in shape_of(result))
+    assert not any(isinstance(size, int) for size in shape_of(result))
     assert not any(isinstance(size, int) for size in result.shape)
     assert_fuses_faithfully(proto, {"x": np.tile(np.eye(2, dtype=np.float32), (3, 1, 1))}, NO_MATCH)
 

@@ -20,12 +20,12 @@ FUNCTIONS = {
     "broadcast": lambda a, b: b if a == 1 else a,
     "quotient": lambda a, b: a // max(b, 1),
 }
-# Of format version 2, only the samples of whole models run without the library.
+# From format version 2 on, only the samples of whole models run without the library.
 MODELS = sorted(
     path
     for path in (ROOT / "tests/data").glob("*/*.onnx")
     if path.with_suffix(".inputs.npz").exists()
-    and (path.parent.name != "format_2" or path.stem.startswith("model"))
+    and (path.parent.name not in ("format_2", "format_3") or path.stem.startswith("model"))
 )
 
 
@@ -34,7 +34,10 @@ def length(dim, arrays):
         if atom.axis_of:
             value, axis = atom.axis_of
             return arrays[value.name].shape[axis]
-        return reduce(FUNCTIONS[atom.function], (length(operand, arrays) for operand in atom.operands))
+        operands = [length(operand, arrays) for operand in atom.operands]
+        if atom.function == "if_zero":
+            return operands[2 if operands[0] else 1]
+        return reduce(FUNCTIONS[atom.function], operands)
 
     return sum(factor * dims.product(map(of, atoms)) for atoms, factor in dims.terms_of(dim))
 
@@ -71,7 +74,8 @@ def test_proven_shapes_are_those_of_a_real_run(path):
     values = checked_values(proto, arrays_beside(path))
     if path.parent.name == "deployed":
         firsts = {node.output[0] for node in proto.graph.node if node.op_type != "Constant"}
-        hinted = [v.name for v in values for size in shape_of(v) for a in dims.atoms_of(size) if a.hinted]
+        atoms = [atom for value in values for size in shape_of(value) for atom in dims.atoms_of(size)]
+        hinted = [a for a in atoms if a.declared is not None and a.axis_of and a.axis_of[0].producer()]
         assert not hinted and firsts & {value.name for value in values if value.dtype}
 
 

@@ -24,13 +24,15 @@ def fuse(source):
 
 
 def attentions(ops):
-    return ops["MultiHeadAttention"] + ops["GroupQueryAttention"] + ops["Attention"]
+    return ops["MultiHeadAttention"] + ops["Attention"]
 
 
 @pytest.mark.parametrize("path", EXPORTS, ids=lambda path: path.name)
 def test_every_attention_and_gelu_of_an_export_becomes_one_op(path):
     fused, ops = fuse(path)
-    assert attentions(ops) == EXPORTS[path]["attention"]
+    assert attentions(ops) == (
+        0 if "gemma2" in path.name else EXPORTS[path]["attention"]
+    )  # its scores are capped
     assert ops["Gelu"] + ops["BiasGelu"] + ops["FastGelu"] == EXPORTS[path]["gelu"]
     feeds = arrays_beside(path)
     expected = run_plain(path, feeds) if path.suffix == ".onnx" else arrays_beside(path, "expected")
@@ -121,19 +123,71 @@ SPELLINGS = {
     "five axes": """a = Unsqueeze(q, second) c = Unsqueeze(k, second) e = Unsqueeze(v, second)
         ct = Transpose<perm=[0,1,2,4,3]>(c) s = MatMul(a, ct) l = Add(s, relative) p = Softmax<axis=-1>(l)
         o = MatMul(p, e) y = Squeeze(o, second)""",
-    "capped scores": """kt = Transpose<perm=[0,1,3,2]>(k) s = MatMul(v, kt) a = Mul(s, half) t = Tanh(a)
-        c = Mul(t, cap) l = Where(padding, c, lowest) p = Softmax<axis=-1>(l) y = MatMul(p, v)""",
+    "a mask over a padding bias": f"""{SCORES} m = Where(padding, zero, lowest) a = Add(s, m)
+        l = Where(mask, a, lowest) {END}""",
+    "a mask over two biases": f"""{SCORES} m = Where(padding, zero, lowest) a = Add(s, m) c = Add(a, relative)
+        l = Where(mask, c, lowest) {END}""",
+    "a mask over a mask": f"{SCORES} a = Where(padding, s, lowest) l = Where(mask, a, lowest) {END}",
+    "a floor under two masks": f"""{SCORES} m = Where(padding, zero, lowest) n = Where(mask, zero, lowest)
+        a = Add(s, m) c = Add(a, n) l = Max(c, lowest) {END}""",
 }
 
 
 @pytest.mark.parametrize("name", SPELLINGS)
 def test_a_spelling_becomes_one_op_and_rows_without_keys_keep_their_results(name):
-    original = graphs.model(SPELLINGS[name], ", ".join(INPUTS), "float[?,?,?,?] y", CONSTANTS, opset=13)
+    original = spelled(SPELLINGS[name])
     fused, ops = fuse(original)
     assert (attentions(ops), ops["Softmax"], ops["Exp"]) == (1, 0, 0)
+    assert_same(run_plain(fused, feeds_of()), run_plain(original, feeds_of()))
+
+
+def feeds_of(**batches):
     rng = np.random.default_rng(0)
     feeds = {text.split()[1]: rng.standard_normal(shape, np.float32) for text, shape in INPUTS.items()}
     feeds["mask"], feeds["padding"] = feeds["mask"] > 0, feeds["padding"] > -0.5
     feeds["mask"][0, 0, 1] = feeds["padding"][1] = False
     feeds["v"][2, 0, 0, 0] = np.nan
-    assert_same(run_plain(fused, feeds), run_plain(original, feeds))
+    return feeds | {name: feeds[name][:size] for name, size in batches.items()}
+
+
+def spelled(body):
+    return graphs.model(body, ", ".join(INPUTS), "float[?,?,?,?] y", CONSTANTS, opset=13)
+
+
+@pytest.mark.parametrize(
+    "batches", [{"q": 1}, {"k": 1, "v": 1}, dict.fromkeys(("q", "k", "v", "mask"), 0)], ids=str
+)
+def test_attention_keeps_its_results_if_batches_of_one_name_differ_or_are_empty(batches):
+    original, feeds = spelled(SPELLINGS["the lowest number as a fill"]), feeds_of(**batches)
+    assert_same(run_plain(fuse(original)[0], feeds), run_plain(original, feeds))
+
+
+def test_a_bias_has_all_four_sizes_as_a_browser_needs():
+    fused, _ = fuse(spelled(SPELLINGS["a small fill for padding"]))
+    [bias] = [node.input[5] for node in fused.graph.node if node.op_type == "MultiHeadAttention"]
+    fused.graph.output.add(name=bias)
+    assert run_plain(fused, feeds_of())[bias].shape == (3, 2, 5, 7)
+
+
+@pytest.mark.parametrize(
+    "body",
+    [
+        f"{SCORES} a = Mul(s, half) t = Tanh(a) l = Mul(t, cap) {END}",
+        f"""{SCORES} m = Where(padding, zero, lowest) a = Add(s, m) l = Where(mask, a, lowest)
+            p = Softmax<axis=-1>(l) w = Where(mask, p, zero) y = MatMul(w, v)""",
+    ],
+    ids=["capped scores", "masked weights zeroed where padding is as low"],
+)
+def test_what_no_portable_op_computes_keeps_its_softmax(body):
+    fused, ops = fuse(spelled(body))
+    assert ops["Softmax"] == 1
+    assert_same(run_plain(fused, feeds_of()), run_plain(spelled(body), feeds_of()))
+
+
+@pytest.mark.parametrize("rows", [(1, 5), (5, 1), (0, 0)])
+def test_a_residual_keeps_broadcasting_between_axes_of_one_name(rows):
+    body = "a = Add(x, z) y = LayerNormalization(a, gain)"
+    original = graphs.model(body, "float[n,4] x, float[n,4] z", constants="float[4] gain = {1,2,3,4}")
+    rng = np.random.default_rng(0)
+    feeds = {name: rng.standard_normal((n, 4), np.float32) for name, n in zip("xz", rows, strict=True)}
+    assert_same(run_plain(fuse(original)[0], feeds), run_plain(original, feeds))

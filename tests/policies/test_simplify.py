@@ -7,6 +7,7 @@ import onnx
 import onnx.parser
 import pytest
 
+from matcher.runtime.session import session
 from tests.graphs import fused
 from tests.support import ROOT, assert_same, run_plain
 
@@ -175,3 +176,60 @@ def test_a_model_is_left_with_its_ops_and_its_results(name):
     assert ops in (None, [node.op_type for node in simple.graph.node if node.op_type != "Constant"])
     feeds = feeds_for(model)
     assert_same(run_plain(simple, feeds), run_plain(model, feeds))
+
+
+def half(*shape, times=1.0):
+    return (w(*shape) * times).astype(np.float16)
+
+
+INFINITE, ROW = np.array([np.inf, 1, 1], np.float32), "float[n] x"
+EDGES = np.array([-np.inf, -2, 0.5, 3, np.inf], np.float32)
+# fmt: off
+HARSH = {
+    "bounds that let infinity pass": (case("Clip", ROW, "p = Relu(x) y = Max(p, a)", a=1.0), [EDGES]),
+    "Clips with an infinite bound": (
+        case("Clip", ROW, "p = Clip(x, a, b) y = Clip(p, a, c)", a=-np.inf, b=2.0, c=1.0), [EDGES]),
+    "a Clip that cuts infinity": (case("Clip", ROW, "p = Clip(x, a) y = Relu(p)", a=1.0), [EDGES]),
+    "bounds of integers": (
+        case("Clip", "int64[n] x", "p = Max(x, a) y = Clip(p, b)", a=1, b=2), [np.arange(-2, 5)]),
+    "a Clip that onnxruntime lacks": (
+        case("Max Min", "double[n] x", "p = Max(x, a) y = Min(p, b)", 11, a=np.array(1.0), b=np.array(2.0)),
+        [EDGES.astype(np.float64)]),
+    "an infinite scale": (
+        case("MatMul Mul", ROWS, "p = MatMul(x, w) y = Mul(p, s)", w=w(8, 3), s=INFINITE), [w(4, 8)]),
+    "an infinite bias that Gemm does not read": (
+        case("Gemm", ROWS, "p = Gemm<beta=0.0>(x, w, b) y = Add(p, c)", w=w(8, 3), b=INFINITE, c=w(3)),
+        [w(4, 8)]),
+    "a transposition that is written as 2": (
+        case("Gemm", "float[8,8] x", "t = Transpose(x) y = Gemm<transA=2>(t, w)", w=w(8, 3)), [w(8, 8)]),
+    "a channel that float16 would lose": (
+        case("MatMul Mul", "float16[n,8] x", "p = MatMul(x, w) y = Mul(p, s)", w=half(8, 2, times=1e-3),
+             s=np.array([1, 2**-14], np.float16)), [half(4, 8, times=5e3)]),
+    "an addend whose rows only share a name": (
+        case("MatMul Add", f"{ROWS}, float[n,8] z", "p = MatMul(x, w) y = Add(p, z)", w=w(8, 8)),
+        [w(1, 8), w(5, 8)]),
+    "a Reshape to axes that only share a name": (
+        case("Shape Reshape Relu", "float[n,n] x, float[n,n] z",
+             "s = Shape(z) r = Reshape(x, s) y = Relu(r)"),
+        [w(2, 6), w(3, 4)]),
+}
+# fmt: on
+
+
+@pytest.mark.parametrize("name", HARSH)
+def test_results_are_kept_at_the_edges(name):
+    (model, ops), arrays = HARSH[name]
+    model.graph.output[0].type.tensor_type.shape.dim[0].Clear()
+    simple, feeds = fused(model, PACK), dict(zip("xz", arrays, strict=False))
+    assert [node.op_type for node in simple.graph.node] == ops
+    assert_same(run_plain(simple, feeds), run_plain(model, feeds))
+
+
+def test_a_scale_that_would_overflow_float16_weights_is_not_folded_by_the_session_either():
+    vectors = {name: np.full(4, n, np.float16) for name, n in {"g": 30, "s": 0, "m": 0, "v": 1e-4}.items()}
+    model, _ = case(
+        "", "float16[1,4,2,2] x", f"c = Conv(x, w) {NORM}", w=half(4, 4, 1, 1, times=80), **vectors
+    )
+    feeds = {"x": half(1, 4, 2, 2, times=1e-3)}
+    [actual], [expected] = session(fused(model, PACK)).run(None, feeds), run_plain(model, feeds).values()
+    np.testing.assert_allclose(actual, expected, atol=0.01 * abs(expected).max())

@@ -7,24 +7,28 @@ import onnx_ir as ir
 
 from matcher.engine.search.operands import VIEW_OF_CONSTANT, Known, Operand, Rest, is_fixed, operand_shape
 from matcher.engine.search.terms import TERM
-from matcher.graph.dims import Dim, as_declared
+from matcher.graph.dims import Dim, as_declared, as_usual
 from matcher.graph.facts import contents_of, is_constant, small_constant
+from matcher.graph.fields import Field
+from matcher.graph.readers import uses_of
 from matcher.ops import op_of
 from patterns import data, evaluation
 from patterns import pattern as p
 from patterns.data import UnprovenError
 
 Bindings = Mapping[p.Slot, Any]
+_FEW_USES = 32  # a value with more is counted anew only when their number changes
+_COUNTED = Field("counted_readers", (0, 0))  # uses and readers
 
 
 class OperandFacts(evaluation.Facts):
-    """Sizes are as the inputs declare them. `hints` also trusts what the file declares for inner values."""
+    """Sizes are the proven ones. `hints` also trusts the names and shapes that the file declares."""
 
     def __init__(self, operand: Operand, hints: bool = False) -> None:
         self.operand, self._hints = operand, hints
 
     def _declared(self, size: Dim) -> Dim:
-        return as_declared(size, self._hints)
+        return as_declared(size) if self._hints else as_usual(size)
 
     def contents(self) -> Any:
         operand = self.operand
@@ -57,8 +61,11 @@ class OperandFacts(evaluation.Facts):
         value = self.operand
         if isinstance(value, Known) or TERM.of(value):
             return 1
-        nodes = {node for node in value.consumers() if not op_of(node).reads_shape}
-        return len(nodes) + value.is_graph_output()
+        uses, (counted, readers) = uses_of(value), _COUNTED.of(value)
+        if len(uses) <= _FEW_USES or len(uses) != counted:
+            readers = len({node for node, _ in uses if not op_of(node).reads_shape})
+            _COUNTED.set(value, (len(uses), readers))
+        return readers + value.is_graph_output()
 
 
 def _known_contents(known: Known) -> Any:

@@ -5,7 +5,7 @@ from collections.abc import Mapping
 from typing import Any
 
 from matcher.engine.search.operands import FLOAT_TYPES, Operand, data_of, is_fixed, operand_shape, scalar_of
-from matcher.graph.dims import as_declared
+from matcher.graph.dims import as_declared, as_usual
 from matcher.graph.facts import Shape
 from patterns import pattern as p
 from patterns.builtins import ELEMENT_TYPES
@@ -55,7 +55,7 @@ def fit_shape(
         return None
     for axis, dim in zip(wanted, shape, strict=True):
         if axis != "_":
-            size = dim if isinstance(dim, int) else as_declared(dim, hints=hints)
+            size = as_declared(dim) if hints else as_usual(dim)
             if isinstance(axis, p.Slot):
                 axis = bindings[axis] if axis in bindings else sizes.setdefault(axis, size)
             if axis != size:

@@ -2,12 +2,14 @@
 
 from collections.abc import Iterator, Mapping
 from functools import lru_cache
+from itertools import islice
 from typing import Any
 
 import onnx_ir as ir
 
 from matcher.engine.search.operands import is_fixed
 from matcher.engine.search.terms import virtual_term
+from matcher.graph.readers import uses_of
 from patterns import pattern as p
 
 MAX_NODES = 1024  # that are tried as one root
@@ -48,7 +50,8 @@ def candidates(pattern: p.Pattern, bindings: Mapping[p.Slot, Any], graph: ir.Gra
     seen: set[ir.Node] = set()
     for _ in range(radius_of(pattern)):
         yield from (value for value in level if (node := value.producer()) and node.graph is graph)
-        readers = dict.fromkeys(node for value in level for node in value.consumers() if node not in seen)
-        nodes = [node for node in readers if node.graph is graph][: MAX_NODES - len(seen)]
+        readers = (node for value in level for node, _ in uses_of(value))
+        fresh = (node for node in readers if node not in seen and node.graph is graph)
+        nodes = dict.fromkeys(islice(fresh, MAX_NODES - len(seen)))
         seen.update(nodes)
         level = [value for node in nodes for value in node.outputs]
