@@ -1,5 +1,16 @@
 cmake_minimum_required(VERSION 3.18)
-project(fusematch LANGUAGES CXX)
+project(fusematch LANGUAGES NONE)
+
+install(DIRECTORY rules/ DESTINATION matcher/rules FILES_MATCHING PATTERN "*.fuse")
+if(FUSEMATCH_PREBUILT)  # by platforms/wheels.mk
+  install(PROGRAMS ${FUSEMATCH_PREBUILT} DESTINATION matcher/runtime)
+  return()
+endif()
+
+enable_language(CXX)
+if(MSVC)
+  message(FATAL_ERROR "The kernels need GCC or Clang. Install a wheel, or see docs/installing.md.")
+endif()
 
 option(FUSEMATCH_WERROR "Treat compiler warnings as errors" OFF)
 
@@ -13,11 +24,15 @@ set(CMAKE_CXX_VISIBILITY_PRESET hidden)
 set(CMAKE_VISIBILITY_INLINES_HIDDEN ON)
 set(CMAKE_POSITION_INDEPENDENT_CODE ON)
 find_package(Threads REQUIRED)
-include(CheckCXXSourceCompiles)
+include(CheckCXXCompilerFlag)
 include(CheckLinkerFlag)
 
 # The kernels say where they fuse a multiply and an add; the compiler must not choose.
 add_compile_options(-Wall -Wextra -ffp-contract=off -fno-math-errno $<$<BOOL:${FUSEMATCH_WERROR}>:-Werror>)
+if(WIN32 AND CMAKE_CXX_COMPILER_ID STREQUAL GNU)
+  # There GCC aligns the stack to 16 bytes only, yet spills wider vectors as if they were aligned.
+  add_compile_options(-Wa,-muse-unaligned-vector-move)
+endif()
 
 set(native ${CMAKE_CURRENT_SOURCE_DIR}/matcher/native)
 
@@ -44,7 +59,7 @@ endfunction()
 
 # Only where the compiler knows the feature.
 function(add_x86_extension name feature)
-  check_cxx_source_compiles("int main() { return __builtin_cpu_supports(\"${feature}\"); }" HAS_${name})
+  check_cxx_compiler_flag(-m${feature} HAS_${name})
   if(HAS_${name})
     add_instruction_set(${name} ${ARGN} -m${feature})
   endif()
@@ -64,14 +79,16 @@ if(CMAKE_SYSTEM_PROCESSOR MATCHES "^(x86_64|AMD64|amd64)$")
   add_x86_extension(avx512_bf16 avx512bf16 ${avx512})
 elseif(CMAKE_SYSTEM_PROCESSOR MATCHES "^(aarch64|arm64|ARM64)$")
   add_instruction_set(neon)
-  add_instruction_set(neon_dot -march=armv8.2-a+dotprod)
+  set(FUSEMATCH_DOT_FLAG -march=armv8.2-a+dotprod CACHE STRING "Lets the compiler use Arm's dot products")
+  add_instruction_set(neon_dot ${FUSEMATCH_DOT_FLAG})
 endif()
 
 add_library(fusematch SHARED ${native}/ort/library.cc)
 target_link_libraries(fusematch PRIVATE executor planner)
-if(NOT APPLE)
-  # A session may outlive the options that loaded the library.
-  target_link_options(fusematch PRIVATE -Wl,-z,nodelete)
+if(WIN32)
+  target_link_options(fusematch PRIVATE -static)  # Windows has no copy of the compiler's runtime
+elseif(NOT APPLE)
+  target_link_options(fusematch PRIVATE -Wl,-z,nodelete)  # see ort/pin.h
   # With a hidden copy of the C++ runtime, the library needs none installed and clashes with none loaded.
   set(own_runtime -static-libstdc++ -static-libgcc -Wl,--exclude-libs,ALL -Wl,-Bsymbolic
                   -Wl,--gc-sections)  # unused parts of it would ask for a newer glibc
@@ -81,9 +98,8 @@ if(NOT APPLE)
   endif()
 endif()
 
-install(TARGETS fusematch LIBRARY DESTINATION matcher/runtime)
-if(NOT APPLE)
+install(TARGETS fusematch LIBRARY DESTINATION matcher/runtime RUNTIME DESTINATION matcher/runtime)
+if(NOT APPLE AND NOT WIN32)
   # conda's compilers record their own folder.
   install(CODE [[file(RPATH_REMOVE FILE "$ENV{DESTDIR}${CMAKE_INSTALL_PREFIX}/matcher/runtime/libfusematch.so")]])
 endif()
-install(DIRECTORY rules/ DESTINATION matcher/rules FILES_MATCHING PATTERN "*.fuse")

@@ -1,6 +1,8 @@
 #include "cpu/waiting.h"
 
+#ifndef _WIN32
 #include <sys/resource.h>
+#endif
 
 #include <chrono>
 #include <thread>
@@ -10,6 +12,11 @@ namespace {
 
 constexpr int kSpins = 2000;
 constexpr std::chrono::microseconds kNap{20};
+
+#ifdef _WIN32
+// Windows does not count a thread's preemptions, and its shortest sleep is a millisecond or more.
+bool shares_its_core() { return false; }
+#else
 constexpr Index kWindowMicroseconds = 20000, kPreemptionsOfASharedCore = 2;
 
 // Whether other work kept taking this thread's core during the last stretch of its CPU time.
@@ -31,6 +38,7 @@ bool shares_its_core() {
   }
   return shares;
 }
+#endif
 
 }  // namespace
 

@@ -9,6 +9,7 @@
 #include "cpu/isa/choose.h"
 #include "graph/lock.h"
 #include "ort/api.h"
+#include "ort/pin.h"
 #include "program/error.h"
 
 namespace fusematch {
@@ -197,11 +198,16 @@ ort::Domain* domain_for(const Api& api) {
 }  // namespace
 }  // namespace fusematch
 
+#ifdef _WIN32
+#define FUSEMATCH_EXPORT extern "C" __declspec(dllexport)
+#else
 #define FUSEMATCH_EXPORT extern "C" __attribute__((visibility("default")))
+#endif
 
 FUSEMATCH_EXPORT fusematch::ort::Status* RegisterCustomOps(fusematch::ort::SessionOptions* options,
                                                            const fusematch::ort::ApiBase* base) {
   using namespace fusematch;
+  pin_library();
   const Api api{base->GetApi(ort::kApiVersion)};
   if (!api.table)
     return Api{base->GetApi(1)}.CreateStatus(ort::kInvalidArgument, "fusematch: onnxruntime is too old");

@@ -2,30 +2,17 @@
 
 #include <cstdlib>
 
+#include "cpu/isa/features.h"
 #include "graph/lock.h"
 #include "program/error.h"
 
-#if defined(FUSEMATCH_NEON_DOT) && defined(__linux__)
-#include <sys/auxv.h>
-#endif
-
 // The tests build the AVX-512 sources over an emulation, which runs anywhere.
 #ifndef FUSEMATCH_CPU_HAS
-#define FUSEMATCH_CPU_HAS(feature) __builtin_cpu_supports(feature)
+#define FUSEMATCH_CPU_HAS(feature) features::has(features::feature)
 #endif
 
 namespace fusematch {
 namespace {
-
-#ifdef FUSEMATCH_NEON_DOT
-bool has_neon_dot() {
-#ifdef __linux__
-  return getauxval(AT_HWCAP) & HWCAP_ASIMDDP;
-#else
-  return true;  // as on all of Apple's 64-bit computers
-#endif
-}
-#endif
 
 void add(std::vector<InstructionSet>& sets, const char* name, const Kernels& kernels) {
   const auto [first, count] = kernels.products;
@@ -50,25 +37,25 @@ std::vector<InstructionSet> detect() {
   add(sets, "neon", kNeon);
 #endif
 #ifdef FUSEMATCH_NEON_DOT
-  if (has_neon_dot()) extend(sets, "neondot", kNeonDot);
+  if (features::has_neon_dot()) extend(sets, "neondot", kNeonDot);
 #endif
 #ifdef FUSEMATCH_AVX2
-  if (__builtin_cpu_supports("avx2") && __builtin_cpu_supports("fma")) {  // all such CPUs have F16C too
+  if (features::has(features::avx2) && features::has(features::fma) && features::has(features::f16c)) {
     add(sets, "avx2", kAvx2);
 #ifdef FUSEMATCH_AVX_VNNI
-    if (FUSEMATCH_CPU_HAS("avxvnni")) extend(sets, "avxvnni", kAvxVnni);
+    if (FUSEMATCH_CPU_HAS(avxvnni)) extend(sets, "avxvnni", kAvxVnni);
 #endif
   }
 #endif
 #ifdef FUSEMATCH_AVX512
-  if (FUSEMATCH_CPU_HAS("avx512f") && FUSEMATCH_CPU_HAS("avx512dq") && FUSEMATCH_CPU_HAS("avx512bw") &&
-      FUSEMATCH_CPU_HAS("avx512vl")) {
+  if (FUSEMATCH_CPU_HAS(avx512f) && FUSEMATCH_CPU_HAS(avx512dq) && FUSEMATCH_CPU_HAS(avx512bw) &&
+      FUSEMATCH_CPU_HAS(avx512vl)) {
     add(sets, "avx512", kAvx512);
 #ifdef FUSEMATCH_AVX512_VNNI
-    if (FUSEMATCH_CPU_HAS("avx512vnni")) extend(sets, "avx512vnni", kAvx512Vnni);
+    if (FUSEMATCH_CPU_HAS(avx512vnni)) extend(sets, "avx512vnni", kAvx512Vnni);
 #endif
 #ifdef FUSEMATCH_AVX512_BF16
-    if (FUSEMATCH_CPU_HAS("avx512bf16")) extend(sets, "avx512bf16", kAvx512Bfloat16);
+    if (FUSEMATCH_CPU_HAS(avx512bf16)) extend(sets, "avx512bf16", kAvx512Bfloat16);
 #endif
   }
 #endif
