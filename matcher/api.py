@@ -1,7 +1,6 @@
 """The public functions. Those that write import what that takes, so that `match` starts sooner."""
 
 import os
-import tempfile
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import replace
@@ -20,8 +19,8 @@ from matcher.report.groups import Report, report_of
 from matcher.rewrite.analysis import Analysis
 from matcher.support.collector import collector_paused
 from matcher.support.errors import VerificationError
+from matcher.support.files import temporary_folder
 from matcher.support.progress import prefixed
-from matcher.support.signals import unwinding_on_termination
 
 if TYPE_CHECKING:
     from matcher.verify.inputs.arrays import Inputs
@@ -98,8 +97,8 @@ def fuse_model(
     model: _InMemory, rules: RulePaths = None, precision: str = "float32", **settings: Any
 ) -> tuple[_InMemory, Report]:
     """A fused copy, of the same class. It takes `fuse`'s keywords, and passes through a temporary file."""
-    with unwinding_on_termination(), tempfile.TemporaryDirectory(prefix="fusematch-") as folder:
-        with _without_name_of(draft := Path(folder, "fused.onnx")):
+    with temporary_folder() as folder:
+        with _without_name_of(draft := folder / "fused.onnx"):
             report = fuse(model, draft, rules, precision, **settings)
         fused = onnx.load(draft)
     return (ir.serde.deserialize_model(fused) if isinstance(model, ir.Model) else fused), report

@@ -1,6 +1,7 @@
 """Test data and helpers that many test files share."""
 
 import os
+import sys
 from pathlib import Path
 
 import numpy as np
@@ -51,3 +52,10 @@ def assert_same(actual, expected):
     assert actual.keys() == expected.keys()
     for name, wanted in expected.items():
         np.testing.assert_allclose(actual[name], wanted, rtol=1e-3, atol=1e-4, err_msg=name, strict=True)
+
+
+def symlink(path, target):
+    """Windows asks for a right to make one, and Wine makes none."""
+    if sys.platform == "win32":
+        pytest.skip("needs symbolic links")
+    Path(path).symlink_to(target)

@@ -14,6 +14,7 @@ from matcher.cli import bench, check, draft, explain, find, fmt, fuse, fuzz, lsp
 from matcher.cli.terminal import discard_stdout, say
 from matcher.support.collector import collect_rarely
 from matcher.support.signals import unwinding_on_termination
+from matcher.support.system import closed_pipe_named
 
 __all__ = ["main"]
 
@@ -76,7 +77,8 @@ def main(arguments: Sequence[str] | None = None) -> NoReturn:
             with unwinding_on_termination():
                 app(_with_command(list(sys.argv[1:] if arguments is None else arguments)), prog_name="match")
         finally:
-            sys.stdout.flush()
+            with closed_pipe_named():
+                sys.stdout.flush()
     except BrokenPipeError:
         discard_stdout()
         sys.exit(0)

@@ -1,13 +1,12 @@
 """`match bench`."""
 
-import tempfile
-from pathlib import Path
 from typing import Annotated
 
 import typer
 
 from matcher.cli import options as o
 from matcher.cli.terminal import deliver, progress, say
+from matcher.support.files import temporary_folder
 
 
 @o.loads_a_model
@@ -26,8 +25,8 @@ def command(
     from matcher.report.timing import timing_text
     from matcher.verify.bench import bench
 
-    with progress(), tempfile.TemporaryDirectory(prefix="fusematch-") as folder:
-        fused = Path(folder, "fused.onnx")
+    with progress(), temporary_folder() as folder:
+        fused = folder / "fused.onnx"
         report = fuse(model, fused, rules or None, precision.value, verify=False, inputs=inputs, **options)
         timing = bench(model, fused, inputs, threads=threads, seconds=seconds, **options)
     deliver(timing_text(timing, report))

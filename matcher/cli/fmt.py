@@ -5,6 +5,7 @@ from typing import Annotated
 
 import typer
 
+from matcher.cli.options import with_wildcards
 from matcher.cli.terminal import say
 from matcher.support.errors import InputError
 from matcher.support.files import atomic_write
@@ -12,7 +13,10 @@ from matcher.support.files import atomic_write
 
 def command(
     paths: Annotated[
-        list[Path], typer.Argument(metavar="PATH...", help="Rule files, or folders of *.fuse files.")
+        list[Path],
+        typer.Argument(
+            metavar="PATH...", callback=with_wildcards, help="Rule files, or folders of *.fuse files."
+        ),
     ],
     check: Annotated[
         bool, typer.Option("--check", help="Write nothing, and exit with 1 if a file would change.")

@@ -6,6 +6,8 @@ from typing import Annotated
 
 import typer
 
+from matcher.support.system import take_stdin
+
 
 def command(
     stdio: Annotated[bool, typer.Option("--stdio", help="The only transport; some editors pass it.")] = True,
@@ -14,4 +16,4 @@ def command(
     from matcher.lsp import language_server
 
     # The server closes its stream when it ends, and `main` still flushes stdout.
-    language_server().start_io(stdout=os.fdopen(os.dup(sys.stdout.fileno()), "wb"))
+    language_server().start_io(take_stdin(), os.fdopen(os.dup(sys.stdout.fileno()), "wb"))

@@ -1,6 +1,8 @@
 """Arguments and options that several commands take."""
 
+import glob
 import inspect
+import os
 from collections.abc import Callable
 from enum import StrEnum
 from pathlib import Path
@@ -18,6 +20,16 @@ class Precision(StrEnum):
     int4 = "int4"
 
 
+def with_wildcards(paths: list[Path] | None) -> list[Path]:
+    """Windows' shells leave * and ? to the program. Patterns such as --only's must not be expanded."""
+
+    def expanded(path: Path) -> list[Path]:
+        found = [] if os.path.lexists(path) else glob.glob(os.fspath(path).replace("[", "[[]"))
+        return sorted(map(Path, found)) or [path]
+
+    return [each for path in paths or () for each in expanded(path)]
+
+
 Model = Annotated[
     Path,
     typer.Argument(metavar="MODEL", help="An ONNX file, a GraphDef, a MetaGraph or a SavedModel folder."),
@@ -27,6 +39,7 @@ Rules = Annotated[
     typer.Option(
         "--rules",
         metavar="PATH",
+        callback=with_wildcards,
         help="A rule file, or a folder of *.fuse files. Repeatable. Default: 'shipped:', the shipped rules.",
     ),
 ]

@@ -1,10 +1,8 @@
 """`match plan`."""
 
-import tempfile
-from pathlib import Path
-
 from matcher.cli import options as o
 from matcher.cli.terminal import deliver, progress
+from matcher.support.files import temporary_folder
 
 
 @o.loads_a_model
@@ -22,8 +20,8 @@ def command(
     from matcher.report.plans import plans_text
     from matcher.verify.plans import planned_programs
 
-    with progress(), tempfile.TemporaryDirectory(prefix="fusematch-") as folder:
-        fused = Path(folder, "fused.onnx")
+    with progress(), temporary_folder() as folder:
+        fused = folder / "fused.onnx"
         fuse(model, fused, rules or None, precision.value, verify=False, inputs=inputs, **options)
         programs = planned_programs(fused, str(model), inputs, threads)
     deliver(plans_text(programs))

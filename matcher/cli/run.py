@@ -16,7 +16,10 @@ def command(
     inputs: Annotated[Path, typer.Option("--inputs", help="An .npz file of inputs by name.")],
     output: Annotated[Path | None, typer.Option("--output", "-o", help="Save the results as .npz.")] = None,
     rules: Annotated[
-        list[Path] | None, typer.Option("--rules", metavar="PATH", help="Fuse with these rules first.")
+        list[Path] | None,
+        typer.Option(
+            "--rules", metavar="PATH", callback=o.with_wildcards, help="Fuse with these rules first."
+        ),
     ] = None,
     threads: o.Threads = None,
     *,

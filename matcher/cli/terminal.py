@@ -9,10 +9,11 @@ from pathlib import Path
 from matcher.support.files import atomic_write, is_stdout
 from matcher.support.printable import printable_lines
 from matcher.support.progress import listening
+from matcher.support.system import closed_pipe_named
 
 
 def say(*lines: str) -> None:
-    with suppress(BrokenPipeError):
+    with suppress(BrokenPipeError), closed_pipe_named():
         for line in lines:
             print(printable_lines(line), file=sys.stderr)
 
@@ -25,9 +26,10 @@ def deliver(text: str, output: Path | None = None) -> None:
             file.write(data)
         return
     try:
-        sys.stdout.flush()
-        sys.stdout.buffer.write(data)
-        sys.stdout.buffer.flush()
+        with closed_pipe_named():
+            sys.stdout.flush()
+            sys.stdout.buffer.write(data)
+            sys.stdout.buffer.flush()
     except BrokenPipeError:
         # The reader has seen enough. The command goes on, so that its exit status stays true.
         discard_stdout()

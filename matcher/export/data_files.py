@@ -9,7 +9,7 @@ import onnx
 
 from matcher.export.save import MAP_ALIGNMENT
 from matcher.load.external import tensors_in
-from matcher.support.files import draft_beside
+from matcher.support.files import draft_beside, move, remove
 
 _CHUNK_BYTES = 2**24
 
@@ -28,9 +28,9 @@ def move_data(model: Path, data: Path, files: Sequence[Path], sizes: Sequence[in
         spans[shard] = range(start, offset + length)
         place["offset"].value = str(offset - start)
         place["location"].value = Path(os.path.relpath(files[shard], model.parent)).as_posix()
-    whole = data.rename(draft_beside(data))
+    move(data, whole := draft_beside(data))
     if len(files) == 1:
-        whole.rename(files[0])
+        move(whole, files[0])
     else:
         with whole.open("rb") as source:
             for shard, file in enumerate(files):
@@ -39,5 +39,5 @@ def move_data(model: Path, data: Path, files: Sequence[Path], sizes: Sequence[in
                 with file.open("xb") as part:
                     for start in span[::_CHUNK_BYTES]:
                         part.write(source.read(min(_CHUNK_BYTES, span.stop - start)))
-        whole.unlink()
+        remove(whole)
     model.write_bytes(proto.SerializeToString())

@@ -5,7 +5,7 @@ import os
 import re
 import shutil
 from collections.abc import Iterator
-from contextlib import ExitStack, contextmanager
+from contextlib import contextmanager
 from pathlib import Path
 
 from matcher.export.data_files import move_data
@@ -14,22 +14,20 @@ from matcher.export.save import data_names
 from matcher.load.folder import Contents
 from matcher.load.overwrite import external_data_of
 from matcher.support.errors import InputError
-from matcher.support.files import draft_beside, is_stdout, reported
+from matcher.support.files import draft_folder, is_stdout, lies_in, move, reported
 from matcher.support.permissions import copy_permissions, keep_private
 from matcher.support.progress import announce
-from matcher.support.signals import unwinding_on_termination
+from matcher.support.system import is_link
 
 
 @contextmanager
 def staged_folder(source: Contents, output: str | os.PathLike[str]) -> Iterator[Path]:
     """Yield a folder that lacks only the models, and that becomes `output` on a clean exit."""
     target = Path(os.path.realpath(output))
-    with unwinding_on_termination(), ExitStack() as stack:
+    with reported(output):
+        _refuse_unfit(source, output, target)
+    with draft_folder(target, output) as scratch:
         with reported(output):
-            _refuse_unfit(source, output, target)
-            scratch = draft_beside(target)
-            stack.callback(shutil.rmtree, scratch, ignore_errors=True)
-            scratch.mkdir(mode=0o700)
             _copy_the_rest(source, draft := scratch / "new")
         yield draft
         with reported(output):
@@ -43,14 +41,14 @@ def _refuse_unfit(source: Contents, output: str | os.PathLike[str], target: Path
     root = source.root.resolve()
     if is_stdout(output) or not os.fspath(output) or (target.exists() and not target.is_dir()):
         raise OSError("the output for a folder must be a folder")
-    if target.is_relative_to(root) or root.is_relative_to(target):
+    if lies_in(target, root) or lies_in(root, target):
         raise OSError(f"it overlaps {source.root}, which is only read")
     if not target.parent.is_dir():
         raise OSError("its folder does not exist")
-    if os.path.ismount(target) or Path.cwd().is_relative_to(target):
+    if os.path.ismount(target) or lies_in(Path.cwd(), target):
         raise OSError("it is a mount point or holds the working directory; name a new folder inside it")
     read = (*source.models, *source.files, *source.links)
-    if link := next((path for path in read if (root / path).resolve().is_relative_to(target)), None):
+    if link := next((path for path in read if lies_in((root / path).resolve(), target)), None):
         raise OSError(f"{source.root / link} is a link into it")
     if stranger := next(_not_written_again(source, target), None):
         raise InputError(f"{output}: will not be overwritten: it holds {stranger}, which would be lost")
@@ -60,7 +58,7 @@ def _not_written_again(source: Contents, target: Path) -> Iterator[Path]:
     written = {*source.models, *source.files, *source.links, *itertools.chain(*source.data.values())}
     for file in sorted(target.rglob("*")):
         path = file.relative_to(target)
-        if (file.is_dir() and not file.is_symlink()) or path in written:
+        if (file.is_dir() and not is_link(file)) or path in written:
             continue
         ours = [
             LIBRARY_PATTERN,
@@ -82,9 +80,14 @@ def _copy_the_rest(source: Contents, draft: Path) -> None:
             raise InputError(f"{source.root / path}: cannot be copied: {error.strerror}") from None
     for path in source.links:
         real = Path(os.path.realpath(root / path))
-        (draft / path).symlink_to(
-            os.path.relpath(real, (root / path).parent) if real.is_relative_to(root) else real
-        )
+        leads_to = os.path.relpath(real, (root / path).parent) if real.is_relative_to(root) else real
+        try:
+            (draft / path).symlink_to(leads_to, target_is_directory=real.is_dir())
+        except OSError as error:
+            raise OSError(
+                f"{source.root / path} is a link, and none can be made there ({error.strerror}; Windows "
+                "needs Developer Mode). Put a copy in its place"
+            ) from None
 
 
 def _restore_data_names(source: Contents, draft: Path) -> None:
@@ -112,8 +115,8 @@ def _restore_permissions(source: Contents, draft: Path, target: Path) -> None:
 def _swap(draft: Path, target: Path, retired: Path) -> None:
     try:
         if target.exists():
-            target.rename(retired)
-        draft.rename(target)
+            move(target, retired)
+        move(draft, target)
     finally:
         if retired.exists() and not target.exists():
-            retired.rename(target)
+            move(retired, target)

@@ -5,7 +5,6 @@ import os
 import re
 import secrets
 import shutil
-import tempfile
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import ExitStack, contextmanager, suppress
 from dataclasses import dataclass
@@ -28,9 +27,17 @@ from matcher.load.skeleton import MIN_WEIGHT_BYTES
 from matcher.load.splice import Span, Splicer
 from matcher.load.wire import header
 from matcher.support.errors import InputError
-from matcher.support.files import atomic_write, check_writable, draft_beside, is_stream, publish, reported
+from matcher.support.files import (
+    atomic_write,
+    check_writable,
+    draft_folder,
+    is_stream,
+    publish,
+    remove,
+    reported,
+    temporary_folder,
+)
 from matcher.support.progress import announce
-from matcher.support.signals import unwinding_on_termination
 
 __all__ = ["data_names", "needs_library", "staged_model", "temporary_model"]
 
@@ -65,12 +72,9 @@ def staged_model(
     external = too_large or came_with_external_data(model)
     # Data is looked for beside the name that a model is opened by, so then a link is not followed.
     target = Path(os.path.realpath(output)) if follow_link and not external else Path(output).absolute()
-    with unwinding_on_termination(), ExitStack() as stack:
-        folder = draft_beside(target)
-        stack.callback(shutil.rmtree, folder, ignore_errors=True)
+    with draft_folder(target, output) as folder:
         with reported(output):
             announce(f"Writing {target.name}")
-            folder.mkdir(mode=0o700)
             data_name = _free_data_name(target) if external else None
             _write(model, folder / target.name, data_name)
         del model  # so that the caller can free its weights while it checks the copy
@@ -88,8 +92,8 @@ def temporary_model(model: ir.Model) -> Iterator[Path]:
 
 @contextmanager
 def _scratch_model(model: ir.Model, external: bool) -> Iterator[Path]:
-    with unwinding_on_termination(), tempfile.TemporaryDirectory(prefix="fusematch-") as folder:
-        path = Path(folder, "model.onnx")
+    with temporary_folder() as folder:
+        path = folder / "model.onnx"
         with reported(path):
             _write(model, path, "model.onnx.data" if external else None)
         yield path
@@ -264,13 +268,13 @@ def _publish(folder: Path, target: Path, data_name: str | None, made_from: Seque
             publish(staged, target, made_from=made_from)
         finally:
             if staged.exists():  # the earlier model still stands, and nothing uses the new data
-                data.unlink(missing_ok=True)
+                remove(data)
     else:
         publish(staged, target, made_from=made_from)
     for file in superseded:
         if not any(models_that_need(file)):
             with suppress(OSError):
-                file.unlink()
+                remove(file)
 
 
 def _superseded_data(model: Path) -> list[Path]:

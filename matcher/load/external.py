@@ -57,8 +57,10 @@ class DataFiles:
         return None
 
     def _find(self, location: str) -> DataFile | str:
+        if Path(location).anchor:  # first, since resolving \\host\share would log in there
+            return "lies outside the model's folder"
         real = Path(os.path.realpath(self._folder / location))
-        if os.path.isabs(location) or not any(map(real.is_relative_to, self._allowed_folders())):
+        if not any(map(real.is_relative_to, self._allowed_folders())):
             is_link = (self._folder / location).is_symlink()
             return f"{'is a link to somewhere' if is_link else 'lies'} outside the model's folder"
         try:

@@ -11,6 +11,7 @@ from matcher.load.external import cache_folders
 from matcher.load.genai import CONFIGURATION, configuration_in, named_file, parts_of
 from matcher.load.overwrite import external_data_of, is_onnx
 from matcher.support.errors import InputError
+from matcher.support.system import is_link
 
 _NOT_CONTENT = (".git", ".cache", ".fusematch-*.tmp")  # the records of git and of downloads, and our drafts
 _MAX_SHARDS = 100
@@ -41,7 +42,7 @@ def read_folder(root: Path, only: Sequence[str] = ()) -> Contents:
         entries = sorted(path.relative_to(root) for path in _entries(root))
     except OSError as error:
         raise InputError(f"{error.filename}: cannot be read: {error.strerror}") from None
-    folders = [path for path in entries if (root / path).is_dir() and not (root / path).is_symlink()]
+    folders = [path for path in entries if (root / path).is_dir() and not is_link(root / path)]
     entries = sorted(set(entries) - set(folders))
     named = set(_named_by_genai(root, entries, must_be_inside=not only))
     every_model = [p for p in entries if p.suffix.lower() == ".onnx" or (p in named and is_onnx(root / p))]
@@ -100,7 +101,7 @@ def _entries(folder: Path) -> Iterator[Path]:
     for path in folder.iterdir():
         if any(fnmatchcase(path.name, pattern) for pattern in _NOT_CONTENT):
             continue
-        if path.is_symlink() or path.is_file():
+        if is_link(path) or path.is_file():
             yield path
         elif path.is_dir():
             yield path

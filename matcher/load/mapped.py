@@ -1,6 +1,5 @@
 """Tensors that stay in their file."""
 
-import mmap
 import os
 from pathlib import Path
 from typing import NamedTuple
@@ -10,6 +9,7 @@ import onnx
 import onnx_ir as ir
 
 from matcher.support.errors import InputError
+from matcher.support.system import view_of
 
 
 class DataFile(NamedTuple):
@@ -20,17 +20,13 @@ class DataFile(NamedTuple):
         """Mapped only while the view is in use. Kept maps would add up to the whole model."""
         if not size:
             return memoryview(b"")
-        skipped = offset % mmap.ALLOCATIONGRANULARITY
         try:
             with self.path.open("rb") as file:
                 if _version(os.fstat(file.fileno())) != _version(self.status):
                     raise InputError(f"{self.path}: the file has changed since the model was read")
-                pages = mmap.mmap(
-                    file.fileno(), skipped + size, access=mmap.ACCESS_READ, offset=offset - skipped
-                )
+                return view_of(file, offset, size)
         except OSError as error:
             raise InputError(f"{self.path}: can no longer be read: {error.strerror}") from None
-        return memoryview(pages)[skipped:]
 
 
 def mapped_tensor(like: ir.TensorProtocol, file: DataFile, offset: int) -> ir.TensorProtocol:

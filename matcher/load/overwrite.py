@@ -60,7 +60,8 @@ def models_that_need(data: Path) -> Iterator[Path]:
 def external_data_of(model: Path) -> list[Path]:
     with suppress(OSError):
         if formats.starts_like_onnx(model):
-            return [model.parent / location for location in locations_in(read_skeleton(model)) - {OWN_FILE}]
+            locations = locations_in(read_skeleton(model)) - {OWN_FILE}
+            return [model.parent / location for location in locations if not Path(location).drive]
     return []
 
 

@@ -13,6 +13,7 @@ from google.protobuf.message import DecodeError
 from matcher.load.limits import MAX_RANK
 from matcher.load.splice import Span, Splicer, spans
 from matcher.load.wire import varint
+from matcher.support.system import drop_pages
 
 MIN_WEIGHT_BYTES = 2**13  # smaller tensors stay in the model, where shape inference can read them
 OWN_FILE = "\0own file"  # a location that no file has
@@ -32,7 +33,7 @@ def read_skeleton(path: Path, location: str = OWN_FILE) -> bytes:
     with path.open("rb") as file, mmap.mmap(file.fileno(), 0, access=mmap.ACCESS_READ) as data:
 
         def exchange(weight: Span) -> list[bytes]:
-            data.madvise(mmap.MADV_DONTNEED)  # the kernel maps megabytes around each header that is read
+            drop_pages(data)  # the kernel maps megabytes around each header that is read
             return [_reference(data, weight, location)]
 
         return b"".join(Splicer(data, exchange, MIN_WEIGHT_BYTES).pieces())

@@ -1,6 +1,5 @@
 """The regions that no group holds, with those that are alike counted together."""
 
-import shlex
 from collections import Counter
 from dataclasses import dataclass
 
@@ -14,6 +13,7 @@ from matcher.ops import op_of
 from matcher.report.draft.regions import Bounds, Regions
 from matcher.rewrite.analysis import Analysis
 from matcher.support.printable import printable
+from matcher.support.system import command_line
 
 _COSTLY = 0.02  # of the model's work
 _MOST_IN_SUMMARY = 3
@@ -61,7 +61,7 @@ def leftovers(analysis: Analysis, flags: tuple[str, ...] = ()) -> list[Leftover]
         first = min(origin for origin, _ in places)
         has_name = first.name and names[first.name] == 1 and first.name == printable(first.name)
         at = first.name if has_name else str(first.order)
-        command = shlex.join(["match", "draft", analysis.source.label, *flags, "--ungrouped", f"--at={at}"])
+        command = command_line(["match", "draft", analysis.source.label, *flags, "--ungrouped", f"--at={at}"])
         share = sum(cost for _, cost in places) / total
         found.append(Leftover(first, " ".join(ops), len(ops), len(places), share, printable(command)))
     return sorted(found, key=lambda leftover: (-leftover.share, -leftover.count, leftover.node))

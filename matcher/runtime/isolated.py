@@ -7,7 +7,6 @@ import atexit
 import os
 import pickle
 import secrets
-import signal
 import subprocess
 import sys
 import threading
@@ -20,7 +19,7 @@ from matcher.runtime.runner import Outputs
 from matcher.runtime.session import active_instruction_set
 from matcher.runtime.ways import Opening
 from matcher.support.errors import InputError
-from matcher.support.process import standard_streams_taken
+from matcher.support.system import NO_WINDOW, cause_of_death, standard_streams_taken
 
 __all__ = ["IsolatedSession", "Limits", "OnnxruntimeError"]
 
@@ -53,6 +52,7 @@ class _Child:
                 stdout=subprocess.PIPE,
                 stderr=subprocess.DEVNULL,
                 env={**os.environ, "PYTHONPATH": path, "OPENBLAS_NUM_THREADS": "1"},
+                creationflags=NO_WINDOW,
             )
         assert self._process.stdin is not None and self._process.stdout is not None
         self._requests, self._replies = self._process.stdin, self._process.stdout
@@ -85,8 +85,7 @@ class _Child:
                 timer.start()
             yield
         except (OSError, EOFError, pickle.UnpicklingError):
-            status = self.kill()
-            cause = signal.strsignal(-status) if status < 0 else f"exit status {status}"
+            cause = cause_of_death(self.kill())
             raise _GoneError(
                 f"it takes more than {seconds:.0f} s" if late.is_set() else f"the process dies ({cause})"
             ) from None

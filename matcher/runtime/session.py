@@ -11,13 +11,14 @@ from typing import TYPE_CHECKING
 import onnxruntime as ort
 
 from matcher.support.errors import InputError
+from matcher.support.system import LIBRARY_SUFFIX
 
 if TYPE_CHECKING:  # a server that only runs models is spared the memory
     import onnx
 
 __all__ = ["active_instruction_set", "instruction_sets", "library_path", "session", "session_options"]
 
-_LIBRARY = "libfusematch.dylib" if sys.platform == "darwin" else "libfusematch.so"
+_LIBRARY = f"libfusematch{LIBRARY_SUFFIX}"
 
 ISA_VARIABLE = "FUSEMATCH_ISA"
 

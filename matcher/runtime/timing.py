@@ -2,7 +2,6 @@
 
 import json
 import statistics
-import tempfile
 import time
 from collections import defaultdict
 from collections.abc import Callable, Mapping
@@ -13,12 +12,13 @@ from typing import Any
 import onnxruntime as ort
 
 from matcher.runtime.runner import Runner, quiet_options
+from matcher.support.files import temporary_folder
 
 __all__ = ["NodeTime", "Timing", "TokenRate", "node_times", "profile", "time_in_turns"]
 
 _TURNS = 7
 _PROFILED_RUNS = 7
-_IDLE_POLL_SECONDS, _IDLE_POLLS = 0.01, 100
+_IDLE_POLL_SECONDS, _IDLE_POLLS = 0.02, 50  # Windows counts CPU time in ticks of 16 ms
 
 
 @dataclass(frozen=True)
@@ -74,9 +74,9 @@ def profile(
     start: Callable[[ort.SessionOptions], ort.InferenceSession], feeds: Mapping[str, Any], runs: int
 ) -> list[dict[str, Any]]:
     """The events of onnxruntime's profile that stand for the execution of a node."""
-    with tempfile.TemporaryDirectory(prefix="fusematch-") as folder:
+    with temporary_folder() as folder:
         options = quiet_options()
-        options.enable_profiling, options.profile_file_prefix = True, str(Path(folder, "profile"))
+        options.enable_profiling, options.profile_file_prefix = True, str(folder / "profile")
         run = Runner(lambda: start(options))
         for _ in range(runs):
             run(feeds)

@@ -7,13 +7,13 @@ import signal
 import sys
 import threading
 from collections.abc import Mapping, Sequence
-from typing import Any
+from typing import Any, BinaryIO
 
 from matcher.runtime.runner import Outputs, Runner
 from matcher.runtime.session import ISA_VARIABLE
 from matcher.runtime.ways import Opening
 from matcher.support.errors import InputError
-from matcher.support.process import growing_by_at_most, leave_no_core_dump, resident_bytes
+from matcher.support.system import crash_quietly, growing_by_at_most, resident_bytes, take_stdin
 
 _IDLE_SECONDS = 10
 _MAX_IDLE_BYTES = 2**27
@@ -39,6 +39,7 @@ class _Worker:
     def close(self) -> bool:
         """Whether the process is worth keeping: an allocator may hold on to what a large session freed."""
         self.runner = None
+        os.chdir(os.sep)  # Windows deletes no folder that a process works in
         return resident_bytes() < _MAX_IDLE_BYTES
 
 
@@ -49,23 +50,23 @@ def _answer(worker: _Worker, method: str, arguments: Sequence[Any]) -> Any:
         return InputError(str(error))
 
 
-def _listen(requests: queue.SimpleQueue[Any]) -> None:
+def _listen(pipe: BinaryIO, requests: queue.SimpleQueue[Any]) -> None:
     """When the parent's end of the pipe closes, this process ends, even in the midst of a run."""
     try:
         while True:
-            requests.put(pickle.load(sys.stdin.buffer))
+            requests.put(pickle.load(pipe))
     finally:
         os._exit(0)
 
 
 def _serve(mark: str) -> None:
     signal.signal(signal.SIGINT, signal.SIG_IGN)  # the parent decides
-    leave_no_core_dump()
+    crash_quietly()
     replies = os.fdopen(os.dup(1), "wb")
     os.dup2(2, 1)  # native code may print
     replies.write(f"{mark}\n".encode())
     worker, requests = _Worker(), queue.SimpleQueue[Any]()
-    threading.Thread(target=_listen, args=[requests], daemon=True).start()
+    threading.Thread(target=_listen, args=[take_stdin(), requests], daemon=True).start()
     while True:
         replies.flush()
         request = requests.get(timeout=None if worker.runner else _IDLE_SECONDS)

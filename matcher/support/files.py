@@ -2,6 +2,8 @@
 
 import os
 import secrets
+import shutil
+import tempfile
 from collections.abc import Iterable, Iterator
 from contextlib import contextmanager, suppress
 from pathlib import Path
@@ -10,8 +12,9 @@ from typing import BinaryIO
 from matcher.support.errors import InputError
 from matcher.support.permissions import copy_permissions, keep_private
 from matcher.support.signals import unwinding_on_termination
+from matcher.support.system import DRAFT_FOLDER_MODE, allow_deleting, closed_pipe_named, once_released
 
-__all__ = ["atomic_write", "check_writable", "is_stdout"]
+__all__ = ["atomic_write", "check_writable", "is_stdout", "temporary_folder"]
 
 _MAX_LINKS = 40
 _STDOUT = 1
@@ -24,7 +27,10 @@ def atomic_write(path: str | os.PathLike[str]) -> Iterator[BinaryIO]:
         _refuse_unfit(path)
         if is_stream(path):
             descriptor = _descriptor(path)  # opening it anew would empty a file that is appended to
-            with open(path if descriptor is None else os.dup(descriptor), "wb") as stream:
+            with (
+                closed_pipe_named(),
+                open(path if descriptor is None else os.dup(descriptor), "wb") as stream,
+            ):
                 yield stream
             return
         target = Path(os.path.realpath(path))
@@ -35,7 +41,7 @@ def atomic_write(path: str | os.PathLike[str]) -> Iterator[BinaryIO]:
                 yield file
             publish(draft, target)
         finally:
-            draft.unlink(missing_ok=True)
+            remove(draft)
 
 
 def check_writable(path: str | os.PathLike[str]) -> None:
@@ -47,7 +53,7 @@ def check_writable(path: str | os.PathLike[str]) -> None:
             try:
                 probe.touch(exist_ok=False)
             finally:
-                probe.unlink(missing_ok=True)
+                remove(probe)
 
 
 @contextmanager
@@ -82,7 +88,56 @@ def publish(
         os.fsync(file.fileno())
     copy_permissions(permissions_of or target, draft)
     keep_private(draft, made_from)
-    draft.replace(target)
+    move(draft, target)
+
+
+def move(source: Path, target: Path) -> None:
+    once_released(lambda: source.replace(target))
+
+
+def remove(file: Path) -> None:
+    once_released(lambda: file.unlink(missing_ok=True))
+
+
+@contextmanager
+def temporary_folder() -> Iterator[Path]:
+    with unwinding_on_termination():
+        folder = Path(tempfile.mkdtemp(prefix="fusematch-"))
+        try:
+            yield folder
+        finally:
+            _remove_folder(folder)
+
+
+@contextmanager
+def draft_folder(target: Path, output: str | os.PathLike[str]) -> Iterator[Path]:
+    """A temporary folder beside `target`, which the user calls `output`."""
+    folder = draft_beside(target)
+    with unwinding_on_termination():
+        try:
+            with reported(output):
+                folder.mkdir(DRAFT_FOLDER_MODE)
+            yield folder
+        finally:
+            _remove_folder(folder)
+
+
+def _remove_folder(folder: Path) -> None:
+    """What is left over must not hide the outcome of the work."""
+    with suppress(OSError):
+        allow_deleting(folder)
+        once_released(lambda: shutil.rmtree(folder))
+    shutil.rmtree(folder, ignore_errors=True)
+
+
+def lies_in(path: Path, folder: Path) -> bool:
+    """Or is it. Both are resolved, but a file system may ignore the case of their letters."""
+    with suppress(OSError):
+        status = folder.stat()
+        for above in (path, *path.parents):
+            if above.exists() and status.st_ino and os.path.samestat(above.stat(), status):
+                return True
+    return path.is_relative_to(folder)
 
 
 def _refuse_unfit(path: str | os.PathLike[str]) -> None:
@@ -91,9 +146,9 @@ def _refuse_unfit(path: str | os.PathLike[str]) -> None:
         raise OSError("that is not a file name")
     if _descriptor(name) is not None:
         return
-    if os.path.isdir(name) or name.endswith(os.sep):
+    if os.path.isdir(name) or name.endswith((os.sep, "/")):
         raise OSError("it is a folder")
-    if not os.path.isdir(os.path.dirname(os.path.realpath(name))):
+    if not is_stream(name) and not os.path.isdir(os.path.dirname(os.path.realpath(name))):
         raise OSError("its folder does not exist")
     with suppress(FileNotFoundError):
         os.stat(name)

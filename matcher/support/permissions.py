@@ -2,10 +2,11 @@
 
 import os
 import stat
-import sys
 from collections.abc import Iterable
 from contextlib import suppress
 from pathlib import Path
+
+from matcher.support.system import HAS_MODES
 
 _ACCESS = stat.S_IRWXU | stat.S_IRWXG | stat.S_IRWXO  # and no set-user-ID, since the owner changes
 
@@ -19,7 +20,7 @@ def copy_permissions(source: Path, copy: Path) -> None:
 
 def keep_private(file: Path, sources: Iterable[Path]) -> None:
     """Shut out those who cannot read all of `sources`."""
-    if sys.platform == "win32":  # where a file inherits its folder's access list
+    if not HAS_MODES:
         return
     groups, denied = set(), 0
     for source in sources:

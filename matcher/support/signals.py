@@ -7,7 +7,7 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from types import FrameType
 
-_REQUESTS = [number for number in signal.Signals if number.name in ("SIGTERM", "SIGHUP")]
+_REQUESTS = [number for number in signal.Signals if number.name in ("SIGTERM", "SIGHUP", "SIGBREAK")]
 
 
 class _Terminated(BaseException):

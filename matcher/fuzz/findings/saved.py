@@ -2,7 +2,6 @@
 
 import io
 import re
-import shlex
 from collections.abc import Sequence
 from hashlib import sha256
 from pathlib import Path
@@ -20,6 +19,7 @@ from matcher.fuzz.properties.violation import ViolationError
 from matcher.fuzz.search import Outcome
 from matcher.support.errors import InputError
 from matcher.support.files import atomic_write, reported
+from matcher.support.system import command_line
 from matcher.verify.inputs.arrays import write_outputs
 from patterns import Rule
 from patterns import pattern as p
@@ -46,7 +46,7 @@ def save(rule: Rule, trial: Trial, folder: Path) -> Path:
 
 def replay_command(path: Path, rule_paths: Sequence[PathLike]) -> str:
     rules = [word for given in rule_paths for word in ("--rules", str(given))]
-    return shlex.join(["match", "fuzz", *rules, "--replay", str(path)])
+    return command_line(["match", "fuzz", *rules, "--replay", str(path)])
 
 
 def replay(path: Path, rules: Sequence[Rule]) -> Outcome:

@@ -1,12 +1,12 @@
 """The page's `match draft` commands. They name files without folders, since the page gets passed around."""
 
-import shlex
 from dataclasses import replace
 from pathlib import Path
 
 from matcher.engine.rulebook import shipped_folder
 from matcher.report.leftovers import Leftover, leftovers
 from matcher.rewrite.analysis import Analysis
+from matcher.support.system import command_line
 
 
 def _bare(path: str) -> str:
@@ -27,7 +27,7 @@ def _rule_flags(analysis: Analysis) -> tuple[str, ...]:
 
 def draft_command(analysis: Analysis) -> str:
     """It lacks only the node."""
-    return shlex.join(["match", "draft", _bare(analysis.source.label), *_rule_flags(analysis), "--at"])
+    return command_line(["match", "draft", _bare(analysis.source.label), *_rule_flags(analysis), "--at"])
 
 
 def regions_left(analysis: Analysis) -> list[Leftover]:
