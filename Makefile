@@ -4,7 +4,7 @@ VENV ?= .venv
 BIN := $(VENV)/bin
 NATIVE := $(shell find matcher/native -type f)
 
-.PHONY: demo test lint install wheel test-wheel test-clients clean
+.PHONY: demo test lint install test-clients clean
 
 demo: install
 	$(BIN)/python examples/tiny_transformer.py build/demo/model.onnx
@@ -22,23 +22,7 @@ lint: install
 	$(BIN)/mypy
 	$(BIN)/match fmt --check rules rules/policies rules/lowering
 
-# A manylinux wheel in dist/. It takes micromamba, for a compiler that links against glibc 2.17.
-wheel: build/toolchain build/packaging
-	rm -rf build/raw dist
-	CXX=$(CURDIR)/build/toolchain/bin/g++ build/packaging/bin/pip wheel --quiet --no-deps --wheel-dir build/raw \
-	  --config-settings build-dir=build/portable .
-	PATH=$(CURDIR)/build/packaging/bin:$$PATH auditwheel repair --wheel-dir dist build/raw/*.whl
-
-build/toolchain:
-	micromamba create --yes --quiet --prefix $(CURDIR)/$@ --channel conda-forge gxx=12 \
-	  sysroot_linux-$(subst x86_,,$(shell uname -m))=2.17
-
-build/packaging:
-	$(PYTHON) -m venv $@
-	$@/bin/pip install --quiet auditwheel patchelf
-
-test-wheel: install wheel
-	$(BIN)/pytest tests/deployment/check_wheel.py
+include platforms/wheels.mk platforms/emulation.mk
 
 # optimum and the like hold transformers and huggingface-hub back, so they have an environment of their own.
 test-clients: install build/clients

@@ -1,0 +1,6 @@
+// Python packages written in Rust ask Windows for this function, which Wine 8 lacks.
+#include <windows.h>
+
+#include <ntsecapi.h>
+
+__declspec(dllexport) BOOL WINAPI ProcessPrng(PBYTE data, SIZE_T size) { return RtlGenRandom(data, (ULONG)size); }
