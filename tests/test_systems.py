@@ -23,7 +23,7 @@ from tests.io.models import linear, normal, saved
 from tests.support import assert_same, run_plain, symlink
 
 FEEDS = {"x": normal(2, 32)}
-RULE = "rule {0}(x) {{ yield x * {0}(Softplus(x)) }}\n"
+RULE = "rule with_{0}(x) {{ yield x * {0}(Softplus(x)) }}\n"
 
 
 @pytest.fixture(autouse=True)
