@@ -8,6 +8,7 @@ from collections.abc import Callable
 from pathlib import Path
 
 SMOLLM2 = "HuggingFaceTB/SmolLM2-135M-Instruct"
+PIPER_VOICE = "en/en_US/ljspeech/medium/en_US-ljspeech-medium.onnx"
 CALIBRATION = (
     "The quick brown fox jumps over the lazy dog.",
     "Graph fusion joins several operators into one kernel, so that values stay in cache.",
@@ -30,8 +31,19 @@ def _minilm(file: str) -> Recipe:
     return download
 
 
+def _files(repository: str, *files: str) -> Recipe:
+    def download(folder: Path) -> None:
+        from huggingface_hub import hf_hub_download
+
+        folder.mkdir()
+        for file in files:
+            shutil.copyfile(hf_hub_download(repository, file), folder / Path(file).name)
+
+    return download
+
+
 def _exported(repository: str, task: str) -> Recipe:
-    command = ("-m", "optimum.commands.optimum_cli", "export", "onnx")
+    command = ("-m", "optimum.commands.optimum_cli", "export", "onnx", "--library-name", "transformers")
     return lambda folder: _python(*command, "-m", repository, "--task", task, folder)
 
 
@@ -83,6 +95,20 @@ RECIPES: dict[str, Recipe] = {
     "gpt2": _exported("openai-community/gpt2", "text-generation-with-past"),
     "t5-small": _exported("google-t5/t5-small", "text2text-generation-with-past"),
     "whisper-tiny": _exported("openai/whisper-tiny", "automatic-speech-recognition-with-past"),
+    "minilm": _files("Xenova/all-MiniLM-L6-v2", "onnx/model.onnx", "tokenizer.json"),
+    "piper": _files("rhasspy/piper-voices", PIPER_VOICE, PIPER_VOICE + ".json"),
+    "kokoro": _files(
+        "onnx-community/Kokoro-82M-v1.0-ONNX",
+        "onnx/model.onnx",
+        "onnx/model_quantized.onnx",
+        "tokenizer.json",
+    ),
+    "wav2vec2": _exported("facebook/wav2vec2-base-960h", "automatic-speech-recognition"),
+    "flan-t5-small": _exported("google/flan-t5-small", "text2text-generation-with-past"),
+    "ms-marco": _exported("cross-encoder/ms-marco-MiniLM-L6-v2", "text-classification"),
+    "mpnet": _exported("sentence-transformers/all-mpnet-base-v2", "feature-extraction"),
+    "dinov2": _exported("facebook/dinov2-small", "feature-extraction"),
+    "resnet-50": _exported("microsoft/resnet-50", "image-classification"),
 }
 
 if __name__ == "__main__":

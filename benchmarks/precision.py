@@ -2,36 +2,28 @@
 
 import argparse
 import logging
-import re
 import sys
 from collections.abc import Callable, Iterator
 from pathlib import Path
-from pydoc_data.topics import topics
 from typing import Any
 
 import numpy as np
 import onnx
 import onnxruntime as ort
-from huggingface_hub import hf_hub_download
 from onnxruntime.quantization.matmul_nbits_quantizer import MatMulNBitsQuantizer
 from tokenizers import Tokenizer
 
 import matcher
 from benchmarks.paths import CACHE, ROOT
-from benchmarks.published import MODELS
+from benchmarks.published import Published
+from benchmarks.real_inputs import paragraphs
 from benchmarks.report import table
 from matcher.runtime.runner import optimized_session
 
 _BITS = {"int8": 8, "int4": 4}
+_FILES = {"MiniLM": "minilm/model.onnx", "SmolLM2-135M": "smollm2/model.onnx", "GPT-2": "gpt2/model.onnx"}
 _TOKENS = 96
 Measure = Callable[[ort.InferenceSession], float]
-
-
-def paragraphs(count: int) -> list[str]:
-    """English prose that every Python has: its own reference manual."""
-    found = (" ".join(part.split()) for name in sorted(topics) for part in topics[name].split("\n\n"))
-    prose = list(dict.fromkeys(text for text in found if re.fullmatch(r"[A-Z][^=|*>]{400,}", text)))
-    return prose[:: len(prose) // count][:count]
 
 
 def _outputs(session: ort.InferenceSession, texts: list[list[int]]) -> Iterator[Any]:
@@ -81,7 +73,7 @@ def with_matmul_nbits(original: Path, bits: int, output: Path) -> Path:
 
 def main() -> int:
     parser = argparse.ArgumentParser(prog="python -m benchmarks.precision", description=__doc__)
-    parser.add_argument("--model", action="append", choices=["MiniLM", "SmolLM2-135M"], help="repeatable")
+    parser.add_argument("--model", action="append", choices=list(_FILES), help="repeatable")
     parser.add_argument("--precision", action="append", choices=list(_BITS), help="repeatable")
     parser.add_argument("--models", type=Path, default=CACHE / "published", help="folder of the models")
     parser.add_argument("--texts", type=int, default=24, help=f"paragraphs, of at most {_TOKENS} tokens")
@@ -90,13 +82,10 @@ def main() -> int:
     logging.disable(logging.INFO)  # which onnxruntime's quantizer turns on
     arguments.out.mkdir(parents=True, exist_ok=True)
     rows = []
-    for name in arguments.model or ["MiniLM", "SmolLM2-135M"]:
-        original = next(model for model in MODELS if model.name == name).path(arguments.models)
+    for name in arguments.model or _FILES:
+        original = Published(name, _FILES[name], ()).path(arguments.models)
         encodes = name == "MiniLM"
-        words = original.with_name("tokenizer.json")
-        tokenizer = Tokenizer.from_file(
-            hf_hub_download("Xenova/all-MiniLM-L6-v2", words.name) if encodes else str(words)
-        )
+        tokenizer = Tokenizer.from_file(str(original.with_name("tokenizer.json")))
         encoded = map(tokenizer.compile().encode, paragraphs(arguments.texts))
         texts = [[word for word in each.ids if word][:_TOKENS] for each in encoded]  # 0 is padding
         measure = (cosine_distance if encodes else kl_divergence)(original, texts)

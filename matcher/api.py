@@ -2,7 +2,7 @@
 
 import os
 from collections.abc import Callable, Iterator, Sequence
-from contextlib import contextmanager
+from contextlib import ExitStack, contextmanager
 from dataclasses import replace
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, TypeVar, Unpack
@@ -13,7 +13,7 @@ import onnx_ir as ir
 from matcher.engine.rulebook import RulePaths, load_rules, rule_paths
 from matcher.export.plan import analyse_for_kernels, plan_of
 from matcher.load import LoadOptions, Model, load
-from matcher.load.folder import read_folder
+from matcher.load.folder import Contents, read_folder
 from matcher.load.overwrite import check_output, files_of, same_file
 from matcher.report.groups import Report, report_of
 from matcher.rewrite.analysis import Analysis
@@ -54,40 +54,53 @@ def fuse(
     inline: bool = False,
     rtol: float | None = None,
     atol: float | None = None,
+    max_error: float | None = None,
+    keep: Sequence[str] = (),
     **options: Unpack[LoadOptions],
 ) -> Report:
     """Write a model in which each group is one node.
 
-    It is first held against the original, on `inputs` (an .npz file or arrays by name) or on generated
-    ones. If they disagree, VerificationError is raised and nothing is written. `rtol` and `atol` bound
-    the outputs, in place of the model's own rounding. Without `verify`, the model must still load.
+    It is first held against the original, on `inputs` or on generated ones. `inputs` is an .npz file, a
+    folder of them, arrays by name, or a list of those. If the models disagree, VerificationError is raised
+    and nothing is written. `rtol` and `atol` bound the outputs, in place of the model's own rounding.
+    Without `verify`, the model must still load.
+
+    A lower `precision` keeps each output's RMS error within the share `max_error` of that output, and leaves
+    the nodes and weights alone whose names fit a glob of `keep`.
     """
     from matcher.export.fusion import fused_model
     from matcher.export.save import staged_model
-    from matcher.quantize import BITS, check_precision, quantize
-    from matcher.verify import verdict as verification
+    from matcher.quantize import Narrowing
     from matcher.verify.bound import Tolerance
+    from matcher.verify.original import tried_on
+    from matcher.verify.runnable import runnable
+    from matcher.verify.verdict import compare, why_unloadable
 
-    check_precision(precision)
-    Tolerance.given(rtol, atol)  # refuses bad ones before the long work
+    # Bad settings are refused before the long work.
+    narrowing, tolerance = Narrowing(precision, max_error, keep), Tolerance.given(rtol, atol)
     rules = rule_paths(rules)
     loses_nothing = precision == "float32" and not options.get("outputs")
     check_output(output, model, inputs=inputs, rules=rules, in_place=loses_nothing)
     # A link to the model is replaced, not followed: in a download cache, others lead to the same file.
     in_place = isinstance(model, str | os.PathLike) and same_file(model, output)
-    analysis = analyse_model(model, rules, **options)
-    if precision in BITS:
-        quantize(analysis, precision, model, inputs, **options)
-    plan = plan_of(analysis, "float32" if precision in BITS else precision, inline)
-    report = report_of(analysis, plan)
-    with staged_model(fused_model(plan), output, not in_place, files_of(model)) as staged:
-        del analysis, plan  # with them go the weights, before the sessions load theirs
-        if verify:
-            verdict = verification.verify(model, staged, inputs, rtol=rtol, atol=atol, **options)
-            report = replace(report, verification=verdict)
-            fault = verdict.summary if verdict.status == "differs" else None
-        else:
-            fault = verification.why_unloadable(model, staged, **options)
+    loaded = load_rules(rules)
+    with collector_paused():
+        source = load(model, **options)
+        analysis = analyse_for_kernels(source, loaded, narrowing.preparation(source))
+    with ExitStack() as publishing, tried_on(model, inputs, narrowing.is_lossy, **options) as original:
+        plan = plan_of(analysis, narrowing.apply(analysis, original), inline)
+        report = report_of(analysis, plan, original.shapes() if verify else None)
+        staged = publishing.enter_context(
+            staged_model(fused_model(plan), output, not in_place, files_of(model))
+        )
+        del source, analysis, plan  # with them go the weights, before the sessions load theirs
+        with runnable(staged) as fused:
+            if verify:
+                verdict = compare(original, fused, tolerance)
+                report = replace(report, verification=verdict)
+                fault = verdict.summary if verdict.status == "differs" else narrowing.overspent(verdict.loss)
+            else:
+                fault = why_unloadable(original.model, fused)
         if fault:
             raise VerificationError(fault + _nothing_written(output))
     return report
@@ -117,13 +130,13 @@ def fuse_folder(
     """Fuse each .onnx file, or those that fit `only`, and copy the rest. All of it is written, or nothing."""
     from matcher.export.folder import staged_folder
     from matcher.export.genai import configure_genai
-    from matcher.quantize import check_precision
+    from matcher.quantize import Narrowing
     from matcher.runtime.session import library_path, safe_config_entries
 
-    check_precision(precision)
+    narrowing = Narrowing(precision, settings.get("max_error"), settings.get("keep", ()))
     load_rules(rules := rule_paths(rules))  # before anything is copied
     source = read_folder(Path(folder), [only] if isinstance(only, str) else only)
-    reports = {}
+    own, reports = _settings_by_model(source, narrowing.keep, settings), {}
     with staged_folder(source, output) as draft:
         for position, path in enumerate(source.models, 1):
             stage = f"{path} ({position}/{len(source.models)}): "
@@ -131,12 +144,35 @@ def fuse_folder(
                 prefixed(stage),
                 _without_name_of(draft / path, f"{source.root / path}: ", _nothing_written(output)),
             ):
-                report = fuse(source.root / path, draft / path, rules, precision, **settings)
+                report = fuse(source.root / path, draft / path, rules, precision, **settings | own[path])
             reports[path.as_posix()] = report
             on_fused(path.as_posix(), report)
         if not settings.get("inline"):
             configure_genai(source, draft, library_path(), safe_config_entries)
     return reports
+
+
+def _settings_by_model(
+    source: Contents, keep: Sequence[str], settings: dict[str, Any]
+) -> dict[Path, dict[str, Any]]:
+    """A glob or a sample need suit only one of a folder's models."""
+    from matcher.quantize.keep import named_by, refuse_unfit
+    from matcher.verify.inputs.roles import describe_inputs
+    from matcher.verify.inputs.routing import samples_by_model
+
+    own: dict[Path, dict[str, Any]] = {path: {"keep": ()} for path in source.models}
+    if not keep and settings.get("inputs") is None:
+        return own
+    options: Any = {name: settings[name] for name in LoadOptions.__annotations__ if name in settings}
+    specs = {}
+    for path in source.models:
+        loaded = load(source.root / path, **options)
+        own[path]["keep"], specs[path] = list(named_by(loaded, keep)), describe_inputs(loaded.model)
+    refuse_unfit(keep, [glob for each in own.values() for glob in each["keep"]], str(source.root))
+    if settings.get("inputs") is not None:
+        for path, samples in samples_by_model(settings["inputs"], specs).items():
+            own[path]["inputs"] = samples or None
+    return own
 
 
 def _nothing_written(output: str | os.PathLike[str]) -> str:

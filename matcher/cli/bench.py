@@ -14,6 +14,8 @@ def command(
     model: o.Model,
     rules: o.Rules = None,
     precision: o.PrecisionOption = o.Precision.float32,
+    max_error: o.MaxError = None,
+    keep: o.Keep = None,
     inputs: o.Inputs = None,
     threads: o.Threads = None,
     seconds: Annotated[float, typer.Option(min=0.01, help="About how long to measure.")] = 3.0,
@@ -27,7 +29,17 @@ def command(
 
     with progress(), temporary_folder() as folder:
         fused = folder / "fused.onnx"
-        report = fuse(model, fused, rules or None, precision.value, verify=False, inputs=inputs, **options)
+        report = fuse(
+            model,
+            fused,
+            rules or None,
+            precision.value,
+            verify=False,
+            inputs=inputs,
+            max_error=max_error,
+            keep=keep or (),
+            **options,
+        )
         timing = bench(model, fused, inputs, threads=threads, seconds=seconds, **options)
     deliver(timing_text(timing, report))
     say(*report.notes)

@@ -23,7 +23,9 @@ def command(
     ],
     rules: o.Rules = None,
     precision: o.PrecisionOption = o.Precision.float32,
-    inputs: o.Inputs = None,
+    max_error: o.MaxError = None,
+    keep: o.Keep = None,
+    inputs: o.Samples = None,
     verify: Annotated[bool, typer.Option(help="Compare with the original before writing.")] = True,
     rtol: o.Rtol = None,
     atol: o.Atol = None,
@@ -45,7 +47,9 @@ def command(
 
     settings: dict[str, Any] = {
         "verify": verify,
-        "inputs": inputs,
+        "inputs": inputs or None,
+        "max_error": max_error,
+        "keep": keep or (),
         "inline": inline,
         "rtol": rtol,
         "atol": atol,

@@ -47,6 +47,27 @@ Output = Annotated[Path | None, typer.Option("--output", "-o", help="Write to th
 Inputs = Annotated[
     Path | None, typer.Option("--inputs", help="An .npz file of inputs by name. Default: generated.")
 ]
+Samples = Annotated[
+    list[Path] | None,
+    typer.Option(
+        "--inputs",
+        help="An .npz file of inputs by name, or a folder of them. Repeatable. Default: generated.",
+    ),
+]
+MaxError = Annotated[
+    float | None,
+    typer.Option(
+        "--max-error",
+        metavar="E",
+        help="What a lower precision may cost: an output's RMS error as a share of it, such as 0.02.",
+    ),
+]
+Keep = Annotated[
+    list[str] | None,
+    typer.Option(
+        "--keep", metavar="GLOB", help="Nodes or weights that a lower precision leaves. Repeatable."
+    ),
+]
 Rtol = Annotated[
     float | None,
     typer.Option("--rtol", help="The relative error allowed in outputs. Default: the model's own rounding."),

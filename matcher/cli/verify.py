@@ -15,7 +15,7 @@ from matcher.support.printable import printable
 def command(
     original: Annotated[Path, typer.Argument(metavar="ORIGINAL")],
     fused: Annotated[Path, typer.Argument(metavar="FUSED")],
-    inputs: o.Inputs = None,
+    inputs: o.Samples = None,
     rtol: o.Rtol = None,
     atol: o.Atol = None,
     *,
@@ -25,7 +25,7 @@ def command(
     from matcher.verify.verdict import verify
 
     with progress():
-        verdict = verify(original, fused, inputs, rtol=rtol, atol=atol, **options)
+        verdict = verify(original, fused, inputs or None, rtol=rtol, atol=atol, **options)
     if verdict.status == "unverified":
         raise InputError(f"{original}: {verdict.summary}")
     lines = [

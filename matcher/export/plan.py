@@ -1,7 +1,7 @@
 """All that fusing will do to a model. The report and the written file both come from it."""
 
 from collections import Counter
-from collections.abc import Container, Mapping, Sequence
+from collections.abc import Callable, Container, Mapping, Sequence
 from dataclasses import dataclass
 
 import onnx_ir as ir
@@ -77,12 +77,17 @@ def _lowered(
     return result if result.kernel or wide is region else lowerer.lower_if_profitable(region, match)
 
 
-def analyse_for_kernels(source: Source, rules: Sequence[Rule]) -> Analysis:
+def analyse_for_kernels(
+    source: Source, rules: Sequence[Rule], prepare: Callable[[ir.Model], None] | None = None
+) -> Analysis:
     """Like `analyse`, and a user's match that has no kernel gives way to those that have one."""
     opset = opset_of(source.model)
     lowerer = Lowerer(opset, PRECISIONS["float32"], {})
     return analyse(
-        source, rules, lambda match, nodes: _lowered(Region.of(nodes), match, lowerer, (), opset).reason
+        source,
+        rules,
+        lambda match, nodes: _lowered(Region.of(nodes), match, lowerer, (), opset).reason,
+        prepare,
     )
 
 

@@ -30,8 +30,9 @@ def check_output(
     rule_paths = [Path(path) for path in rules or () if isinstance(path, str | os.PathLike)]
     rule_files = [file for path in rule_paths for file in (path, *path.glob("*.fuse"))]
     read = [(file, "it holds rules that are being read") for file in rule_files]
-    if isinstance(inputs, str | os.PathLike):
-        read.append((Path(inputs), "it holds the inputs"))
+    for source in inputs if isinstance(inputs, list | tuple) else [inputs]:
+        if isinstance(source, str | os.PathLike):
+            read += ((file, "it holds the inputs") for file in (Path(source), *Path(source).rglob("*.npz")))
     if isinstance(model, str | os.PathLike):
         if not (in_place and is_onnx(Path(model))):
             read.append((Path(model), "it is the model that is being read"))

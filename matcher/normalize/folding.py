@@ -22,7 +22,7 @@ from matcher.graph.facts import (
 )
 from matcher.normalize.broadcasts import note_spread, spreads
 from matcher.normalize.weights import function_of_weights
-from matcher.ops import FAILURES, Op, Rounding, attributes_of, evaluate
+from matcher.ops import FAILURES, Op, Rounding, attributes_of, evaluate, op_named
 
 _LITERAL_TYPES = {
     "value_float": np.float32,
@@ -31,7 +31,7 @@ _LITERAL_TYPES = {
     "value_ints": np.int64,
 }
 _STORAGE_TYPES = {ir.DataType.FLOAT16, ir.DataType.INT8, ir.DataType.UINT8}
-_WEIGHT_VIEWS = {"Transpose", "Reshape", "Flatten", "Squeeze", "Unsqueeze", "Slice"}
+_WEIGHT_VIEWS = {"Transpose", "Reshape", "Flatten", "Squeeze", "Unsqueeze", "Slice", "Gather"}
 _MAX_VIEW_DEPTH = 16
 
 
@@ -115,16 +115,31 @@ def _computed(node: ir.Node, opset: int, op: Op, shape: tuple[int, ...]) -> Arra
     return array if array.shape == shape else None
 
 
-def _view_of_weight(graph: ir.Graph, node: ir.Node, opset: int, shape: tuple[int, ...]) -> ir.Value | None:
-    """A transposed or reshaped weight is a weight. It is read only when the model is written."""
+def parts_of_weight(graph: ir.Graph, node: ir.Node, opset: int) -> dict[ir.Value, ir.Value]:
+    """The initializers for the results of a Split, as of stacked experts."""
+    if not all(value is None or is_constant(value) for value in node.inputs):
+        return {}
+    shapes = (None if value.is_graph_output() else _static_shape(value) for value in node.outputs)
+    views = (
+        _view_of_weight(graph, node, opset, each, at) if each else None for at, each in enumerate(shapes)
+    )
+    return {result: view for result, view in zip(node.outputs, views, strict=True) if view}
+
+
+def _view_of_weight(
+    graph: ir.Graph, node: ir.Node, opset: int, shape: tuple[int, ...], result: int = 0
+) -> ir.Value | None:
+    """A transposed, reshaped or sliced weight is a weight. It is read only when the model is written."""
     weight = node.inputs[0]
     if weight is None or (source := weight.const_value) is None or source.dtype not in ORDINARY_TYPES:
+        return None
+    if math.prod(shape) > source.size:
         return None
     name, attributes, depth = node.op_type, attributes_of(node), VIEW_DEPTH.of(weight) + 1
     settings = [small_constant(value) for value in node.inputs[1:]]
 
     def view_of(array: Array) -> Array:
-        return evaluate(name, [array, *settings], attributes, opset)[0]
+        return evaluate(name, [array, *settings], attributes, opset, len(node.outputs))[result]
 
     try:  # on an array that takes no memory. A branch that is never taken may hold a view that cannot be.
         if depth > _MAX_VIEW_DEPTH or view_of(np.broadcast_to(False, source.shape.numpy())).shape != shape:
@@ -134,11 +149,11 @@ def _view_of_weight(graph: ir.Graph, node: ir.Node, opset: int, shape: tuple[int
     tensor = ir.LazyTensor(
         lambda: ir.Tensor(np.array(view_of(source.numpy()), order="C")), source.dtype, ir.Shape(shape)
     )
-    view = add_initializer(graph, tensor, node.outputs[0].name or "weight")
+    view = add_initializer(graph, tensor, node.outputs[result].name or "weight")
     VIEW_DEPTH.set(view, depth)
     if name == "Transpose" and len(shape) == 2 and tuple(attributes.get("perm") or (1, 0)) == (1, 0):
         TRANSPOSE_OF.set(view, weight)
         HAS_TRANSPOSE.set(weight, True)
-    elif name not in ("Transpose", "Slice"):
+    elif op_named(name).keeps_order:
         RESHAPE_OF.set(view, weight)
     return view

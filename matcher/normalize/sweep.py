@@ -15,7 +15,7 @@ from matcher.normalize.branches import inline_taken_branch
 from matcher.normalize.broadcasts import leave_to_broadcasting
 from matcher.normalize.cse import Twins, key_of
 from matcher.normalize.einsums import restore_einsum
-from matcher.normalize.folding import folded, literal, note_constant
+from matcher.normalize.folding import folded, literal, note_constant, parts_of_weight
 from matcher.normalize.inference import declare_inputs, forget_unproven_inputs, forget_unproven_lengths, infer
 from matcher.normalize.kept_axes import keeping_reduction
 from matcher.normalize.no_ops import passed_through
@@ -79,6 +79,9 @@ class Sweep:
         if replaceable and (constant := folded(self.graph, node, self.opset, op)):
             self._constants[key] = constant
             return _replace(outputs[0], constant)
+        if op.name == "Split":
+            for result, part in parts_of_weight(self.graph, node, self.opset).items():
+                _replace(result, part)
         if not outputs or outputs[0].is_graph_output() or not self._bypass(node, op):
             self._keep(node, key)
         return None

@@ -15,7 +15,7 @@ from matcher.ops.recognition import (
     table_of,
     unscaled_product,
 )
-from matcher.ops.row import Blocked, Conversion, Op, Rounding
+from matcher.ops.row import Blocked, Conversion, Op, Response, Rounding
 from matcher.ops.table import CLASSES, OPS, defaults, name_of, op_named, op_of
 
 __all__ = [
@@ -25,6 +25,7 @@ __all__ = [
     "Blocked",
     "Conversion",
     "Op",
+    "Response",
     "Rounding",
     "attributes_of",
     "conversion_before",

@@ -12,6 +12,7 @@ from matcher.ops.sampling import operands as o
 from matcher.ops.shapes import input_shape, optional_input
 
 _row = partial(Op, rounding=Rounding.SUMMED)
+_attention = partial(_row, attends=True)
 
 
 def _heads(node: ir.Node, name: str = "num_heads") -> int:
@@ -86,21 +87,22 @@ _PROJECTING = _MASKED | {"do_rotary": 0, "past_present_share_buffer": 0}
 # A scale of 0 stands for one over the root of the head size.
 # fmt: off
 ROWS = [
-    _row("Attention", trusts_onnx=True, sampler=o.ATTENTION),
+    _attention("Attention", trusts_onnx=True, sampler=o.ATTENTION),
     _row("RotaryEmbedding", shape=shapes.like_input(0), sampler=o.ROTARY),
     _row("com.microsoft.RotaryEmbedding", shape=shapes.like_input(0),
          defaults={"interleaved": 0, "num_heads": 0, "rotary_embedding_dim": 0, "is_packed_batching": 0,
                    "scale": 1.0}, sampler=o.ROTARY_BY_TABLE),
-    _row("com.microsoft.Attention", shape=_projected, more_results=((partial(_stacked_cache, past_at=4), 0),),
+    _attention("com.microsoft.Attention", shape=_projected,
+         more_results=((partial(_stacked_cache, past_at=4), 0),),
          defaults=_PROJECTING | {"qkv_hidden_sizes": (), "rotary_embedding_dim": 0}, sampler=o.HEADS),
-    _row("com.microsoft.QAttention", shape=_projected, dtype=3, quantizes=True,
+    _attention("com.microsoft.QAttention", shape=_projected, dtype=3, quantizes=True,
          more_results=((partial(_stacked_cache, past_at=8), 3),),
          defaults=_PROJECTING, sampler=o.HEADS),
-    _row("com.microsoft.MultiHeadAttention", shape=_multi_head,
+    _attention("com.microsoft.MultiHeadAttention", shape=_multi_head,
          more_results=((partial(_multi_head_cache, new_at=1), 0), (partial(_multi_head_cache, new_at=2), 0),
                        (_scores, shapes.unknown_type)),
          defaults=_MASKED, sampler=o.HEADS),
-    _row("com.microsoft.GroupQueryAttention", shape=_grouped,
+    _attention("com.microsoft.GroupQueryAttention", shape=_grouped,
          more_results=((_grouped_cache, _grouped_cache_type),) * 2 + ((_scores, 0),),
          defaults={"num_heads": None, "kv_num_heads": None, "scale": 0.0, "softcap": 0.0, "causal": 1,
                    "local_window_size": -1, "sliding_window_cache": 0, "do_rotary": 0,

@@ -11,7 +11,7 @@ import onnx_ir as ir
 
 from matcher.graph.facts import ORDINARY_TYPES, Array
 from matcher.ops import lengths, shapes
-from matcher.ops.row import Blocked, Op, Rounding
+from matcher.ops.row import Blocked, Op, Response, Rounding
 from matcher.ops.sampling import operands as o
 
 EXACT, NEAREST, RELATIVE, ABSOLUTE = Rounding.EXACT, Rounding.NEAREST, Rounding.RELATIVE, Rounding.ABSOLUTE
@@ -147,34 +147,34 @@ ROWS = [
     row("Neg", np.negative, EXACT, "neg", on_lengths=operator.neg),
     row("Abs", np.abs, EXACT, "abs", on_lengths=lengths.absolute),
     row("Sign", np.sign, EXACT, "sign"),
-    row("Floor", np.floor, EXACT, "floor"),
-    row("Ceil", np.ceil, EXACT, "ceil"),
-    row("Round", np.rint, EXACT, "round"),
+    row("Floor", np.floor, EXACT, "floor", response=Response.STEP),
+    row("Ceil", np.ceil, EXACT, "ceil", response=Response.STEP),
+    row("Round", np.rint, EXACT, "round", response=Response.STEP),
     row("Clip", _clip, EXACT, shape=_FIRST, clamps=True),
     row("Sqrt", np.sqrt, NEAREST, "sqrt"),
     row("Reciprocal", np.reciprocal, NEAREST),
 
-    row("Exp", np.exp, RELATIVE, "exp"),
-    row("Log", np.log, ABSOLUTE, "log"),
+    row("Exp", np.exp, RELATIVE, "exp", response=Response.SATURATES),
+    row("Log", np.log, ABSOLUTE, "log", response=Response.LOGARITHM),
     row("Expm1", np.expm1, RELATIVE, "expm1"),
-    row("Log1p", np.log1p, RELATIVE, "log1p"),
-    row("Erf", _erf, ABSOLUTE, "erf", blocked=Blocked.KEPT),
-    row("Sin", np.sin, ABSOLUTE, "sin"),
-    row("Cos", np.cos, ABSOLUTE, "cos"),
-    row("Tan", np.tan, RELATIVE, "tan"),
+    row("Log1p", np.log1p, RELATIVE, "log1p", response=Response.LOGARITHM),
+    row("Erf", _erf, ABSOLUTE, "erf", blocked=Blocked.KEPT, response=Response.SATURATES),
+    row("Sin", np.sin, ABSOLUTE, "sin", response=Response.ANGLE),
+    row("Cos", np.cos, ABSOLUTE, "cos", response=Response.ANGLE),
+    row("Tan", np.tan, RELATIVE, "tan", response=Response.ANGLE),
     row("Asin", np.arcsin, RELATIVE, "asin"),
     row("Acos", np.arccos, RELATIVE, "acos"),
     row("Atan", np.arctan, RELATIVE, "atan"),
     row("Sinh", np.sinh, RELATIVE, "sinh"),
     row("Cosh", np.cosh, RELATIVE, "cosh"),
-    row("Tanh", np.tanh, ABSOLUTE, "tanh", blocked=Blocked.KEPT),
+    row("Tanh", np.tanh, ABSOLUTE, "tanh", blocked=Blocked.KEPT, response=Response.SATURATES),
     row("Asinh", np.arcsinh, RELATIVE, "asinh"),
     row("Acosh", np.arccosh, RELATIVE, "acosh"),
     row("Atanh", np.arctanh, RELATIVE, "atanh"),
 
     row("Relu", lambda x: np.maximum(x, 0), EXACT, "relu", blocked=Blocked.KEPT, clamps=True),
-    row("Sigmoid", _sigmoid, ABSOLUTE, "sigmoid", blocked=Blocked.KEPT),
-    row("Softplus", lambda x: np.logaddexp(0, x), ABSOLUTE, "softplus"),
+    row("Sigmoid", _sigmoid, ABSOLUTE, "sigmoid", blocked=Blocked.KEPT, response=Response.SATURATES),
+    row("Softplus", lambda x: np.logaddexp(0, x), ABSOLUTE, "softplus", response=Response.SATURATES),
     row("Softsign", lambda x: x / (1 + np.abs(x)), RELATIVE),
     row("LeakyRelu", lambda x, alpha: np.where(x < 0, alpha * x, x), RELATIVE),
     row("PRelu", lambda x, slope: np.where(x < 0, x * slope, x), NEAREST, shape=_FIRST),

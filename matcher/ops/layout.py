@@ -107,7 +107,7 @@ ROWS = [
          sampler=o.TRANSPOSE, kept_apart=transpose, ignores_sizes=True),
     _row("Slice", _LAYOUT, shapes.slice_, _slice, sampler=o.SLICE, picks=True),
     _row("Split", _LAYOUT, None, _split, shapes=shapes.split, sampler=o.SPLIT, picks=True),
-    _row("Gather", _LAYOUT, shapes.gather, np.take, sampler=o.GATHER, picks=True),
+    _row("Gather", _LAYOUT, shapes.gather, np.take, sampler=o.GATHER, picks=True, looks_up=True),
     _row("GatherElements", (), shapes.like_input(1), _gather_elements),
     _row("Concat", (), shapes.concat, lambda *xs, axis: np.concatenate(xs, axis), typed_alike=slice(None),
          sampler=o.CONCAT, blocked=Blocked.KEPT),

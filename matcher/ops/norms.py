@@ -9,10 +9,10 @@ import onnx_ir as ir
 from matcher.graph.facts import Array
 from matcher.ops import shapes
 from matcher.ops.axes import before_axis
-from matcher.ops.row import Blocked, Op, Rounding, Sketch
+from matcher.ops.row import Blocked, Op, Response, Rounding, Sketch
 from matcher.ops.sampling import operands as o
 
-_row = partial(Op, shape=shapes.like_input(0), rounding=Rounding.SUMMED)
+_row = partial(Op, shape=shapes.like_input(0), rounding=Rounding.SUMMED, response=Response.NORMALIZES)
 
 
 def _onwards(x: Array, axis: int) -> tuple[int, ...]:
@@ -100,7 +100,7 @@ ROWS = [
          ignores_sizes=True),
     _row("LogSoftmax", reference=_log_softmax, flattens_before=13, opcode="log_softmax",
          kept_apart=before_axis),
-    _row("Hardmax", flattens_before=13),
+    _row("Hardmax", flattens_before=13, response=Response.CHOICE),
     _row("LayerNormalization", reference=_layer_norm, opcode="layer_norm", dtype=1, typed_alike=slice(None),
          more_results=(_STATISTIC, _STATISTIC), defaults=_OVER_AXES, sampler=o.LAYER_NORM,
          kept_apart=before_axis, ignores_sizes=True),

@@ -63,7 +63,7 @@ ROWS = [
                 conversion=Conversion.QUANTIZE),
     _conversion("com.microsoft.DequantizeLinear", dtype=1, defaults={"axis": 1},
                 conversion=Conversion.DEQUANTIZE),
-    _conversion("com.microsoft.GatherBlockQuantized", shape=_block_gather, dtype=2,
+    _conversion("com.microsoft.GatherBlockQuantized", shape=_block_gather, dtype=2, looks_up=True,
                 defaults={"bits": 4, "block_size": 128, "gather_axis": 0, "quantize_axis": 1}),
     *(_conversion(f"com.microsoft.{name}", shape=_quantized_pair) for name in ("QLinearAdd", "QLinearMul")),
     _conversion("com.microsoft.QLinearSigmoid"),

@@ -10,7 +10,7 @@ from matcher.graph.facts import Array
 from matcher.ops import shapes
 from matcher.ops.axes import reduction
 from matcher.ops.layout import integers
-from matcher.ops.row import Blocked, Op, Rounding
+from matcher.ops.row import Blocked, Op, Response, Rounding
 from matcher.ops.sampling import operands as o
 
 EXACT, SUMMED = Rounding.EXACT, Rounding.SUMMED
@@ -82,8 +82,20 @@ ROWS = [
     _row("ReduceLogSumExp", _log_sum_exp),
     _global_pool("GlobalAveragePool", _mean, SUMMED, blocked=Blocked.WANTED),
     _global_pool("GlobalMaxPool", np.max, EXACT),
-    Op("ArgMax", dtype=ir.DataType.INT64, trusts_onnx=True, reference=_place_of(np.argmax)),
-    Op("ArgMin", dtype=ir.DataType.INT64, trusts_onnx=True, reference=_place_of(np.argmin)),
-    Op("TopK", trusts_onnx=True),
+    Op(
+        "ArgMax",
+        dtype=ir.DataType.INT64,
+        trusts_onnx=True,
+        reference=_place_of(np.argmax),
+        response=Response.CHOICE,
+    ),
+    Op(
+        "ArgMin",
+        dtype=ir.DataType.INT64,
+        trusts_onnx=True,
+        reference=_place_of(np.argmin),
+        response=Response.CHOICE,
+    ),
+    Op("TopK", trusts_onnx=True, response=Response.CHOICE),
     Op("CumSum", shape=shapes.like_input(0), reference=_cumulative_sum, rounding=SUMMED),
 ]

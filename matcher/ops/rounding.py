@@ -1,6 +1,7 @@
 """How each number format rounds. Verification, `--precision` and the fuzzer all read it here."""
 
 from dataclasses import dataclass
+from typing import NamedTuple
 
 import numpy as np
 
@@ -55,9 +56,28 @@ ACTIVATIONS: dict[str, FloatFormat | Grid] = {
     "attention": Grid(1023),  # the kernels keep more bits, but share a scale among rows
     "bfloat16": FLOATS["bfloat16"],
     # These two stand for the error of a weight that cannot be held against the original's.
-    "int8": Grid(31),
-    "int4": Grid(7, BLOCK),
+    "int8": Grid(63),
+    "int4": Grid(9),
 }
+
+
+class Quantized(NamedTuple):
+    """A weight as [N, K], in symmetric integers."""
+
+    codes: Array  # int8, padded to whole blocks
+    scales: Array  # float32 [N, blocks]
+    k: int
+
+    def rows(self, which: slice) -> "Quantized":
+        return Quantized(self.codes[which], self.scales[which], self.k)
+
+    def steps(self) -> Array:
+        """The scale of each element."""
+        return np.repeat(self.scales, self.codes.shape[1] // self.scales.shape[1], 1)[:, : self.k]
+
+    def restored(self) -> Array:
+        blocks = self.codes.reshape(*self.scales.shape, -1) * self.scales[..., None]
+        return blocks.reshape(self.codes.shape)[:, : self.k]
 
 
 def in_blocks(rows: Array, block: int) -> Array:

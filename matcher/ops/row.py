@@ -35,6 +35,17 @@ class Blocked(Enum):
     KEPT = auto()  # if the op's operands have it
 
 
+class Response(Enum):
+    """What an op makes of a small error in its operand, if it does not just pass that on."""
+
+    CHOICE = auto()  # another index
+    STEP = auto()  # another whole number
+    ANGLE = auto()  # the error counts against a turn, however large the operand is
+    LOGARITHM = auto()  # it counts against each element, however small
+    SATURATES = auto()  # small elements stop mattering
+    NORMALIZES = auto()  # the result has a scale of its own
+
+
 class Conversion(Enum):
     QUANTIZE = auto()  # floats, a scale and a zero point give codes
     DYNAMIC = auto()  # floats give codes, a scale and a zero point
@@ -78,6 +89,10 @@ class Op:
     quantizes: bool = False  # it converts to or from a stored format, and is never folded
     conversion: Conversion | None = None  # if that is all it does
     product: Ports | None = None  # if it is a product
+    attends: bool = False  # it holds the two products of an attention
+    upsamples: bool = False  # its strides spread its input, and do not skip it
+    looks_up: bool = False  # its second operand picks entries of its first
+    response: Response | None = None
 
     # What onnxruntime does for nothing.
     folds: frozenset[str] = frozenset()  # the later ops that it does as part of this one,
@@ -101,3 +116,8 @@ class Op:
     # in `parameters`. An associative one is applied from the left to any number of inputs.
     opcode: str = ""
     parameters: tuple[str, ...] = ()
+
+    @property
+    def multiplies(self) -> bool:
+        """Whether it is a matrix product or a convolution, or holds one."""
+        return self.product is not None or self.attends

@@ -95,7 +95,7 @@ ROWS = [
     _convolving("Conv", shape=convolution, typed_alike=slice(None), sampler=o.CONV,
                 blocked=Blocked.WANTED,
                 folds=frozenset({"Add", "Sum", "Mul", "BatchNormalization"}), activations=ACTIVATIONS),
-    _convolving("ConvTranspose", sampler=o.CONV_TRANSPOSE),
+    _convolving("ConvTranspose", upsamples=True, sampler=o.CONV_TRANSPOSE),
     _summing("AveragePool", shape=_pool, sampler=o.POOL, windowed=True, blocked=Blocked.WANTED),
     _summing("LpPool", shape=_pool, sampler=o.POOL, windowed=True),
     Op("MaxPool", shape=_pool, more_results=((_pool, ir.DataType.INT64),), sampler=o.POOL, windowed=True,

@@ -1,90 +1,136 @@
-"""`--precision int8` and `int4`: store a float model's weights as integers (docs/precision.md)."""
+"""`--precision`: narrow a float model's weights within a budget (docs/precision.md)."""
 
-from collections import Counter
-from collections.abc import Mapping, Sequence
-from typing import Unpack
+import math
+from collections.abc import Callable, Mapping, Sequence
+from functools import partial
 
-from matcher.export.calls import PRECISION_KEY
-from matcher.load import LoadOptions, Model
-from matcher.lower.formats import PRECISIONS
-from matcher.quantize.activations import activations_of
-from matcher.quantize.choice import Choice, choose
-from matcher.quantize.nodes import allow_rounded_attention, store
-from matcher.quantize.weights import Weight, weights_in
+import onnx_ir as ir
+
+from matcher.export.calls import FEEDBACK_KEY, PRECISION_KEY, REWRITTEN_KEY
+from matcher.export.plan import plan_of
+from matcher.graph.origin import Source
+from matcher.quantize.budget import DEFAULTS, Budget, check_max_error
+from matcher.quantize.calibration import calibrate
+from matcher.quantize.caution import Caution
+from matcher.quantize.choice import judge_alone, keep_wide, meet_budget
+from matcher.quantize.experts import unstack_experts
+from matcher.quantize.keep import keeper
+from matcher.quantize.ladder import Ladder
+from matcher.quantize.nodes import allow_rounded_attention, keep_float32, store
+from matcher.quantize.notes import formats_note, left_alone_notes, width_notes
+from matcher.quantize.simulation import simulation
+from matcher.quantize.weights import Weight, bfloat16_weights, depth_of, integer_weights
 from matcher.rewrite.analysis import Analysis
 from matcher.support.errors import InputError
 from matcher.support.progress import announce
-from matcher.verify.inputs.arrays import Inputs
 from matcher.verify.inputs.roles import Role
-from matcher.verify.runnable import runnable
+from matcher.verify.loss import percent
+from matcher.verify.original import Original
 
-__all__ = ["BITS", "check_precision", "quantize"]
+__all__ = ["Narrowing"]
 
-BITS = {"int8": 8, "int4": 4}
-_MAX_NAMED = 3
-
-
-def check_precision(precision: str) -> None:
-    if precision not in (names := [*PRECISIONS, *BITS]):
-        raise InputError(f"the precision is {precision!r}, but it must be one of {', '.join(names)}")
+_CALIBRATION = 64, 64  # texts that a decoder writes for itself, and their tokens
+_MIN_BUDGET_FOR_ATTENTION = 0.02
 
 
-def quantize(
-    analysis: Analysis, precision: str, original: Model, inputs: Inputs | None, **options: Unpack[LoadOptions]
+class Narrowing:
+    """The settings of a precision, for one model. In float32 it changes nothing."""
+
+    def __init__(self, precision: str, max_error: float | None = None, keep: Sequence[str] = ()) -> None:
+        if precision not in (names := ["float32", *DEFAULTS]):
+            raise InputError(f"the precision is {precision!r}, but it must be one of {', '.join(names)}")
+        check_max_error(max_error)
+        self._precision, self._max_error, self.is_lossy = precision, max_error, precision in DEFAULTS
+        self.keep = [keep] if isinstance(keep, str) else list(keep or ())
+        self._is_kept: Callable[[ir.Node], bool] = lambda node: False
+
+    def preparation(self, source: Source) -> Callable[[ir.Model], None] | None:
+        """What to do to the model before it is matched. `source` is as it was loaded."""
+        self._is_kept = keeper(source, self.keep)
+        return partial(unstack_experts, is_kept=self._is_kept) if self._precision.startswith("int") else None
+
+    def apply(self, analysis: Analysis, original: Original) -> str:
+        """Change the model in place; its groups stay as they are. Returns the precision to lower it in."""
+        if self.is_lossy:
+            _narrow(
+                analysis,
+                self._precision,
+                self._max_error,
+                self._is_kept,
+                original,
+            )
+        return "bfloat16" if self._precision == "bfloat16" else "float32"
+
+    def overspent(self, losses: Mapping[str, float] | None) -> str | None:
+        """The formats are chosen on a simulation. A limit that the user set must hold on the kernels too."""
+        for name, loss in (losses or {}).items():
+            if self._max_error and loss > self._max_error:
+                how = f"is {percent(loss)} off" if math.isfinite(loss) else "changes its length or has NaN"
+                return f"On the kernels, output {name!r} {how}, which is more than --max-error allows."
+        return None
+
+
+def _narrow(
+    analysis: Analysis,
+    precision: str,
+    max_error: float | None,
+    is_kept: Callable[[ir.Node], bool],
+    original: Original,
 ) -> None:
-    """Change the analysed model in place. Its nodes keep their identity, so the groups stay as they are.
-
-    `original` is run on `inputs`, or on generated ones, to see where rounding would cost too much.
-    """
     model, notes = analysis.source.model, analysis.source.notes
-    emitting = {node for group in analysis.groups if group.match.rule.emit for node in group.nodes}
-    if not (weights := weights_in(model, without=emitting)):
-        notes.append(
-            f"The precision {precision} changes nothing: no product has a float32 matrix as its weight."
-        )
-        return
-    announce("Measuring activations")
-    with runnable(original, **options) as source:
-        activations = activations_of(source, [product for w in weights for product in w.products], inputs)
-        decodes = any(spec.role == Role.CACHE for spec in source.inputs)
-    decodes = decodes or any(weight.is_head for weight in weights)
+    weights = _weights(analysis, precision, is_kept)
+    budget = Budget.of(precision, max_error, depth_of(model, weights))
+    decodes = any(spec.role == Role.CACHE for spec in original.model.inputs)
+    decodes = decodes or any(weight.is_vocabulary and weight.products for weight in weights)
+    ladders = [Ladder.of(weight, precision, decodes) for weight in weights]
+    is_measured = bool(ladders) and _choose(model, ladders, precision, budget, original)
+
+    notes.append(formats_note(ladders) if ladders else f"The precision {precision} changes nothing.")
+    notes += width_notes(ladders, budget.rms) + left_alone_notes(model, ladders, precision, is_kept)
+    if ladders and not is_measured:
+        notes.append("No inputs could be generated, so the budget is unchecked. Give some with --inputs.")
     announce("Quantizing")
-    choices = choose(weights, activations, BITS[precision], decodes)
-    for weight, choice in choices.items():
-        if choice.scheme:
-            store(weight, choice.scheme, choice.importance, model)
-    if activations:
-        allow_rounded_attention(node for group in analysis.groups for node in group.nodes)
-    model.metadata_props[PRECISION_KEY] = precision
-    notes += _notes(choices, measured=bool(activations))
+    narrowed = [ladder for ladder in ladders if ladder.scheme]
+    if precision == "bfloat16":
+        readers = {reader.node for ladder in narrowed for reader in ladder.weight.readers}
+        keep_float32(node for node in model.graph.all_nodes() if node not in readers)
+    else:
+        for ladder in narrowed:
+            store(ladder.weight, ladder.schemes[ladder.rung], ladder.quantized(), model)
+        if is_measured and budget.rms >= _MIN_BUDGET_FOR_ATTENTION:
+            groups = (group.nodes for group in analysis.groups if not any(map(is_kept, group.nodes)))
+            allow_rounded_attention(node for nodes in groups for node in nodes)
+    flags = {FEEDBACK_KEY: any(each.has_feedback for each in narrowed), REWRITTEN_KEY: analysis.rewrites}
+    model.metadata_props.update({PRECISION_KEY: precision} | {key: "1" for key in flags if flags[key]})
 
 
-def _notes(choices: Mapping[Weight, Choice], measured: bool) -> list[str]:
-    counts = Counter(_format(weight, choice) for weight, choice in choices.items())
-    notes = ["Weights: " + "; ".join(f"{count:,} {name}" for name, count in counts.most_common()) + "."]
-    widened = [weight for weight, choice in choices.items() if choice.rung]
-    if costs := {weight: choices[weight].ladder[0][1] for weight in widened if not weight.is_head}:
-        products = sorted(costs, key=lambda weight: -costs[weight])
-        notes.append(
-            f"Kept wider for their outliers, which would cost up to {costs[products[0]]:.0%} of a "
-            f"product's result: {_named(products)}."
-        )
-    if heads := [weight for weight in widened if weight.is_head]:
-        notes.append(f"Kept wider for the sake of the probabilities that it gives: {_named(heads)}.")
-    if not measured:
-        notes.append("No activations could be measured, so none is rounded. Give some with --inputs.")
-    return notes
+def _weights(analysis: Analysis, precision: str, is_kept: Callable[[ir.Node], bool]) -> list[Weight]:
+    model = analysis.source.model
+    if precision == "bfloat16":
+        native = {
+            node for each in plan_of(analysis).lowered.values() if each.kernel for node in each.region.nodes
+        }
+        return bfloat16_weights(n for n in model.graph.all_nodes() if n in native and not is_kept(n))
+    emitting = {node for group in analysis.groups if group.match.rule.emit for node in group.nodes}
+    return integer_weights(model, without=emitting | set(filter(is_kept, model.graph.all_nodes())))
 
 
-def _format(weight: Weight, choice: Choice) -> str:
-    if not (scheme := choice.scheme):
-        return "left in float32"
-    text = f"in int{scheme.bits} {'blocks' if scheme.block else 'for each channel'}"
-    wider = {"fine": "int16", "": "float"}.get(scheme.activations)
-    return f"{text}, with {wider} activations" if weight.products and wider else text
-
-
-def _named(weights: Sequence[Weight]) -> str:
-    names = [repr(weight.products[0].node.name or weight.value.name) for weight in weights[:_MAX_NAMED]]
-    more = len(weights) - len(names)
-    return ", ".join(names) + (f" and {more:,} more" if more else "")
+def _choose(
+    model: ir.Model, ladders: Sequence[Ladder], precision: str, budget: Budget, original: Original
+) -> bool:
+    """Whether the model could be run, so that the budget is known to be met."""
+    caution, vouched = Caution(model), bool(original.given)
+    keep_wide(ladders, caution, vouched)
+    if not original.samples:
+        judge_alone(ladders, caution, budget, vouched)
+        return False
+    feeds, _ = original.to_measure_on
+    texts = original.texts(*_CALIBRATION, seed=0) if precision == "int4" else []
+    with simulation(model, [ladder.weight for ladder in ladders], original.model.inputs) as simulated:
+        calibrate(simulated, ladders, texts or feeds, feedback=bool(texts))
+        if not vouched and (unseen := [each for each in ladders if each.weight.products and not each.rows]):
+            calibrate(simulated, unseen, original.usual_feeds, feedback=False)  # they take other branches
+        judge_alone(ladders, caution, budget, vouched)
+        simulated.prepare(feeds, pins_decisions=not budget.is_strict)
+        meet_budget(simulated, ladders, budget)
+    return True

@@ -1,80 +1,54 @@
-"""Some rows of what each product gets in the original model."""
+"""What each product gets in the float model. The graph runs in stages, so that little is held at once."""
 
-from collections.abc import Mapping, Sequence
-from contextlib import suppress
-from typing import Any
+from collections.abc import Iterator, Mapping, Sequence
 
 import numpy as np
-import onnx
-import onnx_ir as ir
-from onnx import helper, numpy_helper
 
 from matcher.graph.facts import Array
-from matcher.graph.origin import name_in_file
-from matcher.quantize.weights import Product
-from matcher.runtime.isolated import OnnxruntimeError
-from matcher.runtime.ways import Way
+from matcher.quantize.simulation import Simulation
+from matcher.quantize.weights import Reader
 from matcher.verify.branches import open_branches
 from matcher.verify.dataflow import Dataflow
-from matcher.verify.inputs.arrays import Inputs, read_inputs
-from matcher.verify.inputs.search import NoInputsError
-from matcher.verify.reference import samples_of
-from matcher.verify.runnable import Runnable
+from matcher.verify.inputs.arrays import Feeds
 
-_ROWS = 64
-_PREFIX = "fusematch.rows."
+_MAX_SAMPLES = 64
+_STAGE = 4  # values that are computed together
 
 
-def activations_of(
-    model: Runnable, products: Sequence[Product], inputs: Inputs | None
-) -> dict[ir.Node, Array]:
-    """As [rows, K]. A product in a Loop, or in a branch that no input takes, is missing."""
-    try:
-        samples = samples_of(model, None if inputs is None else read_inputs(inputs, model.inputs))
-    except NoInputsError:
-        return {}
-    found: dict[ir.Node, Array] = {}
-    whole = Dataflow(model)
-    for feeds, _ in reversed(samples):  # the last is the longest, and of a decoder it has no made-up cache
-        if not (missing := [product for product in products if product.node not in found]):
-            break
-        with suppress(OnnxruntimeError):
-            found |= _measured(open_branches(whole, feeds)[0], missing, feeds)
-    return found
+def activations_in(model: Simulation, samples: Sequence[Feeds]) -> Iterator[tuple[list[Reader], Array]]:
+    """Rows, and the products that read them. Those in a Loop, or in a branch not taken, are missing."""
+    readers: dict[str, list[Reader]] = {}
+    for reader, name in model.activations.items():
+        readers.setdefault(name, []).append(reader)
+    paths: dict[object, tuple[Dataflow, list[Feeds]]] = {}
+    for feeds in samples[:: -(-len(samples) // _MAX_SAMPLES)]:
+        flow, choices = open_branches(model.flow, feeds | model.exact)
+        paths.setdefault(tuple(choices.items()), (flow, []))[1].append(feeds | model.exact)
+    for flow, values in paths.values():
+        for name, arrays in _in_stages(model, flow, values, readers):
+            if parts := [array.reshape(-1, array.shape[-1]) for array in arrays if array.size and array.ndim]:
+                rows = np.concatenate([part for part in parts if part.shape[1] == parts[0].shape[1]])
+                yield readers[name], rows[np.isfinite(rows).all(1) & rows.any(1)]  # padding may be zeros
 
 
-def _measured(flow: Dataflow, products: Sequence[Product], feeds: Mapping[str, Any]) -> dict[ir.Node, Array]:
-    sources = {}
-    for node, by_columns in products:
-        x, weight = node.inputs[:2]
-        assert x is not None and weight is not None and weight.const_value is not None
-        if (name := name_in_file(x)) in flow.variables:
-            sources[node] = name, weight.const_value.shape.numpy()[by_columns]
-    if not sources:
-        return {}
-    piece = flow.piece((name for name, _ in sources.values()), feeds)
-    model = flow.model_of(piece, feeds)
-    del model.graph.output[:]
-    outputs = {source: _add_rows(model.graph, *source) for source in dict.fromkeys(sources.values())}
-    with flow.source.open_piece(model, Way.PLAIN) as run:
-        results = run({name: feeds[name] for name in piece.inputs if name in feeds})
-    finite = {source: results[name][np.isfinite(results[name]).all(1)] for source, name in outputs.items()}
-    return {node: finite[source] for node, source in sources.items() if len(finite[source])}
-
-
-def _add_rows(graph: onnx.GraphProto, name: str, width: int) -> str:
-    """An output with evenly spaced rows of a value. All the values whole could be larger than the model."""
-
-    def op(op_type: str, *inputs: str, **attributes: Any) -> str:
-        graph.node.append(helper.make_node(op_type, inputs, [f"{_PREFIX}{len(graph.node)}"], **attributes))
-        return graph.node[-1].output[0]
-
-    def constant(array: Any, dtype: type) -> str:
-        tensor = numpy_helper.from_array(np.array(array, dtype), f"{_PREFIX}constant{len(graph.initializer)}")
-        graph.initializer.append(tensor)
-        return tensor.name
-
-    count = op("Div", op("Cast", op("Size", name), to=onnx.TensorProto.FLOAT), constant(width, np.float32))
-    places = op("Mul", count, constant(np.arange(_ROWS) / _ROWS, np.float32))
-    rows = op("Reshape", name, constant([-1, width], np.int64))
-    return graph.output.add(name=op("Gather", rows, op("Cast", places, to=onnx.TensorProto.INT64))).name
+def _in_stages(
+    model: Simulation, flow: Dataflow, samples: list[Feeds], wanted: Mapping[str, object]
+) -> Iterator[tuple[str, list[Array]]]:
+    names = [
+        name for name in (*samples[0], *(n for step in flow.steps for n in step.writes)) if name in wanted
+    ]
+    pending = set(flow.piece(names, samples[0]).steps)
+    for start in range(0, len(names), _STAGE):
+        stage = names[start : start + _STAGE]
+        steps = flow.piece(stage, samples[0]).steps
+        pending.difference_update(steps)
+        later = {*(name for step in pending for name in step.reads), *names[start:]}
+        if made := [name for step in steps for name in step.writes if name in later and name in flow.types]:
+            piece = flow.piece(made, samples[0])
+            run = model.start(flow.model_of(piece, samples[0]))
+            for values in samples:
+                values |= run({name: values[name] for name in piece.inputs if name in values})
+        yield from ((name, [values[name] for values in samples]) for name in stage if name in samples[0])
+        for values in samples:
+            for name in values.keys() - later - flow.inputs.keys():
+                del values[name]

@@ -1,111 +1,142 @@
-"""The fastest schemes whose errors, measured on the products' own inputs, fit a budget."""
+"""Choose each weight's format: start narrow, measure the outputs, widen the guilty, and measure again."""
 
-from collections.abc import Mapping, Sequence
-from dataclasses import dataclass, replace
-from typing import NamedTuple
+import heapq
+import itertools
+from collections.abc import Sequence
 
 import numpy as np
-import onnx_ir as ir
 
-from matcher.graph.facts import Array
-from matcher.quantize.schemes import BLOCK, Scheme
-from matcher.quantize.weights import Weight
+from matcher.quantize.budget import Budget
+from matcher.quantize.caution import Caution, decides, feeds_a_logarithm, harsh_inputs, is_output
+from matcher.quantize.ladder import FLOAT32_COST, Ladder, Why
+from matcher.quantize.simulation import Simulation, Trial
+from matcher.support.errors import InputError
+from matcher.support.progress import announce
 
-_CHANNELS, _BLOCKS = Scheme(8, 0, "row"), Scheme(8, BLOCK, "blocks")
-_FINE, _NIBBLES = Scheme(8, BLOCK, "fine"), Scheme(4, BLOCK, "blocks")
-_SAMPLED_COLUMNS = 128
-
-
-class _Budget(NamedTuple):
-    """For the RMS error of a product's result, as a share of that result."""
-
-    overall: float  # the root mean square over all products
-    worst: float
-    head: float  # for the KL divergence that an output head adds
+_ACCEPTED, _AIM = 0.85, 0.7  # of the squared budget, since other inputs will differ a little
+_HARSH, _ALONE = 0.6, 2  # of the budget: for one product on harsh inputs, and on those that it was seen with
+_MAX_SPLITS = 12  # of a search for the guilty. Each takes two runs
+_INNOCENT = 0.05  # of the excess: a set of weights that causes less is not split
+_SURPRISE = 1.5  # an excess this much above the one predicted starts a new search
 
 
-# By bits, and whether the model decodes. Sampling tokens shows errors that pooling averages out.
-_BUDGETS = {
-    (8, False): _Budget(0.04, 0.15, 0.001),
-    (8, True): _Budget(0.012, 0.03, 0.001),
-    (4, False): _Budget(0.15, 0.25, 0.1),
-    (4, True): _Budget(0.15, 0.25, 0.1),
-}
+def keep_wide(ladders: Sequence[Ladder], caution: Caution, vouched: bool) -> None:
+    """By the graph alone. Inputs that were given vouch for all but angles, which grow with time."""
+    for ladder in ladders:
+        weight, products = ladder.weight, ladder.weight.products
+        columns = weight.columns()
+        if not (np.isfinite(columns.min()) and np.isfinite(columns.max())):
+            ladder.widen(len(ladder.schemes), Why.NOT_FINITE)
+        elif any(map(caution.makes_angles, weight.readers)):
+            ladder.widen(len(ladder.schemes), Why.ANGLES)
+        elif not vouched and any(map(decides, products)):
+            ladder.widen(len(ladder.schemes), Why.CHOICE)
+        elif not vouched and any(map(feeds_a_logarithm, weight.readers)):
+            ladder.widen(len(ladder.schemes), Why.LOGARITHM)
 
 
-@dataclass
-class Choice:
-    ladder: list[tuple[Scheme | None, float]]  # the fastest first, each with its error. None is float32
-    importance: Array | None = None  # of each of the K inputs
-    rung: int = 0
-
-    @property
-    def scheme(self) -> Scheme | None:
-        return self.ladder[self.rung][0]
-
-    @property
-    def error(self) -> float:
-        return self.ladder[self.rung][1]
-
-
-def choose(
-    weights: Sequence[Weight], activations: Mapping[ir.Node, Array], bits: int, decodes: bool
-) -> dict[Weight, Choice]:
-    """Widen the weight with the largest error until the budget is met."""
-    choices = {weight: _measured(weight, _schemes(weight, bits, decodes), activations) for weight in weights}
-    budget, measured = _BUDGETS[bits, decodes], []
-    for weight, choice in choices.items():
-        if choice.importance is not None and not weight.is_head:
-            measured.append(choice)
-        while weight.is_head and choice.error > budget.head:
-            choice.rung += 1
-    while measured:
-        errors = np.array([choice.error for choice in measured])
-        if errors.max() <= budget.worst and np.sqrt(np.square(errors).mean()) <= budget.overall:
-            break
-        measured[errors.argmax()].rung += 1
-    return choices
+def judge_alone(ladders: Sequence[Ladder], caution: Caution, budget: Budget, vouched: bool) -> None:
+    """Guards against what the samples may not show in the outputs."""
+    for ladder in ladders:
+        weight = ladder.weight
+        if not ladder.scheme or not weight.is_matrix:
+            continue
+        if weight.products and not ladder.rows:
+            ladder.without_rounded_activations()
+        columns = np.array(weight.columns()[ladder.sampled])
+        if not vouched and any(map(caution.is_raw, weight.products)):
+            for x, bias in harsh_inputs(weight, columns, ladder.sampled):
+                _widen_until(ladder, ladder.errors_on(x, bias), _HARSH * budget.rms, Why.HARSH)
+        if any(map(is_output, weight.lookups)):
+            sizes = np.square(columns, dtype=np.float64).sum(0) + 1e-300
+            misses = (
+                np.square(s.rounded(columns) - columns, dtype=np.float64).sum(0) for s in ladder.schemes
+            )
+            errors = [float(np.sqrt(miss / sizes).max()) for miss in misses]
+            _widen_until(ladder, [*errors, 0], _ALONE * budget.rms, Why.COLUMNS)
+        if not weight.is_vocabulary:  # a head is judged by its probabilities
+            _widen_until(ladder, ladder.errors, _ALONE * budget.rms, Why.BUDGET)
 
 
-def _schemes(weight: Weight, bits: int, decodes: bool) -> list[Scheme]:
-    """Fastest first. A decoder is bound by memory, where blocks cost hardly more than channels."""
-    schemes = [_BLOCKS, _FINE]
-    if bits == 4 and (weight.products or weight.is_vocabulary):
-        schemes.insert(0, _NIBBLES)
-    elif not (decodes or weight.lookups):
-        schemes[:0] = [replace(_CHANNELS, bounded=True), _CHANNELS]
-    if weight.lookups and weight.shape[1] % BLOCK:  # a lookup cannot skip the padding of a block
-        return [replace(scheme, block=BLOCK // 2) for scheme in schemes]
-    return schemes
+def _widen_until(ladder: Ladder, errors: Sequence[float], limit: float, why: Why) -> None:
+    ladder.widen(next(rung for rung in range(ladder.rung, len(errors)) if errors[rung] <= limit), why)
 
 
-def _measured(weight: Weight, schemes: list[Scheme], activations: Mapping[ir.Node, Array]) -> Choice:
-    (n, k), columns = weight.shape, weight.columns()
-    if not (np.isfinite(columns.min()) and np.isfinite(columns.max())):
-        return Choice([(None, 0)])
-    if not (seen := [activations[node] for node, _ in weight.products if node in activations]):
-        scheme = next(s for s in schemes if s.block and not (s.bits == 4 and weight.is_head))
-        return Choice([(replace(scheme, activations=""), 0)])
-
-    # Each row counts alike, though a few tokens may have values a thousand times those of the others.
-    x = np.concatenate(seen)
-    sizes = np.sqrt(_squares(x) / k + 1e-60)
-    x = (x / sizes[:, None]).astype(np.float32)
-    importance = np.square(x).mean(0)
-    importance += np.median(importance) / 2 + 1e-6  # an input that is quiet here may not be elsewhere
-    sample = np.array(columns[:: max(1, n // _SAMPLED_COLUMNS)])
-    exact, gain = x @ sample.T, weight.gain if weight.is_head else None
-
-    def error(scheme: Scheme) -> float:
-        rounded = scheme.rounded_activations(x) @ scheme.quantized(sample, importance).restored()[:, :k].T
-        # A softmax ignores what all logits share, and feels the rest by its size, not its share.
-        if gain is not None:
-            return float(((rounded - exact).var(1, dtype=np.float64) * (gain * sizes) ** 2).mean() / 2)
-        return float(np.sqrt((_squares(rounded - exact) / (_squares(exact) + 1e-60)).mean()))
-
-    return Choice([*((scheme, error(scheme)) for scheme in schemes), (None, 0)], importance)
+def meet_budget(model: Simulation, ladders: Sequence[Ladder], budget: Budget) -> None:
+    """Each round widens some weight, so it ends, in float32 at the latest."""
+    gains: dict[Ladder, float] = {}  # from a weight's own squared error to the outputs' excess
+    predicted = 0.0
+    for turn in itertools.count(1):
+        if not (narrow := [ladder for ladder in ladders if ladder.scheme]):
+            return
+        announce(f"Measuring the outputs, round {turn}")
+        whole = _trial(model, narrow)
+        if (excess := _excess(whole, whole, budget)) <= _ACCEPTED:
+            return
+        if not gains or excess > _SURPRISE * predicted:
+            gains = _gains(model, narrow, budget, whole, excess)
+        scale = excess / (sum(gains[ladder] * _own(ladder) for ladder in narrow) or 1)
+        gains = {ladder: gains[ladder] * scale for ladder in narrow}
+        predicted = _widen_the_guilty(gains, excess)
 
 
-def _squares(rows: Array) -> Array:
-    sums: Array = np.square(rows, dtype=np.float64).sum(1)
-    return sums
+def _own(ladder: Ladder, rung: int | None = None) -> float:
+    rung = ladder.rung if rung is None else rung
+    return 0.0 if rung == len(ladder.schemes) else max(ladder.errors[rung], 1e-6) ** 2
+
+
+def _trial(model: Simulation, ladders: Sequence[Ladder]) -> Trial | None:
+    try:
+        return model.trial({ladder.weight: ladder.rounded() for ladder in ladders})
+    except InputError:  # rounding has changed a shape that something else depends on
+        return None
+
+
+def _excess(trial: Trial | None, whole: Trial | None, budget: Budget) -> float:
+    return budget.excess(trial, whole or trial) if trial else budget.RUINED
+
+
+def _gains(
+    model: Simulation, ladders: list[Ladder], budget: Budget, whole: Trial | None, excess: float
+) -> dict[Ladder, float]:
+    """Halve the guiltiest set of weights again and again. Within a set, each counts by its own error."""
+    serials = itertools.count()
+    sets, singles = [(-excess, next(serials), ladders)], []
+    splits = 0
+    while sets and splits < _MAX_SPLITS and -sets[0][0] > _INNOCENT * min(excess, 4):
+        _, _, members = entry = heapq.heappop(sets)
+        if len(members) == 1:
+            singles.append(entry)
+            continue
+        splits += 1
+        announce(f"Finding the weights that cost the most: {splits}/{_MAX_SPLITS}")
+        for half in (members[: len(members) // 2], members[len(members) // 2 :]):
+            heapq.heappush(sets, (-_excess(_trial(model, half), whole, budget), next(serials), half))
+    return {
+        ladder: (1e-9 - caused) / sum(map(_own, members))
+        for caused, _, members in sets + singles
+        for ladder in members
+    }
+
+
+def _widen_the_guilty(gains: dict[Ladder, float], excess: float) -> float:
+    """Take the steps that remove the most error for their time first. Returns the excess to expect."""
+
+    def best_step(ladder: Ladder) -> tuple[float, int, int, Ladder]:
+        costs = [*(scheme.cost for scheme in ladder.schemes), FLOAT32_COST]
+        rates = {
+            rung: (_own(ladder, rung) - _own(ladder)) / (costs[rung] - costs[ladder.rung])
+            for rung in range(ladder.rung + 1, len(costs))
+        }
+        rung = min(rates, key=rates.__getitem__)
+        return rates[rung] * gains[ladder] / ladder.weight.size, next(serials), rung, ladder
+
+    serials = itertools.count()
+    steps = sorted(map(best_step, gains))
+    while steps and excess > _AIM:
+        _, _, rung, ladder = heapq.heappop(steps)
+        excess -= gains[ladder] * (_own(ladder) - _own(ladder, rung))
+        ladder.widen(rung, Why.BUDGET)
+        if ladder.scheme:
+            heapq.heappush(steps, best_step(ladder))
+    return max(excess, _AIM)

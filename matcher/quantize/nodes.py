@@ -7,11 +7,12 @@ import onnx_ir as ir
 
 from matcher.graph.builder import Builder, add_initializer
 from matcher.graph.facts import FITS_FLOAT16, RESHAPE_OF, Array
-from matcher.graph.products import ROUNDING_KEY
+from matcher.graph.products import NO_ROUNDING, ROUNDING_KEY, sizes_of
 from matcher.normalize import opset_of
 from matcher.normalize.inference import infer
-from matcher.ops import has_stored_weight, is_float_product
-from matcher.quantize.schemes import Quantized, Scheme
+from matcher.ops import has_stored_weight, is_float_product, op_of
+from matcher.ops.rounding import Quantized
+from matcher.quantize.schemes import Scheme, fit_float16
 from matcher.quantize.weights import Weight
 
 _CONTRIB = "com.microsoft"
@@ -19,8 +20,7 @@ _FIRST_OPSET_WITH_CHANNELS = 13
 _INT8_ACTIVATIONS, _FLOAT_ACTIVATIONS = 4, 1  # MatMulNBits's accuracy levels
 
 
-def store(weight: Weight, scheme: Scheme, importance: Array | None, model: ir.Model) -> None:
-    quantized = scheme.quantized(weight.columns(), importance)
+def store(weight: Weight, scheme: Scheme, quantized: Quantized, model: ir.Model) -> None:
     (_in_blocks if scheme.block else _by_channel)(weight, scheme, quantized, model)
 
 
@@ -28,15 +28,22 @@ def allow_rounded_attention(nodes: Iterable[ir.Node]) -> None:
     """int16 costs next to nothing beside the int8 of the projections."""
     for node in nodes:
         is_computed = is_float_product(node) and not has_stored_weight(node)
-        if is_computed or node.op_type.endswith("Attention"):
+        if is_computed or op_of(node).attends:
             node.metadata_props[ROUNDING_KEY] = "attention"
+
+
+def keep_float32(nodes: Iterable[ir.Node]) -> None:
+    """Under bfloat16, which lowering gives to every other product."""
+    for node in nodes:
+        if op_of(node).multiplies:
+            node.metadata_props[ROUNDING_KEY] = NO_ROUNDING
 
 
 def _by_channel(weight: Weight, scheme: Scheme, quantized: Quantized, model: ir.Model) -> None:
     domain = "" if opset_of(model) >= _FIRST_OPSET_WITH_CHANNELS else _imported(model)
     scales = _initializer(model, weight, "scales", quantized.scales[:, 0])
     codes: dict[bool, ir.Value] = {}
-    for node, by_columns in weight.products:
+    for node, _, by_columns in weight.products:
         if by_columns not in codes:
             array = quantized.codes if by_columns else np.ascontiguousarray(quantized.codes.T)
             codes[by_columns] = _initializer(model, weight, "codes", array)
@@ -63,19 +70,24 @@ def _in_blocks(weight: Weight, scheme: Scheme, quantized: Quantized, model: ir.M
     RESHAPE_OF.set(blocks, codes)
     # Not halves behind a Cast: unless that is folded, onnxruntime's MatMulNBits gives zeros.
     scales = _initializer(model, weight, "scales", quantized.scales)
-    FITS_FLOAT16.set(scales, quantized.has_float16_scales)
+    FITS_FLOAT16.set(scales, fit_float16(quantized.scales))
     settings = {"bits": scheme.bits, "block_size": scheme.block}
 
-    for node, _ in weight.products:
+    for node, *_ in weight.products:
         bias = [None, None, node.inputs[2]] if len(node.inputs) > 2 and node.inputs[2] else []
         level = _INT8_ACTIVATIONS if scheme.activations == "blocks" else _FLOAT_ACTIVATIONS
         attributes = {**settings, "K": k, "N": n, "accuracy_level": level}
         _become(node, model, "MatMulNBits", [node.inputs[0], blocks, scales, *bias], attributes)
         if scheme.activations == "fine":
             node.metadata_props[ROUNDING_KEY] = scheme.activations
-    for node in weight.lookups:
-        attributes = {**settings, "gather_axis": 0, "quantize_axis": 1}
-        _become(node, model, "GatherBlockQuantized", [codes, node.inputs[1], scales], attributes)
+    for lookup in weight.lookups:
+        if len(entries := (sizes_of(lookup.operand) or ())[:-1]) != len(codes.shape or ()) - 1:
+            codes = _initializer(model, weight, "table", array.reshape(*entries, -1))
+            scales = _initializer(model, weight, "scales", quantized.scales.reshape(*entries, -1))
+        attributes = {**settings, "gather_axis": 0, "quantize_axis": len(entries)}
+        _become(
+            lookup.node, model, "GatherBlockQuantized", [codes, lookup.node.inputs[1], scales], attributes
+        )
 
 
 def _imported(model: ir.Model) -> str:

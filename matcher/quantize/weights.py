@@ -1,121 +1,163 @@
-"""The float32 matrices of a model, each with the products and lookups that read it."""
+"""The float32 weights that a lower precision can narrow, each with the products and lookups that read it."""
 
-from collections.abc import Container
+from collections import defaultdict
+from collections.abc import Container, Iterator, Sequence
 from dataclasses import dataclass, field
 from typing import NamedTuple
 
+import numpy as np
 import onnx_ir as ir
 
-from matcher.graph.facts import TRANSPOSE_OF, Array, is_constant, shape_of, small_constant
-from matcher.ops import name_of
+from matcher.graph.facts import TRANSPOSE_OF, Array, is_constant, shape_of
+from matcher.graph.products import Format, Kind, Product, size_of, sizes_of
+from matcher.ops import name_of, op_of, product_of
 
-_MIN_SIDE = 16  # a smaller matrix would be mostly padding
+MIN_SIDE = 16  # a smaller matrix of integers would be mostly padding
 _MIN_TABLE_ELEMENTS = 2**12
 _MIN_VOCABULARY = 2**12
 _HEAD_RATIO = 8  # of columns to rows, which is more than any feed-forward layer has
-_MAX_HEAD_STEPS = 6  # from a head to an output: a bias, a cap, a reshape
 
 
-class Product(NamedTuple):
+class Reader(NamedTuple):
     node: ir.Node
-    by_columns: bool  # whether the first axis of `Weight.value` is the product's N
+    position: int  # of the weight among its operands
+    by_columns: bool  # whether the operand's last axis is K
+
+    @property
+    def operand(self) -> ir.Value:
+        value = self.node.inputs[self.position]
+        assert value is not None
+        return value
+
+    @property
+    def activations(self) -> ir.Value | None:
+        """None for a lookup."""
+        return None if op_of(self.node).looks_up else self.node.inputs[1 - self.position]
 
 
 @dataclass(eq=False)
 class Weight:
     value: ir.Value
     by_columns: bool
-    products: list[Product] = field(default_factory=list)
-    lookups: list[ir.Node] = field(default_factory=list)  # Gathers of its columns, as of an embedding
+    is_matrix: bool  # whether its products sum over K. An Einsum's need not
+    readers: list[Reader] = field(default_factory=list)
+
+    @property
+    def products(self) -> list[Reader]:
+        return [reader for reader in self.readers if reader.activations]
+
+    @property
+    def lookups(self) -> list[Reader]:
+        """Gathers of its columns, as of an embedding."""
+        return [reader for reader in self.readers if not reader.activations]
 
     @property
     def shape(self) -> tuple[int, int]:
         """N and K."""
-        assert self.value.const_value is not None
-        first, second = self.value.const_value.shape.numpy()
-        return (first, second) if self.by_columns else (second, first)
+        last = (sizes_of(self.value) or (1,))[-1]
+        return (self.size // last, last) if self.by_columns else (last, self.size // last)
+
+    @property
+    def size(self) -> int:
+        return size_of(self.value)
+
+    @property
+    def name(self) -> str:
+        return (self.products or self.readers)[0].node.name or self.value.name or ""
 
     def columns(self) -> Array:
         """As [N, K]. It may be a map of the model's file."""
         assert self.value.const_value is not None
         array: Array = self.value.const_value.numpy()
-        return array if self.by_columns else array.T
+        return array.reshape(self.shape) if self.by_columns else array.T
 
     @property
     def is_vocabulary(self) -> bool:
         n, k = self.shape
         return n >= max(_MIN_VOCABULARY, _HEAD_RATIO * k)
 
-    @property
-    def is_head(self) -> bool:
-        """It scores a vocabulary for an output, so no later layer averages its errors out."""
-        if not self.is_vocabulary:
-            return False
-        values = {product.node.outputs[0] for product in self.products}
-        for _ in range(_MAX_HEAD_STEPS):
-            values |= {result for value in values for use in value.uses() for result in use.node.outputs}
-        return any(value.is_graph_output() for value in values)
 
-    @property
-    def gain(self) -> float:
-        """The constant factor that follows a head, such as a temperature."""
-        gain, value = 1.0, self.products[0].node.outputs[0]
-        for _ in range(_MAX_HEAD_STEPS):
-            if len(uses := value.uses()) != 1:
-                break
-            [(node, position)] = uses
-            if node.op_type == "Mul" or (node.op_type == "Div" and position == 0):
-                number = small_constant(node.inputs[1 - position], 1)
-                factor = 1.0 if number is None else abs(number.item()) or 1.0
-                gain = gain * factor if node.op_type == "Mul" else gain / factor
-            value = node.outputs[0]
-        return gain
-
-
-def weights_in(model: ir.Model, without: Container[ir.Node]) -> list[Weight]:
-    """A matrix and its transpose are one weight, so a tied embedding is stored once."""
-    weights: dict[tuple[ir.Value, bool], Weight] = {}
-
-    def weight(value: ir.Value, by_columns: bool) -> Weight:
-        if (base := TRANSPOSE_OF.of(value)) is not None:
-            value, by_columns = base, not by_columns
-        return weights.setdefault((value, by_columns), Weight(value, by_columns))
-
+def integer_weights(model: ir.Model, without: Container[ir.Node]) -> list[Weight]:
+    """A weight that other ops read too would stay in the file as floats, so it is left out."""
+    readers, others = [], set[ir.Value]()
     for node in model.graph.all_nodes():
-        if node in without or len(node.inputs) < 2:
-            continue
-        name, (first, second) = name_of(node), node.inputs[:2]
-        if name in ("MatMul", "Gemm") and second and _is_matrix(second) and first and not is_constant(first):
-            if _is_plain(node):
-                by_columns = bool(node.attributes.get_int("transB", 0))
-                weight(second, by_columns).products.append(Product(node, by_columns))
-        elif (
-            name == "Gather" and first and _is_table(first) and node.attributes.get_int("axis", 0) in (0, -2)
-        ):
-            weight(first, True).lookups.append(node)
-    return list(weights.values())
+        product = product_of(node)
+        if node not in without and product and _is_plain(product):
+            readers.append(Reader(node, 1, product.transposes_right))
+        elif node not in without and name_of(node) == "Gather" and _is_lookup(node):
+            readers.append(Reader(node, 0, True))
+        else:
+            others.update(_base(value)[0] for value in node.inputs if value)
+    return _weights(reader for reader in readers if _base(reader.operand)[0] not in others)
 
 
-def _is_plain(product: ir.Node) -> bool:
+def bfloat16_weights(native: Iterator[ir.Node]) -> list[Weight]:
+    """Only kernels read that format."""
+    return _weights(reader for node in native if op_of(node).multiplies for reader in _float_readers(node))
+
+
+def _float_readers(node: ir.Node) -> Iterator[Reader]:
+    product = product_of(node)
+    for position in (0, 1) if product and product.kind is Kind.EINSUM else (1,):
+        value = node.inputs[position]
+        if value and value.dtype == ir.DataType.FLOAT and (rank := len(sizes_of(value) or ())):
+            if product and product.kind is Kind.EINSUM:
+                yield Reader(node, position, True)
+            elif rank == 2:
+                yield Reader(node, position, bool(product and product.transposes_right))
+
+
+def _base(value: ir.Value) -> tuple[ir.Value, bool]:
+    base = TRANSPOSE_OF.of(value)
+    return base or value, base is not None
+
+
+def _weights(readers: Iterator[Reader]) -> list[Weight]:
+    """Equal matrices are one weight, so a tied embedding is stored once, even if the file has it twice."""
+    weights: dict[tuple[ir.Value, bool], Weight] = {}
+    alike = defaultdict[object, list[Weight]](list)
+    for reader in readers:
+        value, flipped = _base(reader.operand)
+        if (key := (value, reader.by_columns != flipped)) not in weights:
+            product = product_of(reader.node)
+            new = Weight(*key, not product or (product.kind is Kind.MATRIX and not product.transposes_left))
+            columns, (n, k) = new.columns(), new.shape
+            twins = alike[
+                n,
+                k,
+                new.is_matrix,
+                len(shape_of(value) or ()),
+                columns[:: n // 4 + 1, :: k // 4 + 1].tobytes(),
+            ]
+            weights[key] = next((twin for twin in twins if np.array_equal(twin.columns(), columns)), new)
+            twins += [new] * (weights[key] is new)
+        weights[key].readers.append(reader)
+    return list(dict.fromkeys(weights.values()))
+
+
+def _is_plain(product: Product) -> bool:
     """MatMulNBits has no factors and no transposes, and its bias is a constant row."""
-    attributes, bias = product.attributes, [*product.inputs, None][2]
-    if attributes.get_int("transA", 0) or {attributes.get_float(name, 1) for name in ("alpha", "beta")} != {
-        1
-    }:
+    weight, bias = product.weight, product.bias
+    if name_of(product.node) not in ("MatMul", "Gemm") or not weight or weight.format is not Format.FLOAT32:
         return False
-    return bias is None or (is_constant(bias) and shape_of(bias) == (shape_of(product.outputs[0]) or ())[-1:])
-
-
-def _is_matrix(value: ir.Value) -> bool:
-    if not is_constant(value) or value.dtype != ir.DataType.FLOAT or len(shape := shape_of(value) or ()) != 2:
+    if product.transposes_left or (product.alpha, product.beta) != (1, 1) or is_constant(product.left.value):
         return False
-    return all(isinstance(size, int) and size >= _MIN_SIDE for size in shape)
+    return min(weight.k, weight.n) >= MIN_SIDE and (bias is None or sizes_of(bias) == (weight.n,))
 
 
-def _is_table(value: ir.Value) -> bool:
-    """One that only lookups and products read. Any other reader would keep the floats in the file too."""
-    if not _is_matrix(value) or value.const_value is None or value.const_value.size < _MIN_TABLE_ELEMENTS:
+def _is_lookup(gather: ir.Node) -> bool:
+    table, sizes = gather.inputs[0], sizes_of(gather.inputs[0]) or ()
+    if table is None or table.dtype != ir.DataType.FLOAT or len(sizes) < 2:
         return False
-    readers = {(name_of(node), position) for node, position in value.uses()}
-    whole_blocks = value.const_value.shape.numpy()[1] % _MIN_SIDE == 0
-    return whole_blocks and readers <= {("Gather", 0), ("Gemm", 1), ("MatMul", 1)}
+    is_large = size_of(table) >= _MIN_TABLE_ELEMENTS and size_of(table) // sizes[-1] >= MIN_SIDE
+    return is_large and not gather.attributes.get_int("axis", 0) % len(sizes) and not sizes[-1] % MIN_SIDE
+
+
+def depth_of(model: ir.Model, weights: Sequence[Weight]) -> int:
+    """The most products with these weights that one path through the model has."""
+    products = {reader.node for weight in weights for reader in weight.products}
+    depths: dict[ir.Value | None, int] = {}
+    for node in model.graph.all_nodes():
+        depth = max((depths.get(value, 0) for value in node.inputs), default=0) + (node in products)
+        depths |= dict.fromkeys(node.outputs, depth)
+    return max(depths.values(), default=0)

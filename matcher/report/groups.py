@@ -11,7 +11,7 @@ from matcher.export.plan import Plan, plan_of
 from matcher.graph.nesting import graphs_in
 from matcher.graph.origin import Origin, absorbed_by, bypassed_at, name_in_file, origins_of
 from matcher.graph.region import Region
-from matcher.lower.work import share_of_work
+from matcher.lower.work import Measured, share_of_work
 from matcher.ops import op_of
 from matcher.report.bindings import bindings_of, is_setting
 from matcher.rewrite.analysis import Analysis, Chosen
@@ -44,13 +44,14 @@ class Report:
     ungrouped: list[tuple[int, Origin]] = field(repr=False)  # with their numbers in the listing
     notes: list[str]
     verification: "Verification | None" = None  # set by `fuse`
-    native_share: float = 0.0  # of the model's work, from 0 to 1, estimated from its shapes
+    native_share: float = 0.0  # of the model's work, from 0 to 1
     rewrites: list[AppliedRewrite] = field(default_factory=list)  # in the order of their application
     native_counts: dict[str, int] = field(default_factory=dict)  # those of `counts` that run in native groups
+    share_is_measured: bool = False  # by the shapes of a run. Otherwise open lengths are guessed
 
 
-def report_of(analysis: Analysis, plan: Plan | None = None) -> Report:
-    """Without a `plan`, it tells what fusing with the default options would do."""
+def report_of(analysis: Analysis, plan: Plan | None = None, shapes: Measured | None = None) -> Report:
+    """Without a `plan`, it tells what fusing with the default options would do. `shapes` are a run's."""
     plan = plan or plan_of(analysis)
     members = _members(analysis, plan.regions)
     grouped = {origin for origins in members.values() for origin in origins}
@@ -82,7 +83,7 @@ def report_of(analysis: Analysis, plan: Plan | None = None) -> Report:
         if plan.kernel_of(group) == "native"
         for node in lowered.region.nodes
     }
-    share = share_of_work(analysis.source.model, native)
+    share = share_of_work(analysis.source.model, native, shapes)
     return Report(
         dict(analysis.counts),
         groups,
@@ -92,6 +93,7 @@ def report_of(analysis: Analysis, plan: Plan | None = None) -> Report:
         share,
         rewrites,
         _native_counts(analysis, native),
+        bool(shapes),
     )
 
 

@@ -8,7 +8,7 @@ import onnx_ir as ir
 from matcher.graph.nesting import bodies_of, graphs_in
 from matcher.graph.origin import Origin, origins_of
 from matcher.graph.region import DOMAIN
-from matcher.lower.work import multiplies, work_of
+from matcher.lower.work import work_in
 from matcher.ops import op_of
 from matcher.report.draft.regions import Bounds, Regions
 from matcher.rewrite.analysis import Analysis
@@ -32,7 +32,7 @@ class Leftover:
 def leftovers(analysis: Analysis, flags: tuple[str, ...] = ()) -> list[Leftover]:
     """Costliest first. `flags` are those of the analysis, which the commands need too."""
     model = analysis.source.model
-    work = {node: work_of(node) for node in model.graph.all_nodes()}
+    work = work_in(model)
     grouped = {node for group in analysis.groups for node in group.nodes}
     grouped.update(node for node in work if node.domain == DOMAIN)  # the groups of an earlier fusion
     kinds: dict[tuple[str, ...], list[tuple[Origin, float]]] = {}
@@ -40,7 +40,7 @@ def leftovers(analysis: Analysis, flags: tuple[str, ...] = ()) -> list[Leftover]
         for node in reversed(graph):  # a group's kernel converts its own operands
             if (
                 op_of(node).quantizes
-                and not multiplies(node)
+                and not op_of(node).multiplies
                 and grouped.issuperset(node.successors() or [node])
             ):
                 grouped.add(node)

@@ -62,7 +62,8 @@ def expectation(report: Report) -> str:
         return "Nothing runs natively" + ("." if "emit" in kinds else ": expect no gain from the library.")
     share = "Under 1%" if report.native_share < 0.01 else f"About {report.native_share:.0%}"
     outlook = ": expect little gain." if report.native_share < _LITTLE else "."
-    return f"{share} of the model's work runs natively{outlook}"
+    basis = "" if report.share_is_measured else " (estimated)"
+    return f"{share} of the model's work runs natively{basis}{outlook}"
 
 
 def summary(report: Report) -> str:

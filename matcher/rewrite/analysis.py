@@ -1,7 +1,7 @@
 """A model and rules in; counts and groups out."""
 
 from collections import Counter
-from collections.abc import Iterator, Sequence, Set
+from collections.abc import Callable, Iterator, Sequence, Set
 from dataclasses import dataclass, field
 
 import onnx_ir as ir
@@ -48,8 +48,16 @@ class Analysis:
     written: list[tuple[Match, tuple[Origin, ...]]] = field(default_factory=list)
 
 
-def analyse(source: Source, rules: Sequence[Rule], why_no_kernel: WhyNoKernel | None = None) -> Analysis:
-    """Normalizes and rewrites `source.model` in place. Without `why_no_kernel`, no match gives way."""
+def analyse(
+    source: Source,
+    rules: Sequence[Rule],
+    why_no_kernel: WhyNoKernel | None = None,
+    prepare: Callable[[ir.Model], None] | None = None,
+) -> Analysis:
+    """Normalizes and rewrites `source.model` in place. `prepare` may change it further before matching.
+
+    Without `why_no_kernel`, no match gives way.
+    """
     analysis = Analysis(source, rules, Counter(dict.fromkeys((rule.name for rule in rules), 0)))
     model, opset = source.model, opset_of(source.model)
     if verbatim := [rule for rule in rules if rule.as_written]:
@@ -60,6 +68,8 @@ def analyse(source: Source, rules: Sequence[Rule], why_no_kernel: WhyNoKernel | 
     # A replacement cannot be built from an Einsum that stands for `@`, and a back end may lack the op.
     normalize(model, einsums=not any(rule.replacements for rule in rules))
     _rewrite(model, [rule for rule in rules if rule.rewrites], analysis)
+    if prepare:
+        prepare(model)
     announce("Matching")
     grouping = [rule for rule in rules if not rule.as_written and not rule.rewrites]
     carried = _carry_over(analysis.written, model)

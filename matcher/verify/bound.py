@@ -12,10 +12,12 @@ from matcher.runtime.isolated import OnnxruntimeError
 from matcher.runtime.runner import Outputs
 from matcher.runtime.ways import Way
 from matcher.support.errors import InputError
+from matcher.verify.activations import round_as_marked
 from matcher.verify.dataflow import Dataflow, Piece
 from matcher.verify.distance import Distance, distance, errors_in_blocks, paired, typical_magnitude
 from matcher.verify.jitter import add_jitter
 from matcher.verify.protos import bodies_of
+from matcher.verify.writer import NodeWriter
 
 FLOOR = Distance(peak=1e-4, rms=1e-5)  # what float32 kernels may differ by anywhere
 _MARGIN = 3  # times the noise
@@ -30,18 +32,12 @@ class NoiseBound:
     """
 
     def __init__(
-        self, flow: Dataflow, piece: Piece, values: Mapping[str, Any], expected: Outputs, loss: float
+        self, flow: Dataflow, piece: Piece, values: Mapping[str, Any], expected: Outputs, kernels: bool = True
     ) -> None:
-        self._flow, self._piece, self._values, self._expected, self._loss = (
-            flow,
-            piece,
-            values,
-            expected,
-            loss,
-        )
-        self._trials = 0
-        # A scale that is shared with an outlier can cost a small element all its digits.
-        self.noise = dict.fromkeys(expected, Distance(peak=math.inf if loss else 0))
+        """Without `kernels`, it leaves out the rounding of activations that only they do."""
+        self._flow, self._piece, self._values, self._expected = flow, piece, values, expected
+        self._kernels, self._trials = kernels, 0
+        self.noise = dict.fromkeys(expected, Distance())
 
     def exceeded_by(self, distances: Mapping[str, Distance]) -> list[str]:
         if self._beyond(distances) and self._trials < _MAX_TRIALS:
@@ -58,13 +54,14 @@ class NoiseBound:
     def _measure(self, distances: Mapping[str, Distance]) -> None:
         flow, piece = self._flow, self._piece
         model = flow.model_of(piece, self._values)
-        constants = flow.names - flow.variables
-        renamed = add_jitter(model, self._types(), constants, self._loss, seed=self._trials)
+        writer = NodeWriter(model, seed=self._trials)
+        renamed = add_jitter(writer, self._types(), constants=flow.names - flow.variables)
+        round_as_marked(writer, self._kernels)
         feeds = {renamed.get(name, name): self._values[name] for name in piece.inputs if name in self._values}
         with flow.source.open_piece(model, Way.PLAIN) as run:
             while self._beyond(distances) and self._trials < _MAX_TRIALS:
                 self._trials += 1
-                for name, result in run(feeds).items():
+                for name, result in run(feeds | writer.fresh_draws()).items():
                     self.noise[name] |= distance(result, self._expected[name])
 
     def _types(self) -> dict[str, int]:

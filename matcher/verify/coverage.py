@@ -39,7 +39,8 @@ class Coverage:
     def check_every_path(self) -> None:
         """One pass for each way through the Ifs that the samples take, then the branches that none takes."""
         for number in range(len(self.reference.samples)):
-            self.check(number, again=False)
+            if not self.reference.samples[number].edge:
+                self.check(number, again=False)
         ours, theirs = choices_in(self.fused), choices_in(self.reference.flow)
         one_sided = [n for n in ours if n in theirs and len({path.get(n) for path in self._paths}) == 1]
         one_sided.sort(key=lambda name: -sum(1 for _ in nodes_within([theirs[name].node])))
@@ -65,7 +66,7 @@ class Coverage:
 
     def _pass(self, original: Dataflow, feeds: Feeds, inverted: Sequence[str] = ()) -> None:
         fused = open_branches(self.fused, feeds, inverted)[0]
-        check = GroupCheck(original, fused, feeds, self.reference.loss, limited=bool(inverted))
+        check = GroupCheck(original, fused, feeds, self.reference.lossy, limited=bool(inverted))
         results = [name for first in inverted for name in choices_in(self.fused)[first].writes]
         try:
             self.divergence = check.first_divergence([name for name in results if name in fused.variables])

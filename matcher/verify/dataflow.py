@@ -175,7 +175,7 @@ class Dataflow:
         graph.initializer.extend(self._constants[name] for name in constants if name in self._constants)
         graph.sparse_initializer.extend(self._sparse[name] for name in constants if name in self._sparse)
         graph.input.extend(
-            self.inputs.get(name) or _like(name, values[name])
+            _without_axis_names(self.inputs[name]) if name in self.inputs else _like(name, values[name])
             for name in piece.inputs
             if name in values or name not in self._constants
         )
@@ -194,6 +194,16 @@ class Dataflow:
     def run(self, piece: Piece, values: Mapping[str, Any], way: Way, limited: bool = False) -> Outputs:
         with self.source.open_piece(self.model_of(piece, values), way, limited) as run:
             return run({name: values[name] for name in piece.inputs if name in values})
+
+
+def _without_axis_names(declared: onnx.ValueInfoProto) -> onnx.ValueInfoProto:
+    """onnxruntime reuses the memory of values whose axes have the same names, and fails if they differ."""
+    value = onnx.ValueInfoProto()
+    value.CopyFrom(declared)
+    for dim in value.type.tensor_type.shape.dim:
+        if dim.dim_param:
+            dim.ClearField("dim_param")
+    return value
 
 
 def _like(name: str, array: np.ndarray[Any, Any]) -> onnx.ValueInfoProto:

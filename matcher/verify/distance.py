@@ -13,7 +13,7 @@ from matcher.verify.inputs.arrays import flatten
 
 _BLOCK = 2**16  # elements that are widened at a time
 _SIZES = ("peak", "rms", "unequal", "max_absolute", "max_relative")
-_MASKING = 1e30  # larger values stand for infinity, and say nothing of a tensor's scale
+MASKING = 1e30  # larger values stand for infinity, and say nothing of a tensor's scale
 _VANISHING = 1e-30  # smaller ones may be flushed to zero
 
 
@@ -54,7 +54,7 @@ def distance(actual: Any, expected: Any) -> Distance:
 def typical_magnitude(array: Array) -> float:
     """The median of the elements that are not zero, or more if most of them are all but zero."""
     magnitudes = np.abs(array.ravel()[:: array.size // _BLOCK | 1].astype(np.float64))
-    magnitudes = magnitudes[(magnitudes > 0) & (magnitudes < _MASKING)]
+    magnitudes = magnitudes[(magnitudes > 0) & (magnitudes < MASKING)]
     if not magnitudes.size:
         return 1.0
     median, high = np.quantile(magnitudes, [0.5, 0.75])

@@ -31,7 +31,7 @@ class _Comparison(NamedTuple):
     old: Piece
     new: Piece
     expected: Outputs
-    bound: NoiseBound
+    bounds: dict[Way, NoiseBound]
     distances: dict[Way, dict[str, Distance]]
 
 
@@ -43,10 +43,10 @@ class GroupCheck:
     """One pass over both graphs. It holds one piece's weights, and the values that later pieces read."""
 
     def __init__(
-        self, before: Dataflow, after: Dataflow, feeds: Mapping[str, Any], loss: float, limited: bool = False
+        self, before: Dataflow, after: Dataflow, feeds: Mapping[str, Any], lossy: bool, limited: bool = False
     ) -> None:
         self._before, self._after, self._feeds = before, after, feeds
-        self._loss, self._limited = loss, limited
+        self._lossy, self._limited = lossy, limited
         self._values = dict(feeds)
         shared = before.variables & after.variables & before.types.keys()
         self._checkpoints = {name for step in after.steps for name in step.writes if name in shared}
@@ -115,21 +115,22 @@ class GroupCheck:
 
         if any(step.groups for step in new.steps):
             distances = {Way.KERNELS: measure(Way.KERNELS), Way.PLAIN: measure(Way.PLAIN)}
-            if not self._loss and not all(within(d, Distance()) for d in distances[Way.PLAIN].values()):
+            if not all(within(d, Distance()) for d in distances[Way.PLAIN].values()):
                 with suppress(OnnxruntimeError):
                     folded = measure(Way.FOLDED)
                     distances[Way.PLAIN] = min(distances[Way.PLAIN], folded, key=_total_error)
         else:
             distances = {Way.PLAIN: measure(Way.PLAIN)}
-        return _Comparison(
-            old, new, expected, NoiseBound(before, old, values, expected, self._loss), distances
-        )
+        bounds = dict.fromkeys(distances, NoiseBound(before, old, values, expected))
+        if self._lossy:
+            bounds[Way.PLAIN] = NoiseBound(before, old, values, expected, kernels=False)
+        return _Comparison(old, new, expected, bounds, distances)
 
     def _check(self, pending: deque[list[str]]) -> Divergence | None:
         names = [name for name in pending.popleft() if name not in self._values]
         if not names:
             return None
-        compared = old, new, expected, bound, distances = self._compare(names, self._values)
+        compared = old, new, expected, bounds, distances = self._compare(names, self._values)
         every = [(name, found) for each in distances.values() for name, found in each.items()]
         if not all(within(found, Distance()) for _, found in every) and len(parts := self._split(new)) > 1:
             pending.extendleft(reversed(parts))  # node by node, so that rounding hides nothing
@@ -138,6 +139,7 @@ class GroupCheck:
         # An inner value may have been narrowed to the one row that is read. Its readers are the test then.
         dropped = {name for name, found in every if not found.fits and name not in self._results}
         for way, each in distances.items():
+            bound = bounds[way]
             for name in bound.exceeded_by({n: found for n, found in each.items() if n not in dropped}):
                 found = divergence_in(new, old, name, bound.describe(name, each[name]), way)
                 if self._is_fault(name, compared):
@@ -176,7 +178,8 @@ class GroupCheck:
         values = self._values | compared.expected
         if not (following := [value for value in following if value not in values]):
             return True
-        *_, bound, distances = self._compare(following, values)
+        *_, bounds, distances = self._compare(following, values)
         return not any(
-            bound.exceeded_by({n: d for n, d in each.items() if d.fits}) for each in distances.values()
+            bounds[way].exceeded_by({n: d for n, d in each.items() if d.fits})
+            for way, each in distances.items()
         )

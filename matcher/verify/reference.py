@@ -25,22 +25,22 @@ def open_original(model: Runnable, limited: bool = False) -> IsolatedSession:
     raise InputError(f"{model.label}: {errors[0]}")
 
 
-def samples_of(model: Runnable, feeds: Feeds | None, long: bool = False) -> list[Sample]:
-    """The original's results on `feeds`, or on generated inputs."""
-    with open_original(model, limited=feeds is None) as run:
-        if feeds is None:
-            return generate_inputs(model, run, long)
+def samples_of(model: Runnable, given: Sequence[Feeds], lossy: bool = False) -> list[Sample]:
+    """The original's results on the `given` inputs, or on generated ones if there are none."""
+    with open_original(model, limited=not given) as run:
+        if not given:
+            return generate_inputs(model, run, lossy)
         try:
-            return [Sample(feeds, run(feeds))]
+            return [Sample(feeds, run(feeds)) for feeds in given]
         except OnnxruntimeError as error:
             raise InputError(f"{model.label}: on the given inputs, {error}") from None
 
 
 class Reference:
-    """With no samples, it can only tell whether a model loads. `loss` is that of a lower precision."""
+    """With no samples, it can only tell whether a model loads. If `lossy`, it has stored weights."""
 
-    def __init__(self, model: Runnable, samples: Sequence[Sample] = (), loss: float = 0) -> None:
-        self.model, self.samples, self.loss = model, samples, loss
+    def __init__(self, model: Runnable, samples: Sequence[Sample] = (), lossy: bool = False) -> None:
+        self.model, self.samples, self.lossy = model, samples, lossy
         self._paths: dict[int, tuple[Dataflow, Choices]] = {}
         self._bounds: dict[int, NoiseBound] = {}
 
@@ -64,15 +64,14 @@ class Reference:
     @property
     def largest_noise(self) -> float:
         """Of what has been measured so far, as a share of an output's largest value."""
-        noises = (noise for bound in self._bounds.values() for noise in bound.noise.values() if noise.fits)
+        bounds = (bound for number, bound in self._bounds.items() if not self.samples[number].edge)
+        noises = (noise for bound in bounds for noise in bound.noise.values() if noise.fits)
         return max((noise.max_relative for noise in noises), default=0.0)
 
     def bound(self, number: int) -> NoiseBound:
         """On the outputs for a sample."""
         if number not in self._bounds:
-            feeds, outputs = self.samples[number]
+            feeds, outputs, _ = self.samples[number]
             flow = self._paths.get(number, (self.flow,))[0]
-            self._bounds[number] = NoiseBound(
-                flow, flow.piece(self.comparable, feeds), feeds, outputs, self.loss
-            )
+            self._bounds[number] = NoiseBound(flow, flow.piece(self.comparable, feeds), feeds, outputs)
         return self._bounds[number]

@@ -78,18 +78,20 @@ class Runnable:
         """For a run on values that we made up."""
         return Limits(_BASE_SECONDS + self._size / _BYTES_PER_SECOND, _BASE_MEMORY + 2 * self._size)
 
+    def opening(
+        self, way: Way, piece: onnx.ModelProto | None = None, threads: int | None = None, frugal: bool = True
+    ) -> Opening:
+        """`piece` is made from parts of the skeleton."""
+        model = (piece or self.skeleton).SerializeToString()
+        return Opening(model, way, self._folder, threads, frugal and self.is_large)
+
     def open(
         self, way: Way, limited: bool = False, threads: int | None = None, frugal: bool = True
     ) -> IsolatedSession:
-        opening = Opening(
-            self.skeleton.SerializeToString(), way, self._folder, threads, frugal and self.is_large
-        )
-        return IsolatedSession(opening, self.limits if limited else None)
+        return IsolatedSession(self.opening(way, None, threads, frugal), self.limits if limited else None)
 
     def open_piece(self, piece: onnx.ModelProto, way: Way, limited: bool = False) -> IsolatedSession:
-        """`piece` is made from parts of the skeleton."""
-        large = self.is_large
-        opening = Opening(piece.SerializeToString(), way, self._folder, None if large else 1, frugal=large)
+        opening = self.opening(way, piece, None if self.is_large else 1)
         return IsolatedSession(opening, self.limits if limited else None)
 
 

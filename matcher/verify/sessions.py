@@ -3,12 +3,13 @@
 from functools import reduce
 from typing import NamedTuple
 
-from matcher.runtime.isolated import OnnxruntimeError
+from matcher.runtime.isolated import IsolatedSession, OnnxruntimeError
+from matcher.runtime.runner import Outputs
 from matcher.runtime.ways import Way
 from matcher.support.progress import announce
 from matcher.verify.bound import Tolerance, within
 from matcher.verify.distance import Distance, distance
-from matcher.verify.inputs.search import sizes_of
+from matcher.verify.inputs.search import Sample, sizes_of
 from matcher.verify.reference import Reference
 from matcher.verify.runnable import Runnable
 
@@ -48,7 +49,10 @@ class SessionCheck:
     def worst(self, output: str) -> Distance:
         """Over the sessions that decided the verdict."""
         runs = (self._run(self._fused, way).distances for way in self._judged or [Way.LIBRARY])
-        return reduce(Distance.__or__, (sample[output] for run in runs for sample in run), Distance())
+        pairs = (pair for run in runs for pair in zip(run, self._reference.samples, strict=False))
+        return reduce(
+            Distance.__or__, (found[output] for found, sample in pairs if not sample.edge), Distance()
+        )
 
     def _fault_of_the_file(self, way: Way) -> Fault | None:
         fault = self._fault(self._fused, way)
@@ -101,7 +105,8 @@ class SessionCheck:
             bound = None if self._tolerance else self._reference.bound(number)
             if names := bound.exceeded_by(distances) if bound else results.intolerable[number]:
                 name = like.output if like and like.output in names else names[0]
-                found, size = distances[name], sizes_of(self._reference.samples[number].feeds)
+                found, (feeds, _, edge) = distances[name], self._reference.samples[number]
+                size = sizes_of(feeds) + f", with {edge}" * bool(edge)
                 how = bound.describe(name, found) if bound else f"{found.worst}, beyond {self._tolerance}"
                 return Fault(f"{library}, at input size {size}, output {name!r} {how}", number, name, found)
         return None
@@ -113,8 +118,8 @@ class SessionCheck:
             results = _Results("", [], [])
             try:
                 with model.open(way, frugal=self._frugal) as run:
-                    for feeds, expected in self._reference.samples:
-                        actual = run(feeds)
+                    for sample in self._reference.samples:
+                        actual, expected = self._outputs(run, way, sample), sample.outputs
                         found = {n: distance(actual[n], expected[n]) for n in self._reference.comparable}
                         results.distances.append(found)
                         if limit := self._tolerance:
@@ -124,6 +129,20 @@ class SessionCheck:
                 results = _Results(str(error), [], [])
             self._results[model, way] = results
         return self._results[model, way]
+
+    def _outputs(self, run: IsolatedSession, way: Way, sample: Sample) -> Outputs:
+        """An edge at which onnxruntime's rewrites break the original too says nothing about the file."""
+        try:
+            return run(sample.feeds)
+        except OnnxruntimeError as error:
+            if not sample.edge:
+                raise
+            try:
+                with self._reference.model.open(_FOR_THE_ORIGINAL.get(way, Way.PLAIN)) as original:
+                    original(sample.feeds)
+            except OnnxruntimeError:
+                return sample.outputs
+            raise OnnxruntimeError(f"with {sample.edge} ({sizes_of(sample.feeds)}), {error}") from None
 
 
 def _percent(found: Distance) -> str:

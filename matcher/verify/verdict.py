@@ -1,25 +1,31 @@
 """Hold a fused model against its original (docs/verification.md)."""
 
 import math
-from dataclasses import dataclass
+from collections.abc import Sequence
+from contextlib import suppress
+from dataclasses import dataclass, field, replace
 from typing import Literal, Unpack
 
 from matcher.export.calls import PRECISION_KEY
 from matcher.graph.region import DOMAIN
 from matcher.load import LoadOptions, Model
+from matcher.runtime.isolated import OnnxruntimeError
 from matcher.support.progress import announce
 from matcher.verify.bound import Tolerance
+from matcher.verify.cost import cost_of
 from matcher.verify.coverage import Coverage
 from matcher.verify.dataflow import Dataflow
 from matcher.verify.divergence import Divergence
-from matcher.verify.inputs.arrays import Inputs, read_inputs
-from matcher.verify.inputs.search import NoInputsError, sizes_of
-from matcher.verify.jitter import LOSSES
-from matcher.verify.reference import Reference, open_original, samples_of
+from matcher.verify.faithful import UnfaithfulError, rounded_original
+from matcher.verify.inputs.arrays import Inputs
+from matcher.verify.inputs.search import Sample, sizes_of
+from matcher.verify.loss import in_words
+from matcher.verify.original import Original, tried_on
+from matcher.verify.reference import Reference, open_original
 from matcher.verify.runnable import Runnable, runnable
 from matcher.verify.sessions import SessionCheck
 
-__all__ = ["OutputDifference", "Verification", "verify", "why_unloadable"]
+__all__ = ["OutputDifference", "Verification", "compare", "verify", "why_unloadable"]
 
 _ONNXRUNTIME_DOMAINS = ("ai.onnx", "com.microsoft", "com.ms.", DOMAIN)
 _MAX_TELLING_ERROR = 0.01  # of outputs that are the only evidence
@@ -43,6 +49,7 @@ class Verification:
     outputs: tuple[OutputDifference, ...] = ()
     sizes: tuple[str, ...] = ()
     divergence: Divergence | None = None
+    loss: dict[str, float] | None = field(default=None, hash=False)  # of a lower precision, by output
 
 
 def verify(
@@ -60,40 +67,85 @@ def verify(
     `options` say how to load `original`. InputError means that a model or `inputs` is unusable.
     """
     tolerance = Tolerance.given(rtol, atol)
-    with runnable(original, **options) as before, runnable(fused) as after:
-        feeds = None if inputs is None else read_inputs(inputs, before.inputs)
-        loss = LOSSES.get(after.metadata.get(PRECISION_KEY, ""), 0)
-        announce("Running the original")
-        try:
-            samples, excuse = samples_of(before, feeds, long=bool(loss)), ""
-        except NoInputsError as error:
-            samples, excuse = [], f"no inputs could be generated, as {error}. Give some with --inputs"
-        if fault := _interface_fault(before, after):
-            return Verification("differs", f"Differs from the original: {fault}.")
-        if excuse:
-            if failure := SessionCheck(Reference(before), after).first_fault():
-                return Verification("differs", f"Differs from the original: {failure.text}.")
-            return Verification("unverified", f"Unverified: {excuse}.")
-        reference = Reference(before, samples, loss)
-        return _verdict(reference, after, tolerance, "generated" if feeds is None else "the given")
+    with (
+        runnable(fused) as after,
+        tried_on(original, inputs, PRECISION_KEY in after.metadata, **options) as before,
+    ):
+        return compare(before, after, tolerance)
 
 
-def why_unloadable(original: Model, fused: Model, **options: Unpack[LoadOptions]) -> str | None:
-    """Load `fused` with the library and without, and run nothing. An unloadable original is an InputError.
+def compare(original: Original, fused: Runnable, tolerance: Tolerance | None) -> Verification:
+    samples, precision = original.samples, fused.metadata.get(PRECISION_KEY)
+    if fault := _interface_fault(original.model, fused):
+        return _differs(fault)
+    origin = "the given" if original.given else "generated"
+    if precision and not tolerance:
+        verdict = _verdict_on_stored_weights(original.model, fused, samples, origin)
+    else:
+        verdict = _verdict(Reference(original.model, samples), fused, tolerance, origin)
+    if verdict.status == "differs":
+        return verdict
+    if original.excuse:
+        return Verification("unverified", f"Unverified: {original.excuse}.")
+    return _with_loss(verdict, original, fused) if precision else verdict
+
+
+def _differs(fault: str) -> Verification:
+    return Verification("differs", f"Differs from the original: {fault}.")
+
+
+def _verdict_on_stored_weights(
+    before: Runnable, after: Runnable, samples: Sequence[Sample], origin: str
+) -> Verification:
+    try:
+        with rounded_original(before, after) as rounded:
+            again = []
+            with open_original(rounded.model) as run:
+                for feeds, _, edge in samples:
+                    with suppress(OnnxruntimeError):  # other weights can lead to other shapes
+                        again.append(Sample(feeds, run(feeds), edge))
+            subject = (
+                f"The same model in {after.metadata[PRECISION_KEY]}: {rounded.faithful:,} stored "
+                f"weight{'s are' if rounded.faithful != 1 else ' is'} the original's, rounded. "
+            )
+            if rounded.unpaired:
+                subject += f"{rounded.unpaired:,} that rules made are checked only by their results. "
+            subject += "With those weights, the original gives its results"
+            return _verdict(Reference(rounded.model, again, lossy=True), after, None, origin, subject)
+    except UnfaithfulError as error:
+        return _differs(str(error))
+
+
+def _with_loss(verdict: Verification, original: Original, fused: Runnable) -> Verification:
+    precision, (feeds, inputs) = fused.metadata[PRECISION_KEY], original.to_measure_on
+    try:
+        losses = cost_of(original.model, fused, feeds)
+    except OnnxruntimeError as error:
+        return _differs(f"with the library, on {inputs}, {error}")
+    advice = "" if original.given else " Give real inputs with --inputs to learn the loss that you will see."
+    return replace(
+        verdict,
+        summary=f"{verdict.summary} What {precision} costs, on {inputs}: {in_words(losses)}.{advice}",
+        outputs=tuple(
+            OutputDifference(n, loss.max_absolute, loss.max_relative) for n, loss in losses.items()
+        ),
+        loss={name: loss.share for name, loss in losses.items()},
+    )
+
+
+def why_unloadable(before: Runnable, after: Runnable) -> str | None:
+    """Load `after` with the library and without, and run nothing. An unloadable original is an InputError.
 
     Ops that rules emit for another back end cannot load here, so a model with such ops passes.
     """
-    with runnable(original, **options) as before, runnable(fused) as after:
-        with open_original(before):
-            pass
-        old, new = ({entry.domain for entry in model.skeleton.opset_import} for model in (before, after))
-        if any(
-            domain and not domain.startswith(_ONNXRUNTIME_DOMAINS)
-            for domain in new - old - {function.domain for function in after.skeleton.functions}
-        ):
-            return None
-        fault = SessionCheck(Reference(before), after).first_fault()
-        return f"The fused model is unusable: {fault.text}." if fault else None
+    with open_original(before):
+        pass
+    old, new = ({entry.domain for entry in model.skeleton.opset_import} for model in (before, after))
+    defined = {function.domain for function in after.skeleton.functions}
+    if any(domain and not domain.startswith(_ONNXRUNTIME_DOMAINS) for domain in new - old - defined):
+        return None
+    fault = SessionCheck(Reference(before), after).first_fault()
+    return f"The fused model is unusable: {fault.text}." if fault else None
 
 
 def _interface_fault(before: Runnable, after: Runnable) -> str | None:
@@ -104,7 +156,16 @@ def _interface_fault(before: Runnable, after: Runnable) -> str | None:
     return f"input {changed[0]!r} is not in both models with one type" if changed else None
 
 
-def _verdict(reference: Reference, fused: Runnable, tolerance: Tolerance | None, origin: str) -> Verification:
+def _verdict(
+    reference: Reference,
+    fused: Runnable,
+    tolerance: Tolerance | None,
+    origin: str,
+    subject: str = "Agrees with the original",
+) -> Verification:
+    if not reference.samples:
+        failure = SessionCheck(reference, fused).first_fault()
+        return _differs(failure.text) if failure else Verification("unverified", "Unverified: nothing ran.")
     sessions, coverage = SessionCheck(reference, fused, tolerance), Coverage(reference, Dataflow(fused))
     if not tolerance and not sessions.fails_outright():
         announce("Checking each group")
@@ -114,7 +175,7 @@ def _verdict(reference: Reference, fused: Runnable, tolerance: Tolerance | None,
         coverage.check(fault.sample)
 
     outputs = tuple(_output_difference(name, reference, sessions) for name in reference.model.outputs)
-    sizes = tuple(dict.fromkeys(sizes_of(sample.feeds) for sample in reference.samples))
+    sizes = tuple(dict.fromkeys(sizes_of(sample.feeds) for sample in reference.samples if not sample.edge))
     notes = [*sessions.notes, *[_IMPORTED] * reference.model.imported]
     if fault or coverage.divergence:
         found = coverage.divergence or coverage.doubt
@@ -124,10 +185,8 @@ def _verdict(reference: Reference, fused: Runnable, tolerance: Tolerance | None,
         return Verification("differs", summary, outputs, sizes, found)
     if doubt := _too_little_evidence(outputs, coverage, tolerance):
         return Verification("unverified", " ".join([f"Unverified: {doubt}.", *notes]), outputs, sizes)
-    opening = (
-        f"Agrees with the original, with the library and without it, on {origin} inputs ({'; '.join(sizes)})"
-    )
-    summary = " ".join([opening + _evidence(outputs, coverage, tolerance, fused), *notes])
+    opening = f"{subject}, with the library and without it, on {origin} inputs ({'; '.join(sizes)})"
+    summary = " ".join([opening + _evidence(outputs, coverage, tolerance), *notes])
     return Verification("agreed", summary, outputs, sizes)
 
 
@@ -144,24 +203,27 @@ def _too_little_evidence(
     errors = [output.max_relative for output in outputs if output.comparable]
     if not errors and (coverage.obstacle or not coverage.compared_anything):
         return "every output of the original is random"
-    if coverage.obstacle and max(errors) > _MAX_TELLING_ERROR and not (tolerance or coverage.reference.loss):
+    if coverage.obstacle and max(errors) > _MAX_TELLING_ERROR and not tolerance:
         return f"rounding could hide a fault in the outputs, and no group was checked: {coverage.obstacle}"
     return None
 
 
-def _evidence(
-    outputs: tuple[OutputDifference, ...], coverage: Coverage, tolerance: Tolerance | None, fused: Runnable
-) -> str:
-    text = "."
-    if compared := [output for output in outputs if output.comparable]:
-        precision = f" in {fused.metadata[PRECISION_KEY]}" if coverage.reference.loss else ""
+def _evidence(outputs: tuple[OutputDifference, ...], coverage: Coverage, tolerance: Tolerance | None) -> str:
+    text, compared = ".", [output for output in outputs if output.comparable]
+    if coverage.reference.lossy:
+        text = ", within what the rounding of activations explains."
+    elif compared and any(math.isinf(output.max_absolute) for output in compared):
+        text = ", except that rounding alone changes a length or an infinity, as it does in the original."
+    elif compared:
         text = (
             f": the largest error is {max(output.max_absolute for output in compared):.2g} "
             f"({max(output.max_relative for output in compared):.2g} of its output's largest value), "
-            f"within {tolerance or f'what rounding{precision} does to this model'}."
+            f"within {tolerance or 'what rounding does to this model'}."
         )
-        if (noise := coverage.reference.largest_noise) > _MAX_TELLING_ERROR and not precision:
+        if (noise := coverage.reference.largest_noise) > _MAX_TELLING_ERROR:
             text += f" The original amplifies rounding: a change of last digits moves it by {noise:.2g}."
+    if edges := dict.fromkeys(sample.edge for sample in coverage.reference.samples if sample.edge):
+        text += f" Also tried: {', '.join(edges)}."
     checked, total = coverage.groups
     if coverage.obstacle:
         text += f" The groups could not be checked one by one: {coverage.obstacle}."

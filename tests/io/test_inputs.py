@@ -13,7 +13,8 @@ MODELS = [*ZOO.glob("*.onnx"), *TRAPS.glob("*.onnx"), *(ROOT / "tests/data/archi
 
 def generated(model, generate=generate_inputs):
     with runnable(model) as ready, ready.open(Way.PLAIN, limited=True) as run:
-        return generate(ready, run)
+        found = generate(ready, run)
+    return [sample for sample in found if not sample.edge] if isinstance(found, list) else found
 
 
 def shapes(sample):
@@ -98,19 +99,19 @@ def test_an_open_image_gets_the_size_that_fills_the_position_table():
 
 def test_a_decoder_gets_a_chunk_a_step_and_a_prompt():
     samples = generated(ROOT / "tests/data/deployed/decoder_empty_past.onnx")
-    lengths = [(feeds["past_key"].shape[2], feeds["x"].shape[1]) for feeds, _ in samples]
+    lengths = [(feeds["past_key"].shape[2], feeds["x"].shape[1]) for feeds, *_ in samples]
     assert lengths == [(7, 9), (12, 1), (0, 11)]
-    assert [feeds["mask"].shape for feeds, _ in samples] == [(9, 16), (1, 13), (11, 11)]
+    assert [feeds["mask"].shape for feeds, *_ in samples] == [(9, 16), (1, 13), (11, 11)]
 
 
 def test_a_short_causal_table_gets_short_inputs():
     samples = generated(ROOT / "tests/data/cases/decoder_with_short_causal_table.onnx")
     assert len(samples) == 3
-    assert all(feeds["attention_mask"].shape[1] <= 8 for feeds, _ in samples)
+    assert all(feeds["attention_mask"].shape[1] <= 8 for feeds, *_ in samples)
 
 
 def test_grouped_query_attention_gets_lengths_that_fit_its_cache():
-    for feeds, _ in generated(ROOT / "tests/data/deployed/gqa_local_window.onnx"):
+    for feeds, *_ in generated(ROOT / "tests/data/deployed/gqa_local_window.onnx"):
         total = feeds["past_key"].shape[2] + feeds["x"].shape[1]
         assert (feeds["total"], *set(feeds["seqlens_k"])) == (total, total - 1)
 
@@ -135,7 +136,7 @@ def test_a_vector_beside_a_text_has_about_unit_length():
 
 def test_a_divisor_is_near_one():
     text = "g (float[n, 4] x, float[1] speed) => (float[n, 4] y) { y = Div(x, speed) }"
-    assert all(0.5 < feeds["speed"] < 2 for feeds, _ in generated(parse(text)))
+    assert all(0.5 < feeds["speed"] < 2 for feeds, *_ in generated(parse(text)))
 
 
 def test_defaults_are_left_alone_and_a_flag_goes_both_ways():

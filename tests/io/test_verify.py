@@ -157,20 +157,6 @@ def test_large_integers_must_be_equal():
     assert distance(np.array([2**60 + 1]), np.array([2**60])).unequal == 1
 
 
-@pytest.mark.parametrize(("precision", "error"), [("bfloat16", 0.002), ("int8", 0.04), ("int4", 0.1)])
-def test_a_lower_precision_widens_the_bound_only_when_the_fused_model_says_so(precision, error):
-    def product(error):
-        weight = normal(64, 64) + error * normal(64, 64, seed=1)
-        return parse("g (float[b, n, 64] x) => (float[b, n, 64] y) { y = MatMul(x, w) }", w=weight)
-
-    near, far = product(error), product(10 * error)
-    assert verify(product(0), near).status == "differs"
-    for model in (near, far):
-        model.metadata_props.add(key="fusematch.precision", value=precision)
-    assert f"within what rounding in {precision} does" in verify(product(0), near).summary
-    assert verify(product(0), far).status == "differs"
-
-
 def test_weights_that_are_only_stored_as_float16_loosen_nothing():
     text = XY + " { c = Cast <to = 1> (stored)  y = Mul(x, c) }"
     assert verify(parse(text, stored=np.array(1.1, np.float16)), scaled(1.1)).status == "differs"

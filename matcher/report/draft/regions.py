@@ -12,7 +12,7 @@ from matcher.engine.select.legality import Topology
 from matcher.graph.facts import TRACKED_TYPES, is_constant, shape_of
 from matcher.graph.nesting import bodies_of
 from matcher.graph.region import escapes
-from matcher.lower.work import multiplies
+from matcher.ops import op_of
 
 DEFAULT_SIZE = 16
 _BASIC_OPS = ("MatMul", "Gather", "Softplus")  # which read best as they are
@@ -141,4 +141,4 @@ class Regions:
 
 
 def _is_heavy(unit: Unit) -> bool:
-    return any(map(multiplies, unit.nodes))
+    return any(op_of(node).multiplies for node in unit.nodes)

@@ -4,6 +4,7 @@ import os
 import zipfile
 import zlib
 from collections.abc import Mapping, Sequence
+from pathlib import Path
 from typing import Any, TypeAlias
 
 import numpy as np
@@ -14,18 +15,52 @@ from matcher.support.errors import InputError
 from matcher.support.files import atomic_write
 from matcher.verify.inputs.roles import InputSpec, type_name
 
-__all__ = ["flatten", "read_inputs", "write_outputs"]
-
 Feeds: TypeAlias = dict[str, Array]
-Inputs: TypeAlias = Mapping[str, Any] | str | os.PathLike[str]
+Source: TypeAlias = Mapping[str, Any] | str | os.PathLike[str]  # arrays, an .npz file, or a folder of those
+Inputs: TypeAlias = Source | Sequence[Source]
 
 _MAX_LISTED = 8
 
 
 def read_inputs(inputs: Inputs, specs: Sequence[InputSpec]) -> Feeds:
+    """For a command that runs one sample."""
+    samples = read_samples(inputs, specs)
+    if len(samples) > 1:
+        raise InputError(f"the inputs are {len(samples)} samples, and this takes one")
+    return samples[0]
+
+
+def read_samples(inputs: Inputs | None, specs: Sequence[InputSpec]) -> list[Feeds]:
+    return [] if inputs is None else [suited(arrays, specs, label) for label, arrays in labelled(inputs)]
+
+
+def labelled(inputs: Inputs) -> list[tuple[str, Mapping[str, Any]]]:
+    """Each sample, with its name in messages."""
+    sources = [inputs] if isinstance(inputs, Mapping | str | os.PathLike) else list(inputs)
+    samples: list[tuple[str, Mapping[str, Any]]] = []
+    for number, source in enumerate(sources):
+        if isinstance(source, Mapping):
+            samples.append(("inputs" + f"[{number}]" * (len(sources) > 1), source))
+        elif isinstance(source, str | os.PathLike):
+            samples += ((os.fspath(file), _read_npz(os.fspath(file))) for file in _files_of(source))
+        else:
+            raise InputError(f"a sample of inputs is a dict of arrays or a path, not {type(source).__name__}")
+    if not samples:
+        raise InputError("the inputs hold no sample")
+    return samples
+
+
+def _files_of(path: str | os.PathLike[str]) -> Sequence[str | os.PathLike[str]]:
+    if not os.path.isdir(path):
+        return [path]
+    found = (file for file in Path(path).rglob("*") if file.suffix.lower() == ".npz")
+    if not (files := sorted(file for file in found if not file.name.startswith("."))):
+        raise InputError(f"{os.fspath(path)}: the folder holds no .npz file")
+    return files
+
+
+def suited(arrays: Mapping[str, Any], specs: Sequence[InputSpec], label: str) -> Feeds:
     """Arrays that suit the model. Types are never converted: a wrong one is often a wrong file."""
-    label = "inputs" if isinstance(inputs, Mapping) else os.fspath(inputs)
-    arrays = inputs if isinstance(inputs, Mapping) else _read_npz(label)
     by_name = {spec.name: spec for spec in specs}
     wanted = f"it takes {_listed([str(spec) for spec in specs if not spec.optional]) or 'no inputs'}"
     if unknown := [repr(name) for name in arrays if name not in by_name]:

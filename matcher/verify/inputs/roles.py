@@ -2,7 +2,7 @@
 
 import enum
 import math
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, replace
 
 import numpy as np
@@ -68,6 +68,7 @@ class InputSpec:
     bound: int = 0  # indices stay below it
     implied: tuple[tuple[int, int], ...] = ()  # (axis, size) that a weight demands
     extents: tuple[int, ...] = ()  # likely sizes for a signal's other axes, the likeliest first
+    has_default: bool = False
 
     def __str__(self) -> str:
         kind = "not a tensor" if self.dtype is None else type_name(self.dtype)
@@ -77,6 +78,11 @@ class InputSpec:
 
 def type_name(dtype: ir.DataType) -> str:
     return "string" if dtype == ir.DataType.STRING else dtype.numpy().name
+
+
+def vocabulary_of(specs: Sequence[InputSpec]) -> int:
+    """How many tokens the model knows. 0 if it takes none."""
+    return max((spec.bound for spec in specs), default=0)
 
 
 def describe_inputs(model: ir.Model) -> tuple[InputSpec, ...]:
@@ -99,10 +105,10 @@ def _describe(value: ir.Value, model: ir.Model) -> InputSpec:
     if isinstance(declared, ir.OptionalType):
         declared = declared.elem_type
     if not isinstance(declared, ir.TensorType) or declared.dtype == ir.DataType.UNDEFINED:
-        return InputSpec(name, None, None, optional)
+        return InputSpec(name, None, None, optional, has_default=optional)
     shape = None if value.shape is None else tuple(map(_declared_dim, value.shape))
     if optional:
-        return InputSpec(name, declared.dtype, shape, optional)
+        return InputSpec(name, declared.dtype, shape, optional, has_default=value.const_value is not None)
 
     readers = list(_readers(value, model, _moves))
     bounds = [bound for use in readers if (bound := _table_size(*use))]

@@ -3,6 +3,7 @@
 import math
 import time
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from contextlib import suppress
 from functools import cached_property
 from typing import Any, NamedTuple
 
@@ -12,18 +13,18 @@ from matcher.graph.facts import MAX_ARRAY_RANK, Array
 from matcher.runtime.runner import Outputs
 from matcher.support.errors import InputError
 from matcher.verify.inputs.arrays import Feeds, flatten
+from matcher.verify.inputs.edges import INFINITIES, edges_of
 from matcher.verify.inputs.equations import Equations
 from matcher.verify.inputs.roles import Role
 from matcher.verify.inputs.shapes import Shapes, Sizes, cache_lengths, guess_shapes
 from matcher.verify.inputs.values import STYLES, Situation, fill
 from matcher.verify.runnable import Runnable
 
-__all__ = ["NoInputsError", "Sample", "generate_inputs", "sizes_of", "typical_inputs", "typical_prompt"]
-
 Run = Callable[[Feeds], Outputs]  # it raises InputError to refuse a guess
 
 MAX_ATTEMPTS = 400  # for each sample
 MAX_ELEMENTS = 2**26  # of all inputs together
+_PLENTY, _MAX_REPEATS, _LONG_ROW = 256, 8, 512  # rows, samples of one shape, and elements
 _HEAVY_ELEMENTS = 2**16  # for one member of a batch, above which batches are kept small
 _RUNS_OF_PATIENCE = 3  # a search may take this many times the limit on one run
 _MAX_SPOILED_RUNS = 12  # a run that ends in NaN takes its full time, unlike most that fail
@@ -38,12 +39,14 @@ class NoInputsError(InputError):
 class Sample(NamedTuple):
     feeds: Feeds
     outputs: Outputs
+    edge: str = ""  # what is odd about it
 
 
-def generate_inputs(model: Runnable, run: Run, long: bool = False) -> list[Sample]:
+def generate_inputs(model: Runnable, run: Run, lossy: bool = False) -> list[Sample]:
     """Two samples, of different sizes where the model allows. A decoder gets a third, with an empty cache.
 
-    With `long`, the last has enough tokens for attention to be rounded, however large the model is.
+    Those at the edges follow. If `lossy`, one has enough tokens for attention to be rounded, and none
+    has infinities, which no scale holds.
     """
     search = _Search(model, run)
     wanted = [(2, 9, 7), (1, 9, 7), (2, 3, 2), (2, 1, 7)] if search.has_cache else [(2, 9, 0), (1, 9, 0)]
@@ -52,14 +55,14 @@ def generate_inputs(model: Runnable, run: Run, long: bool = False) -> list[Sampl
     batches = (1, 2) if heavy else (3, 1)
     if search.has_cache:
         steps = [(batch, 1, past) for past in (12, 3) for batch in batches]
-        tokens = (37, 11, 3, 1) if long else (11, 3, 1)
+        tokens = (37, 11, 3, 1) if lossy else (11, 3, 1)
         prompts = [(batch, new, past) for past in (0, 1) for new in tokens for batch in (2, 1)]
         further = [
             (search.ladder(steps, search.extents), True),
             (search.ladder(prompts, search.extents), False),
         ]
     else:
-        lengths = (6, 14) if model.is_large and not long else (37, 14, 6)
+        lengths = (6, 14) if model.is_large and not lossy else (37, 14, 6)
         wanted = [(batch, length, 0) for length in lengths for batch in batches]
         further = [(search.ladder(wanted, search.extents[::-1]), False)]
     samples = [first]
@@ -70,7 +73,46 @@ def generate_inputs(model: Runnable, run: Run, long: bool = False) -> list[Sampl
                 break
             except NoInputsError:
                 continue
-    return samples
+    return samples + list(_at_the_edges(model, run, first.feeds, lossy))
+
+
+def _at_the_edges(model: Runnable, run: Run, feeds: Feeds, lossy: bool) -> Iterator[Sample]:
+    for edge, varied in edges_of(model.inputs, feeds):
+        if edge == INFINITIES and (lossy or model.is_large):  # in a large one, they always end in NaN
+            continue
+        with suppress(InputError):
+            outputs = run(varied)
+            floats = (array for array in flatten(outputs).values() if array.dtype.kind == "f")
+            if edge != INFINITIES or not any(np.isnan(array).any() for array in floats):
+                yield Sample(varied, outputs, edge)
+
+
+def plentiful_inputs(model: Runnable, run: Run) -> list[Sample]:
+    """Enough rows to measure a loss on, with no padding and, if the model allows, no made-up cache."""
+    search = _Search(model, run, padded=False)
+    wanted = [(1, length, 0) for length in (48, 14, 6)]
+    wanted += [(1, new, 12) for new in (14, 1) if search.has_cache]
+    wanted += [(2, *sizes) for _, *sizes in wanted]  # type: ignore[misc]
+    first = search.first_that_runs(search.ladder(wanted, search.extents[-1:] + search.extents), 100, False)
+    elements = max((array.size for array in first.feeds.values()), default=1)
+    room = (_HEAVY_ELEMENTS if model.is_large else 16 * _HEAVY_ELEMENTS) // max(1, elements)
+    if (times := min(_PLENTY // _rows_in(first), room)) < 2:
+        return [first]
+    with suppress(NoInputsError):
+        sizes = search.last_sizes._replace(batch=times * search.last_sizes.batch)
+        return [search.first_that_runs([sizes], 101, False)]
+    repeats = range(102, 101 + min(times, _MAX_REPEATS))
+    return [first, *(search.first_that_runs([], seed, False, repeat=True) for seed in repeats)]
+
+
+def _rows_in(sample: Sample) -> int:
+    """Of its inputs, where each index is a row; or of its results, if those are long."""
+    rows = (
+        a.size if a.dtype.kind in "iu" and a.itemsize > 2 else math.prod(a.shape[:-1])
+        for a in sample.feeds.values()
+    )
+    longest = max((array.size for array in flatten(sample.outputs).values()), default=0)
+    return max(1, *rows, longest // _LONG_ROW)
 
 
 def typical_inputs(model: Runnable, run: Run) -> Feeds:
@@ -106,7 +148,7 @@ def finite_share(outputs: Mapping[str, Any]) -> float:
 class _Search:
     def __init__(self, model: Runnable, run: Run, padded: bool = True) -> None:
         self._model, self._run, self._padded = model, run, padded
-        self._specs = [spec for spec in model.inputs if not spec.optional]
+        self._specs = [spec for spec in model.inputs if not spec.has_default]
         if odd := next((spec for spec in self._specs if spec.dtype is None), None):
             raise NoInputsError(f"input {odd.name!r} is not a tensor")
         if deep := next((spec for spec in self._specs if len(spec.shape or ()) > MAX_ARRAY_RANK), None):
@@ -116,6 +158,10 @@ class _Search:
         self._found: list[tuple[Shapes, Sizes]] = []
         self.has_cache = any(spec.role == Role.CACHE for spec in self._specs)
         self.extents = list(dict.fromkeys(size for spec in self._specs for size in spec.extents))
+
+    @property
+    def last_sizes(self) -> Sizes:
+        return self._found[-1][1]
 
     @cached_property
     def _equations(self) -> Equations:

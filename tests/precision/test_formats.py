@@ -10,6 +10,7 @@ import matcher
 from matcher.lower.bounds import bounded_runs
 from matcher.quantize.schemes import Scheme
 from tests.io.models import normal, parse
+from tests.precision.support import error
 from tests.support import ZOO, arrays_beside, run_plain
 
 LAYERS = """g (float[b, n, 128] x) => (float[b, n, 128] y) { loud = Mul(x, gain)
@@ -31,10 +32,6 @@ def lines_of(path):
     return [line for each in attributes if each.name == "program" for line in each.s.decode().splitlines()]
 
 
-def error(actual, expected):
-    return np.linalg.norm(actual - expected) / np.linalg.norm(expected)
-
-
 def errors(original, path, feeds):
     """With the library, and in a default session without it."""
     expected = next(iter(run_plain(original, feeds).values()))
@@ -51,7 +48,10 @@ def test_the_file_is_smaller_and_runs_with_the_library_and_without(precision, si
     assert path.stat().st_size < size * model.ByteSize()
     assert all(1e-4 < found < limit for found in errors(model, path, FEEDS))
     assert 1e-4 < report.verification.outputs[0].max_relative < 2 * limit
-    assert f"rounding in {precision}" in report.verification.summary
+    assert (
+        f"What {precision} costs" in report.verification.summary
+        and 1e-4 < report.verification.loss["y"] < limit
+    )
 
 
 def test_the_error_is_reported_on_the_given_inputs(tmp_path):
@@ -65,15 +65,15 @@ def test_a_product_with_outliers_is_kept_wider_and_that_is_said(tmp_path):
     model, path = layers(np.where(np.arange(128) == 3, 100, 1)), tmp_path / "fused.onnx"
     notes = " ".join(matcher.fuse(model, path, precision="int8").notes)
     assert "1 in int8 for each channel" in notes
-    assert "Kept wider for their outliers" in notes
+    assert "131 kB stayed in float32" in notes
     assert errors(model, path, FEEDS)[0] < 0.04
 
 
 @pytest.mark.parametrize(
     ("loudness", "formats", "size"),
     [
-        (0.2, "2 in int4 blocks", 0.16),
-        (4, "1 in int8 blocks; 1 in int4 blocks", 0.3),
+        (0.2, "2 in int4 blocks, with error feedback", 0.16),
+        (4, "2 in int8 blocks", 0.3),
     ],
 )
 def test_a_tied_embedding_is_stored_once_and_as_wide_as_its_logits_need(loudness, formats, size, tmp_path):
@@ -81,7 +81,7 @@ def test_a_tied_embedding_is_stored_once_and_as_wide_as_its_logits_need(loudness
     model, path = parse(TIED, table=table, w=w), tmp_path / "fused.onnx"
     notes = " ".join(matcher.fuse(model, path, precision="int4").notes)
     assert f"Weights: {formats}." in notes
-    assert ("for the sake of the probabilities" in notes) == ("int8" in formats)
+    assert ("to meet the budget" in notes) == ("int8" in formats)
     assert path.stat().st_size < size * model.ByteSize()
     assert max(errors(model, path, {"ids": np.arange(12).reshape(2, 6) * 300})) < 0.15
 
@@ -98,7 +98,7 @@ def test_a_head_with_outlying_inputs_takes_them_in_int16(tmp_path):
 
 def test_a_factor_after_a_head_counts_towards_its_error(tmp_path):
     text = "g (float[n, 64] x) => (float[n, 4096] y) { p = MatMul(x, w)  y = Mul(p, factor) }"
-    for factor, wanted in ((1, "int4"), (100, "int8")):
+    for factor, wanted in ((1, "int4"), (400, "int8")):
         model = parse(text, w=normal(64, 4096) / 50, factor=np.array(factor, np.float32))
         assert f"1 in {wanted} blocks" in matcher.fuse(model, tmp_path / "f.onnx", precision="int4").notes[0]
 
@@ -107,7 +107,7 @@ def test_a_factor_after_a_head_counts_towards_its_error(tmp_path):
 def test_a_table_whose_rows_have_outliers_verifies(opset, tmp_path):
     table = normal(128, 64) / 200
     table[:, ::32] = 1
-    text = "g (int64[b, n] ids) => (float[b, n, 64] y) { y = Gather(table, ids) }"
+    text = "g (int64[b, n] ids) => (float[b, n, 64] y) { e = Gather(table, ids)  y = Softmax(e) }"
     report = matcher.fuse(parse(text, opset, table=table), tmp_path / "f.onnx", precision="int8")
     assert "1 in int8 blocks" in report.notes[0] and report.verification.status == "agreed"
 
@@ -131,7 +131,7 @@ def test_only_a_lower_precision_lets_attention_be_rounded(tmp_path):
 @pytest.mark.parametrize("k", [16, 50, 384])
 def test_weights_for_each_channel_get_the_longest_bounded_run(k):
     columns = np.concatenate([normal(40, k), np.ones((1, k), np.float32), -np.eye(1, k, dtype=np.float32)])
-    codes = Scheme(8, 0, "row", bounded=True).quantized(columns).codes
+    codes = Scheme(8, 0, "row", 1, bounded=True).quantized(columns).codes
     assert bounded_runs(ir.Value(const_value=ir.tensor(codes), type=ir.TensorType(ir.DataType.INT8)))[1] == 16
 
 
@@ -179,11 +179,11 @@ def test_the_search_for_scales_beats_dividing_by_the_largest_element():
     blocks = columns.reshape(64, -1, 32)
     steps = np.take_along_axis(blocks, np.abs(blocks).argmax(-1)[..., None], -1) / -8
     plain = (np.clip(np.rint(blocks / steps), -8, 7) * steps).reshape(columns.shape)
-    assert error(Scheme(4, 32, "").quantized(columns).restored(), columns) < 0.96 * error(plain, columns)
+    assert error(Scheme(4, 32, "", 1).quantized(columns).restored(), columns) < 0.96 * error(plain, columns)
 
 
 @pytest.mark.parametrize("scale", [0, 1e-12, 1e-2, 1e12])
-@pytest.mark.parametrize("scheme", [Scheme(8, 0, ""), Scheme(8, 32, ""), Scheme(4, 32, "")], ids=str)
+@pytest.mark.parametrize("scheme", [Scheme(8, 0, "", 1), Scheme(8, 32, "", 1), Scheme(4, 32, "", 1)], ids=str)
 def test_weights_beyond_the_range_of_float16_keep_their_digits(scheme, scale):
     columns = normal(16, 64) * np.float32(scale)
     restored = scheme.quantized(columns).restored()

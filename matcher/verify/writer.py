@@ -1,0 +1,89 @@
+"""Put new nodes between those of a piece of a model, in ops that every opset has."""
+
+import itertools
+from collections.abc import Callable
+from functools import cached_property
+from typing import Any
+
+import numpy as np
+import onnx
+from onnx import TensorProto, helper, numpy_helper
+
+from matcher.graph.facts import Array
+from matcher.verify.protos import bodies_of
+
+Visit = Callable[[onnx.NodeProto], None]  # it adds the node, and what goes around it
+
+_PREFIX = "fusematch.added."
+_FIRST_OPSET_WITH_AXES_AS_INPUT = 18
+_FIRST_OPSET_WITHOUT_RANDOM_KERNELS = 22
+_DRAWS = 65521  # a prime, so that no axis repeats them
+
+
+class NodeWriter:
+    def __init__(self, model: onnx.ModelProto, seed: int = 0) -> None:
+        if all(entry.domain not in ("", "ai.onnx") for entry in model.opset_import):
+            model.opset_import.add(domain="", version=13)
+        self.model = model
+        self._opset = max(entry.version for entry in model.opset_import if entry.domain in ("", "ai.onnx"))
+        self._serials, self._random = itertools.count(), np.random.default_rng(seed)
+        self._nodes: list[onnx.NodeProto] = []
+
+    def rewrite(self, graph: onnx.GraphProto, visit: Visit) -> None:
+        for node in graph.node:
+            visit(node)
+        nodes, self._nodes = self._nodes, []
+        del graph.node[:]
+        graph.node.extend(nodes)
+
+    def add(self, node: onnx.NodeProto, within: Visit | None = None) -> None:
+        """`within` rewrites the node's bodies."""
+        before = self._nodes
+        for body in bodies_of(node):
+            if within:
+                self._nodes = []
+                self.rewrite(body, within)
+        self._nodes = before
+        self._nodes.append(node)
+
+    def new_name(self) -> str:
+        return f"{_PREFIX}{next(self._serials)}"
+
+    def op(self, op_type: str, *inputs: str, **attributes: Any) -> str:
+        self._nodes.append(helper.make_node(op_type, inputs, [self.new_name()], **attributes))
+        return self._nodes[-1].output[0]
+
+    def number(self, number: float) -> str:
+        return self.op("Constant", value=numpy_helper.from_array(np.array(number, np.float32)))
+
+    def integers(self, numbers: Any) -> str:
+        tensor = numpy_helper.from_array(np.array(numbers, np.int64), self.new_name())
+        self.model.graph.initializer.append(tensor)
+        return tensor.name
+
+    def along_rows(self, reduction: str, name: str, keepdims: int = 1) -> str:
+        if self._opset < _FIRST_OPSET_WITH_AXES_AS_INPUT:
+            return self.op(reduction, name, axes=[-1], keepdims=keepdims)
+        return self.op(reduction, name, self.integers([-1]), keepdims=keepdims)
+
+    def uniform_like(self, like: str, limit: float) -> str:
+        """Between -limit and limit. Each run draws anew, if it is fed `fresh_draws`."""
+        seed = self._random.integers(2**24)
+        if self._opset < _FIRST_OPSET_WITHOUT_RANDOM_KERNELS:
+            return self.op("RandomUniformLike", like, low=-limit, high=limit, seed=float(seed))
+        first = self.integers(seed)
+        places = self.op("Range", first, self.op("Add", first, self.op("Size", like)), self.integers(1))
+        draws = self.op("Gather", self._draws, self.op("Mod", places, self.integers(_DRAWS)))
+        shaped = self.op("Reshape", draws, self.op("Shape", like), allowzero=1)
+        return self.op("Mul", shaped, self.number(limit))
+
+    def fresh_draws(self) -> dict[str, Array]:
+        if "_draws" not in vars(self):
+            return {}
+        return {self._draws: self._random.uniform(-1, 1, _DRAWS).astype(np.float32)}
+
+    @cached_property
+    def _draws(self) -> str:
+        value = helper.make_tensor_value_info(self.new_name(), TensorProto.FLOAT, [_DRAWS])
+        self.model.graph.input.append(value)
+        return value.name
