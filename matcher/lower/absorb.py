@@ -27,7 +27,7 @@ def with_private_sizes(region: Region, taken: Container[ir.Node], opset: int) ->
 
 def _is_arithmetic(node: ir.Node) -> bool:
     op = op_of(node)
-    return not node.domain and (op.elementwise or op.moves or node.op_type in ("Shape", "Gather", "Concat"))
+    return not node.domain and (op.elementwise or op.moves or op.reads_shape)
 
 
 def _with_private(region: Region, may_join: Callable[[ir.Node], bool]) -> Region:

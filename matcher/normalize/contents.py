@@ -81,7 +81,7 @@ def _operands(node: ir.Node) -> list[Elements]:
 def _pointwise(node: ir.Node, op: Op, count: int) -> list[Elements]:
     dtype, operands = node.outputs[0].dtype, _operands(node)
     function: Callable[..., Any] | None = op.on_lengths
-    if op.name == "Cast":
+    if op.casts and len(operands) == 1:
         function = lengths.is_not_zero if dtype == ir.DataType.BOOL else lambda item: item
     elif function is None:
         function, operands = op_named(op.mirror).on_lengths, operands[::-1]

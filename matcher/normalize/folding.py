@@ -31,7 +31,6 @@ _LITERAL_TYPES = {
     "value_ints": np.int64,
 }
 _STORAGE_TYPES = {ir.DataType.FLOAT16, ir.DataType.INT8, ir.DataType.UINT8}
-_WEIGHT_VIEWS = {"Transpose", "Reshape", "Flatten", "Squeeze", "Unsqueeze", "Slice", "Gather"}
 _MAX_VIEW_DEPTH = 16
 
 
@@ -68,7 +67,7 @@ def folded(graph: ir.Graph, node: ir.Node, opset: int, op: Op) -> ir.Value | Non
     if shape is None or op.quantizes or op.name == "Identity":
         return None
     if op.reference is None or (array := _computed(node, opset, op, shape)) is None:
-        as_weight = _view_of_weight if op.name in _WEIGHT_VIEWS else function_of_weights
+        as_weight = _view_of_weight if op.views else function_of_weights
         return as_weight(graph, node, opset, shape)
     if array.dtype.kind != "f" or not spreads(node):
         return pooled_constant(graph, array)

@@ -5,6 +5,7 @@ import onnx_ir as ir
 from matcher.graph.facts import shape_of
 from matcher.graph.operands import setting
 from matcher.graph.origin import origins_of, set_origins
+from matcher.graph.readers import uses_of
 from matcher.graph.spelling import note_implied
 from matcher.ops import FAILURES, op_of
 from matcher.ops.shapes import reduced_shape
@@ -22,7 +23,7 @@ def keeping_reduction(reshape: ir.Node, opset: int) -> ir.Node | None:
             return None
     except FAILURES:
         return None
-    read_elsewhere = any(use.node is not reshape and use.node.op_type != "Shape" for use in reduced.uses())
+    read_elsewhere = any(node is not reshape and not op_of(node).reads_shape for node, _ in uses_of(reduced))
     if read_elsewhere or reduced.is_graph_output():  # it would be computed twice
         return None
     attributes = {**reduction.attributes, "keepdims": ir.AttrInt64("keepdims", 1)}

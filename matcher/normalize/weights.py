@@ -14,6 +14,7 @@ import onnx_ir as ir
 
 from matcher.graph.builder import add_initializer, pooled_constant
 from matcher.graph.facts import MAX_READ_ELEMENTS, ORDINARY_TYPES, VIEW_DEPTH, Array
+from matcher.graph.readers import uses_of
 from matcher.ops import Op, op_of
 
 _MAX_STEPS = 16  # of the computation behind one weight, which is repeated each time that it is read
@@ -59,7 +60,7 @@ def _is_function(op: Op) -> bool:
 
 def _stays(weight: ir.Value) -> bool:
     """Whether the file needs it anyway, as it does an embedding table that is also scaled for the logits."""
-    return not all(_is_function(op_of(use.node)) or use.node.op_type == "Shape" for use in weight.uses())
+    return not all(_is_function(op := op_of(node)) or op.reads_shape for node, _ in uses_of(weight))
 
 
 def _model_of(node: ir.Node, names: dict[ir.Value, str], opset: int) -> bytes:

@@ -77,6 +77,7 @@ class Op:
     reduces: bool = False  # it has `axes` and `keepdims`
     moves: bool = False  # it copies elements of its first input (Concat: of all) and computes none
     keeps_order: bool = False  # if the shape is unchanged, so is the value
+    views: bool = False  # of a weight, its result is a weight that is read only when the model is written
     repeats: bool = False  # its result holds its input several times
     picks: bool = False  # its result is a part of its first input
     fills: bool = False  # its result may be far larger than its operands

@@ -71,7 +71,9 @@ def _computation(node: ir.Node, opset: int) -> Callable[[], list[Array]]:
             raise OverflowError("the result is not finite")
         if not moves and results[0].dtype == np.float16 and results[0].size:
             wide = [a.astype(np.float32) if a is not None and a.dtype == np.float16 else a for a in arrays]
-            exact = evaluate(name, wide, attributes | ({"to": _FLOAT} if name == "Cast" else {}), opset)[0]
+            exact = evaluate(name, wide, attributes | ({"to": _FLOAT} if "to" in attributes else {}), opset)[
+                0
+            ]
             _check_digits(results[0], exact)
         return results
 

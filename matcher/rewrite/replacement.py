@@ -126,8 +126,9 @@ def build(
             release_inputs(node)
     for node in builder.nodes:
         safety.check_types(node, builder.opset)
+    is_strict = match.rule.rewrites or not is_replacement  # the guards of a `~` may rest on declared sizes
     for before, after in zip(old, new, strict=True):
-        safety.check_same_form(match, before, after, builder.nodes, strict=match.rule.rewrites)
+        safety.check_same_form(match, before, after, builder.nodes, strict=is_strict)
     return new
 
 

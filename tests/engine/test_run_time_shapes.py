@@ -96,6 +96,14 @@ def test_axes_of_one_name_are_equal_only_for_a_rule_that_replaces_nothing_or_ask
     assert len(groups(model("y = Add(x, z)", "float[n,4] x, float[n,4] z"), rule)) == count
 
 
+def test_a_spelling_does_not_replace_one_whose_shape_only_has_the_same_name():
+    rule = "rule r(x: [N, 4], z: [N, 4]) { yield Exp(x) ~ Exp(x) * z ** 0 }"
+    body, feeds = "e = Exp(x) p = Pow(z, zero) y = Mul(e, p)", {"x": normal(1, 4), "z": normal(3, 4)}
+    original = model(body, "float[n,4] x, float[n,4] z", constants="float zero = {0}")
+    assert groups(original, rule)
+    assert run_plain(fused(original, rule), feeds)["y"].shape == (3, 4)
+
+
 @pytest.mark.parametrize(
     "result",
     [
