@@ -36,7 +36,7 @@ def _our_kernels() -> str:
 
 
 def has_bfloat16() -> bool:
-    return _our_kernels() == "avx512bf16"
+    return _our_kernels() in ("avx512bf16", "amx")
 
 
 def saturates_int8() -> bool:
@@ -46,7 +46,7 @@ def saturates_int8() -> bool:
 
 def description() -> str:
     flags = _field("/proc/cpuinfo", "flags").split()
-    notable = ("avx2", "avx_vnni", "avx512f", "avx512_vnni", "avx512_bf16")
+    notable = ("avx2", "avx_vnni", "avx512f", "avx512_vnni", "avx512_bf16", "amx_tile")
     vectors = [flag for flag in notable if flag in flags] or [platform.machine()]
     name = _field("/proc/cpuinfo", "model name") or platform.processor()
     return f"{name} ({', '.join(vectors)}), {os.cpu_count()} cores"

@@ -1,4 +1,4 @@
-"""Quantized encoders against onnxruntime and OpenVINO: files as they are, int8, and busy cores."""
+"""Quantized encoders against onnxruntime and OpenVINO: files as they are, int8, bfloat16, and busy cores."""
 
 import argparse
 import tempfile
@@ -18,14 +18,18 @@ from benchmarks.models import MODELS, Model
 from benchmarks.workloads import Workload
 from matcher.graph.facts import Array
 from matcher.runtime.runner import optimized_session
+from matcher.runtime.session import active_instruction_set
 from matcher.runtime.timing import time_in_turns
 from matcher.verify.inputs.arrays import Feeds
 
 OPENVINO = "openvino"
 AS_THEY_ARE, INT8, BUSY = "Files as they are", "--precision int8", "Other work on the same cores"
+BFLOAT16 = "--precision bfloat16"
+_ENCODER_SHAPES = ((1, 16), (1, 128), (1, 512), (8, 16), (8, 128), (8, 512))
 SHAPES = {  # batch and tokens
     AS_THEY_ARE: ((1, 16), (1, 128), (1, 512), (8, 128)),
-    INT8: ((1, 16), (1, 128), (1, 512), (8, 16), (8, 128), (8, 512)),
+    INT8: _ENCODER_SHAPES,
+    BFLOAT16: _ENCODER_SHAPES,
     BUSY: ((1, 16), (1, 128)),
 }
 _SHARE_CASE = "8x128"
@@ -79,6 +83,16 @@ class Encoder:
         ]
         return Contest(INT8, f"{self.title} precision int8", forms)
 
+    def bfloat16(self) -> Contest:
+        forms = [
+            Form(OURS, "bfloat16", lambda: self.suite.fused(self.original(), "bfloat16")),
+            Form(ONNXRUNTIME, "float32", self.original),
+            Form(ONNXRUNTIME, "optimizer, float32", self.optimized),
+        ]
+        if machine.has_bfloat16():  # elsewhere OpenVINO refuses or emulates it
+            forms.append(Form(OPENVINO, "bfloat16", self.original))
+        return Contest(BFLOAT16, f"{self.title} precision bfloat16", forms)
+
 
 def _dynamic_name() -> str:
     return "dynamic_7_bits.onnx" if machine.saturates_int8() else "dynamic.onnx"
@@ -128,7 +142,8 @@ def _repeat(run: Run, feeds: Feeds, times: int) -> None:
 
 def _note_share_of_peak(encoder: Encoder, contest: Contest, feeds: Feeds) -> None:
     peak = machine.fma_peak(encoder.suite.options.threads, int8=True)
-    if peak and (work := Workload("", encoder.model, 1).flops(feeds)):
+    # The probe measures the vector units.
+    if peak and active_instruction_set() != "amx" and (work := Workload("", encoder.model, 1).flops(feeds)):
         for form, seconds in contest.seconds[_SHARE_CASE].items():
             contest.note(f"Of {peak:.0f} GOP/s, {_SHARE_CASE}", form, f"{work / seconds / peak / 1e9:.0%}")
 
@@ -145,7 +160,7 @@ def _note_memory(contest: Contest, threads: int) -> None:
 def measure(encoder: Encoder, contest: Contest) -> None:
     options, busy = encoder.suite.options, contest.goal == BUSY
     runs = {
-        form: on_openvino(form.file(), options.threads)
+        form: on_openvino(form.file(), options.threads, "bf16" if contest.goal == BFLOAT16 else "f32")
         if form.engine == OPENVINO
         else running(form.session(options.threads))
         for form in contest.forms
@@ -186,6 +201,7 @@ def contests(suite: Suite) -> Iterator[tuple[Encoder, Contest]]:
         yield minilm, minilm.as_it_is(AS_THEY_ARE, f"file {title}", file)
     for encoder in (minilm, bert):
         yield encoder, encoder.int8()
+        yield encoder, encoder.bfloat16()
     yield minilm, minilm.as_it_is(BUSY, "busy float32", minilm.original)
     yield minilm, minilm.as_it_is(BUSY, "busy dynamic", files["dynamic"])
 

@@ -93,7 +93,7 @@ def lower(body: Body, opset: int, precision: Format) -> Kernel:
         raise UnsupportedError("the group has no input")
     needed = context.program.needed_by([output.operands[0] for output in outputs]) + outputs
     if _may_round_attention(region.nodes, needed):
-        needed.append(Instruction("round_attention", (), ()))
+        needed.append(Instruction("round_attention", (), (int(precision),) * (precision is Format.BFLOAT16)))
     widest = max(max(len(instruction.operands), len(instruction.numbers)) for instruction in needed)
     if len(needed) + len(context.inputs) > _MAX_STATEMENTS or widest > _MAX_OPERANDS:
         raise UnsupportedError("the group is too large for one kernel")

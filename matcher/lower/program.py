@@ -68,7 +68,7 @@ def version_of(instructions: Iterable[Instruction]) -> int:
 
 def _first_version(line: Instruction) -> int:
     if (line.op == "attend" and line.numbers[0] > _ATTEND_OPTIONS_2) or (
-        line.op == "pad_keys" and line.numbers
+        line.op in ("pad_keys", "round_attention") and line.numbers
     ):
         return 3
     if line.op == "weight" and line.numbers[0] == Format.BFLOAT16:

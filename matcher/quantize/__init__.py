@@ -8,7 +8,9 @@ import onnx_ir as ir
 
 from matcher.export.calls import FEEDBACK_KEY, PRECISION_KEY, REWRITTEN_KEY
 from matcher.export.plan import plan_of
+from matcher.graph.facts import is_constant
 from matcher.graph.origin import Source
+from matcher.ops import op_of
 from matcher.quantize.budget import DEFAULTS, Budget, check_max_error
 from matcher.quantize.calibration import calibrate
 from matcher.quantize.caution import Caution
@@ -17,7 +19,7 @@ from matcher.quantize.experts import unstack_experts
 from matcher.quantize.keep import keeper
 from matcher.quantize.ladder import Ladder
 from matcher.quantize.nodes import allow_rounded_attention, keep_float32, store
-from matcher.quantize.notes import formats_note, left_alone_notes, width_notes
+from matcher.quantize.notes import formats_note, hardware_notes, left_alone_notes, width_notes
 from matcher.quantize.simulation import simulation
 from matcher.quantize.weights import Weight, bfloat16_weights, depth_of, integer_weights
 from matcher.rewrite.analysis import Analysis
@@ -91,17 +93,27 @@ def _narrow(
         notes.append("No inputs could be generated, so the budget is unchecked. Give some with --inputs.")
     announce("Quantizing")
     narrowed = [ladder for ladder in ladders if ladder.scheme]
+    unkept = (node for group in analysis.groups if not any(map(is_kept, group.nodes)) for node in group.nodes)
     if precision == "bfloat16":
         readers = {reader.node for ladder in narrowed for reader in ladder.weight.readers}
         keep_float32(node for node in model.graph.all_nodes() if node not in readers)
+        if is_measured and not budget.is_strict:  # a CPU without AMX could not hold it to the user's limit
+            allow_rounded_attention(node for node in unkept if _may_attend(node, node in readers))
+        notes += hardware_notes() if narrowed else []
     else:
         for ladder in narrowed:
             store(ladder.weight, ladder.schemes[ladder.rung], ladder.quantized(), model)
         if is_measured and budget.rms >= _MIN_BUDGET_FOR_ATTENTION:
-            groups = (group.nodes for group in analysis.groups if not any(map(is_kept, group.nodes)))
-            allow_rounded_attention(node for nodes in groups for node in nodes)
+            allow_rounded_attention(unkept)
     flags = {FEEDBACK_KEY: any(each.has_feedback for each in narrowed), REWRITTEN_KEY: analysis.rewrites}
     model.metadata_props.update({PRECISION_KEY: precision} | {key: "1" for key in flags if flags[key]})
+
+
+def _may_attend(node: ir.Node, is_narrowed: bool) -> bool:
+    """A product whose weight stays in float32 must keep its mark."""
+    if is_narrowed:
+        return op_of(node).attends
+    return not any(value and is_constant(value) for value in node.inputs[:2])
 
 
 def _weights(analysis: Analysis, precision: str, is_kept: Callable[[ir.Node], bool]) -> list[Weight]:

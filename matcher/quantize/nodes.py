@@ -25,7 +25,7 @@ def store(weight: Weight, scheme: Scheme, quantized: Quantized, model: ir.Model)
 
 
 def allow_rounded_attention(nodes: Iterable[ir.Node]) -> None:
-    """int16 costs next to nothing beside the int8 of the projections."""
+    """In int16 beside projections in int8, and in bfloat16 beside those in bfloat16."""
     for node in nodes:
         is_computed = is_float_product(node) and not has_stored_weight(node)
         if is_computed or op_of(node).attends:

@@ -8,6 +8,7 @@ import onnx_ir as ir
 from matcher.graph.facts import TRANSPOSE_OF
 from matcher.graph.products import size_of, sizes_of
 from matcher.quantize.ladder import Ladder, Why
+from matcher.runtime.session import instruction_sets
 from matcher.verify.loss import percent
 
 _MAX_NAMED = 3
@@ -27,6 +28,16 @@ def _format(ladder: Ladder) -> str:
     text += ", with error feedback" * (ladder.has_feedback and scheme.bits == 4)
     wider = {"fine": "int16", "": "float"}.get(scheme.activations)
     return f"{text}, with {wider} activations" if ladder.weight.products and wider else text
+
+
+def hardware_notes() -> list[str]:
+    """For bfloat16."""
+    if "avx512bf16" in instruction_sets():  # as on every CPU with AMX
+        return []
+    return [
+        "This CPU has neither AVX512-BF16 nor AMX. Here bfloat16 halves the size of these weights, but "
+        "multiplies no faster than float32. For speed on this CPU, try --precision int8."
+    ]
 
 
 def width_notes(ladders: Sequence[Ladder], budget: float) -> list[str]:

@@ -55,7 +55,7 @@ def library_path() -> Path:
 
 @cache
 def instruction_sets() -> tuple[str, ...]:
-    """Those whose kernels this machine can run, best first."""
+    """Those whose kernels this machine can run, best first. Those that must be asked for come last."""
     names = ctypes.CDLL(str(library_path())).fusematch_instruction_sets
     names.restype = ctypes.c_char_p
     return tuple(names().decode().split(", "))

@@ -9,8 +9,10 @@ import onnx
 import onnx_ir as ir
 
 from matcher.graph.facts import shape_of
+from matcher.graph.products import Format
 from matcher.ops import is_float_product, op_of
 from matcher.ops.rounding import ACTIVATIONS, FloatFormat, Grid
+from matcher.runtime.session import active_instruction_set
 from matcher.verify.writer import NodeWriter
 
 _KEY = "fusematch.rounds"
@@ -91,8 +93,17 @@ def _shortened(writer: NodeWriter, x: str, format: FloatFormat) -> str:
     return writer.op("Sub", spread, writer.op("Sub", spread, x))
 
 
-def attention_mark(node: ir.Node, constants: Container[ir.Value | None]) -> Mark | None:
-    """For a node that may be part of an attention that the kernels take in int16."""
+def attention_rounding(fused: ir.Model) -> str | None:
+    """How the kernels in use round the model's attentions, if at all: a key of ACTIVATIONS."""
+    calls = (node for node in fused.graph.all_nodes() if node.op_identifier() in fused.functions)
+    lines = {line for node in calls for line in node.attributes.get_string("program", "").splitlines()}
+    if f"round_attention : {Format.BFLOAT16:d}" in lines and active_instruction_set().startswith("amx"):
+        return "bfloat16"
+    return "attention" if "round_attention" in lines else None
+
+
+def attention_mark(node: ir.Node, constants: Container[ir.Value | None], rounding: str) -> Mark | None:
+    """For a node that may be part of an attention that the kernels round."""
     op = op_of(node)
     given = node.inputs[: 3 if op.attends else 2]
     floats = tuple(
@@ -101,5 +112,5 @@ def attention_mark(node: ir.Node, constants: Container[ir.Value | None]) -> Mark
         if value and value.dtype == ir.DataType.FLOAT and value not in constants and shape_of(value) != ()
     )
     if (op.attends and floats) or (is_float_product(node) and len(floats) == 2):
-        return Mark("attention", floats, result=op.attends)
+        return Mark(rounding, floats, result=op.attends)
     return None

@@ -24,7 +24,7 @@ from matcher.normalize import annotate, opset_of
 from matcher.normalize.functions import inline_functions
 from matcher.ops import op_of
 from matcher.support.progress import announce
-from matcher.verify.activations import Mark, attention_mark
+from matcher.verify.activations import Mark, attention_mark, attention_rounding
 from matcher.verify.runnable import Runnable
 from matcher.verify.stored import Stored, Weights
 from matcher.verify.unfaithful import why_unfaithful
@@ -56,11 +56,7 @@ class _Pair(NamedTuple):
 def rounded_original(before: Runnable, after: Runnable) -> Iterator[Rounded]:
     announce("Checking each weight")
     original, fused = load(before.path).model, load(after.path).model
-    attends = any(
-        "round_attention" in node.attributes.get_string("program", "")
-        for node in fused.graph.all_nodes()
-        if node.op_identifier() in fused.functions
-    )
+    attention = attention_rounding(fused)
     InlinePass()(fused)
     inline_functions(original)
     annotate(original.graph, opset_of(original))
@@ -71,8 +67,8 @@ def rounded_original(before: Runnable, after: Runnable) -> Iterator[Rounded]:
     if unpaired and theirs.complete and REWRITTEN_KEY not in after.metadata:
         raise UnfaithfulError(pairing.fault_of(unpaired[0]))
 
-    for node in original.graph.all_nodes() if attends else ():
-        if mark := attention_mark(node, theirs.constants):
+    for node in original.graph.all_nodes():
+        if attention and (mark := attention_mark(node, theirs.constants, attention)):
             mark.put_on(node)
     for weight, found in pairs.items():
         if found:

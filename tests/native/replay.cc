@@ -53,6 +53,18 @@ Case read_case(const std::string& path) {
   return read;
 }
 
+// Like onnxruntime, sets its own shapes for the thread's tiles, and counts on finding them again.
+template <class Work>
+void between_other_uses(const MatrixUnit& unit, Work work) {
+  if (!unit.read_config) return work();
+  const TileConfig own = {1, 0, {}, {64, 64, 64, 64, 64, 64, 64, 64}, {3, 3, 3, 3, 3, 3, 3, 3}};
+  unit.ensure_config(own);
+  work();
+  TileConfig found;
+  unit.read_config(found);
+  require(!std::memcmp(&own, &found, sizeof own), "the tiles were left in other shapes");
+}
+
 struct TestHost final : Host {
   TestHost(const Case& given, const Program& program, size_t thread_count)
       : inputs(given.inputs), outputs(program.outputs.size()), threads(thread_count) {}
@@ -83,7 +95,8 @@ void run(const std::string& path) {
   const Program program = decode(kFormatVersion, given.program);
   for (const InstructionSet& set : available_instruction_sets()) {
     TestHost host(given, program, 3);
-    Executor(PlanCache::of(kFormatVersion, given.program), set).run(host);
+    between_other_uses(set.kernels.matrix_unit,
+                       [&] { Executor(PlanCache::of(kFormatVersion, given.program), set).run(host); });
     std::ofstream file(path + "." + set.name, std::ios::binary);
     for (const Array& output : host.outputs) file.write(output.bytes.data(), output.bytes.size());
   }

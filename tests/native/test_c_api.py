@@ -19,7 +19,7 @@ def test_our_declarations_agree_with_onnxruntimes_header():
     run(tool("g++"), *COMMON_FLAGS, f"-I{ort_include_dir()}", "-fsyntax-only", HERE / "api_layout.cc")
 
 
-@pytest.mark.parametrize("name", ["avx2", "avx_vnni", "avx512", "avx512_vnni", "avx512_bf16"])
+@pytest.mark.parametrize("name", ["avx2", "avx_vnni", "avx512", "avx512_vnni", "avx512_bf16", "amx"])
 def test_an_instruction_sets_file_shares_no_function_with_other_files(name, tmp_path):
     """The linker would keep one copy of such a function, perhaps this one, for every CPU."""
     flags = ["-mfma", "-mavx512f", "-mavx512dq", "-mavx512bw", "-mavx512vl", "-mavx512bf16"]
@@ -27,7 +27,7 @@ def test_an_instruction_sets_file_shares_no_function_with_other_files(name, tmp_
     source, built = NATIVE / f"cpu/isa/{name}.cc", tmp_path / "kernels.o"
     run(tool("clang++"), "--target=x86_64-linux-gnu", *COMMON_FLAGS, *flags, "-c", source, "-o", built)
     symbols = run("nm", "--defined-only", "--extern-only", "--demangle", built).splitlines()
-    assert [line.split()[2].startswith("fusematch::kAvx") for line in symbols] == [True]
+    assert [line.split()[2].startswith("fusematch::kA") for line in symbols] == [True]
 
 
 def test_the_cpp_example_runs_a_fused_model(tmp_path):

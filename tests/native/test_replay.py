@@ -69,17 +69,17 @@ def replay_all(command, cases):
 def build_sanitized(folder):
     require(Path("/usr/include/simde").exists(), "SIMDe is not installed")
     flags = ["-fsanitize=address,undefined", "-fno-sanitize-recover=all", "-D_GLIBCXX_ASSERTIONS"]
-    flags += ["-DFUSEMATCH_CPU_HAS(feature)=true"]
+    flags += ["-DFUSEMATCH_CPU_HAS(feature)=true", "-DFUSEMATCH_MODELLED_TILES"]
     emulated = [f"-I{HERE / 'emulated'}", "-Wno-psabi"]
     sets = {"portable": [], "avx2": ["-mavx2", "-mfma", "-mf16c"]}
-    sets |= dict.fromkeys(["avx_vnni", "avx512", "avx512_vnni", "avx512_bf16"], emulated)
+    sets |= dict.fromkeys(["avx_vnni", "avx512", "avx512_vnni", "avx512_bf16", "amx"], emulated)
     return build_replay(folder, "clang++", flags, sets)
 
 
 def test_x86_kernels_are_right_and_survive_damaged_programs_under_sanitizers(tmp_path):
     """One test, so that parallel workers do not each build it."""
     replay, cases = build_sanitized(tmp_path), write_cases(tmp_path)
-    assert {"avx512bf16", "avx512vnni", "avx512", "portable"} <= set(replay_all([replay], cases))
+    assert {"amx", "avx512bf16", "avx512vnni", "avx512", "portable"} <= set(replay_all([replay], cases))
     seeds = [path for path in cases if path.stat().st_size < 30_000]
     still_ran = int(run(replay, "fuzz", 3000, *seeds))
     assert 300 < still_ran < 2700, "the damage should be neither always fatal nor always harmless"

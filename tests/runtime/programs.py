@@ -200,6 +200,24 @@ def product_in_bfloat16(p, m, k, n):
     p.output(project(p, x, line, EXACT), to_bfloat16(x) @ matrix)
 
 
+# Rows that end within a first or a second tile, or in a band of their own, and K within a tile or a block.
+TILE_SIZES = [
+    (12, 64, 16, 16, False),
+    (17, 200, 48, 64, True),
+    (41, 70, 33, 32, True),
+    (98, 260, 20, 128, False),
+]
+TILE_WAYS = [(BFLOAT16, EXACT), (INT8, ROW), (INT8_BLOCKS, BLOCKS), (INT4_BLOCKS, BLOCKS)]
+
+
+@programs(*((*way, *size) for way in TILE_WAYS for size in TILE_SIZES))
+def product_on_tiles(p, form, rounding, m, k, n, block, zeros):
+    line, matrix = weight(p, form, k, n, block, zeros)
+    x, residual = p.normal(m, k), p.normal(m, n)
+    left = to_bfloat16(x) if form == BFLOAT16 else rounded(x, rounding, block)
+    p.output(p("add", project(p, x, line, rounding), residual), left @ matrix + residual)
+
+
 @programs((GIVEN, 3, 70_001, False), (TENSOR, 1, 40_000, True), (ROW, 2, 70_000, True))
 def sums_beyond_int32(p, rounding, m, k, zeros):
     line, matrix = weight(p, INT8, k, 18, zeros=zeros, extreme=True)
@@ -292,7 +310,7 @@ ROUNDED_ERROR = 0.01  # the RMS error of each row and each channel, as a share o
     *((32, 16, 2, 16, None), (40, 49, 32, 32, None), (130, 130, 64, 64, "padding")),
     *((33, 600, 38, 7, "padding"), (70, 70, 16, 40, "causal"), (50, 90, 8, 16, "hidden")),
 )  # fmt: skip
-def rounded_attention(p, queries, keys, depth, width, mask, spoil=None):
+def rounded_attention(p, queries, keys, depth, width, mask, spoil=None, form=()):
     """Two heads share their keys and values. A row that is all "hidden" needs floats."""
     q, k, v = p.normal(2, 2, queries, depth), p.normal(2, 1, keys, depth), p.normal(2, 1, keys, width)
     visible = {
@@ -311,7 +329,20 @@ def rounded_attention(p, queries, keys, depth, width, mask, spoil=None):
         exact = q.astype(np.float64) @ k.swapaxes(2, 3) * 0.2 + bias
         powers = np.exp(exact - exact.max(-1, keepdims=True))
         p.output(p("matmul", weights, v), powers / powers.sum(-1, keepdims=True) @ v)
-    p("round_attention")
+    p("round_attention", numbers=form)
+
+
+@programs(
+    *((16, 16, 2, 16, None), (40, 49, 32, 32, None), (100, 100, 64, 48, "padding")),
+    *((33, 300, 37, 7, "padding"), (70, 70, 16, 40, "causal"), (50, 90, 8, 16, "hidden")),
+)  # fmt: skip
+def rounded_attention_on_tiles(p, *sizes, spoil=None):
+    """Unless spoiled, the operands fit bfloat16, so that only the softmax's weights are rounded."""
+
+    def shorten(q, k, v, bias):
+        q[:], k[:], v[:] = map(to_bfloat16, (q, k, v))
+
+    rounded_attention(p, *sizes, spoil or shorten, [BFLOAT16])
 
 
 OUTLIERS = {

@@ -6,10 +6,6 @@
 namespace fusematch {
 namespace {
 
-// A softmax subtracts the row's peak only to stay in range. If the unshifted exponentials add up to
-// something between these, none overflowed, and any that vanished was below 2^-86 of the total.
-constexpr float kMinTotal = 0x1p-40f, kMaxTotal = 0x1p100f;
-
 class FloatHead : Head {
  public:
   FloatHead(Worker& worker, const AttentionStep& step, Index number) : Head(worker, step) {
@@ -156,16 +152,7 @@ class FloatHead : Head {
                              totals});
       add_values({weights, kStreamedKeys, false}, {block.row, block.rows, first, count});
     }
-
-    kernels_.row[static_cast<int>(RowOp::reduce_sum)]({totals, kPanel, false},
-                                                      {factors_, 1, block.rows, kPanel}, 0);
-    bool in_range = sums_are_finite(block);
-    for (Index row = 0; row < block.rows; ++row) {
-      in_range &= factors_[row] >= kMinTotal && factors_[row] <= kMaxTotal;
-      factors_[row] = 1 / factors_[row];
-    }
-    if (in_range) write_results(block);
-    return in_range;
+    return write_if_in_range(block, totals);
   }
 
   // The block of keys that starts at 0 starts the sums.
@@ -177,11 +164,6 @@ class FloatHead : Head {
                        block.col ? Tile{sums.data, sums.stride, false} : Tile{}, &worker_.queue});
   }
 
-  bool sums_are_finite(const Block& block) const {
-    const Target sums = value_sums(block.rows);
-    return kernels_.largest_magnitude(sums.data, block.rows * sums.stride) < kInfinity;
-  }
-
   Tile key_rows_ = {};  // the keys where they lie, if they are not packed
   Tile values_ = {};
   Index value_panel_stride_ = 0;
@@ -190,7 +172,10 @@ class FloatHead : Head {
 }  // namespace
 
 void run_attention(Worker& worker, const AttentionStep& step, const Block& task) {
-  const Index done = step.context && step.context->rounded ? run_rounded_attention(worker, step, task) : 0;
+  const AttentionFormat format = step.context ? step.context->format : AttentionFormat::kFloat;
+  const Index done = format == AttentionFormat::kInt16      ? run_rounded_attention(worker, step, task)
+                     : format == AttentionFormat::kBfloat16 ? run_tile_attention(worker, step, task)
+                                                            : 0;
   if (done < task.rows)
     FloatHead(worker, step, task.row / step.shape.m).run({task.row + done, task.rows - done, 0, task.cols});
 }

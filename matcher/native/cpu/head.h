@@ -1,4 +1,4 @@
-// What the attention in floats and the one in int16 share: a head's queries, its mask and its results.
+// What the attentions in floats, int16 and bfloat16 share: a head's queries, its mask and its results.
 #pragma once
 
 #include <algorithm>
@@ -13,6 +13,10 @@ namespace fusematch {
 constexpr float kHidden = -1000;
 constexpr float kClearlyVisible = kHidden + 110;
 constexpr float kMaxScore = 1e18f;
+
+// A softmax subtracts the row's peak only to stay in range. If the unshifted exponentials add up to
+// something between these, none overflowed, and any that vanished was below 2^-86 of the total.
+constexpr float kMinTotal = 0x1p-40f, kMaxTotal = 0x1p100f;
 
 class Head {
  protected:
@@ -43,6 +47,12 @@ class Head {
     const Index count = std::min(rows, keys_ - first);
     queue_block(worker_, step_.keys, {next * head_size_, head_size_, first, count});
     queue_block(worker_, context.values, {next * keys_ + first, count, 0, context.cols});
+  }
+
+  // For keys whose elements are neighbours.
+  Tile keys_in_rows(Index number) const {
+    return {worker_.at(step_.keys, locate(step_.keys.factors, number * head_size_ * keys_)),
+            step_.keys.col_stride, false};
   }
 
   Tile queries_of(Index row, Index rows) const {
@@ -114,6 +124,24 @@ class Head {
     }
   }
 
+  bool sums_are_finite(const Block& block) const {
+    const Target sums = value_sums(block.rows);
+    return kernels_.largest_magnitude(sums.data, block.rows * sums.stride) < kInfinity;
+  }
+
+  // For sums that are weighted by unshifted exponentials, with kPanel partial `totals` of those for each row.
+  bool write_if_in_range(const Block& block, const float* totals) {
+    kernels_.row[static_cast<int>(RowOp::reduce_sum)]({totals, kPanel, false},
+                                                      {factors_, 1, block.rows, kPanel}, 0);
+    bool in_range = sums_are_finite(block);
+    for (Index row = 0; row < block.rows; ++row) {
+      in_range &= factors_[row] >= kMinTotal && factors_[row] <= kMaxTotal;
+      factors_[row] = 1 / factors_[row];
+    }
+    if (in_range) write_results(block);
+    return in_range;
+  }
+
   // Whether it is worth looking for keys to skip.
   bool hides_last_key(Index row) {
     return step_.context && step_.context->skips_keys && is_packed() && keys_ > kPanel &&
@@ -134,7 +162,8 @@ class Head {
   float *const scores_, *const peaks_, *const factors_;
 };
 
-// Returns how many of the task's rows it finished. The others need floats.
+// These return how many of the task's rows they finished. The others need floats.
 Index run_rounded_attention(Worker& worker, const AttentionStep& step, const Block& task);
+Index run_tile_attention(Worker& worker, const AttentionStep& step, const Block& task);
 
 }  // namespace fusematch

@@ -130,7 +130,8 @@ class ProductTask {
         panels_of(worker_, weight, next.col, std::min(next.step->block_cols, weight.n - next.col));
     const bool streams =
         kernel_.step_elements && !kernel_.repack;  // at the pace and strides of its own weights
-    if (streams ? panels.panel_bytes != own.panel_bytes : !is_narrow(weight.format)) return {own, 0};
+    const bool pays = is_narrow(weight.format) || weight.format == step_.weight.format;
+    if (streams ? panels.panel_bytes != own.panel_bytes : !pays) return {own, 0};
     if (!kernel_.step_elements)
       return {panels, std::min(kMaxPrefetchBytes, panels.count * panels.panel_bytes)};
     const Index elements = traits_of(weight.format).elements, skipped = next.first / elements * kLine;
@@ -138,12 +139,12 @@ class ProductTask {
     return {panels, std::min(kernel_.slice / elements * kLine, panels.panel_bytes - skipped)};
   }
 
-  // A band's part of those. Weights that will be repacked go to the queue, since the tiles do not read them.
+  // A band's part of those. Slices that will be repacked go to the queue, since the tiles do not read them.
   Prefetch share_of(const Ahead& ahead, Index row, Index rows) const {
     const Panels& panels = ahead.panels;
     const Index start = ahead.bytes * row / task_.rows, end = ahead.bytes * (row + rows) / task_.rows;
     const uintptr_t data = reinterpret_cast<uintptr_t>(panels.data);
-    if (!kernel_.repack) {
+    if (!kernel_.repack || !kernel_.step_elements) {
       const Index scale_bytes = panels.count * panels.blocks * (panels.half_scales ? kLine / 2 : kLine);
       return {data + uintptr_t(start),
               reinterpret_cast<uintptr_t>(panels.scales) + uintptr_t(scale_bytes * row / task_.rows),

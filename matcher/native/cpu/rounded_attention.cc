@@ -56,8 +56,7 @@ class RoundedHead : Head {
 
   // An element of a key is paired with the one half a head away.
   bool round_keys(Index number) {
-    const Tile keys{worker_.at(step_.keys, locate(step_.keys.factors, number * head_size_ * keys_)),
-                    step_.keys.col_stride, false};
+    const Tile keys = keys_in_rows(number);
     if (kept_.rounded_keys == keys.data) return true;
     const RowSizes sizes = sizes_of(keys, keys_);
     if (!(sizes.largest < kMaxSize)) return false;

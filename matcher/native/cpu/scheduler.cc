@@ -65,6 +65,22 @@ void run_task(Worker& worker, const Plan& plan, const Task& task, Upcoming after
   }
 }
 
+// Gives a thread's tiles back in the shapes that they had. onnxruntime does not notice every change of those,
+// and would multiply wrongly. Tiles that were unused are released, which makes switching threads cheaper.
+class BorrowedTiles {
+ public:
+  explicit BorrowedTiles(const MatrixUnit& unit) : unit_(unit) {
+    if (unit.read_config) unit.read_config(found_);
+  }
+  ~BorrowedTiles() {
+    if (unit_.read_config) unit_.ensure_config(found_);
+  }
+
+ private:
+  TileConfig found_;
+  const MatrixUnit& unit_;
+};
+
 }  // namespace
 
 Scheduler::Scheduler(const Plan& plan, const Kernels& kernels, const std::vector<Tensor>& inputs,
@@ -100,6 +116,7 @@ bool Scheduler::finished() const {
 
 void Scheduler::work() noexcept try {
   if (finished()) return;
+  const BorrowedTiles tiles(kernels_.matrix_unit);
   const auto memory = memories_.borrow();
   memory->bases = bases_;
   if (memory->registers.size() < plan_.registers) memory->registers.resize(plan_.registers);

@@ -27,7 +27,7 @@ struct Worker {
     const ChosenKernel* kernel = nullptr;  // and the kernel that they are for
     Index keys = -1, values = -1;          // the offsets of those that are packed
     float key_size = -1;                   // the largest magnitude among the keys: -1 if not known yet
-    const float *rounded_keys = nullptr, *rounded_values = nullptr;  // where those in int16 came from
+    const float *rounded_keys = nullptr, *rounded_values = nullptr;  // where the rounded ones came from
     RowSizes rounded_key_sizes = {};
   } kept = {};
 

@@ -48,9 +48,10 @@ class Printer {
     if (!step.context) return;
     const ValueProduct& context = *step.context;
     out_ << "      r" << context.weights << " @ " << name(context.values)
-         << (context.rounded    ? ", in int16"
-             : context.streamed ? ", streamed"
-                                : "")
+         << (context.format == AttentionFormat::kInt16      ? ", in int16"
+             : context.format == AttentionFormat::kBfloat16 ? ", in bfloat16"
+             : context.streamed                             ? ", streamed"
+                                                            : "")
          << (context.skips_keys ? ", skipping hidden keys" : "");
     print_stores(context.stores);
   }

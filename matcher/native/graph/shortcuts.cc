@@ -107,9 +107,12 @@ void find_shortcuts(AttentionStep& step, const Trace& trace) {
 
   const ProductShape& shape = step.shape;
   context.streamed = context.scale > 0 && shape.n >= kPanel && shape.m >= kQueriesWorthPacking;
-  context.rounded = context.streamed && trace.rounds_attention && shape.m >= kQueriesWorthRounding &&
-                    shape.k % 2 == 0 && step.keys.has_float_columns(shape.k) &&
-                    context.values.has_float_rows() && context.values.is_even_over(shape.n);
+  const bool worth_rounding = trace.attention == AttentionFormat::kInt16
+                                  ? shape.m >= kQueriesWorthRounding && shape.k % 2 == 0
+                                  : shape.m >= kTileLines;
+  if (context.streamed && worth_rounding && step.keys.has_float_columns(shape.k) &&
+      context.values.has_float_rows() && context.values.is_even_over(shape.n))
+    context.format = trace.attention;
 }
 
 }  // namespace fusematch

@@ -75,7 +75,7 @@ struct ValueProduct {
   float scale = 0;            // if not 0, the softmax's operand is scale * score + bias
   bool biased = false;        // that bias is not known to be 0
   bool streamed = false;      // the exponentials may be taken in registers, in one pass over the keys
-  bool rounded = false;       // both products may be taken in int16
+  AttentionFormat format = AttentionFormat::kFloat;
 };
 
 // The row program works on the scores.
@@ -85,7 +85,7 @@ struct AttentionStep : RowProgram {
   std::optional<ValueProduct> context;
   Index queries_at = 0, keys_at = 0, scores_at = 0, values_at = 0, statistics_at = 0;
   Index streamed_at = 0;
-  Index rounded_at = 0;  // keys and values in int16, a panel of keys, channels' statistics, a block of scores
+  Index rounded_at = 0;  // rounded keys and values, a panel of keys, channels' statistics, a block of scores
 
   std::vector<const Access*> reads() const;
   std::vector<const Access*> writes() const;

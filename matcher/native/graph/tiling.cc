@@ -67,7 +67,7 @@ class Tiler {
   }
 
   TaskSize task_of(const AttentionStep& step) const {
-    const Index rows = round_up(even_part(step.shape.m, kTaskQueries), kStreamedQueries);
+    const Index rows = round_up(even_part(step.shape.m, kTaskQueries), streamed_queries(step));
     return {std::max(rows, block_rows_of(step)), step.cols};
   }
 
@@ -87,7 +87,8 @@ class Tiler {
     step.values_at = reserve(used, step.cols + rows, value_width);
     // Weights and their totals, then one row of biases.
     if (step.context->streamed) step.streamed_at = reserve(used, rows + 1, kStreamedKeys + kPanel);
-    if (!step.context->rounded) return;
+    if (step.context->format == AttentionFormat::kBfloat16) lay_out_tiles(step, width, value_width);
+    if (step.context->format != AttentionFormat::kInt16) return;
     step.rounded_at = reserve(used, size / 2, width);
     reserve(used, round_up(width / 2, kPanel), value_width);
     reserve(used, size / 2, kPanel);
@@ -119,10 +120,26 @@ class Tiler {
     return {std::min(step.rows, std::max(least, kBlockElements / cols)), cols};
   }
 
+  static Index streamed_queries(const AttentionStep& step) {
+    return step.context && step.context->format == AttentionFormat::kBfloat16 ? kTileQueries
+                                                                              : kStreamedQueries;
+  }
+
+  // The parts of cpu/tile_attention.cc.
+  static void lay_out_tiles(AttentionStep& step, Index width, Index value_width) {
+    const Index pairs = paired_words(step.shape.k), key_pairs = paired_words(step.cols);
+    step.rounded_at = reserve(step.scratch, pairs, width);
+    reserve(step.scratch, key_pairs, value_width);
+    reserve(step.scratch, kTileQueries + 8, pairs);
+    reserve(step.scratch, 1, kTileQueries * kPanel + width);
+    reserve(step.scratch, kTileQueries, key_pairs + kPanel);
+  }
+
   Index block_rows_of(const AttentionStep& step) const {
     const Index tile = set_.kernels.tile_rows, fitting = kScoreElements / round_up(step.cols, kPanel);
     const Index tiles = std::max<Index>(1, std::min(fitting, kBandRows) / tile);
-    return std::min(step.shape.m, step.context && step.context->streamed ? kStreamedQueries : tiles * tile);
+    return std::min(step.shape.m,
+                    step.context && step.context->streamed ? streamed_queries(step) : tiles * tile);
   }
 
   static void reserve_temporaries(RowProgram& step, Index size) {

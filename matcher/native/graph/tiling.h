@@ -14,6 +14,10 @@ constexpr Index kTaskRows = 72;
 // A streamed attention works on blocks of this size, whose weights stay in L1.
 constexpr Index kStreamedQueries = 24;
 constexpr Index kStreamedKeys = 256;
+constexpr Index kTileQueries = 2 * kTileLines;  // on a matrix unit
+
+// The length of `count` bfloat16 in whole lines.
+inline Index paired_words(Index count) { return round_up(count, 2 * kPanel) / 2; }
 
 // The stride of a block of rows in scratch memory.
 inline Index padded(Index cols) { return cols < kPanel ? cols : round_up(cols, kPanel); }

@@ -88,7 +88,11 @@ View Tracer::evaluate(const Statement& statement) {
       present(statement);
       return {};
     case Opcode::kRoundAttention:
-      trace_.rounds_attention = true;
+      require(statement.numbers.empty() || statement.numbers[0] == Index(Format::kBfloat16),
+              "attention cannot be rounded to that format");
+      trace_.attention = statement.numbers.empty()           ? AttentionFormat::kInt16
+                         : set_.kernels.matrix_unit.multiply ? AttentionFormat::kBfloat16
+                                                             : AttentionFormat::kFloat;
       return {};
     case Opcode::kBand:
       return band(statement);

@@ -35,6 +35,9 @@ struct Operation {
   }
 };
 
+// What both products of an attention may be taken in.
+enum class AttentionFormat { kFloat, kInt16, kBfloat16 };
+
 struct Trace {
   static constexpr int kConstants = 0;  // the number of that buffer
 
@@ -43,7 +46,7 @@ struct Trace {
   std::vector<Operation> operations;
   std::vector<Shape> output_shapes;
   std::vector<CachedAttention> caches;
-  bool rounds_attention = false;
+  AttentionFormat attention = AttentionFormat::kFloat;
 };
 
 Trace trace(const Program& program, const std::vector<Tensor>& inputs, const InstructionSet& set);

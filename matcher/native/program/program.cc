@@ -54,7 +54,7 @@ constexpr Signature kSignatures[] = {{"input", Opcode::kInput, 0, 0, 1, 1},
                                      {"take", Opcode::kTake, 2, 2, 0, 0},
                                      {"attend", Opcode::kAttend, 5, 11, 9, 9},
                                      {"present", Opcode::kPresent, 1, 1, 1, 1},
-                                     {"round_attention", Opcode::kRoundAttention, 0, 0, 0, 0},
+                                     {"round_attention", Opcode::kRoundAttention, 0, 0, 0, 1},
 
 #include "cpu/kernels/elementwise.def"
                                      FUSEMATCH_ROW_OPS(FUSEMATCH_ROW)};

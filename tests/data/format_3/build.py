@@ -8,7 +8,7 @@ import onnx
 
 import matcher
 from tests.runtime.graphs import fused_whole, sketch
-from tests.runtime.programs import Program
+from tests.runtime.programs import Program, rounded_attention_on_tiles
 from tests.support import run_plain
 
 FOLDER = Path(sys.argv[1])
@@ -45,3 +45,7 @@ attend(p, 1 + 1024, np.full((2, 1, 1, 1), -200, np.float32), tokens=1, past=0, f
 attend(p, 2 + 64, np.array([5, 1], np.int32), np.array(6, np.int32), tokens=6, past=6, window=2)
 p.output(p("pad_keys", p.normal(2, 7), p.normal(4, 8), numbers=[1]), np.zeros(1))
 write("attention_options", p.model(), p.feeds)
+
+p = Program()
+rounded_attention_on_tiles(p, 16, 20, 8, 8, "padding")
+write("rounded_attention_in_bfloat16", p.model(), p.feeds)

@@ -1,7 +1,8 @@
 // AVX512-BF16 multiplies pairs of bfloat16 in one instruction. All else is plain AVX-512.
-#include "cpu/isa/avx512.h"
+#include "cpu/isa/avx512_bf16.h"
 
 #include "cpu/kernels/multiply.h"
+#include "cpu/kernels/pairs.h"
 
 namespace fusematch {
 namespace {
@@ -13,18 +14,6 @@ struct PairReader : Float32Reader {
     return _mm512_dpbf16_ps(sum, (__m512bh)b, (__m512bh)_mm512_set1_epi32(pair));
   }
 };
-
-bool pair_row(const float* row, Index count, Index, float* out) {
-  for (Index i = 0; i < count; i += 2 * kLanes) {
-    Vec pairs = (Vec)_mm512_cvtne2ps_pbh(load_within(row, i + kLanes, count), load_within(row, i, count));
-    if (i + 2 * kLanes <= count) {
-      store(out + i / 2, pairs);
-    } else {
-      store_first(out + i / 2, pairs, (count - i + 1) / 2);
-    }
-  }
-  return true;
-}
 
 constexpr ProductKernel kProducts[] = {bfloat16_kernel<PairReader>("bfloat16 dots", pair_row)};
 

@@ -1,5 +1,6 @@
 #include "cpu/isa/choose.h"
 
+#include <algorithm>
 #include <cstdlib>
 
 #include "cpu/isa/features.h"
@@ -27,7 +28,19 @@ void add(std::vector<InstructionSet>& sets, const char* name, const Kernels& ker
   set.name = name;
   set.products.insert(set.products.begin(), first, first + count);
   if (extension.multiply_pairs) set.kernels.multiply_pairs = extension.multiply_pairs;
+  set.kernels.matrix_unit = extension.matrix_unit;
   sets.push_back(std::move(set));
+}
+
+// Adds an extension of `base` as the worst set, so that it runs only where FUSEMATCH_ISA names it.
+[[maybe_unused]] void offer(std::vector<InstructionSet>& sets, const char* name, const char* base,
+                            const Extension& extension) {
+  std::vector<InstructionSet> own;
+  std::copy_if(sets.begin(), sets.end(), std::back_inserter(own),
+               [&](const InstructionSet& set) { return std::string(set.name) == base; });
+  if (own.empty()) return;
+  extend(own, name, extension);
+  sets.insert(sets.begin(), std::move(own.back()));
 }
 
 std::vector<InstructionSet> detect() {
@@ -58,6 +71,14 @@ std::vector<InstructionSet> detect() {
     if (FUSEMATCH_CPU_HAS(avx512bf16)) extend(sets, "avx512bf16", kAvx512Bfloat16);
 #endif
   }
+#endif
+#if defined(FUSEMATCH_AMX) && defined(FUSEMATCH_MODELLED_TILES)
+  offer(sets, "amx", "avx512bf16", kAmx);
+#elif defined(FUSEMATCH_AMX)
+  if (features::lists_amx()) offer(sets, "amx", "avx512bf16", features::request_amx() ? kAmx : Extension{});
+#endif
+#ifdef FUSEMATCH_AMX_MODEL
+  offer(sets, "amxmodel", "avx2", kAmxModel);
 #endif
   return {sets.rbegin(), sets.rend()};
 }

@@ -8,7 +8,7 @@
 
 namespace fusematch {
 
-// Those that this build has and this CPU runs, best first.
+// Those that this build has and this CPU runs, best first. Those that must be asked for come last.
 const std::vector<InstructionSet>& available_instruction_sets();
 const std::string& available_instruction_set_names();
 

@@ -5,6 +5,10 @@
 
 #if defined(__x86_64__)
 #include <cpuid.h>
+#ifdef __linux__
+#include <sys/syscall.h>
+#include <unistd.h>
+#endif
 #elif defined(__linux__)
 #include <sys/auxv.h>
 #endif
@@ -14,7 +18,7 @@ namespace fusematch::features {
 #if defined(__x86_64__)
 
 enum Register { kEax, kEbx, kEcx, kEdx };
-constexpr uint32_t kYmm = 0x6, kZmm = 0xe6;  // bits of XCR0
+constexpr uint32_t kYmm = 0x6, kZmm = 0xe6, kTmm = 0x60000;  // bits of XCR0
 
 // A bit of CPUID, and the registers that the system must save when it switches threads.
 struct Feature {
@@ -35,6 +39,9 @@ constexpr Feature avx512bw{7, 0, kEbx, 30, kZmm};
 constexpr Feature avx512vl{7, 0, kEbx, 31, kZmm};
 constexpr Feature avx512vnni{7, 0, kEcx, 11, kZmm};
 constexpr Feature avx512bf16{7, 1, kEax, 5, kZmm};
+constexpr Feature amxbf16{7, 0, kEdx, 22, kTmm};
+constexpr Feature amxtile{7, 0, kEdx, 24, kTmm};
+constexpr Feature amxint8{7, 0, kEdx, 25, kTmm};
 
 inline bool is_listed(const Feature& feature) {
   unsigned words[4] = {};  // which stay zeros for a leaf that the CPU lacks
@@ -53,6 +60,18 @@ inline uint32_t saved_state() {
 
 inline bool has(const Feature& feature) {
   return is_listed(feature) && (saved_state() & feature.state) == feature.state;
+}
+
+inline bool lists_amx() { return is_listed(amxtile) && is_listed(amxint8) && is_listed(amxbf16); }
+
+// Linux wants to be asked once, for all threads. It refuses if one has a signal stack too small for the
+// tiles. Windows makes room at their first use.
+inline bool request_amx() {
+#ifdef __linux__
+  constexpr long kRequestPermission = 0x1023, kTileData = 18;  // ARCH_REQ_XCOMP_PERM, XFEATURE_XTILEDATA
+  if (syscall(SYS_arch_prctl, kRequestPermission, kTileData) != 0) return false;
+#endif
+  return has(amxtile);
 }
 
 #elif defined(__aarch64__)

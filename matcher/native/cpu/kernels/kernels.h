@@ -4,6 +4,7 @@
 // the linker could otherwise pick their copy of an inline function for a CPU that cannot run it.
 #pragma once
 
+#include "cpu/kernels/matrix_unit.h"
 #include "cpu/kernels/product.h"
 
 namespace fusematch {
@@ -109,15 +110,17 @@ struct Kernels {
   RoundingKernels rounding;
   Repack widen[static_cast<int>(Format::kCount)];  // to float32, for lookups
   ProductKernels products;
+  MatrixUnit matrix_unit = {};
 };
 
 // What an instruction set adds to the one before it. Its products are preferred.
 struct Extension {
   ProductKernels products;
   Multiply multiply_pairs = nullptr;
+  MatrixUnit matrix_unit = {};
 };
 
 extern const Kernels kPortable, kNeon, kAvx2, kAvx512;
-extern const Extension kNeonDot, kAvxVnni, kAvx512Vnni, kAvx512Bfloat16;
+extern const Extension kNeonDot, kAvxVnni, kAvx512Vnni, kAvx512Bfloat16, kAmx, kAmxModel;
 
 }  // namespace fusematch
