@@ -7,6 +7,7 @@ import pytest
 import matcher
 from matcher.report.text import listing as listing_text
 from matcher.runtime.timing import profile
+from matcher.verify.saturation import make_products_exact
 from tests.support import ROOT, TRAPS, ZOO, arrays_beside, assert_same, listing, manifest, require, run_plain
 
 ONNX_ZOO = {name: entry for name, entry in manifest(ZOO).items() if name.endswith(".onnx")}
@@ -31,8 +32,9 @@ def fuse_and_compare(path, output, expected=None, rules=None):
         assert getattr(after.graph, field) == getattr(before.graph, field)
     assert (after.metadata_props, after.producer_name) == (before.metadata_props, before.producer_name)
     feeds = arrays_beside(path)
-    expected = expected or run_plain(path, feeds)
-    assert_same(run_plain(output, feeds), expected)
+    assert_same(run_plain(output, feeds), expected or run_plain(path, feeds))
+    make_products_exact(before)
+    expected = expected or run_plain(before, feeds)
     native = run_plain(output, feeds, matcher.library_path())
     if any(tensor.data_type == onnx.TensorProto.FLOAT16 for tensor in before.graph.initializer):
         # A group rounds its outputs to float16, as the file says. onnxruntime keeps float32 between its ops.

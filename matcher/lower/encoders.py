@@ -4,7 +4,6 @@ import math
 from functools import partial, reduce
 
 from matcher.graph.facts import shape_of
-from matcher.graph.products import Ports
 from matcher.lower import products
 from matcher.lower.cache import Attention, attend, can_attend
 from matcher.lower.context import LOWEST, Lowering, Site, rank_of
@@ -12,6 +11,7 @@ from matcher.lower.heads import from_heads, last_size, to_heads
 from matcher.lower.program import Instruction
 from matcher.lower.quantized import integer_product
 from matcher.lower.views import entries, never_from_the_end
+from matcher.ops import op_of
 
 _MILD_FILL = -1e30  # beside a key with a bias above this, one with the lowest float has no weight
 
@@ -141,7 +141,7 @@ def _attention(site: Site) -> list[Instruction]:
 
 def _quantized_attention(site: Site) -> list[Instruction]:
     _require_absent(site, {})
-    return _projected(site, integer_product(site, site.product(Ports((0, 3, 6), (1, 4, 7)))), (5, None), 8)
+    return _projected(site, integer_product(site, site.product(op_of(site.node).projection)), (5, None), 8)
 
 
 def _multi_head_attention(site: Site) -> list[Instruction]:

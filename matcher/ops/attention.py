@@ -6,6 +6,7 @@ import onnx_ir as ir
 
 from matcher.graph import dims
 from matcher.graph.dims import Dim
+from matcher.graph.products import Ports
 from matcher.ops import shapes
 from matcher.ops.row import Op, Rounding, Sketch
 from matcher.ops.sampling import operands as o
@@ -96,6 +97,7 @@ ROWS = [
          more_results=((partial(_stacked_cache, past_at=4), 0),),
          defaults=_PROJECTING | {"qkv_hidden_sizes": (), "rotary_embedding_dim": 0}, sampler=o.HEADS),
     _attention("com.microsoft.QAttention", shape=_projected, dtype=3, quantizes=True,
+         projection=Ports((0, 3, 6), (1, 4, 7)),
          more_results=((partial(_stacked_cache, past_at=8), 3),),
          defaults=_PROJECTING, sampler=o.HEADS),
     _attention("com.microsoft.MultiHeadAttention", shape=_multi_head,

@@ -91,6 +91,7 @@ class Op:
     conversion: Conversion | None = None  # if that is all it does
     product: Ports | None = None  # if it is a product
     attends: bool = False  # it holds the two products of an attention
+    projection: Ports | None = None  # if its first step is a quantized product
     upsamples: bool = False  # its strides spread its input, and do not skip it
     looks_up: bool = False  # its second operand picks entries of its first
     response: Response | None = None

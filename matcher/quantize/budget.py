@@ -8,9 +8,10 @@ from matcher.quantize.simulation import Trial
 from matcher.support.errors import InputError
 
 # An output's RMS error as a share of it, in a shallow and in a deep model, and a KL divergence.
-DEFAULTS = {"bfloat16": (0.02, 0.02, 0.002), "int8": (0.04, 0.1, 0.004), "int4": (0.25, 0.25, 0.2)}
+DEFAULTS = {"bfloat16": (0.02, 0.02, 0.002), "int8": (0.04, 0.1, 0.004), "int4": (0.25, 0.25, 0.25)}
 _SHALLOW = 6  # products in a row. Beyond that, even harmless errors add up, with the root of their number
 _CHOICES = 0.4  # of the RMS budget: the share of a TopK's or an ArgMax's choices that may change
+_WORST_TOKEN = 40  # times the budget for the mean divergence
 _WORST_ROW, _WORST_OF_MANY = 2, 4  # times the budget, or times the whole output's error if that is more
 
 
@@ -41,9 +42,12 @@ class Budget:
         for loss in (*outputs.values(), *trial.decisions.values()):
             shares.append(loss.share / (self.rms if loss.is_numbers else _CHOICES * self.rms))
         for name, loss in outputs.items():
-            usual = min(whole.outputs[name].share, self.rms)
-            shares.append(loss.worst_row / max(_WORST_ROW * self.rms, _WORST_OF_MANY * usual))
-            shares.append(math.sqrt(loss.divergence / self.divergence))
+            if loss.is_logits:
+                divergence = max(loss.divergence, loss.worst_divergence / _WORST_TOKEN)
+                shares.append(math.sqrt(divergence / self.divergence))
+            else:
+                usual = min(whole.outputs[name].share, self.rms)
+                shares.append(loss.worst_row / max(_WORST_ROW * self.rms, _WORST_OF_MANY * usual))
         return min(max(shares) ** 2, self.RUINED)
 
 

@@ -37,7 +37,7 @@ def _rounded_in_turn(rows: Array, steps: Array, factor: Array, bits: int) -> Arr
     for first in range(0, len(rows), _ROWS):
         targets = rows[first : first + _ROWS] + factor[first : first + _ROWS, :first] @ errors[:first]
         for k, target in enumerate(targets, first):
-            target += factor[k, first:k] @ errors[first:k]
+            target += np.einsum("i,ij->j", factor[k, first:k], errors[first:k])  # too small for threads
             codes[k] = chosen = nearest_codes(target * inverses[k], bits)
             errors[k] = rows[k] - chosen * steps[k]
     return codes

@@ -28,6 +28,7 @@ class Loss:
     _largest: float = 0.0
     _rows: list[Array] = field(default_factory=list)  # sums of squared errors and elements, and the count
     _divergence: float = 0.0
+    worst_divergence: float = 0.0  # of a row
     _changed: int = 0
     _choices: int = 0
 
@@ -69,7 +70,9 @@ class Loss:
         weights = [np.exp(rows) for rows in shifted]
         totals = [rows.sum(1, np.float64) for rows in weights]
         gaps = (weights[0] * (shifted[0] - shifted[1])).sum(1, np.float64) / totals[0]
-        self._divergence += float((gaps + np.log(totals[1] / totals[0])).sum())
+        divergences = gaps + np.log(totals[1] / totals[0])
+        self._divergence += float(divergences.sum())
+        self.worst_divergence = max(self.worst_divergence, divergences.max())
         self.add_choices(got.argmax(1) != want.argmax(1))
 
     @property

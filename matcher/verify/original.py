@@ -22,6 +22,7 @@ from matcher.verify.inputs.search import NoInputsError, Sample, plentiful_inputs
 from matcher.verify.inputs.text import written_prompts
 from matcher.verify.reference import open_original, samples_of
 from matcher.verify.runnable import Runnable, runnable
+from matcher.verify.saturation import make_products_exact
 from matcher.verify.writer import NodeWriter
 
 _TEXTS, _TOKENS = 8, 48
@@ -32,6 +33,7 @@ class Original:
     def __init__(self, model: Runnable, inputs: Inputs | None, lossy: bool) -> None:
         self.model, self._lossy = model, lossy
         self.given = read_samples(inputs, model.inputs)
+        self.saturates = make_products_exact(model.skeleton)
         self.excuse = ""  # why there are no samples
 
     @cached_property

@@ -23,6 +23,7 @@ from matcher.verify.loss import in_words
 from matcher.verify.original import Original, tried_on
 from matcher.verify.reference import Reference, open_original
 from matcher.verify.runnable import Runnable, runnable
+from matcher.verify.saturation import SATURATION_NOTE, make_products_exact
 from matcher.verify.sessions import SessionCheck
 
 __all__ = ["OutputDifference", "Verification", "compare", "verify", "why_unloadable"]
@@ -78,6 +79,8 @@ def compare(original: Original, fused: Runnable, tolerance: Tolerance | None) ->
     samples, precision = original.samples, fused.metadata.get(PRECISION_KEY)
     if fault := _interface_fault(original.model, fused):
         return _differs(fault)
+    if original.saturates:
+        make_products_exact(fused.skeleton)
     origin = "the given" if original.given else "generated"
     if precision and not tolerance:
         verdict = _verdict_on_stored_weights(original.model, fused, samples, origin)
@@ -87,6 +90,8 @@ def compare(original: Original, fused: Runnable, tolerance: Tolerance | None) ->
         return verdict
     if original.excuse:
         return Verification("unverified", f"Unverified: {original.excuse}.")
+    if original.saturates:
+        verdict = replace(verdict, summary=f"{verdict.summary} {SATURATION_NOTE}")
     return _with_loss(verdict, original, fused) if precision else verdict
 
 
@@ -99,6 +104,7 @@ def _verdict_on_stored_weights(
 ) -> Verification:
     try:
         with rounded_original(before, after) as rounded:
+            make_products_exact(rounded.model.skeleton)
             again = []
             with open_original(rounded.model) as run:
                 for feeds, _, edge in samples:

@@ -19,6 +19,8 @@ _FIRST_OPSET_WITH_AXES_AS_INPUT = 18
 _FIRST_OPSET_WITHOUT_RANDOM_KERNELS = 22
 _DRAWS = 65521  # a prime, so that no axis repeats them
 
+_serials = itertools.count()  # shared, since one writer may follow another
+
 
 class NodeWriter:
     def __init__(self, model: onnx.ModelProto, seed: int = 0) -> None:
@@ -26,10 +28,10 @@ class NodeWriter:
             model.opset_import.add(domain="", version=13)
         self.model = model
         self._opset = max(entry.version for entry in model.opset_import if entry.domain in ("", "ai.onnx"))
-        self._serials, self._random = itertools.count(), np.random.default_rng(seed)
+        self._random = np.random.default_rng(seed)
         self._nodes: list[onnx.NodeProto] = []
 
-    def rewrite(self, graph: onnx.GraphProto, visit: Visit) -> None:
+    def rewrite(self, graph: onnx.GraphProto | onnx.FunctionProto, visit: Visit) -> None:
         for node in graph.node:
             visit(node)
         nodes, self._nodes = self._nodes, []
@@ -47,7 +49,7 @@ class NodeWriter:
         self._nodes.append(node)
 
     def new_name(self) -> str:
-        return f"{_PREFIX}{next(self._serials)}"
+        return f"{_PREFIX}{next(_serials)}"
 
     def op(self, op_type: str, *inputs: str, **attributes: Any) -> str:
         self._nodes.append(helper.make_node(op_type, inputs, [self.new_name()], **attributes))

@@ -7,6 +7,7 @@ from matcher.support.errors import InputError
 from matcher.verify.bench import bench
 from matcher.verify.distance import distance
 from matcher.verify.run import run_model
+from matcher.verify.saturation import saturates
 from matcher.verify.verdict import verify
 from tests.io.models import linear, normal, parse
 from tests.support import ROOT, TRAPS, ZOO, arrays_beside, assert_same
@@ -246,3 +247,29 @@ def test_contestants_take_turns_at_going_first():
     medians = time_in_turns({name: lambda name=name: calls.append(name) for name in "ab"}, seconds=0)
     assert "".join(calls).startswith("aabb" + "bbaa")
     assert medians.keys() == {"a", "b"}
+
+
+@pytest.mark.parametrize(
+    "product",
+    [
+        "q, s, z = DynamicQuantizeLinear(x)  i = MatMulInteger(q, w, z)  f = Cast <to = 1> (i)"
+        "  both = Mul(s, k)  p = Mul(f, both)",
+        "q = QuantizeLinear(x, k, u)  i = QLinearMatMul(q, k, u, w, k, o, big, u)"
+        "  p = DequantizeLinear(i, big, u)",
+        "p = com.microsoft.DynamicQuantizeMatMul(x, w, k)",
+    ],
+    ids=["integer", "linear", "dynamic"],
+)
+def test_weights_of_the_full_range_verify_also_where_onnxruntime_saturates(product, tmp_path):
+    def model(top):
+        w = np.where(normal(64, 32) > 0, top, -128).astype(np.int8)
+        numbers = {"k": np.float32(0.01), "big": np.float32(0.2), "u": np.uint8(128), "o": np.int8(0)}
+        text = f"g (float[n, 64] x) => (float[n, 32] y) {{ {product}  y = Tanh(p) }}"
+        return parse(
+            text, imports=', "com.microsoft": 1', w=w, **{n: np.array(v) for n, v in numbers.items()}
+        )
+
+    report = matcher.fuse(model(127), tmp_path / "fused.onnx")
+    assert report.verification.status == "agreed" and report.groups[0].kernel == "native"
+    assert ("can saturate" in report.verification.summary) == saturates()
+    assert verify(model(120), tmp_path / "fused.onnx").status == "differs"
