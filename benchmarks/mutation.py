@@ -31,8 +31,8 @@ from matcher.export.fusion import fuse_groups
 from matcher.fuzz.graphs.execute import CannotRunError, Session
 from matcher.fuzz.graphs.formula import DiscardError
 from matcher.fuzz.instances.cases import Kind, draw_trials
-from matcher.fuzz.instances.instance import parts_of
 from matcher.fuzz.instances.scheduler import Scheduler
+from matcher.fuzz.values.boundaries import parts_of
 from matcher.graph.facts import Array
 from matcher.load import load
 from matcher.ops.sampling.choices import Choices

@@ -140,9 +140,9 @@ def match(folder: Path, active: int, *arguments: str) -> tuple[bool, str]:
     environment = os.environ | {"SEEDED_FAULT": str(active), "FUSEMATCH_ISA": "portable"}
     command = [sys.executable, "-m", "matcher.cli", *arguments]  # which imports from `folder`
     done = subprocess.run(command, cwd=folder, env=environment, capture_output=True, text=True)
-    if done.returncode not in (0, 1):
+    if done.returncode not in (0, 1, 3):
         raise SystemExit(f"match {' '.join(arguments)} ended with {done.returncode}:\n{done.stderr}")
-    return done.returncode == 1, done.stdout
+    return done.returncode != 0, done.stdout
 
 
 def main() -> None:

@@ -6,15 +6,16 @@ from typing import TYPE_CHECKING, Any
 from matcher.support.errors import FusematchError, InputError, VerificationError
 
 if TYPE_CHECKING:
-    from matcher.api import fuse, fuse_folder, fuse_model, match
+    from matcher.api import check, fuse, fuse_folder, fuse_model, match
     from matcher.ir_pass import FusePass
     from matcher.report.groups import Group, Report
     from matcher.runtime.session import library_path, session, session_options
     from matcher.verify.verdict import Verification, verify
-    from patterns import RuleError, RuleText
+    from patterns import Diagnostic, RuleError, RuleText
 
 __version__ = "0.1.0"
 __all__ = [
+    "Diagnostic",
     "FusePass",
     "FusematchError",
     "Group",
@@ -24,6 +25,7 @@ __all__ = [
     "RuleText",
     "Verification",
     "VerificationError",
+    "check",
     "fuse",
     "fuse_folder",
     "fuse_model",
@@ -36,12 +38,12 @@ __all__ = [
 
 # Imported on first use, so that `match --help` does not wait for onnx.
 _HOMES = {
-    "matcher.api": ("fuse", "fuse_folder", "fuse_model", "match"),
+    "matcher.api": ("check", "fuse", "fuse_folder", "fuse_model", "match"),
     "matcher.ir_pass": ("FusePass",),
     "matcher.report.groups": ("Group", "Report"),
     "matcher.runtime.session": ("library_path", "session", "session_options"),
     "matcher.verify.verdict": ("Verification", "verify"),
-    "patterns": ("RuleError", "RuleText"),
+    "patterns": ("Diagnostic", "RuleError", "RuleText"),
 }
 # A package's first import binds its name here, where it would hide the function `verify`.
 import_module("matcher.verify")

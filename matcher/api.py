@@ -10,7 +10,7 @@ from typing import TYPE_CHECKING, Any, TypeVar, Unpack
 import onnx
 import onnx_ir as ir
 
-from matcher.engine.rulebook import RulePaths, load_rules, rule_paths
+from matcher.engine.rulebook import RulePaths, load_rules, read_rules, rule_paths
 from matcher.export.plan import analyse_for_kernels, plan_of
 from matcher.load import LoadOptions, Model, load
 from matcher.load.folder import Contents, read_folder
@@ -21,6 +21,7 @@ from matcher.support.collector import collector_paused
 from matcher.support.errors import VerificationError
 from matcher.support.files import temporary_folder
 from matcher.support.progress import prefixed
+from patterns import Diagnostic
 
 if TYPE_CHECKING:
     from matcher.verify.inputs.arrays import Inputs
@@ -32,6 +33,13 @@ _InMemory = TypeVar("_InMemory", onnx.ModelProto, ir.Model)
 def analyse_model(model: Model, rules: RulePaths = None, **options: Unpack[LoadOptions]) -> Analysis:
     loaded = load_rules(rules)
     return analyse_for_kernels(load(model, **options), loaded)
+
+
+def check(paths: RulePaths = None) -> list[Diagnostic]:
+    """The faults that `match check` finds. Raises RuleError only for a file that cannot be read."""
+    from matcher.fuzz.examples import all_faults
+
+    return all_faults(read_rules(paths))
 
 
 @collector_paused()

@@ -9,12 +9,11 @@ from matcher.cli.terminal import progress, say
 def command(rules: o.Rules = None) -> None:
     """Report every fault of the rules, and run their `match` and `reject` examples."""
     from matcher.engine.rulebook import read_rules
-    from matcher.fuzz.examples import graph_faults
-    from matcher.rewrite.contrib import contrib_faults
+    from matcher.fuzz.examples import all_faults
 
     with progress():
         loaded = read_rules(rules or None)
-        faults = sorted({*loaded.faults, *contrib_faults(loaded.rules), *graph_faults(loaded.rules)})
+        faults = all_faults(loaded)
     counts = {
         "rule": len(loaded.rules),
         "example": sum(len(rule.examples) for rule in loaded.rules),

@@ -1,9 +1,13 @@
 """`match fuzz`."""
 
+import json
+import os
 import secrets
 import sys
-from collections.abc import Callable, Iterator
-from contextlib import contextmanager
+from collections.abc import Callable, Generator, Iterator
+from contextlib import closing, contextmanager
+from dataclasses import asdict
+from enum import StrEnum
 from pathlib import Path
 from typing import Annotated
 
@@ -14,6 +18,11 @@ from matcher.cli.terminal import deliver, say
 from matcher.support.printable import printable_lines
 
 _FAILURES = Path("fuzz-failures")
+
+
+class Format(StrEnum):
+    text = "text"
+    json = "json"
 
 
 def command(
@@ -31,39 +40,61 @@ def command(
         list[str] | None,
         typer.Option("--trust", metavar="DOMAIN", help="Your back end has this domain's ops. Repeatable."),
     ] = None,
+    format: Annotated[Format, typer.Option("--format")] = Format.text,
+    jobs: Annotated[
+        int | None, typer.Option("--jobs", min=1, help="Rules at a time. Default: one for each core.")
+    ] = None,
 ) -> None:
-    """Test rules on graphs that are generated from their own text."""
+    """Test rules on graphs that are generated from their own text.
+
+    Exit status: 0 if all pass, 1 if one is unsound, 2 for unusable input, 3 if one could not be tested.
+    """
     from matcher.engine.rulebook import load_rules, rule_named
-    from matcher.fuzz import fuzz_rule
-    from matcher.fuzz.findings import saved
-    from matcher.fuzz.findings.text import failure_text, outcome_line
+    from matcher.fuzz.findings import saved, text
+    from matcher.fuzz.findings.record import Record, record_of
+    from matcher.fuzz.jobs import Job, in_workers
+    from matcher.fuzz.search import Status, check_opset
     from matcher.runtime.session import active_instruction_set
 
     loaded = load_rules(rules or None)
     chosen = [rule_named(name, loaded) for name in dict.fromkeys(rule)] if rule else loaded
     active_instruction_set()  # a missing library is unusable input, not a fault of the first rule
-    if replay is not None:
-        outcome = saved.replay(replay, loaded)
-        _show(outcome_line(outcome), *([] if outcome.passed else [failure_text(outcome)]))
-        if not outcome.cases:
-            say("The rule no longer joins the saved spellings by '~'. Fuzz it anew.")
-        raise typer.Exit(int(not outcome.passed))
+    check_opset(opset)
     seed = secrets.randbelow(10**6) if seed is None else seed
-    failed, width = 0, max(len(each.name) for each in chosen)
-    for position, each in enumerate(chosen, 1):
-        with _bar(f"{each.name} ({position}/{len(chosen)})", examples) as advance:
-            outcome = fuzz_rule(each, examples, seed, shrink, advance, opset=opset, trust=trust or ())
-        _show(outcome_line(outcome, width))
-        if not outcome.passed:
-            failed += 1
-            _show(failure_text(outcome, save, rules or ()))
-    options = f"--seed {seed} --examples {examples}" + (f" --opset {opset}" if opset else "")
-    say(f"{len(chosen) - failed} passed, {failed} failed, with {options}")
-    raise typer.Exit(int(failed > 0))
+    job = Job([*map(str, rules or ())], examples, seed, shrink, opset, trust or (), str(save))
 
+    def found() -> Generator[Record, None, None]:
+        if replay is not None:
+            yield record_of(saved.replay(replay, loaded))
+        elif (count := min(jobs or os.cpu_count() or 1, len(chosen))) > 1:
+            yield from in_workers(job, chosen, count)
+        else:
+            for position, each in enumerate(chosen, 1):
+                with _bar(f"{each.name} ({position}/{len(chosen)})", examples) as advance:
+                    record = job.run(each, advance)
+                yield record
 
-def _show(*texts: str) -> None:
-    deliver("".join(f"{printable_lines(text)}\n" for text in texts))
+    records, width = [], 0 if replay else max(len(each.name) for each in chosen)
+    with closing(found()) as stream:
+        for record in stream:
+            records.append(record)
+            if format == Format.text:
+                lines = filter(None, [text.outcome_line(record, width), text.explanation(record)])
+                deliver("".join(f"{printable_lines(line)}\n" for line in lines))
+    if format == Format.json:
+        deliver(
+            json.dumps({"seed": seed, "examples": examples, "rules": [*map(asdict, records)]}, indent=2)
+            + "\n"
+        )
+    if replay is None:
+        say(
+            f"{text.totals(records)}, with --seed {seed} --examples {examples}"
+            + f" --opset {opset}" * bool(opset)
+        )
+    elif not records[0].cases:
+        say("The rule no longer joins the saved spellings by '~'. Fuzz it anew.")
+    statuses = {record.status for record in records}
+    raise typer.Exit(1 if Status.failed in statuses else 3 if Status.untested in statuses else 0)
 
 
 @contextmanager

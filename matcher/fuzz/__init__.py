@@ -4,7 +4,8 @@ from collections.abc import Collection
 from pathlib import Path
 
 from matcher.engine.rulebook import load_rules
-from matcher.fuzz.findings.text import failure_text
+from matcher.fuzz.findings.record import record_of
+from matcher.fuzz.findings.text import explanation
 from matcher.fuzz.properties.examine import check
 from matcher.fuzz.search import DEFAULT_EXAMPLES, Outcome, cases, fuzz_rule
 from patterns import Rule
@@ -26,5 +27,6 @@ def assert_sound(
     __tracebackhide__ = True
     outcome = fuzz_rule(rule, examples, seed, opset=opset, trust=trust)
     if not outcome.passed:
-        raise AssertionError(failure_text(outcome, None if save is None else Path(save), [rule.head.file]))
+        folder = None if save is None else Path(save)
+        raise AssertionError(explanation(record_of(outcome, folder, [rule.head.file])))
     return outcome

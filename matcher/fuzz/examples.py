@@ -15,19 +15,25 @@ from matcher.engine.select.selection import Cause
 from matcher.fuzz.graphs.formula import FLOAT, DiscardError
 from matcher.fuzz.graphs.write import Style, opsets_for, to_model, to_text
 from matcher.fuzz.instances.bindings import Request
-from matcher.fuzz.instances.instance import Instance, draw_instance, instance_of
+from matcher.fuzz.instances.instance import Instance, draw_instance, example_as_rule, instance_of
 from matcher.fuzz.instances.scheduler import Scheduler
 from matcher.fuzz.properties.examine import as_group, matched_names, names_in
 from matcher.load import load
 from matcher.ops.sampling.choices import Choices, FirstChoices
 from matcher.rewrite.analysis import analyse
+from matcher.rewrite.contrib import contrib_faults
 from matcher.support.errors import InputError
-from patterns import Diagnostic, Rule
+from patterns import Diagnostic, Loaded, Rule
 from patterns import pattern as p
 
 _RANDOM_ATTEMPTS = 60
 _TIE_SAMPLES = 12
 _FIRING_ATTEMPTS = 100
+
+
+def all_faults(loaded: Loaded) -> list[Diagnostic]:
+    """What `match check` reports, in the order of the files."""
+    return sorted({*loaded.faults, *contrib_faults(loaded.rules), *graph_faults(loaded.rules)})
 
 
 def graph_faults(rules: Sequence[Rule]) -> list[Diagnostic]:
@@ -60,7 +66,7 @@ def _plainest(rule: Rule) -> Instance:
     faults: list[DiscardError] = []
     first = None
     for instance in _instances(rule, _RANDOM_ATTEMPTS, faults):
-        if False not in instance.verdicts:
+        if not instance.failed:
             return instance
         first = first or instance
     if first is None:
@@ -76,9 +82,8 @@ def _samples(rule: Rule, count: int) -> Iterator[Instance]:
 
 def _example_fault(rule: Rule, example: p.Example) -> Diagnostic | None:
     """An example matches if a match of the rule holds the op of each of its roots."""
-    written = replace(as_group(rule), pattern=example.formula, other_roots=example.other_roots)
     try:
-        model = _model(_plainest(replace(written, conditions=example.conditions)))
+        model = _model(_plainest(example_as_rule(as_group(rule), example)))
         found = matched_names(analyse(load(model), [as_group(rule)]))
     except (DiscardError, InputError) as fault:
         return Diagnostic(example.span, f"no graph can be made of this example: {fault}")

@@ -2,21 +2,29 @@
 
 from __future__ import annotations
 
+import math
 import random
 from collections import Counter
 from collections.abc import Callable, Collection
+from contextlib import suppress
 from dataclasses import dataclass, field, replace
+from enum import StrEnum
+from importlib.util import find_spec
+from itertools import cycle, islice
 from typing import TYPE_CHECKING
 
 from matcher.fuzz.findings.shrink import shrunk
-from matcher.fuzz.graphs.formula import DiscardError
+from matcher.fuzz.graphs.formula import DiscardError, in_order
 from matcher.fuzz.graphs.schemas import is_known, newest_opset
-from matcher.fuzz.instances.cases import Kind, Trial, claim_name, draw_trials
-from matcher.fuzz.instances.instance import parts_of
+from matcher.fuzz.instances.bindings import Request
+from matcher.fuzz.instances.cases import Kind, Trial, claim_name, draw_trials, trials_of
+from matcher.fuzz.instances.edges import Edges
+from matcher.fuzz.instances.instance import example_as_rule, instance_of, is_replaced
 from matcher.fuzz.instances.scheduler import Scheduler
 from matcher.fuzz.properties.examine import examine
 from matcher.fuzz.properties.violation import ViolationError
-from matcher.ops.sampling.choices import Choices
+from matcher.fuzz.values.boundaries import parts_of
+from matcher.ops.sampling.choices import Choices, FirstChoices
 from matcher.support.errors import InputError
 from patterns import Rule
 from patterns import pattern as p
@@ -30,22 +38,38 @@ _MAX_DISCARDS = 200  # before the first instance
 _MAX_DISCARDS_A_CASE = 20
 _ALL_PROBES = 3  # the first comparisons get the extreme inputs, whatever the choices say
 _LOOKS = 8
-_ENOUGH_TO_TELL = 60  # cases, after which a rule that is still untested fails
+_ENOUGH_TO_TELL = 60  # cases, after which a rule that is still untested stays so
+# Edge cases get so many units of work for each case. One takes a unit, and more if its model is large.
+_UNITS_A_CASE, _NODES_A_UNIT, _ELEMENTS_A_UNIT = 4, 6, 2000
+
+
+class Status(StrEnum):
+    proved = "proved"
+    passed = "passed"
+    failed = "failed"
+    untested = "not tested"
 
 
 @dataclass
 class Outcome:
-    """`checked` counts instances, claims, near misses, and results compared, native, emitted or rewritten."""
+    """`checked` counts instances, claims, near misses, edge cases, and the results that were compared."""
 
     rule: Rule
     cases: int = 0
     checked: Counter[str] = field(default_factory=Counter)
     violation: ViolationError | None = None
-    untested: str = ""  # why a rule without a violation fails all the same
+    untested: str = ""  # what stood in the way
+    assumed: list[str] | None = None  # by the proof, if there is one
+
+    @property
+    def status(self) -> Status:
+        if self.violation or self.untested:
+            return Status.failed if self.violation else Status.untested
+        return Status.passed if self.assumed is None else Status.proved
 
     @property
     def passed(self) -> bool:
-        return self.violation is None and not self.untested
+        return self.status in (Status.passed, Status.proved)
 
 
 def cases(rule: Rule, opset: int | None = None) -> SearchStrategy[list[Trial]]:
@@ -74,8 +98,7 @@ def fuzz_rule(
     trust: Collection[str] = (),
 ) -> Outcome:
     """`trust` names the domains whose ops exist, although onnxruntime lacks them."""
-    if opset is not None and not OLDEST_OPSET <= opset <= newest_opset():
-        raise InputError(f"the opset is {opset}, but it must be from {OLDEST_OPSET} to {newest_opset()}")
+    check_opset(opset)
     foreign = _unknown_ops(rule)
     if doubted := [op for op in foreign if op.domain not in trust]:
         return Outcome(rule, untested=_no_such_op(doubted[0]))
@@ -87,12 +110,21 @@ def fuzz_rule(
             break
         if search.try_a_case() and outcome.cases <= examples:
             on_case()
+    if not foreign:
+        search.try_examples(examples)
+        search.try_edges(_UNITS_A_CASE * examples)
+        search.try_to_prove()
     outcome.untested = "" if outcome.violation else search.why_untested()
     return outcome
 
 
+def check_opset(opset: int | None) -> None:
+    if opset is not None and not OLDEST_OPSET <= opset <= newest_opset():
+        raise InputError(f"the opset is {opset}, but it must be from {OLDEST_OPSET} to {newest_opset()}")
+
+
 def _unknown_ops(rule: Rule) -> list[p.Op]:
-    parts = parts_of([*rule.roots, *(() if rule.with_body else rule.replacements)])
+    parts = parts_of([*rule.roots, *(rule.replacements if is_replaced(rule) else ())])
     return [part for part in parts if isinstance(part, p.Op) and not is_known(part.op, part.domain)]
 
 
@@ -112,8 +144,11 @@ class _Search:
         survey = Scheduler(rule, random.Random(0), True, opset)
         seeded = Scheduler(rule, random.Random(f"{seed} {rule.name}"), False, opset)
         joins = [part for part in parts_of(rule.roots) if isinstance(part, p.Choice) and part.same]
+        self._claims_anything = is_replaced(rule) or bool(joins)
         # A rule that claims nothing tests the engine and the kernels, which odd sizes and values do best.
-        self._streams = (seeded, survey, survey) if rule.replacements or joins else (seeded, seeded, survey)
+        self._streams = (seeded, survey, survey) if self._claims_anything else (seeded, seeded, survey)
+        self._random = random.Random(0)
+        self._edges, self._origins = Edges(self._random), dict[Choices, Scheduler]()
         self._discards, self._obstacles = Counter[str](), Counter[str]()
         self._in_a_row = 0  # discards of the stream whose turn it is
         self._unchecked = {
@@ -136,22 +171,76 @@ class _Search:
             self._in_a_row += 1
             return False
         outcome.cases, self._in_a_row = outcome.cases + 1, 0
-        try:
-            told = [self._try(trial) for trial in trials]
-        except ViolationError as violation:
-            outcome.violation = (
-                shrunk(self._rule, choices, violation, self._opset) if self._shrink else violation
-            )
-        else:
-            scheduler.record(choices.trace, any(told))
+        scheduler.record(choices.trace, self._try_all(scheduler, choices, trials))
+        if not outcome.violation:
             outcome.cases = outcome.checked["instances"]  # a model that proved to be none is no case
         return True
+
+    def try_examples(self, cases: int) -> None:
+        """Each `match` example is an instance to start from: at length, if the rule's text gave none."""
+        count = max(cases, _LOOKS) if self.why_untested() else cases // 25
+        sources = [example_as_rule(self._rule, example) for example in self._rule.examples if example.matches]
+        streams = [Scheduler(source, self._random, True, self._opset, is_example=True) for source in sources]
+        for scheduler in islice(cycle(streams), 0 if self.outcome.violation else count):
+            with suppress(DiscardError):
+                choices = scheduler.choices(scheduler.next_trace())
+                scheduler.record(choices.trace, self._try_all(scheduler, choices, scheduler.trials(choices)))
+            if self.outcome.violation:
+                return
+
+    def try_edges(self, units: int) -> None:
+        """Only a rule that claims something can be wrong at an edge."""
+        left: float = units * self._claims_anything
+        while left > 0 and not self.outcome.violation and (found := self._edges.next()):
+            base, key, option = found
+            scheduler, trials = self._origins[base], []
+            choices = scheduler.choices({**base.trace, key: option})
+            choices.retries = 1
+            with suppress(DiscardError):
+                trials = scheduler.trials(choices)
+            told = choices.trace.get(key) and self._try_all(scheduler, choices, trials)
+            left -= 1 + sum(map(_work, trials)) if told else 1 / 2
+
+    def try_to_prove(self) -> None:
+        if self.outcome.violation or not self._claims_anything or not find_spec("z3"):
+            return
+        from matcher.fuzz.properties.proof import prove
+
+        proof = prove(self._rule)
+        for dtype, witness in proof.witnesses:
+            try:
+                choices = FirstChoices([2])
+                instance = instance_of(
+                    self._rule, choices, Request(dtype, (2,)), self._opset, witness=witness
+                )
+                for trial in trials_of(self._rule, instance, choices, self._opset, plain=True):
+                    self._try(trial)
+            except DiscardError:
+                continue
+            except ViolationError as violation:
+                self.outcome.violation = violation
+                return
+        self.outcome.assumed = proof.assumed
+
+    def _try_all(self, scheduler: Scheduler, choices: Choices, trials: list[Trial]) -> bool:
+        """Whether results were compared."""
+        try:
+            told = sum(map(self._try, trials)) > 0
+        except ViolationError as violation:
+            self.outcome.violation = (
+                shrunk(self._rule, scheduler.trials, choices, violation) if self._shrink else violation
+            )
+            return False
+        if told and choices.typical and len(choices.taken_edges) < 2 and not any(map(_is_large, trials)):
+            self._origins[choices] = scheduler
+            self._edges.add(choices)
+        return told
 
     def _draw(self, scheduler: Scheduler) -> tuple[Choices, list[Trial]]:
         """The first few cases look for the spellings that are yet to be compared."""
         for _ in range(_LOOKS if self._unchecked and self.outcome.cases < _ALL_PROBES else 1):
             choices = scheduler.choices(scheduler.next_trace())
-            trials = draw_trials(self._rule, choices, self._opset)
+            trials = scheduler.trials(choices)
             if any(trial.kind == Kind.claim and trial.about in self._unchecked for trial in trials):
                 break
         return choices, trials
@@ -168,10 +257,12 @@ class _Search:
             self._unchecked[trial.about] = checks.obstacle
         elif trial.kind == Kind.instance and checks.obstacle:
             self._obstacles[checks.obstacle] += 1
-        return bool(checks.counts["compared"])
+        return any(checks.counts[name] for name in ("compared", "claims", "edge cases run"))
 
     def why_untested(self) -> str:
         checked, rule = self.outcome.checked, self._rule
+        if checked["edge cases run"] and not self._unchecked:
+            return ""
         if not checked["instances"]:
             return _with_reason("no instance could be made", self._obstacles or self._discards)
         if self._unchecked and self._comparable:
@@ -187,6 +278,17 @@ class _Search:
         if not checked["compared"] and rule.replacements and self._comparable:
             return _with_reason("its replacement could never be compared", self._obstacles)
         return ""
+
+
+def _work(trial: Trial) -> float:
+    elements = sum(math.prod(value.shape) for value in in_order(trial.outputs))
+    return len(trial.model.graph.node) / _NODES_A_UNIT + min(elements / _ELEMENTS_A_UNIT, 10)
+
+
+def _is_large(trial: Trial) -> bool:
+    return bool(
+        trial.kind == Kind.edge and sum(array.size for array in trial.feeds.values()) > _ELEMENTS_A_UNIT
+    )
 
 
 def _with_reason(headline: str, reasons: Counter[str]) -> str:

@@ -66,8 +66,10 @@ ROWS = [
     _row("Gemm", shape=shapes.gemm, reference=_gemm, product=Ports(bias=2), sampler=o.GEMM,
          kept_apart=axes.gemm, ignores_sizes=True,
          activations=ACTIVATIONS | {"Elu", "Selu", "Softplus", "Softsign", "ThresholdedRelu"}),
-    _row("Einsum", shape=_einsum_shape, reference=_einsum, product=Ports(kind=Kind.EINSUM), sampler=o.EINSUM),
-    *(Op(name, trusts_onnx=True, rounding=Rounding.SUMMED) for name in ("RNN", "GRU", "LSTM")),
+    _row("Einsum", shape=_einsum_shape, reference=_einsum, product=Ports(kind=Kind.EINSUM), sampler=o.EINSUM,
+         multilinear=True),
+    *(Op(name, trusts_onnx=True, rounding=Rounding.SUMMED, sampler=o.recurrent(gates))
+      for name, gates in (("RNN", 1), ("GRU", 3), ("LSTM", 4))),
     _row("com.microsoft.FusedMatMul", shape=_fused_shape, product=Ports(),
          defaults=_SCALED | {"transBatchA": 0, "transBatchB": 0}),
 ]

@@ -52,7 +52,7 @@ ROWS = [
                 sampler=o.QUANTIZER),
     _conversion("DynamicQuantizeLinear", dtype=UINT8, conversion=Conversion.DYNAMIC,
                 more_results=((shapes.scalar, FLOAT), (shapes.scalar, UINT8))),
-    _product("MatMulInteger", dtype=INT32, product=_UNSCALED, sampler=o.MATMUL),
+    _product("MatMulInteger", dtype=INT32, product=_UNSCALED, sampler=o.INTEGER_MATMUL),
     _product("QLinearMatMul", shape=partial(shapes.matmul, right_at=3), dtype=7, product=_REQUANTIZED),
     _product("ConvInteger", shape=windows.convolution, dtype=INT32, sampler=o.INTEGER_CONV,
              product=_UNSCALED._replace(kind=Kind.CONVOLUTION), windowed=True),

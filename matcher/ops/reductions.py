@@ -96,6 +96,6 @@ ROWS = [
         reference=_place_of(np.argmin),
         response=Response.CHOICE,
     ),
-    Op("TopK", trusts_onnx=True, response=Response.CHOICE),
+    Op("TopK", trusts_onnx=True, sampler=o.TOP_K, response=Response.CHOICE),
     Op("CumSum", shape=shapes.like_input(0), reference=_cumulative_sum, rounding=SUMMED),
 ]

@@ -105,6 +105,7 @@ class Op:
     # Algebra.
     commutative: bool = False
     associative: bool = False  # up to rounding
+    multilinear: bool = False  # each element is a sum of products of the operands' elements, with no minus
     mirror: str = ""  # the op that gives the same with the two operands swapped
 
     # Meaning. The reference takes inputs by position, None for an absent one, and attributes by name.

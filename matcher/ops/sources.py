@@ -9,6 +9,7 @@ from matcher.graph.facts import Array
 from matcher.ops import shapes
 from matcher.ops.layout import integers
 from matcher.ops.row import Op
+from matcher.ops.sampling import operands as o
 
 INT64 = ir.DataType.INT64
 _RANDOM = "Bernoulli Multinomial RandomNormal RandomNormalLike RandomUniform RandomUniformLike"
@@ -37,7 +38,7 @@ ROWS = [
     Op("Shape", shape=shapes.shape_vector, dtype=INT64, reference=_shape, reads_shape=True),
     Op("Size", shape=shapes.scalar, dtype=INT64, reference=np.size, reads_shape=True),
     Op("ConstantOfShape", shape=shapes.filled, dtype=_fill_type, reference=_fill, fills=True),
-    Op("Range", shape=shapes.range_, reference=_range, fills=True),
+    Op("Range", shape=shapes.range_, reference=_range, sampler=o.SCALARS, fills=True),
     Op("Constant"),
     Op("NonZero", trusts_onnx=True),
     Op("EyeLike", trusts_onnx=True),

@@ -88,7 +88,7 @@ def _resize(node: ir.Node, opset: int) -> Sketch:
 
 
 _summing = partial(Op, rounding=Rounding.SUMMED)
-_convolving = partial(_summing, windowed=True, product=Ports(bias=2, kind=Kind.CONVOLUTION))
+_convolving = partial(_summing, multilinear=True, windowed=True, product=Ports(bias=2, kind=Kind.CONVOLUTION))
 
 # fmt: off
 ROWS = [
@@ -96,7 +96,8 @@ ROWS = [
                 blocked=Blocked.WANTED,
                 folds=frozenset({"Add", "Sum", "Mul", "BatchNormalization"}), activations=ACTIVATIONS),
     _convolving("ConvTranspose", upsamples=True, sampler=o.CONV_TRANSPOSE),
-    _summing("AveragePool", shape=_pool, sampler=o.POOL, windowed=True, blocked=Blocked.WANTED),
+    _summing("AveragePool", shape=_pool, sampler=o.POOL, windowed=True, blocked=Blocked.WANTED,
+             multilinear=True),
     _summing("LpPool", shape=_pool, sampler=o.POOL, windowed=True),
     Op("MaxPool", shape=_pool, more_results=((_pool, ir.DataType.INT64),), sampler=o.POOL, windowed=True,
        blocked=Blocked.WANTED),

@@ -1,5 +1,6 @@
 """`match fuzz` and `match check`."""
 
+import json
 import re
 import shlex
 from pathlib import Path
@@ -7,6 +8,7 @@ from pathlib import Path
 import numpy as np
 import pytest
 
+import matcher
 from matcher.cli import main
 from tests.support import ROOT
 
@@ -38,8 +40,8 @@ def replay_arguments(text):
 
 
 def test_fuzz_prints_a_line_for_each_rule_and_the_seed(match):
-    text = match("fuzz", "--rule", "silu", "--rule", "quick_gelu", "--examples", 5, "--seed", 7)
-    assert re.findall(r"ok +(\w+) +5 cases: 5 matched", text) == ["silu", "quick_gelu"]
+    text = match("fuzz", "--rule", "silu", "--rule", "quick_gelu", "--examples", 5, "--seed", 7, "--jobs", 1)
+    assert re.findall(r"ok +(\w+) +\d+ cases: \d+ matched", text) == ["silu", "quick_gelu"]
     assert "2 passed, 0 failed, with --seed 7" in text
     assert not list(Path().iterdir())
 
@@ -138,9 +140,9 @@ def test_check_reports_a_replacement_that_is_always_refused(match):
     assert "this rewrite can never fire" in text
 
 
-def test_an_op_that_onnxruntime_lacks_fails_unless_its_domain_is_trusted(match):
+def test_an_op_that_onnxruntime_lacks_is_not_tested_unless_its_domain_is_trusted(match):
     rules = "rule r(x) { yield Relu(x) * 2 emit my.backend.Twice(x) }"
-    assert "give --trust my.backend" in match("fuzz", rules=rules, status=1)
+    assert "give --trust my.backend" in match("fuzz", rules=rules, status=3)
     assert "0 compared" in match("fuzz", "--trust", "my.backend", "--examples", 3, rules=rules)
 
 
@@ -160,15 +162,46 @@ def test_a_priority_settles_a_tie(match, modifier):
     assert "0 faults" in match("check", rules=rules % (modifier, f"{modifier} priority 1"))
 
 
-def test_the_examples_of_the_manual_work(match):
-    blocks = re.findall(
-        r"```\w*\n(.*?)```", (ROOT / "docs/fuzzing.md").read_text(encoding="utf-8"), re.DOTALL
+def test_workers_give_the_verdicts_of_one_process_as_json(match):
+    rules = f"{BAD} rule lost(a: [2, 3], b: [4, 5]) {{ yield a @ b }} rule plain(x) {{ yield Tanh(x) * x }}"
+    options = ("fuzz", "--seed", 0, "--examples", 2, "--no-shrink", "--format", "json")
+    alone, together = (match(*options, "--jobs", jobs, rules=rules, status=1) for jobs in (1, 2))
+    assert alone == together and "1 passed, 1 failed, 1 not tested" in alone
+    found = {entry["rule"]: entry for entry in json.JSONDecoder().raw_decode(alone)[0]["rules"]}
+    assert [found[name]["status"] for name in ("swish", "lost", "plain")] == [
+        "failed",
+        "not tested",
+        "passed",
+    ]
+    assert "MatMul cannot take" in found["lost"]["reason"] and Path(found["swish"]["saved"]).exists()
+
+
+def test_a_rule_whose_worker_dies_is_not_tested(match, monkeypatch):
+    monkeypatch.setattr("matcher.fuzz.jobs.__name__", "matcher.fuzz.no_such_worker")
+    text = match("fuzz", "--rule", "silu", "--rule", "quick_gelu", "--jobs", 2, status=3)
+    assert text.count("its process ended with status 1") == 2
+
+
+def test_python_finds_what_the_command_does(match):
+    text = match(
+        "check", rules="rule g(x) { yield Tanh(x) match Erf(x) } rule f(x) { yield Sigmod(x) }", status=1
     )
-    assert "2 examples, 0 faults" in match("check", rules=blocks[0])
-    Path("swish.fuse").write_text("\n".join(re.findall(r"^rule .*", blocks[1], re.MULTILINE)))
-    names = {}
-    exec(blocks[2], names)
-    swish, wrong = names["test_rule"].pytestmark[0].args[1]
-    names["test_rule"](swish)
-    with pytest.raises(AssertionError, match="the spellings joined by '~' differ"):
-        names["test_rule"](wrong)
+    faults = matcher.check(["my $rules.fuse"])
+    assert len(faults) == 2 and all(str(fault) in text for fault in faults)
+    with pytest.raises(matcher.RuleError, match="cannot read"):
+        matcher.check("absent.fuse")
+
+
+def test_the_examples_of_the_manual_work(match):
+    page = (ROOT / "docs/fuzzing.md").read_text(encoding="utf-8")
+    mine, console, weaker, recipe = re.findall(r"```\w*\n(.*?)```", page, re.DOTALL)
+    Path("mine.fuse").write_text(mine)
+    for command, shown in re.findall(r"\$ match (.*)\n([^$]*)", console):
+        text = match(*command.split(), *["--jobs", 1] * ("fuzz" in command), status=int("FAIL" in shown))
+        assert all(part.strip() in text for line in shown.splitlines() for part in line.split("..."))
+    assert "2 passed" in match("fuzz", "--examples", 3, "--jobs", 1, rules=weaker)
+    exec(recipe, names := {})
+    names["test_the_file_has_no_faults"]()
+    halves, _ = names["test_rule"].pytestmark[0].args[1]
+    with pytest.raises(AssertionError, match="the rewritten model differs"):
+        names["test_rule"](halves)

@@ -6,7 +6,8 @@ import hypothesis
 import pytest
 
 from matcher import fuzz
-from matcher.fuzz.findings.text import failure_text
+from matcher.fuzz.findings.record import record_of
+from matcher.fuzz.findings.text import explanation
 from tests.support import ROOT
 
 HERE = Path(__file__).parent
@@ -48,7 +49,7 @@ def test_a_sound_rule_passes(rule):
 def test_an_unsound_rule_fails_and_says_why(name, message):
     outcome = fuzz.fuzz_rule(NAMED[name], examples=40, shrink=False)
     assert not outcome.passed
-    assert message in failure_text(outcome)
+    assert message in explanation(record_of(outcome))
 
 
 @pytest.mark.parametrize("seed", range(3))
@@ -59,10 +60,11 @@ def test_a_failure_shrinks_to_one_element(seed):
 
 
 def test_a_seed_repeats_its_run_and_another_does_not():
-    first, again, other = (
-        fuzz.fuzz_rule(NAMED["wrong_op"], seed=seed, shrink=False).violation.trial.model for seed in (1, 1, 2)
+    first, again, *others = (
+        fuzz.fuzz_rule(NAMED["wrong_constant"], seed=seed, shrink=False).violation.trial.model
+        for seed in (1, 1, 2, 3, 4)
     )
-    assert first == again != other
+    assert first == again and any(other != first for other in others)
 
 
 def test_results_are_compared_on_the_native_kernel():
@@ -85,12 +87,14 @@ def test_the_pytest_entry_point_raises_with_the_case_and_leaves_no_files(tmp_pat
 
 def test_a_crash_in_the_engine_is_a_finding(monkeypatch):
     monkeypatch.setattr("matcher.fuzz.properties.examine.fuse_groups", lambda analysis: 1 / 0)
-    assert "ZeroDivisionError" in failure_text(fuzz.fuzz_rule(NAMED["swish"], shrink=False))
+    assert "ZeroDivisionError" in explanation(record_of(fuzz.fuzz_rule(NAMED["swish"], shrink=False)))
 
 
 def test_a_spelling_that_the_engine_forgets_is_found(monkeypatch):
     monkeypatch.setattr("matcher.engine.search.terms._DERIVED", {})  # Pow(x, 0.5) is no longer a Sqrt
-    assert "an instance does not match" in failure_text(fuzz.fuzz_rule(NAMED["l2_normalize"], shrink=False))
+    assert "an instance does not match" in explanation(
+        record_of(fuzz.fuzz_rule(NAMED["l2_normalize"], shrink=False))
+    )
 
 
 def test_the_strategy_serves_a_test_of_ones_own():

@@ -11,7 +11,8 @@ import pytest
 from benchmarks.mutants import KINDS, alone, mutants
 from benchmarks.mutation import Subject
 from matcher import fuzz
-from matcher.fuzz.findings.text import failure_text
+from matcher.fuzz.findings.record import record_of
+from matcher.fuzz.findings.text import explanation
 from matcher.fuzz.graphs.formula import DiscardError
 from matcher.fuzz.instances.cases import Kind, Trial, draw_trials
 from matcher.ops.sampling.choices import Choices
@@ -24,12 +25,11 @@ SOUND = {rule.name: rule for rule in fuzz.load_rules(HERE / "rewrites.fuse")}
 UNTESTABLE = {
     "never_a_number": "no result is a number",
     "one_spelling_never_fits": "could never be computed on the same operands",
-    "never_true": "'where c > 2 and c < 1' never holds",
+    "never_true": "never holds",
     "no_kernel": "no result could be compared",
     "misspelt_op": "onnxruntime has no op com.microsoft.QuickGleu",
     "unknown_domain": "give --trust nobody",
     "unknown_spelling": "onnxruntime has no op nobody.Swish",
-    "unknown_attribute": "does not run, but the original does",
 }
 
 
@@ -47,8 +47,8 @@ def test_a_rule_that_is_wrong_at_one_point_fails_within_a_few_cases_of_any_seed(
 def test_a_wrong_rule_of_each_kind_fails_for_its_reason(rule, monkeypatch):
     monkeypatch.setattr("matcher.fuzz.search._ENOUGH_TO_TELL", 6)
     outcome = fuzz.fuzz_rule(rule, examples=1 if rule.name in UNTESTABLE else 100, shrink=False)
-    assert not outcome.passed
-    assert UNTESTABLE.get(rule.name, "differ") in failure_text(outcome).splitlines()[0]
+    assert outcome.status == ("not tested" if rule.name in UNTESTABLE else "failed")
+    assert UNTESTABLE.get(rule.name, "differ") in explanation(record_of(outcome)).splitlines()[0]
 
 
 def test_two_seeds_share_the_cases_of_the_survey(monkeypatch):

@@ -13,10 +13,10 @@ from google.protobuf.message import DecodeError
 
 from matcher.engine.rulebook import rule_named
 from matcher.fuzz.instances.cases import Kind, Trial, fingerprint
-from matcher.fuzz.instances.instance import parts_of
 from matcher.fuzz.properties.examine import check
 from matcher.fuzz.properties.violation import ViolationError
 from matcher.fuzz.search import Outcome
+from matcher.fuzz.values.boundaries import parts_of
 from matcher.support.errors import InputError
 from matcher.support.files import atomic_write, reported
 from matcher.support.system import command_line

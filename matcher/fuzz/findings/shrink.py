@@ -1,21 +1,23 @@
 """Make a failing case smaller, by lowering its choices while it still fails in the same way."""
 
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import suppress
 from dataclasses import replace
 
 from matcher.fuzz.graphs.formula import DiscardError
-from matcher.fuzz.instances.cases import draw_trials
+from matcher.fuzz.instances.cases import Kind, Trial
 from matcher.fuzz.properties.examine import examine
 from matcher.fuzz.properties.violation import ViolationError
 from matcher.ops.sampling.choices import Choices, Key, Trace
 from patterns import Rule
 
+Draw = Callable[[Choices], list[Trial]]
+
 _MAX_CASES = 400  # a count, so that a seed gives one result
 
 
-def shrunk(rule: Rule, choices: Choices, violation: ViolationError, opset: int | None) -> ViolationError:
-    """`choices` drew the failing case."""
+def shrunk(rule: Rule, draw: Draw, choices: Choices, violation: ViolationError) -> ViolationError:
+    """`draw` made the failing case of these `choices`."""
     trace: Trace = choices.trace
     typical, left = choices.typical, _MAX_CASES
     for key in [None, *trace, None, *trace]:
@@ -23,7 +25,7 @@ def shrunk(rule: Rule, choices: Choices, violation: ViolationError, opset: int |
             if not (left := left - 1):
                 return violation
             simpler = Choices(lambda count: 0, lowered, is_typical)
-            if (found := _failure(rule, simpler, violation, opset)) and _size(found) <= _size(violation):
+            if (found := _failure(rule, draw, simpler, violation)) and _size(found) <= _size(violation):
                 trace, typical, violation = simpler.trace, is_typical, found
                 break
     return violation
@@ -33,22 +35,28 @@ def _simpler(trace: Trace, key: Key | None, typical: bool) -> Iterator[tuple[Tra
     """Typical choices have no size of 1, so their trace is also tried on the others."""
     if key is None:
         yield {}, False
+        yield {key: choice for key, choice in trace.items() if key.is_edge}, False
         yield {key: choice for key, choice in trace.items() if key.topic}, False
         yield from [(trace, False)] * typical
     elif choice := trace.get(key):
         yield from (
-            ({**trace, key: lower}, typical) for lower in (0, 1, 2) if lower < choice < 100 or not lower
+            ({**trace, key: lower}, typical)
+            for lower in (0, 1, 2)
+            if (lower < choice < 100 and not key.is_edge) or not lower
         )
 
 
-def _failure(rule: Rule, choices: Choices, like: ViolationError, opset: int | None) -> ViolationError | None:
+def _failure(rule: Rule, draw: Draw, choices: Choices, like: ViolationError) -> ViolationError | None:
     try:
         with suppress(DiscardError):
-            for trial in draw_trials(rule, choices, opset):
-                if trial.kind == like.trial.kind:
-                    examine(rule, replace(trial, extremes=like.trial.extremes))
+            for trial in draw(choices):
+                if trial.kind == like.trial.kind or {trial.kind, like.trial.kind} == {
+                    Kind.edge,
+                    Kind.instance,
+                }:
+                    examine(rule, replace(trial, extremes=like.trial.extremes, limits=like.trial.limits))
     except ViolationError as violation:
-        return violation
+        return violation if violation.headline == like.headline else None
     return None
 
 

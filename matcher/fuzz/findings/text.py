@@ -1,42 +1,60 @@
 """Outcomes as text."""
 
+from collections import Counter
 from collections.abc import Sequence
 from pathlib import Path
 from textwrap import indent
 
-from matcher.fuzz.findings.saved import replay_command, save
-from matcher.fuzz.search import Outcome
-from matcher.support.errors import InputError
-from patterns.loader import PathLike
+from matcher.fuzz.findings.record import Record
+from matcher.fuzz.search import Status
+
+_WORDS: dict[str, str] = {Status.passed: "ok  ", Status.failed: "FAIL"}
 
 
-def outcome_line(outcome: Outcome, width: int = 0) -> str:
-    checked, misses = outcome.checked, outcome.checked["near misses"]
-    how = "emitted" if outcome.rule.emit else "rewritten" if outcome.rule.rewrites else "native"
+def _counted(count: int, noun: str) -> str:
+    return f"{count:,} {noun}{'' if count == 1 else 'es' if noun.endswith('s') else 's'}"
+
+
+def outcome_line(record: Record, width: int = 0) -> str:
+    checked = Counter(record.checked)
+    how = next((word for word in ("emitted", "rewritten") if checked[word]), "native")
     parts = [
-        f"{checked['instances']:,} matched",
-        f"{checked['compared']:,} compared ({checked[how]:,} {how})",
-        *([f"{checked['conditions false']:,} with a false 'where'"] if outcome.rule.conditions else []),
-        *([f"{checked['no kernel']:,} without a kernel in onnxruntime"] if checked["no kernel"] else []),
-        *([f"{checked['claims']:,} '~' checked"] if checked["claims"] else []),
-        f"{misses:,} near miss{'es' * (misses != 1)} ({checked['near misses run']:,} compared)",
+        (True, f"{checked['instances']:,} matched"),
+        (
+            True,
+            f"{checked['compared']:,} compared" + f" ({checked[how]:,} {how})" * bool(checked["compared"]),
+        ),
+        (checked["conditions false"], f"{checked['conditions false']:,} with a false 'where'"),
+        (checked["no kernel"], f"{checked['no kernel']:,} without a kernel in onnxruntime"),
+        (checked["claims"], f"{checked['claims']:,} '~' checked"),
+        *(
+            (checked[name], f"{_counted(checked[name], noun)} ({checked[f'{name} run']:,} compared)")
+            for name, noun in (("near misses", "near miss"), ("edge cases", "edge case"))
+        ),
+        (checked["swept"], f"{checked['swept']:,} swept"),
     ]
-    cases = f"{outcome.cases:,} case{'s' * (outcome.cases != 1)}"
-    return f"{'ok  ' if outcome.passed else 'FAIL'} {outcome.rule.name:{width}}  {cases}: {', '.join(parts)}"
+    head = (
+        f"{_WORDS.get(record.status, record.status)} {record.rule:{width}}  {_counted(record.cases, 'case')}"
+    )
+    return f"{head}: {', '.join(text for is_shown, text in parts if is_shown)}"
 
 
-def failure_text(outcome: Outcome, folder: Path | None = None, rule_paths: Sequence[PathLike] = ()) -> str:
-    """With a `folder`, the case is saved there."""
-    rule, violation = outcome.rule, outcome.violation
-    head = f"{rule.head}: rule '{rule.name}': {violation.headline if violation else outcome.untested}"
-    if violation is None:
-        return head
-    lines = [indent(violation.trial.formula, "  "), *violation.details]
-    if folder is not None:
-        try:
-            path = save(rule, violation.trial, folder)
-            lines.append(f"saved: {path} and {path.with_suffix('.npz')}")
-            lines.append(f"replay: {replay_command(path, rule_paths)}")
-        except InputError as error:  # the failure matters more
-            lines.append(f"not saved: {error}")
-    return "\n".join([head, indent("\n".join(lines), "  ")])
+def explanation(record: Record) -> str:
+    """Of a failure, of a rule that was not tested, or of a proof. Otherwise it is empty."""
+    if record.assumed:
+        return indent("\n".join(["for all values, assuming that", *(f"- {x}" for x in record.assumed)]), "  ")
+    lines = [indent(record.formula, "  "), *record.details] if record.formula else []
+    if record.saved:
+        lines += [
+            f"saved: {record.saved} and {Path(record.saved).with_suffix('.npz')}",
+            f"replay: {record.replay}",
+        ]
+    head = f"{record.place}: rule '{record.rule}': {record.reason}"
+    return "\n".join([head, *(indent(line, "  ") for line in lines)]) if record.reason else ""
+
+
+def totals(records: Sequence[Record]) -> str:
+    counts = Counter(record.status for record in records)
+    proved, untested = counts[Status.proved], counts[Status.untested]
+    passed = f"{counts[Status.passed] + proved} passed" + f" ({proved} proved)" * bool(proved)
+    return f"{passed}, {counts[Status.failed]} failed" + f", {untested} not tested" * bool(untested)

@@ -171,7 +171,7 @@ def _infer(
             found = shape_inference.infer_node_outputs(declared, node, types, tensors, opset_imports=imports)
         except (shape_inference.InferenceError, onnx.checker.ValidationError, ValueError, RuntimeError):
             return None
-        inferred = [_fixed(found.get(name)) for name in node.output]
+        inferred = [fixed_value(found.get(name)) for name in node.output]
     known = tuple(filter(None, inferred)) if all(inferred) else None
     if known and (is_simple or math.prod(known[0].shape) > MAX_ELEMENTS):
         return known
@@ -195,7 +195,7 @@ def _infer(
     return None if known and known[0].shape != ran[0].shape else ran
 
 
-def _fixed(found: onnx.TypeProto | None) -> Value | None:
+def fixed_value(found: onnx.TypeProto | None) -> Value | None:
     if found is None or not found.tensor_type.HasField("shape"):
         return None
     axes = found.tensor_type.shape.dim

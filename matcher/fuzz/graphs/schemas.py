@@ -96,5 +96,5 @@ def schema(op: str, domain: str = "") -> Schema:
         declared.max_input > _MANY,
         {name: kind for name, kind in kinds.items() if name in current},
         frozenset(name for name, attribute in declared.attributes.items() if attribute.required),
-        declared.min_output,
+        max(declared.min_output, 1),
     )

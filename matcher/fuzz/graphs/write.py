@@ -75,12 +75,17 @@ def _can_be_written(node: Apply, opset: int, loosely: bool) -> bool:
         return False
     if node.settings.get("mode") == "wrap" and opset < 19:
         return False
-    pairs = zip(schema.inputs, node.inputs, strict=False)
+    pairs = list(zip(schema.inputs, node.inputs, strict=False))
+    typed = {(formal.type_str, value.dtype) for formal, value in pairs if value}
+    if len(typed) > len(dict(typed)):  # inputs that share a type variable differ
+        return False
     inputs = {formal.name for formal in schema.inputs}
     return all(
         not value or type_name(value.dtype) in formal.types for formal, value in pairs if node.op != "If"
     ) and all(
-        name in inputs or (name in schema.attributes and not isinstance(given, Value))
+        name in inputs
+        or name == "num_outputs"
+        or (name in schema.attributes and not isinstance(given, Value))
         for name, given in node.settings.items()
     )
 
@@ -157,7 +162,8 @@ def to_model(outputs: Sequence[Value], style: Style) -> tuple[onnx.ModelProto, d
 
 
 def _settings(node: Apply, style: Style) -> dict[str, Any]:
-    settings = dict(node.settings)
+    # Before opset 18, the count of a Split's results says it.
+    settings = {k: v for k, v in node.settings.items() if k != "num_outputs" or style.opset >= 18}
     counted = node if op_named(node.op).axes_of_result else operands_of(node)[0]
     from_the_front = (style.from_the_front or style.opset < 11) and not node.domain  # the only way before 11
     for name in settings.keys() & {"axis", "axes"} if from_the_front else ():
@@ -175,7 +181,8 @@ def data_text(data: Any, limit: int = 8) -> str:
     if isinstance(data, str):
         return f'"{data}"'
     array = np.asarray(data)
-    items = [f"{item:.7g}" for item in array.ravel()[:limit].astype(float)]
+    shown = array.ravel()[:limit]
+    items = [str(int(x)) if array.dtype.kind in "iub" else str(x).removesuffix(".0") for x in shown]
     return f"[{', '.join(items)}{', ...' * (array.size > limit)}]" if array.ndim else items[0]
 
 

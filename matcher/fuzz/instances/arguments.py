@@ -24,6 +24,7 @@ from matcher.fuzz.graphs.formula import (
     is_constant,
     leaf,
     setting_type,
+    type_text,
 )
 from matcher.fuzz.graphs.schemas import Formal, newest_opset, schema
 from matcher.fuzz.instances.bindings import Request
@@ -107,8 +108,12 @@ class _Arguments:
         derived = self._known.get("auto_pad", "").startswith("SAME")
         if derived and not isinstance(op.settings.get("pads"), p.Anything | None):
             raise DiscardError(f"{op.op} has no 'pads' where 'auto_pad' decides them")
+        if op.op == "Split" and not self._settings.keys() & {"split", "num_outputs"} and not inputs[1:]:
+            self._settings["num_outputs"] = self._results or 2  # which older opsets leave unsaid
         may_idle, must_run = op in self._context.may_idle, self._context.must_run
         made = make(op.op, inputs, self._without_implied(), op.domain, self._results, may_idle, must_run)
+        if not self._sampler.fits(self._site(without="input")):
+            raise DiscardError(f"{op.op} cannot take {type_text(self._earlier[0])} with its settings")
         if self._name in ("Shape", "Size"):
             self._context.bound.measured |= set(in_order(self._earlier))
         return replace(made, sealed=True) if isinstance(op, Step) else replace(made, required=True)
@@ -178,7 +183,9 @@ class _Arguments:
         names = sorted(declared.attributes.keys() - op.settings.keys()) if op.open_ended or op.rest else []
         if opset and not op.domain and (older := schema_of(op.op, opset)):
             names = [name for name in names if name in older.attributes or name in input_names(op.op, opset)]
-        needed = declared.required | {formal.name for formal in declared.inputs[: declared.least]}
+        needed = declared.required.union(self._sampler.needs) | {
+            formal.name for formal in declared.inputs[: declared.least]
+        }
         # A fixed `output_shape` hides the other attributes.
         return {
             name: p.Anything(op.span)
@@ -224,7 +231,14 @@ class _Arguments:
         declared, want = self._schema, self._want
         if want.dtype in declared.result.types and self._name != "QuantizeLinear":
             self._types[declared.result.variable] = want.dtype
-        if self._name not in ("Cast", "CastLike"):
+        for at, pattern in enumerate(self._patterns):
+            formal = declared.input(at)
+            if (
+                formal.variable not in self._types
+                and (dtype := self._context.foreseen_type(pattern)) in formal.types
+            ):
+                self._types[formal.variable] = dtype
+        if self._name not in ("Cast", "CastLike") or "T1" in self._types:
             return
         to, source = self._known.get("to", want.dtype), _innermost(self._patterns[0])
         is_free = isinstance(source, p.Anything) or (isinstance(source, p.Op) and source.op == "Cast")
@@ -233,6 +247,7 @@ class _Arguments:
         else:
             options = [FLOAT] if to != FLOAT else [HALF, DOUBLE]
         self._types["T1"] = self._choices.vary("from", options)
+        self._types["T1"] = self._choices.edge("type", CAST_TYPES) or self._types["T1"]
 
     def _operand(self, at: int) -> Value:
         formal, pattern = self._schema.input(at), self._patterns[at]
@@ -282,6 +297,8 @@ class _Arguments:
         return replace(want, beside="" if all(map(is_constant, earlier)) else op)
 
     def _usual_type(self, formal: Formal) -> int:
+        if FLOAT in formal.types and (other := self._choices.edge("type", formal.types[:0:-1])):
+            return other
         if self._want.dtype in formal.types and self._want.dtype in FLOATS:
             return self._want.dtype
         eight_bits = [dtype for dtype in (TensorProto.UINT8, TensorProto.INT8) if dtype in formal.types]
@@ -289,7 +306,7 @@ class _Arguments:
         return self._choices.vary("type", eight_bits) if is_quantized else formal.types[0]
 
     def _site(self, without: str = "") -> Site:
-        context, patterns = self._context, dict(enumerate(self._patterns))
+        context, want, patterns = self._context, self._want, dict(enumerate(self._patterns))
         known = {key: data for key, data in self._known.items() if is_whole(data) or not without}
         previous = next((node.settings for node in context.bound.nodes[::-1] if node.op == self._op.op), {})
         return Site(
@@ -300,7 +317,7 @@ class _Arguments:
             {key: data for key, data in known.items() if key != without},
             [self._schema.input(at).name for at, pattern in patterns.items() if pattern],
             lambda at: context.partial_shape(patterns.get(at)),
-            self._want.sketch,
+            context.bound.partial_shape(want.guard, len(want.shape)) if want.guard else None,
             self._results,
             isinstance(self._op, Step),
             {name: data_of(given) for name, given in previous.items()},

@@ -40,6 +40,8 @@ class Request:
     data: Callable[[], Any] | None = None  # for a setting, or an input that is like one
     extent: int | None = None  # of the axis that it indexes
     positive: bool = False
+    guard: p.Guard | None = None  # that has a shape
+    slot: p.Slot | None = None  # of the name that a leaf is made for
 
 
 @dataclass
@@ -96,8 +98,9 @@ class Bindings:
 
     def satisfy(self, guard: p.Guard, value: Value) -> bool:
         """Binds the guard's dimensions."""
-        if not all(_holds(word, value) for word in guard.words):
-            return False
+        return all(_holds(word, value) for word in guard.words) and self.has_shape(guard, value)
+
+    def has_shape(self, guard: p.Guard, value: Value) -> bool:
         if guard.shape is None:
             return True
         if len(axes := _axes_of(guard, len(value.shape))) != len(value.shape):

@@ -2,7 +2,7 @@
 
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import suppress
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from enum import StrEnum
 from functools import lru_cache
 from hashlib import sha256
@@ -12,7 +12,7 @@ import onnx
 from matcher.fuzz.graphs.build import apply, changes_nothing, substitute
 from matcher.fuzz.graphs.formula import FLOATS, Apply, DiscardError, Leaf, Value, in_order
 from matcher.fuzz.graphs.write import Style, opsets_for, to_model, to_text
-from matcher.fuzz.instances.instance import Instance, draw_instance
+from matcher.fuzz.instances.instance import Instance, draw_instance, is_replaced
 from matcher.fuzz.instances.mutate import near_miss
 from matcher.fuzz.instances.respell import respell
 from matcher.graph.facts import Array
@@ -24,6 +24,7 @@ class Kind(StrEnum):
     instance = "instance"
     claim = "claim"
     near_miss = "near miss"
+    edge = "edge case"  # it need not match, as a near miss, but is tried on as many inputs as an instance
 
 
 @dataclass(frozen=True)
@@ -36,6 +37,7 @@ class Trial:
     about: str = ""
     outputs: Sequence[Value] = field(default=(), repr=False)
     extremes: bool = True  # whether it is also tried on huge and tiny inputs
+    limits: bool = True  # and at the limits of its types, which include infinities and NaN
 
     @property
     def formula(self) -> str:
@@ -55,42 +57,70 @@ def claim_name(choice: p.Choice, position: int) -> str:
     return f"{fingerprint(choice)} {position}"
 
 
-def draw_trials(rule: p.Rule, choices: Choices, opset: int | None = None) -> list[Trial]:
+def draw_trials(
+    rule: p.Rule, choices: Choices, opset: int | None = None, is_example: bool = False
+) -> list[Trial]:
     """Raises DiscardError."""
     instance = draw_instance(rule, choices, opset)
     with choices.at("case"):
-        return list(_trials(rule, instance, choices, opset))
+        trials = trials_of(rule, instance, choices, opset, is_example)
+    # An example's own guards may differ from those under which the rule makes its claims.
+    return [trial for trial in trials if not (is_example and trial.kind == Kind.claim)]
 
 
-def _trials(rule: p.Rule, instance: Instance, choices: Choices, opset: int | None) -> Iterator[Trial]:
+def trials_of(
+    rule: p.Rule, instance: Instance, choices: Choices, opset: int | None, plain: bool = False
+) -> list[Trial]:
+    """A `plain` case is only the formula as it is written, as is one at an edge. Raises DiscardError."""
     extremes = choices.vary("extremes", (True, False, False))
-    failed = [
-        condition
-        for condition, verdict in zip(rule.conditions, instance.verdicts, strict=True)
-        if verdict is False
+    choices.edge("inputs", [True])
+    unsized = choices.edge("shape that varies", [in_order(instance.roots)])
+    unsized = unsized and [value for value in unsized if 0 not in value.shape]
+    edges = choices.taken_edges
+    limits = any(not topic.startswith("shape") for topic in edges)
+    trials = [] if instance.failed else list(_claims(instance, opset))
+    if not (edges or plain):
+        trials += _spellings(rule, instance, choices, opset)
+    elif not instance.failed and (is_replaced(rule) or plain):
+        (chosen,) = opsets_for(instance.roots, instance.opset, loosely=True)
+        style = Style(chosen, unsized=unsized or instance.bound.measured)
+        trials.append(Trial(Kind.edge, *to_model(instance.roots, style), outputs=instance.roots))
+    return [
+        replace(trial, extremes=(extremes or limits) and trial.kind != Kind.near_miss, limits=limits)
+        for trial in trials
     ]
-    for claim in [] if failed else instance.bound.claims:
+
+
+def _claims(instance: Instance, opset: int | None) -> Iterator[Trial]:
+    for claim in instance.bound.claims:
         pair = [_as_node(claim.first), _as_node(claim.other)]
         with suppress(DiscardError):
             model, feeds = to_model(pair, Style(_opset(pair, instance, opset)))
-            yield Trial(Kind.claim, model, feeds, claim_name(claim.choice, claim.position), pair, extremes)
+            yield Trial(Kind.claim, model, feeds, claim_name(claim.choice, claim.position), pair)
+
+
+def _spellings(rule: p.Rule, instance: Instance, choices: Choices, opset: int | None) -> Iterator[Trial]:
+    """The instance in another spelling and in some surroundings, and a near miss of it."""
     roots = respell(instance.roots, choices, rule.as_written) if choices.below(4) else instance.roots
     surrounded = _surround(roots, choices, rule.as_written) if choices.one_in(3) else roots
     model, feeds = to_model(
         surrounded, _style(surrounded, instance, choices, _opset(surrounded, instance, opset))
     )
-    yield Trial(Kind.instance, model, feeds, failed[0].span.text if failed else "", surrounded, extremes)
+    yield Trial(
+        Kind.instance, model, feeds, instance.failed[0].span.text if instance.failed else "", surrounded
+    )
     if miss := near_miss(roots, choices, instance.values):
         with suppress(DiscardError):
             opsets = opsets_for(miss.outputs, opset, loosely=True)
             chosen = instance.opset if instance.opset in opsets and choices.below(2) else choices.pick(opsets)
             model, feeds = to_model(miss.outputs, _style(miss.outputs, instance, choices, chosen))
-            yield Trial(Kind.near_miss, model, feeds, miss.change, miss.outputs, extremes=False)
+            yield Trial(Kind.near_miss, model, feeds, miss.change, miss.outputs)
 
 
 def _opset(outputs: Sequence[Value], instance: Instance, only: int | None) -> int:
-    opsets = opsets_for(outputs, only)
-    return instance.opset if instance.opset in opsets else opsets[0]
+    with suppress(DiscardError):
+        return opsets_for(outputs, instance.opset)[0]
+    return opsets_for(outputs, only)[0]
 
 
 def _as_node(value: Value) -> Value:

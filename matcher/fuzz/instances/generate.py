@@ -33,17 +33,20 @@ from matcher.fuzz.graphs.schemas import newest_opset, schema
 from matcher.fuzz.instances.arguments import Given, Step, make_node
 from matcher.fuzz.instances.bindings import Claim, Request
 from matcher.fuzz.instances.context import Context
+from matcher.fuzz.instances.edges import edge_shape
 from matcher.fuzz.values.tensors import Values
 from matcher.graph.operands import schema_of
 from matcher.ops import op_named
 from matcher.ops.sampling.choices import Choices
-from matcher.ops.sampling.site import with_rank
+from matcher.ops.sampling.site import Shape, with_rank
 from patterns import pattern as p
 from patterns.builtins import ELEMENT_TYPES
 
 T = TypeVar("T")
 
 _MAX_PARTS = 1000  # visited for one formula, with all backtracking
+_SHORT = 8  # items of a weight that a condition may spell out
+_ROOMY = 1000  # elements
 _PATIENCE = 5  # discards
 _USUAL_STEPS = ("Relu", "Add", "Mul", "Reshape", "Transpose", "Sub", "Div", "Tanh", "Where")
 _STEP_SETTINGS = ("axes", "axis", "perm", "to", "alpha", "min", "max", "fmod", "num_outputs")
@@ -74,7 +77,7 @@ class Generator(Context):
         conditions: Sequence[p.Condition] = (),
         opset: int | None = None,
     ) -> None:
-        super().__init__(choices, values, opset)
+        super().__init__(choices, values, conditions, opset)
         self.described: set[Value] = set()  # made for an `is`, and so no part of the match
         self._descriptions = {_slot_of(where.test): where for where in conditions if where.subject}
         self._parts = self._discards = 0
@@ -165,16 +168,18 @@ class Generator(Context):
             raise DiscardError(f"{data!r} is not a value of the tensor's type")
         return made
 
-    def _leaf(self, want: Request) -> Leaf:
-        choices, words = self.choices, want.words
+    def _leaf(self, want: Request) -> Value:
+        choices, words, values = self.choices, want.words, self.values
         if want.data and (data := want.data()) is not None:
-            return leaf(want.name, "input" if "computed" in words else "weight", data, want.dtype)
+            return leaf(
+                want.name, "input" if "computed" in words else "weight", self._solved(want, data), want.dtype
+            )
         if want.extent is not None:
             shape = () if words & {"const", "scalar"} and not want.exact else want.shape
             role = "weight" if words & {"const", "weight"} else "input"
-            return leaf(want.name, role, self.values.indices(shape, want.extent), want.dtype)
+            return leaf(want.name, role, values.indices(shape, want.extent), want.dtype)
         if "axes" in words:
-            return leaf(want.name, "weight", [-1], INT64)
+            return leaf(want.name, "weight", self._solved(want, (-1,)), INT64)
         single = bool(words & {"const", "scalar"})
         if words & {"const", "weight", "computed"}:
             weight = "computed" not in words
@@ -183,28 +188,72 @@ class Generator(Context):
         else:
             weight = False
         role, shape = "weight" if weight else "input", want.shape
+        if want.slot and want.slot in values.witness:
+            dtype, number = values.witness[want.slot]
+            return leaf(want.name, role, np.full(() if single and not want.exact else shape, number), dtype)
+        twins = [
+            x
+            for x in self.bound.values.values()
+            if isinstance(x, Leaf) and (x.dtype, x.role) == (want.dtype, role)
+        ]
+        if twin := choices.edge("alias", twins[-2:]):
+            return twin
         if single:
             shape = shape if want.exact else choices.pick(((), (), (1,)))
-            number = self.values.scalar(whole=want.dtype not in FLOATS)
-            return leaf(want.name, role, np.full(shape, number), want.dtype)
+            shape = (
+                not want.exact and choices.edge("shape", [(1,) * (len(want.shape) + more) for more in (0, 1)])
+            ) or shape
+            return leaf(
+                want.name, role, np.full(shape, self._solved(want, values.scalar(want.dtype))), want.dtype
+            )
         sampler = op_named(want.beside).sampler
         shape = shape if want.exact else sampler.varied(shape, choices, weight)
+        shape = edge_shape(want, shape, values.boundaries, choices)
         if sampler.selects and want.dtype == BOOL and math.prod(shape) < 2 and "weight" not in words:
             role = "input"  # a Where on one constant is folded
         if math.prod(shape) > MAX_ELEMENTS:
             raise DiscardError(f"'{want.name}' is too large a tensor")
-        return self.values.tensor(want.name, role, want.dtype, shape, want.positive, want.beside)
+        made = values.tensor(want.name, role, want.dtype, shape, want.positive, want.beside)
+        if weight and len(shape) == 1 and 0 < shape[0] <= _SHORT and want.dtype != BOOL:
+            return leaf(want.name, role, self._solved(want, data_of(made)), want.dtype)
+        return made
+
+    def _solved(self, want: Request, data: Any) -> Any:
+        return self.solver.data(self.bound, want.slot, data, want.dtype not in FLOATS) if want.slot else data
 
     def _named(self, named: p.Named, guard: p.Guard | None, want: Request) -> Value:
-        name, inner = named.slot.name, replace(want, name=named.slot.name)
+        name = named.slot.name
+        inner = replace(want, name=name, slot=named.slot if isinstance(named.inner, p.Anything) else None)
 
         def attempt() -> Value:
-            made = self._described(named, self._guarded(guard, inner) if guard else inner)
+            asked = self._guarded(guard, inner) if guard else inner
+            if not asked.data and not asked.words & {"const", "scalar"}:
+                like = Value(asked.dtype, self._at_named_sizes(asked) if inner.slot else asked.shape)
+                if (shape := self.solver.shape(self.bound, named.slot, guard, like)) != asked.shape:
+                    sketch = asked.sketch if len(shape) == len(asked.shape) else None
+                    asked = replace(asked, shape=shape, exact=True, sketch=sketch)
+            made = self._described(named, asked)
             if guard and not self.bound.satisfy(guard, made):
                 raise DiscardError(f"'{name}' is {type_text(made)}, against its guard '{guard.span.text}'")
             return sealed(made, name)
 
         return self._retried(attempt) if guard and p.children(named.inner) else attempt()
+
+    def _at_named_sizes(self, want: Request) -> Shape:
+        """Where nothing fits, a first operand may need multiples of the numbers that the rule names."""
+        sizes, choices = self.values.boundaries.sizes, self.choices
+        if want.beside or not (self._discards and sizes) or not choices.one_in(3):
+            return want.shape
+        shape: list[int] = []
+        for size, fixed in zip(
+            want.shape[::-1], (want.sketch or [None] * len(want.shape))[::-1], strict=True
+        ):
+            if not fixed and math.prod(shape) > _ROOMY:
+                size = min(size, 2)
+            elif not fixed and choices.one_in(2):
+                size = choices.pick(sizes) * choices.pick((1, 2))
+            shape.insert(0, size)
+        return tuple(shape)
 
     def _described(self, named: p.Named, want: Request) -> Value:
         """An open name that an `is` describes is mostly made so, and one that an `is not` does at times."""
@@ -230,7 +279,13 @@ class Generator(Context):
             shape = (1,) * len(shape)
         elif not want.exact and op_named(want.beside).elementwise and self.choices.vary("ones", (0, 0, 0, 1)):
             shape = tuple(1 if self.choices.one_in(2) else size for size in shape)
-        return replace(want, shape=self.bound.sized(guard, shape), exact=True, sketch=sketch)
+        return replace(
+            want,
+            shape=self.bound.sized(guard, shape),
+            exact=True,
+            sketch=sketch,
+            guard=guard,
+        )
 
     def _spellings(self, choice: p.Choice, want: Request) -> Value:
         chosen = self.choices.vary("spelling", range(len(choice.options)))

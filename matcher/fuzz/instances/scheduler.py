@@ -10,6 +10,7 @@ from collections import Counter
 from collections.abc import Hashable, Sequence
 
 from matcher.fuzz.graphs.formula import DiscardError
+from matcher.fuzz.instances.cases import Trial, draw_trials
 from matcher.fuzz.instances.instance import Instance, draw_instance
 from matcher.ops.sampling.choices import Choices, Key, Trace
 from patterns import pattern as p
@@ -22,7 +23,12 @@ _FALSE_EVERY = 6  # cases, one has a condition that fails
 
 
 class Scheduler:
-    def __init__(self, rule: p.Rule, source: random.Random, typical: bool, opset: int | None) -> None:
+    """With `is_example`, the formula of `rule` is a `match` example of the rule that is tested."""
+
+    def __init__(
+        self, rule: p.Rule, source: random.Random, typical: bool, opset: int | None, is_example: bool = False
+    ) -> None:
+        self._is_example = is_example
         self._rule, self._source, self._typical, self._opset = rule, source, typical, opset
         self._drawn, self._tried, self._told = (Counter[_Option]() for _ in range(3))
         self._options: dict[Key, set[int]] = {}
@@ -33,6 +39,10 @@ class Scheduler:
 
     def choices(self, trace: Trace | None = None) -> Choices:
         return Choices(self._source.randrange, trace, self._typical, self._strategy)
+
+    def trials(self, choices: Choices) -> list[Trial]:
+        """Raises DiscardError."""
+        return draw_trials(self._rule, choices, self._opset, self._is_example)
 
     def _strategy(self, key: Key, positions: Sequence[int]) -> int:
         self._options.setdefault(key, set()).update(positions)
@@ -46,19 +56,19 @@ class Scheduler:
         """Those of an instance. Raises DiscardError."""
         self._turn += 1
         if self._satisfying and self._turn % _FALSE_EVERY == 0:
-            return self._falsified(self._turn // _FALSE_EVERY % len(self._rule.conditions))
+            return self._falsified(self._turn // _FALSE_EVERY)
         start, fixed = self._neglected() if self._turn % 2 and self._telling else ({}, {})
         trace, instance = self._climb(start, fixed)
         if instance.doubts > self._fewest_doubts and self._satisfying and not fixed:
             trace, instance = self._climb(self._loosened(self._source.choice(self._satisfying), 3), {})
-        if self._rule.conditions and False not in instance.verdicts:
+        if self._rule.conditions and not instance.failed:
             earlier = self._fewest_doubts if self._satisfying else instance.doubts
             self._fewest_doubts = min(earlier, instance.doubts)
             self._satisfying.append(trace)
         return trace
 
     def record(self, trace: Trace, told: bool) -> None:
-        options = [(key, choice) for key, choice in trace.items() if key.topic]
+        options = [(key, choice) for key, choice in trace.items() if key.topic and not key.is_edge]
         self._tried.update(options)
         if told:
             self._told.update(options)
@@ -78,7 +88,7 @@ class Scheduler:
 
     def _loosened(self, trace: Trace, count: int) -> Trace:
         """Without a few choices, or without all those of a place, which are then drawn anew."""
-        keys = list(trace)
+        keys = [key for key in trace if not key.is_edge]
         weights = [3 if key.topic else 1 for key in keys]
         gone: set[Hashable] = set()
         for key in self._source.choices(keys, weights, k=count) if keys else ():
@@ -93,8 +103,8 @@ class Scheduler:
     def _climb(self, start: Trace, fixed: Trace) -> tuple[Trace, Instance]:
         """Change a little at a time, and keep what satisfies no fewer conditions."""
         trace, instance = self._draw({**start, **fixed})
-        for _ in range(_FIRST_STEPS if self._turn < _FALSE_EVERY and not self._satisfying else _STEPS):
-            if instance.doubts <= self._fewest_doubts:
+        for step in range(_FIRST_STEPS if self._turn < _FALSE_EVERY and not self._satisfying else _STEPS):
+            if instance.doubts <= self._fewest_doubts or (step >= _STEPS and not instance.failed):
                 break
             try:
                 other = self._draw({**self._loosened(trace, 1 + self._source.randrange(3)), **fixed})
@@ -109,6 +119,6 @@ class Scheduler:
         trace = start = self._source.choice(self._satisfying)
         for step in range(2 * _STEPS):
             trace, instance = self._draw(self._loosened(start, 1 + step // 3))
-            if instance.verdicts[position] is False:
+            if instance.verdicts[position % len(instance.verdicts)][1] is False:
                 break
         return trace

@@ -69,6 +69,8 @@ class SettingData:
             return _from_the_end(data_of(bound.values.get(named.slot, bound.data.get(named.slot))))
         if data is None:
             raise DiscardError(f"the fuzzer knows no value for '{name}' of {self._op.op}")
+        if isinstance(named.inner, p.Anything):
+            data = self._context.solver.data(bound, named.slot, data, np.asarray(data).dtype.kind == "i")
         if named.guards and np.asarray(data).dtype.kind in "if":
             value = leaf(
                 named.slot.name, "weight", data, INT64 if np.asarray(data).dtype.kind == "i" else FLOAT

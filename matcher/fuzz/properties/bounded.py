@@ -15,12 +15,12 @@ import numpy as np
 from matcher.graph.facts import Array
 from matcher.ops.rounding import FLOATS, FloatFormat
 
-EXACT = FloatFormat(2.0**-50, 1e-300, 1e300)  # the reference's own
+EXACT = FloatFormat(2.0**-50, 1e-300, 1e300)  # float64, as the reference computes in it
+SINGLE = FLOATS["float32"]
 
 
 def format_of(dtype: np.dtype[Any]) -> FloatFormat:
-    """Doubles count as float32, in which onnxruntime computes parts of some ops."""
-    return FLOATS.get(dtype.name, FLOATS["float32"])
+    return EXACT if dtype == np.float64 else FLOATS.get(dtype.name, SINGLE)
 
 
 @dataclass(frozen=True)
@@ -29,8 +29,11 @@ class Bounded:
 
     value: Array
     error: Array
-    overflowed: bool = False  # somewhere in its model, even in float64
-    rough: bool = False  # its model has 16-bit floats or estimated ones, so the value is no arbiter
+    # These are about its whole model.
+    strayed: bool = False  # even float64 left its range, or an op's result is unspecified
+    traps: bool = False  # it divides an integer by 0, or the lowest one by -1
+    estimated: bool = False  # onnxruntime gave some of its floats
+    rough: bool = False  # that, or it has 16-bit floats, so the value is no arbiter
 
     @classmethod
     def exact(cls, data: Any) -> "Bounded":

@@ -1,6 +1,6 @@
 """An op that the reference lacks: onnxruntime runs it, and perturbing its operands estimates a bound."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Mapping, Sequence
 from functools import lru_cache, reduce
 from typing import Any
 
@@ -9,7 +9,7 @@ import onnx
 from onnx import helper
 
 from matcher.fuzz.graphs.execute import CannotRunError, Session
-from matcher.fuzz.properties.bounded import Bounded, distance, format_of, unless
+from matcher.fuzz.properties.bounded import SINGLE, Bounded, distance, format_of, unless
 from matcher.graph.facts import Array
 from matcher.graph.operands import input_names
 from matcher.ops import op_named
@@ -17,6 +17,7 @@ from matcher.ops import op_named
 Typed = tuple[Bounded, np.dtype[Any]]
 
 _PERTURBATIONS = 4
+_SUMMING = 16  # units of error that a sum in float32 may gather
 _DECIDE_SHAPES = ("scales", "roi")
 
 
@@ -40,10 +41,12 @@ def estimate(node: onnx.NodeProto, opset: int, given: Sequence[Typed | None]) ->
     alone.output.extend(f"y{at}" if name else "" for at, name in enumerate(node.output))
     operands = {name: operand for name, operand in zip(alone.input, given, strict=True) if operand}
     types = tuple(helper.np_dtype_to_tensor_dtype(dtype) for _, dtype in operands.values())
+    if op_named(node.op_type).multilinear and not node.domain and operands["x0"][1].kind == "f":
+        return [_summed(alone, opset, operands)]
     session = _session(alone.SerializeToString(), types, opset)
     formals = () if node.domain else input_names(node.op_type, opset)
     steady = {f"x{at}" for at, name in enumerate(formals) if name in _DECIDE_SHAPES}
-    unit = max(format_of(dtype).unit for _, dtype in operands.values())
+    unit = max(SINGLE.unit, *(format_of(dtype).unit for _, dtype in operands.values()))
     random = np.random.default_rng(0)
 
     def perturbed(name: str, operand: Bounded, scale: int) -> Array:
@@ -61,6 +64,33 @@ def estimate(node: onnx.NodeProto, opset: int, given: Sequence[Typed | None]) ->
     parts = [part for part, _ in operands.values()]
     unknown = op_named(node.op_type).random or not all(np.isfinite(part.error).all() for part in parts)
     return [_spread(samples, parts, unit, unknown) for samples in zip(*runs, strict=True)]
+
+
+def _summed(node: onnx.NodeProto, opset: int, operands: Mapping[str, Typed]) -> Typed:
+    """The op itself gives its bound, when it runs on its operands' magnitudes."""
+    dtype = operands["x0"][1]
+    wide = np.promote_types(dtype, np.float32)
+    session = _session(
+        node.SerializeToString(), (helper.np_dtype_to_tensor_dtype(wide),) * len(operands), opset
+    )
+
+    def run(side: Callable[[Bounded], Array]) -> Array:
+        feeds = {name: np.asarray(side(operand), wide) for name, (operand, _) in operands.items()}
+        return np.asarray(session.run(feeds)[0], float)
+
+    value, size, widest = (
+        run(lambda x: x.value),
+        run(lambda x: abs(x.value)),
+        run(lambda x: abs(x.value) + x.error),
+    )
+    form = format_of(dtype)
+    error = (
+        abs(widest - size)
+        + (form.unit + _SUMMING * SINGLE.unit) * widest
+        + form.tiny
+        + _SUMMING * SINGLE.tiny
+    )
+    return Bounded(value, np.where(widest <= form.huge, error, np.inf)), dtype
 
 
 def _largest(array: Array) -> float:

@@ -14,8 +14,10 @@ from matcher.export.fusion import fuse_groups
 from matcher.fuzz.graphs.execute import CannotRunError, Session
 from matcher.fuzz.graphs.write import REQUIRED
 from matcher.fuzz.instances.cases import Kind, Trial
+from matcher.fuzz.instances.instance import is_replaced
 from matcher.fuzz.properties.claims import check_claim
 from matcher.fuzz.properties.results import Comparison
+from matcher.fuzz.properties.side import Side
 from matcher.fuzz.properties.violation import Checks, ViolationError
 from matcher.graph.origin import origins_of
 from matcher.graph.region import DOMAIN
@@ -35,7 +37,7 @@ def examine(rule: Rule, trial: Trial) -> Checks:
     with np.errstate(all="ignore"):
         try:
             if trial.kind == Kind.claim:
-                check_claim(trial, checks)
+                check_claim(rule, trial, checks)
             else:
                 _check_model(rule, trial, checks)
         except Exception as error:  # a crash is a finding too, and worth shrinking
@@ -50,11 +52,14 @@ def examine(rule: Rule, trial: Trial) -> Checks:
 
 def _why_invalid(trial: Trial) -> str:
     try:
-        Session(trial.model).run(trial.feeds)
+        Side(trial.model).run(trial.feeds)
     except CannotRunError as error:
         if not (error.lacks_kernel or error.lacks_op):
             return str(error)
-    if trial.kind == Kind.near_miss:  # onnxruntime runs some invalid models, to no defined result
+    if trial.kind in (
+        Kind.near_miss,
+        Kind.edge,
+    ):  # onnxruntime runs some invalid models, to no defined result
         try:
             onnx.checker.check_model(trial.model, full_check=True)
         except (onnx.checker.ValidationError, onnx.shape_inference.InferenceError) as error:
@@ -66,7 +71,7 @@ def _why_invalid(trial: Trial) -> str:
 def as_group(rule: Rule, conditions: bool = True) -> Rule:
     """The rule without its replacement, so that what it matches stays in the graph."""
     kept = rule.conditions if conditions else ()
-    return replace(rule, emit=None, rewrites=False, replacements=(), conditions=kept)
+    return replace(rule, emit=None, rewrites=False, with_body=False, replacements=(), conditions=kept)
 
 
 def names_in(nodes: Iterable[ir.Node]) -> set[str]:
@@ -94,6 +99,11 @@ def _check_model(rule: Rule, trial: Trial, checks: Checks) -> None:
         checks.add("near misses")
         if fired and _compare(analysis, trial, checks):
             checks.add("near misses run")
+        return
+    if trial.kind == Kind.edge:
+        checks.add("edge cases")
+        if fired and _compare(analysis, trial, checks):
+            checks.add("edge cases run")
         return
     if reason := _why_no_instance(analysis, trial):
         checks.obstacle = reason
@@ -136,18 +146,17 @@ def _compare(analysis: Analysis, trial: Trial, checks: Checks) -> str:
     rule = analysis.rules[0]
     fused = ir.to_proto(fuse_groups(analysis))
 
-    def in_standard_ops() -> onnx.ModelProto:
-        return (
-            fused
-            if rule.replacements
-            else ir.to_proto(fuse_groups(analyse(load(trial.model), [rule]), inline=True))
-        )
+    def inlined() -> onnx.ModelProto:
+        return ir.to_proto(fuse_groups(analyse(load(trial.model), [as_group(rule)]), inline=True))
 
     subject = "the emitted op" if rule.emit else "the rewritten model" if rule.rewrites else "the fused model"
     subject += f", on a near miss with {trial.about}," if trial.kind == Kind.near_miss else ""
-    comparison = Comparison(trial, fused, in_standard_ops, subject)
+    new = Side(fused, trial.model, None if is_replaced(rule) else inlined)
+    comparison = Comparison(
+        rule, trial, Side(trial.model), new, f"{subject} differs from the original", checks
+    )
     try:
-        told = comparison.of_replacement() if rule.replacements else comparison.of_group()
+        told = comparison.on_probes() if is_replaced(rule) else comparison.of_group()
     except CannotRunError as error:
         checks.obstacle = f"onnxruntime cannot run it: {error}"
         if error.lacks_kernel and not _lacks_kernel(trial):

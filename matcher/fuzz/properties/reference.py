@@ -2,7 +2,7 @@
 
 import math
 from collections.abc import Mapping, Sequence
-from dataclasses import replace
+from enum import Enum, auto
 from functools import partial, reduce
 from typing import Any
 
@@ -14,6 +14,7 @@ from matcher import ops
 from matcher.fuzz.graphs.execute import CannotRunError
 from matcher.fuzz.properties.bounded import (
     EXACT,
+    SINGLE,
     Bounded,
     distance,
     format_of,
@@ -26,7 +27,6 @@ from matcher.fuzz.properties.estimate import Typed, estimate
 from matcher.graph.facts import Array
 from matcher.graph.operands import input_names
 from matcher.ops import FAILURES, Rounding, defaults, op_named
-from matcher.ops.rounding import FLOATS
 
 # Units of relative error, and of absolute error.
 _UNITS = {
@@ -36,33 +36,48 @@ _UNITS = {
     Rounding.ABSOLUTE: (4, 4),
 }
 _STEEPEST = 1e3
-_SINGLE = FLOATS["float32"]
+
+
+class Arithmetic(Enum):
+    bounded = auto()  # with a bound on the rounding of the model's own types
+    backward = auto()  # the same, for inputs that were rounded themselves
+    exact = auto()  # with the bounds of float64
+    ideal = auto()  # the same, but each op's result is rounded correctly to its type
 
 
 def evaluate(
     model: onnx.ModelProto,
     feeds: Mapping[str, Array],
-    exact: bool = False,
+    arithmetic: Arithmetic = Arithmetic.bounded,
     source: onnx.ModelProto | None = None,
 ) -> list[Bounded]:
-    """With `exact`, the bounds are those of float64. Raises CannotRunError.
+    """Raises CannotRunError.
 
     The constants that `model` has and its `source` lacks were rounded when they were folded.
     """
-    evaluator = _Evaluator(model, exact)
+    evaluator = _Evaluator(model, arithmetic)
     kept = {tensor.raw_data for tensor in (source or model).graph.initializer}
-    for tensor in model.graph.initializer:
-        evaluator.constant(tensor.name, numpy_helper.to_array(tensor), folded=tensor.raw_data not in kept)
-    for name, array in feeds.items():
-        evaluator.values[name] = Bounded.exact(array), array.dtype
-    overflows: list[str] = []
-    with np.errstate(all="ignore", over="call", call=lambda kind, _: overflows.append(kind)):
+
+    def strays(kind: str, flag: int) -> None:
+        evaluator.strayed = True
+
+    with np.errstate(all="ignore"):
+        for tensor in model.graph.initializer:
+            evaluator.constant(tensor.name, numpy_helper.to_array(tensor), folded=tensor.raw_data not in kept)
+        for name, array in feeds.items():
+            evaluator.feed(name, array)
+    with np.errstate(all="ignore", over="call", under="call", call=strays):
         try:
             results = evaluator.graph(model.graph)
         except FAILURES as error:  # numpy's words for an invalid graph
             raise CannotRunError(str(error)) from None
-    rough = evaluator.estimated or any(format_of(dtype) != _SINGLE for _, dtype in evaluator.values.values())
-    return [replace(result, overflowed=bool(overflows), rough=rough) for result in results]
+    rough = evaluator.estimated or any(
+        format_of(dtype).unit > SINGLE.unit for _, dtype in evaluator.values.values()
+    )
+    return [
+        Bounded(x.value, x.error, evaluator.strayed, evaluator.traps, evaluator.estimated, rough)
+        for x in results
+    ]
 
 
 def _data(attribute: onnx.AttributeProto) -> Any:
@@ -72,23 +87,41 @@ def _data(attribute: onnx.AttributeProto) -> Any:
     return data.decode() if isinstance(data, bytes) else data
 
 
+def _held(value: Array, dtype: np.dtype[Any]) -> Array:
+    """As a tensor of that type holds it."""
+    with np.errstate(all="ignore"):
+        return Bounded.exact(np.asarray(value).astype(dtype)).value
+
+
 class _Evaluator:
-    def __init__(self, model: onnx.ModelProto, exact: bool) -> None:
-        self._exact = exact
+    def __init__(self, model: onnx.ModelProto, arithmetic: Arithmetic) -> None:
+        self._arithmetic, self._exact = arithmetic, arithmetic in (Arithmetic.exact, Arithmetic.ideal)
         self._opset = next(entry.version for entry in model.opset_import if not entry.domain)
         self.values: dict[str, Typed] = {}
-        self.estimated = False  # whether onnxruntime gave any floats
-        self._form = _SINGLE
+        self.estimated = self.strayed = self.traps = False
+        self._form = SINGLE
+
+    def feed(self, name: str, array: Array) -> None:
+        given = Bounded.exact(array)
+        if self._arithmetic is Arithmetic.backward and given.value.dtype.kind == "f":
+            given = Bounded(
+                given.value, format_of(array.dtype).unit * np.nan_to_num(abs(given.value), posinf=0)
+            )
+        self.values[name] = given, array.dtype
 
     def constant(self, name: str, array: Array, folded: bool = False) -> None:
         value, form = Bounded.exact(array).value, format_of(array.dtype)
         error = np.zeros(value.shape)
-        if value.dtype.kind == "f":
+        if value.dtype.kind == "f" and self._arithmetic is not Arithmetic.ideal:
             size = np.nan_to_num(np.abs(value), posinf=0)
+            if array.size == 1 and size * 256 % 1:  # it stands for a number such as sqrt(2)
+                error = np.asarray(2 * max(form.unit, SINGLE.unit) * size)
             if folded:
-                error = np.where(np.isfinite(value), 4 * form.unit * size + form.tiny, np.inf)
-            elif array.size == 1 and size * 256 % 1:  # it stands for a number such as sqrt(2)
-                error = np.asarray(2 * form.unit * size)
+                error = np.where(
+                    np.isfinite(value), np.maximum(error, 4 * form.unit * size) + form.tiny, np.inf
+                )
+        elif value.dtype.kind == "f" and folded and array.size > 1:  # the small among the large may vanish
+            error += min(form.tiny, form.unit * np.abs(value).max())
         self.values[name] = Bounded(value, error), array.dtype
 
     def graph(self, graph: onnx.GraphProto) -> list[Bounded]:
@@ -100,8 +133,16 @@ class _Evaluator:
                 continue
             given = [self.values[name] if name else None for name in node.input]
             if not (results := self._node(op, given, settings, len(node.output))):
-                results = estimate(node, self._opset, given)
-                self.estimated |= results[0][1].kind == "f"
+                with np.errstate(all="ignore"):
+                    results = estimate(node, self._opset, given)
+                if results[0][1].kind == "f":
+                    self.estimated = True
+                    # ONNX does not say what such ops as MaxPool make of a NaN.
+                    self.strayed |= not op_named(op).multilinear and any(
+                        np.isnan(x[0].value).any() for x in given if x
+                    )
+            if self._arithmetic is Arithmetic.ideal:
+                results = [(Bounded(_held(x.value, dtype), x.error), dtype) for x, dtype in results]
             self.values.update(zip(filter(None, node.output), results, strict=False))
         return [self.values[output.name][0] for output in graph.output]
 
@@ -155,7 +196,7 @@ class _Evaluator:
         if op == "Cast":
             return self._cast(x, dtype)
         if dtype.kind in "iu":
-            return None
+            return self._whole(op, given, settings) if row.elementwise and row.reference else None
         if op == "Clip":
             bounds = (
                 given[1:] if self._opset >= 11 else [Bounded.exact(settings[end]) for end in ("min", "max")]
@@ -171,13 +212,32 @@ class _Evaluator:
             return self._point(op, *operands, **settings)
         return self._over_axes(op, operands, settings)
 
+    def _whole(self, op: str, given: Sequence[Bounded | None], settings: dict[str, Any]) -> Bounded:
+        """Integers are exact and wrap around, except in a power."""
+        arrays = [operand.value if operand else None for operand in given]
+        errors = [operand.error for operand in given if operand]
+        unknown = reduce(np.add, errors) > 0
+        left, right = arrays[0], arrays[-1]
+        assert left is not None
+        if op_named(op).sampler.divides and right is not None:
+            traps = (right == 0) | ((left == np.iinfo(left.dtype).min) & (right.astype(np.int64) == -1))
+            self.traps |= bool(traps.any())
+            arrays[1], unknown = np.where(traps, right.dtype.type(1), right), unknown | traps
+        if op == "Pow" and right is not None:
+            beyond = ~(np.abs(np.float_power(left, right)) <= min(np.iinfo(left.dtype).max, 2**53))
+            self.strayed |= bool(beyond.any())
+            arrays[0], unknown = np.where(beyond, left.dtype.type(1), left), unknown | beyond
+        (value,) = ops.evaluate(op, arrays, settings, self._opset)
+        return unless(unknown, Bounded.exact(value))
+
     def _cast(self, x: Bounded, dtype: np.dtype[Any]) -> Bounded:
         """A Cast rounds on purpose, so what it does to an exact operand is no error."""
         if dtype.kind == "b":
             return unless(near_zero(x) & (x.error > 0), Bounded.exact(x.value != 0))
-        value = Bounded.exact(x.value.astype(dtype)).value
+        value = _held(x.value, dtype)
         if dtype.kind in "iu":
             low, high = (np.trunc(x.value + side * 4 * x.error) for side in (-1, 1))
+            self.strayed |= x.value.dtype.kind == "f" and bool((np.trunc(x.value) != value).any())
             undefined = (low != high) | (low != value) if x.value.dtype.kind == "f" else x.error > 0
             return unless(undefined, Bounded.exact(value))
         form = format_of(dtype)
@@ -191,7 +251,7 @@ class _Evaluator:
         row = op_named(op)
         assert row.reference is not None
         # Float attributes are float32, whatever the tensor's type.
-        form = _SINGLE if settings and self._exact else self._form
+        form = SINGLE if settings and self._form is EXACT else self._form
         result = pointwise(partial(row.reference, **settings), operands, form, *_UNITS[row.rounding])
         x = operands[0]
         if row.rounding is Rounding.EXACT or settings:  # such as Floor or Shrink, next to a step
@@ -260,7 +320,7 @@ class _Evaluator:
                 two_pass = self._sum(point("Mul", x, x), axes, mean=True)
                 variance = Bounded(two_pass.value, two_pass.error + squares.error)  # it may be taken in one
             epsilon = Bounded(
-                np.asarray(settings["epsilon"]), np.asarray(abs(settings["epsilon"]) * _SINGLE.unit)
+                np.asarray(settings["epsilon"]), np.asarray(abs(settings["epsilon"]) * SINGLE.unit)
             )
             result = point(
                 "Mul", point("Div", x, point("Sqrt", point("Add", variance, epsilon))), operands[1]

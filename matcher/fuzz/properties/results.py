@@ -1,119 +1,167 @@
-"""The fused model gives the original's results."""
+"""A new model gives the original's results."""
 
-from collections.abc import Callable, Sequence
-from dataclasses import replace
-from functools import cached_property
+from collections.abc import Iterator, Sequence
+from contextlib import suppress
+from dataclasses import dataclass, replace
+from itertools import chain
 
 import numpy as np
-import onnx
 
-from matcher.fuzz.graphs.execute import CannotRunError, Session
+from matcher.fuzz.graphs.execute import CannotRunError
 from matcher.fuzz.instances.cases import Trial
 from matcher.fuzz.properties.bounded import Bounded
-from matcher.fuzz.properties.compare import (
-    Result,
-    beyond,
-    described,
-    gross,
-    is_telling,
-    on_probe,
-    outside_bounds,
-)
+from matcher.fuzz.properties.compare import beyond, described, is_telling, suspects, wrong_elements
 from matcher.fuzz.properties.reference import evaluate
-from matcher.fuzz.properties.violation import ViolationError
-from matcher.fuzz.values.probes import Feeds, Probe, probes
+from matcher.fuzz.properties.side import Side
+from matcher.fuzz.properties.violation import Checks, ViolationError
+from matcher.fuzz.values.probes import EXTREME, Feeds, Probe, Probes
+from matcher.fuzz.values.sweeps import flattened, sweeps
 from matcher.graph.facts import Array
+from patterns import Rule
+
+_MOST_JUDGED = 1024  # of a sweep's suspects
+_MOST_CONFIRMED = 4
+_HINT = "if its inputs are always finite and far from overflow, write 'assumes finite' before the rule's '{'"
 
 
+@dataclass
 class Comparison:
-    """Its methods raise ViolationError, or CannotRunError if the results cannot be compared.
+    """Its methods raise ViolationError, or CannotRunError if the results cannot be compared."""
 
-    `in_standard_ops` gives the fused model in a form that the reference reads.
-    """
-
-    def __init__(
-        self,
-        trial: Trial,
-        fused: onnx.ModelProto,
-        in_standard_ops: Callable[[], onnx.ModelProto],
-        subject: str,
-    ) -> None:
-        self._trial, self._subject, self._in_standard_ops = trial, subject, in_standard_ops
-        self._original, self._fused = Session(trial.model), Session(fused, fused=True)
-
-    @cached_property
-    def _standard(self) -> onnx.ModelProto:
-        return self._in_standard_ops()
+    rule: Rule
+    trial: Trial
+    old: Side
+    new: Side
+    headline: str
+    checks: Checks
+    names: tuple[str, str] = ("it", "the original")
+    stable: bool = True  # the new model takes the old one's place, so it must be as accurate
 
     def of_group(self) -> bool:
         """Whether it told anything. A group computes what it matched, so the drawn inputs are enough."""
-        feeds = self._trial.feeds
-        expected = evaluate(self._trial.model, feeds)
-        actual = self._run_fused(feeds)
+        feeds = self.trial.feeds
+        if self.old.traps(feeds) is not None:
+            return False
+        expected, actual = evaluate(self.trial.model, feeds), self._run_new(feeds)
         for array, wanted in zip(actual, expected, strict=True):
             got = Bounded.exact(array).value
             if got.shape != wanted.value.shape or beyond(got, wanted.value, wanted.error).any():
-                self._look_closely(feeds, self._original.run(feeds), actual)
+                self._judge(Probe(feeds, overflows=False), self.old.run(feeds), actual)
         return any(map(is_telling, expected))
 
-    def of_replacement(self) -> bool:
+    def on_probes(self) -> bool:
         """Whether it told anything."""
-        feeds = self._trial.feeds
-        plain = self._original.run(feeds)
-        actual = self._run_fused(feeds)
-        if not all(np.array_equal(*pair, equal_nan=True) for pair in zip(plain, actual, strict=True)):
-            self._look_closely(feeds, plain, actual)
-        told = False
-        for probe in probes([self._trial.model, self._fused.model], feeds, self._trial.extremes):
+        trial, told = self.trial, False
+        is_finite = all(np.isfinite(array).all() for array in trial.feeds.values())
+        if (is_finite or not self.rule.assumes_finite) and self.old.traps(trial.feeds) is None:
+            self._judge(
+                Probe(trial.feeds, poles=False, overflows=False),
+                self.old.run(trial.feeds),
+                self._run_new(trial.feeds),
+            )
+        for probe in self._probes():
             try:
-                plain = self._original.run(probe.feeds)
-            except CannotRunError:
+                old = self.old.run(probe.feeds)
+            except CannotRunError as error:
+                if error.lacks_kernel or error.lacks_op:
+                    raise
                 continue
-            actual = self._run_fused(probe.feeds)
+            new = self._run_new(probe.feeds)
             if any(
-                old.shape != new.shape or gross(old, new).any()
-                for old, new in zip(plain, actual, strict=True)
+                a.shape != b.shape or (a.tobytes() != b.tobytes() and suspects(a, b, probe).any())
+                for a, b in zip(old, new, strict=True)
             ):
-                self._look_closely(probe.feeds, plain, actual, probe)
-            told |= any(np.isfinite(array).any() for array in plain)
+                self._judge(probe, old, new)
+            told = told or any(np.isfinite(array).any() for array in old)
         return told
 
-    def _run_fused(self, feeds: Feeds) -> list[Array]:
+    def _probes(self) -> Iterator[Probe]:
+        probes = Probes([self.old.model, self.new.model], self.trial.feeds)
+        found = chain(
+            probes.ordinary(),
+            probes.extreme() if self.trial.extremes else (),
+            self._found_by_sweeps(probes) if self.trial.limits else (),
+            probes.special() if self.trial.limits and not self.rule.assumes_finite else (),
+        )
+        return (replace(probe, poles=False) if probes.may_cancel else probe for probe in found)
+
+    def _found_by_sweeps(self, probes: Probes) -> Iterator[Probe]:
+        """A sweep runs the formulas at another shape, so it only proposes inputs for the models."""
+        flat_old, flat_new = flattened(self.old.model), flattened(self.new.model)
+        if not (flat_old and flat_new and probes.free and probes.free.keys() == self.trial.feeds.keys()):
+            return
+        old, new, special = Side(flat_old), Side(flat_new, flat_old), not self.rule.assumes_finite
+        with suppress(
+            CannotRunError, ValueError
+        ):  # as where a bound of Clip is an input, or a result is constant
+            for sweep in sweeps(
+                probes,
+                lambda feeds: self._both(old, new, feeds),
+                special,
+                special and bool(self.rule.replacements),
+            ):
+                for feeds in self._wrong_points(old, new, sweep):
+                    filled = {x: np.full(like.shape, feeds[x], like.dtype) for x, like in probes.free.items()}
+                    yield replace(sweep, feeds=filled)
+            self.checks.add("swept")
+
+    def _both(self, old: Side, new: Side, feeds: Feeds) -> list[Array]:
+        """Zeros stand for results that cannot be had."""
         try:
-            return self._fused.run(feeds)
+            return [*old.run(feeds), *new.run(feeds)]
+        except CannotRunError:
+            return [np.zeros(len(next(iter(feeds.values()))))] * 2 * len(old.model.graph.output)
+
+    def _wrong_points(self, old: Side, new: Side, sweep: Probe) -> Iterator[Feeds]:
+        def at(feeds: Feeds, places: Array) -> Feeds:
+            return {name: array[places] for name, array in feeds.items()}
+
+        feeds = sweep.feeds
+        if (undefined := old.traps(feeds)) is not None:
+            feeds = at(feeds, ~undefined)
+        if (wrong := new.traps(feeds)) is None:
+            pairs = zip(old.run(feeds), new.run(feeds), strict=True)
+            places = np.flatnonzero(np.any([suspects(a, b, sweep, alone=True) for a, b in pairs], axis=0))
+            if not places.size:
+                return
+            feeds = at(feeds, places[:: -(-len(places) // _MOST_JUDGED)])
+            results = zip(old.results(feeds, old.run(feeds)), new.results(feeds, new.run(feeds)), strict=True)
+            wrong = np.any(
+                [wrong_elements(*pair, sweep, self.rule.tolerance, self.stable) for pair in results], axis=0
+            )
+        feeds = at(feeds, wrong)
+        oddness = sum(np.abs(np.log(np.abs(array.astype(float)) + 1e-60)) for array in feeds.values())
+        yield from (at(feeds, place) for place in np.argsort(oddness)[:_MOST_CONFIRMED])
+
+    def _run_new(self, feeds: Feeds) -> list[Array]:
+        try:
+            return self.new.run(feeds)
         except CannotRunError as error:
             if error.lacks_op or error.lacks_kernel:
                 raise
-            self._original.run(feeds)
-            raise self._violation(feeds, "does not run, but the original does", [str(error)]) from None
+            old = self.old.run(feeds)
+            # Some kernels refuse an empty tensor that ONNX allows, where there is nothing to compute.
+            if not any(array.size for array in old) and self.new.gives(feeds, [array.shape for array in old]):
+                raise
+            detail = f"{self.names[0]} does not run, but {self.names[1]} does: {error}"
+            raise self._violation(feeds, [detail]) from None
 
-    def _look_closely(
-        self, feeds: Feeds, plain: Sequence[Array], actual: Sequence[Array], probe: Probe | None = None
-    ) -> None:
-        """It allows for the rounding of the original's ops, and of those that replace them."""
-        for old, new in zip(plain, actual, strict=True):
-            if old.shape != new.shape:
-                shapes = f"it has the shape {list(new.shape)}, the original {list(old.shape)}"
-                raise self._violation(feeds, "differs from the original", [shapes])
-        before = self._reference(self._trial.model, feeds, plain)
-        after = self._reference(self._standard, feeds, actual)
-        for old_result, new_result in zip(before, after, strict=True):
-            wrong = outside_bounds(old_result, new_result) & (probe is None or probe.pointed)
-            if probe:
-                wrong |= on_probe(old_result, new_result, probe)
-            if wrong.any():
-                details = described(wrong, new_result.value, old_result.value, "it", "the original")
-                raise self._violation(feeds, "differs from the original", details)
+    def _judge(self, probe: Probe, old: Sequence[Array], new: Sequence[Array]) -> None:
+        for before, after in zip(
+            self.old.results(probe.feeds, old), self.new.results(probe.feeds, new), strict=True
+        ):
+            if before.ran.shape != after.ran.shape:
+                shapes = list(after.ran.shape), list(before.ran.shape)
+                detail = f"{self.names[0]} has the shape {shapes[0]}, {self.names[1]} {shapes[1]}"
+                raise self._violation(probe.feeds, [detail])
+            if before.ran.tobytes() == after.ran.tobytes():
+                continue
+            if (wrong := wrong_elements(before, after, probe, self.rule.tolerance, self.stable)).any():
+                details = described(wrong, after.ran, before.ran, *self.names)
+                at_limit = any(
+                    not (np.abs(x.astype(float)) < 2 * EXTREME[-1]).all() for x in probe.feeds.values()
+                )
+                raise self._violation(probe.feeds, details + [_HINT] * (at_limit or probe.infinities))
 
-    def _reference(self, model: onnx.ModelProto, feeds: Feeds, ran: Sequence[Array]) -> list[Result]:
-        """Where there is none, onnxruntime's own result stands for it, without a bound."""
-        try:
-            found = evaluate(model, feeds, source=self._trial.model)
-        except CannotRunError:
-            found = []
-        if [result.value.shape for result in found] != [array.shape for array in ran]:
-            found = [Bounded(Bounded.exact(array).value, np.full(array.shape, np.inf)) for array in ran]
-        return list(map(Result, ran, found))
-
-    def _violation(self, feeds: Feeds, predicate: str, details: Sequence[str]) -> ViolationError:
-        return ViolationError(replace(self._trial, feeds=feeds), f"{self._subject} {predicate}", details)
+    def _violation(self, feeds: Feeds, details: Sequence[str]) -> ViolationError:
+        return ViolationError(replace(self.trial, feeds=feeds), self.headline, details)

@@ -17,12 +17,17 @@ _SIZES = (1, 2, 3, 4, 5, 7, 8, 16, 17, 33, 70)
 _OUTER_SIZES = (1, 2, 3, 2, 3, 4, 7, 19)
 _TYPICAL_SIZES = (2, 3, 4, 4, 5, 6, 8)
 _TYPICAL_OUTER_SIZES = (2, 3, 2, 3, 4)
+_EDGE = "edge: "
 
 
 class Key(NamedTuple):
     place: Hashable
     topic: str  # empty unless each option is worth a case of its own
     turn: int
+
+    @property
+    def is_edge(self) -> bool:
+        return self.topic.startswith(_EDGE)
 
 
 Trace = Mapping[Key, int]
@@ -41,6 +46,9 @@ class Choices:
         typical: bool = False,
         strategy: Strategy | None = None,
     ) -> None:
+        # An edge stays taken when the choices around it are drawn anew.
+        self._taken = {key: at for key, at in (given or {}).items() if at and key.is_edge}
+        self.edges: dict[Key, int] = {}  # those on offer, and how many options each has
         self._below, self._given, self._strategy = below, dict(given or {}), strategy
         self.typical = typical
         self.trace: dict[Key, int] = {}
@@ -64,6 +72,7 @@ class Choices:
         while len(self.trace) > count:
             key, _ = self.trace.popitem()
             self._given.pop(key, None)
+            self.edges.pop(key, None)
             self._turns[key.place, key.topic] -= 1
 
     def _key(self, topic: str) -> Key:
@@ -92,6 +101,17 @@ class Choices:
             )
         self.trace[key] = choice
         return options[choice]
+
+    def edge(self, topic: str, options: Sequence[T]) -> T | None:
+        """An extreme, the most telling first. It is never drawn: None, unless the given trace takes it."""
+        key = self._key(_EDGE + topic)
+        self.edges[key] = len(options)
+        self.trace[key] = taken = at if (at := self._taken.get(key, 0)) <= len(options) else 0
+        return options[taken - 1] if taken else None
+
+    @property
+    def taken_edges(self) -> list[str]:
+        return [key.topic.removeprefix(_EDGE) for key in self._taken if self.trace.get(key)]
 
     def in_turn(self, topic: str, options: Sequence[T], rather: int | None = None) -> Iterator[T]:
         """A varied option and then, for a caller that asks again, the others. The last one is recorded."""

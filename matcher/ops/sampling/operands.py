@@ -15,6 +15,7 @@ from matcher.ops.sampling import settings as s
 from matcher.ops.sampling.choices import Choices
 from matcher.ops.sampling.site import Shape, Site, broadcast, divisors, regrouped, with_rank
 
+_LONGEST = 1 << 16  # a place beyond it stands for the end of an axis
 _PAST = 3  # the length of a cache
 _GROUPED_WIDTH = 48  # splits into heads of a multiple of 8, also if it holds the keys and values
 
@@ -45,7 +46,9 @@ class Sampler:
     varied: Callable[[Shape, Choices, bool], Shape] = lambda shape, choices, weight: shape
     # What ONNX's inference does not ask of the operands and the result, nor onnxruntime if one is empty.
     agree: Callable[[Sequence[Shape], Shape], bool] = lambda shapes, result: True
+    fits: Callable[[Site], bool] = lambda site: True  # the same of the operands and the settings
     implied: Callable[[Sequence[Shape]], Mapping[str, Any]] = lambda shapes: {}  # defaults that shapes decide
+    needs: tuple[str, ...] = ()  # attributes that the schema calls optional, but onnxruntime does not
     divides: bool = False  # a later operand of whole numbers cannot be 0
     selects: bool = False  # it is folded if its condition is a constant that is the same throughout
 
@@ -83,7 +86,9 @@ def _factor(shape: Shape, choices: Choices, weight: bool) -> Shape:
 
 
 def _left_factor(site: Site, rank: int = 0) -> Shape:
-    shape = (*site.wanted(rank or len(site.want) or 2)[:-1], site.choices.size())
+    right = site.foreseen(1) or (None,)
+    inner = right[-1 if site.known.get("transB") else max(len(right) - 2, 0)]
+    shape = (*site.wanted(rank or len(site.want) or 2)[:-1], inner or site.choices.size())
     return shape[::-1] if site.known.get("transA") else shape
 
 
@@ -134,17 +139,35 @@ def _before_squeeze(site: Site) -> Shape:
 
 
 def _before_unsqueeze(site: Site) -> Shape:
-    is_leading = "axes" not in site.known and site.want[:1] == (1,)
-    return site.want[1:] if is_leading else _with_its_axes(site, added=True)
+    rank, axes = len(site.want), site.known.get("axes")
+    if isinstance(axes, tuple) and all(axis in range(-rank, rank) for axis in axes) and len(axes) < rank:
+        return tuple(size for at, size in enumerate(site.want) if at not in axes and at - rank not in axes)
+    return site.want[1:] if axes is None and site.want[:1] == (1,) else _with_its_axes(site, added=True)
 
 
 def _before_repeating(site: Site) -> Shape:
     return site.choices.pick(((1, *site.want[1:]), site.want[1:], (*site.want[:-1], 1), site.want))
 
 
-def _before_cutting(site: Site) -> Shape:
+def _before_slice(site: Site) -> Shape:
+    """Long enough for the places that the rule names."""
     *outer, last = _with_its_axes(site)
-    return (*outer, 2 * last)
+    shape, starts = [*outer, 2 * last], np.ravel(site.known.get("starts", ()))
+    for axis, start in zip(np.ravel(site.known.get("axes", range(len(starts)))), starts, strict=False):
+        if axis in range(-len(shape), len(shape)) and start and shape[axis] <= abs(start) < _LONGEST:
+            shape[axis] += int(abs(start))
+    return tuple(shape)
+
+
+def _before_split(site: Site) -> Shape:
+    shape, parts = list(_with_its_axes(site)), site.known.get("split")
+    axis = site.known.get("axis", -1)
+    axis = axis if axis in range(-len(shape), len(shape)) else -1
+    if isinstance(parts, tuple):
+        shape[axis] = sum(shape[axis] if part is None else int(part) for part in parts)
+    else:
+        shape[axis] *= site.known.get("num_outputs") or site.results or 2
+    return tuple(shape)
 
 
 def _joined(site: Site, name: str) -> Shape:
@@ -154,15 +177,23 @@ def _joined(site: Site, name: str) -> Shape:
     return tuple(sizes)
 
 
-def _image(site: Site, blocks: bool = False) -> Shape:
+def _image(site: Site, blocks: bool = False, transposed: bool = False) -> Shape:
     want, known, choices = site.want, site.known, site.choices
     lengths = [len(known[name]) // each for name, each in s.PER_AXIS if isinstance(known.get(name), tuple)]
-    lengths += [len(sketch) - 2 for sketch in map(site.foreseen, (0, 1)) if sketch]
+    lengths += [len(sketch) - 2 for sketch in map(site.foreseen, (1, 0)) if sketch]
     usual = 2 if blocks else len(want) - 2 if 3 <= len(want) <= 5 else choices.vary("window", (2, 2, 1, 3))
     axes = (lengths or [usual])[0]
-    sizes = (4, 6) if blocks else (5, 8, 7, 6) if axes < 3 else (5, 4)
-    channels = 4 if blocks else choices.pick((2, 4, 6, 3, 1))
-    return (min(want[0], 3) if len(want) > 2 else 2, channels, *(choices.pick(sizes) for _ in range(axes)))
+    filters = site.foreseen(1) or ()
+    batch = min(want[0], 3) if len(want) > 2 else 2
+    if blocks:
+        side = known.get("blocksize") or 2
+        return (batch, side * side * choices.pick((1, 2)), *(side * choices.pick((2, 3)) for _ in range(2)))
+    spans = [*(filters[2:] or known.get("kernel_shape", ())), *known.get("strides", ())]
+    span = max(filter(None, spans), default=1) * max(filter(None, known.get("dilations", ())), default=1)
+    sizes = [size + span * (span > 4) for size in ((5, 8, 7, 6) if axes < 3 else (5, 4))]
+    each = choices.pick((2, 4, 6, 3, 1)) if transposed or not filters[1:] or not filters[1] else filters[1]
+    channels = (transposed and filters and filters[0]) or each * (known.get("group") or 1)
+    return (batch, channels, *(choices.pick(sizes) for _ in range(axes)))
 
 
 def _filter_or_bias(site: Site, name: str, transposed: bool = False) -> Shape:
@@ -178,6 +209,20 @@ def _filter_or_bias(site: Site, name: str, transposed: bool = False) -> Shape:
         size or choices.pick(sizes) for size in site.known.get("kernel_shape", [None] * (len(image) - 2))
     ]
     return (image[1], each, *window) if transposed else (each * groups, image[1] // groups, *window)
+
+
+def _has_terms(shapes: Sequence[Shape], result: Shape) -> bool:
+    """Some of onnxruntime's products leave an empty sum unwritten."""
+    return 0 in result or 0 not in shapes[1]
+
+
+def _window_fits(site: Site) -> bool:
+    image, given = site.first[2:], {**_window_defaults(site.shapes), **site.known}
+    if not (window := given["kernel_shape"]) or str(given.get("auto_pad")).startswith("SAME"):
+        return True
+    pads = given["pads"]
+    axes = zip(image, pads, pads[len(image) :], window, given["dilations"], strict=False)
+    return all(size + before + after > step * (taps - 1) for size, before, after, taps, step in axes)
 
 
 def _window_defaults(shapes: Sequence[Shape]) -> Mapping[str, Any]:
@@ -236,6 +281,19 @@ def _head_count(site: Site, name: str, grouped: bool = False) -> int:
     return site.choices.vary(name, [count for count in divisors(whole or 1) if count < 7])
 
 
+def recurrent(gates: int) -> Sampler:
+    def later(site: Site, name: str) -> Shape:
+        _, batch, width = with_rank(site.first, 3, site.choices)
+        hidden = site.known.get("hidden_size") or site.columns
+        ways, rows = 1 + (site.known.get("direction") == "bidirectional"), gates * hidden
+        weights = {"W": (rows, width), "R": (rows, hidden), "B": (2 * rows,), "P": (3 * hidden,)}
+        return (batch,) if name == "sequence_lens" else (ways, *weights.get(name, (batch, hidden)))
+
+    return Sampler(
+        lambda site: site.wanted(3), later, {"hidden_size": lambda site: site.columns}, needs=("hidden_size",)
+    )
+
+
 _HEAD_COUNTS = {
     name: partial(_head_count, name=name) for name in ("num_heads", "q_num_heads", "kv_num_heads")
 }
@@ -244,6 +302,7 @@ _HEAD_COUNTS = {
 ELEMENTWISE = Sampler(lambda site: site.want, _broadcasting, varied=_narrowed)
 DIVISION, SELECTION = replace(ELEMENTWISE, divides=True), replace(ELEMENTWISE, selects=True)
 MATMUL = Sampler(_left_factor, _right_factor, varied=_factor)
+INTEGER_MATMUL = replace(MATMUL, agree=_has_terms)
 GEMM = Sampler(partial(_left_factor, rank=2), _gemm_operand, agree=lambda xs, y: broadcast(y, *xs[2:]) == y)
 EINSUM = Sampler(_einsum_operand, _einsum_operand)
 TRANSPOSE = Sampler(_before_transpose)
@@ -252,20 +311,25 @@ FLATTEN = Sampler(lambda site: site.choices.pick(((1, *site.want), site.wanted(3
                   settings={"axis": s.flattening_axis})
 SQUEEZE = Sampler(_before_squeeze, settings={"axes": partial(s.axes, aimed=(0,), ones=True)})
 UNSQUEEZE = Sampler(_before_unsqueeze, settings={"axes": partial(s.axes, aimed=(0,), added=True)})
-ONE_HOT = Sampler(settings={"axis": partial(s.axis, added=True)})
+ONE_HOT = Sampler(lambda site: site.want[:-1], lambda site, _: (2,),
+                  {"axis": partial(s.axis, added=True), "depth": lambda site: site.columns})
+TOP_K = Sampler(settings={"K": lambda site: (site.choices.vary("K", (1, 2)),)})
+SCALARS = Sampler(lambda site: (), lambda site, _: ())
 EXPAND, TILE = Sampler(_before_repeating, settings={"shape": s.expanded}), Sampler(_before_repeating)
-SLICE = Sampler(_before_cutting, settings={"axes": partial(s.axes, aimed=(-1,))})
-SPLIT = Sampler(_before_cutting, settings={"axis": partial(s.axis, aimed=(-1,))})
+SLICE = Sampler(_before_slice, settings={"axes": partial(s.axes, aimed=(-1,))})
+SPLIT = Sampler(_before_split, settings={"axis": partial(s.axis, aimed=(-1,))})
 CONCAT = Sampler(later=_joined)
 GATHER = Sampler(lambda site: (3, *site.want), settings={"axis": partial(s.axis, aimed=(0,))},
                  later=lambda site, _: with_rank((), site.choices.below(3), site.choices),
                  agree=lambda xs, y: 0 in y or 0 not in xs[0])
 MATRICES, RESIZE = Sampler(partial(_with_its_axes, least=2)), Sampler(partial(_with_its_axes, least=4))
 IMAGE, BLOCKS = Sampler(_image), Sampler(partial(_image, blocks=True))
-POOL = Sampler(_image, settings={"pads": partial(s.pads, window=True)}, implied=_window_defaults)
-INTEGER_CONV = replace(POOL, later=_filter_or_bias)
-CONV = replace(INTEGER_CONV, agree=lambda xs, y: all(bias == y[1:2] for bias in xs[2:]))
-CONV_TRANSPOSE = replace(CONV, later=partial(_filter_or_bias, transposed=True))
+POOL = Sampler(_image, settings={"pads": partial(s.pads, window=True)}, fits=_window_fits,
+               implied=_window_defaults)
+INTEGER_CONV = replace(POOL, later=_filter_or_bias, agree=_has_terms)
+CONV = replace(INTEGER_CONV, agree=lambda xs, y: _has_terms(xs, y) and all(b == y[1:2] for b in xs[2:]))
+CONV_TRANSPOSE = replace(CONV, first=partial(_image, transposed=True), fits=lambda site: True,
+                         later=partial(_filter_or_bias, transposed=True))
 CHANNEL_NORM = Sampler(partial(_with_its_axes, least=3), lambda site, _: site.first[1:2])
 LAYER_NORM = Sampler(later=lambda site, _: site.first[int(site.known.get("axis", -1)) :])
 QUANTIZER = Sampler(later=lambda site, _: site.shapes[1] if site.shapes[1:]

@@ -183,8 +183,7 @@ BY_NAME: dict[str, Callable[[Site], Any]] = {
     "roi": lambda site: (0.0,) * len(site.axes) + (1.0,) * len(site.axes),
     "min": lambda site: _bound(site, -1),
     "max": lambda site: _bound(site, 1),
-    "blocksize": lambda site: 2,
+    "blocksize": lambda site: site.choices.vary("blocksize", (2, 2, 1)),
     "equation": lambda site: site.choices.vary("equation", _EQUATIONS),
-    "K": lambda site: (site.choices.vary("K", (1, 2)),),
     "k": lambda site: site.choices.vary("k", (0, 1, -1)),
 }

@@ -78,7 +78,7 @@ def regrouped(shape: Shape, sketch: PartialShape | None, choices: Choices) -> Sh
         )
     left = math.prod(shape) // (math.prod(size for size in sketch if size is not None) or 1)
     step = choices.pick((1, 1, 1, -1))
-    sizes, keeps = list(sketch[::step]), not choices.one_in(8)
+    sizes, keeps = list(sketch[::step]), not choices.one_in(2 if len(sketch) == len(shape) else 8)
     holes = [at for at, size in enumerate(sizes) if size is None]
     for at in holes:
         old = shape[::step][at] if at < len(shape) - (len(sketch) > len(shape)) else 0
