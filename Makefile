@@ -33,12 +33,16 @@ build/clients: tests/deployment/requirements.txt
 	$@/bin/pip install --quiet --no-compile --requirement $<
 	touch $@
 
+# The onnxruntime wheel has no headers.
+build/onnxruntime:
+	$(CONDA) --prefix $(CURDIR)/$@ --no-deps 'onnxruntime-cpp=*=*cpu*'
+
 install: $(VENV)/installed
 
 # Editable, so only a change to the C++ needs another build.
 $(VENV)/installed: pyproject.toml CMakeLists.txt $(NATIVE)
 	$(PYTHON) -m venv $(VENV)
-	$(BIN)/pip install --quiet --disable-pip-version-check --editable ".[test,lint]"
+	$(BIN)/pip install --quiet --disable-pip-version-check --no-compile --editable ".[test,lint]"
 	touch $@
 
 clean:

@@ -6,14 +6,14 @@ ARM_TESTS := tests/runtime/test_programs.py tests/runtime/test_kernels.py tests/
 
 UV_INSTALL = $(TOOLS)/packaging/bin/uv pip install --quiet --system-certs --python $(TOOLS)/packaging/bin/python \
   --python-version 3.12 --only-binary :all:
-TEST_NEEDS := --requirement pyproject.toml pip pytest pytest-xdist huggingface-hub tokenizers
+TEST_NEEDS := --requirement pyproject.toml pip pytest
 
 # The tests, without the sources that they would import in place of the wheel.
 define stage
-rm -rf "$1" && mkdir -p "$1" && cp -r tests rules docs examples benchmarks pyproject.toml "$1"
+rm -rf "$1" && mkdir -p "$1" && cp -r tests rules docs examples benchmarks pyproject.toml README.md "$1"
 endef
 
-.PHONY: bench-wheels test-platforms test-wheel install-windows test-windows test-arm
+.PHONY: bench-wheels test-platforms test-wheel install-windows test-windows test-windows-briefly test-arm
 
 test-platforms: wheels test-wheel test-windows test-arm
 
@@ -41,6 +41,10 @@ test-windows: install-windows
 	$(TOOLS)/packaging/bin/hf download --quiet Xenova/all-MiniLM-L6-v2 onnx/model.onnx config.json --local-dir "$(WINDOWS_WORK)/minilm"
 	cd "$(WINDOWS_WORK)" && $(WINE) python -m pytest --basetemp tmp $(or $(TESTS),$(WINDOWS_TESTS))
 
+test-windows-briefly: install-windows
+	cd "$(WINDOWS_WORK)" && $(WINE) python -m pytest --quiet --basetemp tmp tests/runtime/test_formats.py \
+	  tests/test_systems.py -k 'sample_gives or in_place or waits_for_a_reader'
+
 test-wheel: install wheels install-windows
 	$(BIN)/pytest tests/deployment/check_wheel.py
 
@@ -53,7 +57,7 @@ ARM := $(TOOLS)/arm-python
 $(ARM)/ready: pyproject.toml $(TOOLS)/packaging/ready
 	rm -rf $(ARM)
 	$(CONDA) --prefix $(ARM) --platform linux-aarch64 python=3.12 sysroot_linux-aarch64=2.28 libstdcxx
-	printf '#!/bin/sh\nexec qemu-aarch64 -cpu neoverse-n1 -L %s -0 "$$0" %s "$$@"\n' \
+	printf '#!/bin/sh\nunset PYTHONDONTWRITEBYTECODE\nexec qemu-aarch64 -cpu neoverse-n1 -L %s -0 "$$0" %s "$$@"\n' \
 	  $(ARM)/aarch64-conda-linux-gnu/sysroot $(ARM)/bin/python3.12 >$(ARM)/bin/emulated
 	chmod +x $(ARM)/bin/emulated
 	$(UV_INSTALL) --python-platform aarch64-manylinux_2_28 --target $(ARM)/lib/python3.12/site-packages $(TEST_NEEDS)

@@ -11,7 +11,7 @@ elseif(SYSTEM MATCHES "^windows")
 else()
   set(CMAKE_SYSTEM_NAME Darwin)
   set(CMAKE_CXX_COMPILER ${TOOLS}/ziglang/zig c++ -target aarch64-macos.14.0)
-  set(CMAKE_INSTALL_NAME_TOOL false)  # CMake insists on one, and nothing here is renamed
+  set(CMAKE_INSTALL_NAME_TOOL true)  # CMake insists on one, and nothing here is renamed
   set(FUSEMATCH_DOT_FLAG "" CACHE STRING "Apple's CPUs all have dot products")
 endif()
 set(CMAKE_SHARED_LINKER_FLAGS_INIT -s)

@@ -14,6 +14,8 @@ ROOT = Path(__file__).parent.parent
 ZOO = ROOT / "tests/data/zoo"
 TRAPS = ROOT / "tests/data/traps"
 
+posix_only = pytest.mark.skipif(sys.platform == "win32", reason="needs POSIX modes, devices or signals")
+
 
 def manifest(folder):
     return yaml.safe_load((folder / "manifest.yaml").read_text(encoding="utf-8"))
@@ -52,10 +54,3 @@ def assert_same(actual, expected):
     assert actual.keys() == expected.keys()
     for name, wanted in expected.items():
         np.testing.assert_allclose(actual[name], wanted, rtol=1e-3, atol=1e-4, err_msg=name, strict=True)
-
-
-def symlink(path, target):
-    """Windows asks for a right to make one, and Wine makes none."""
-    if sys.platform == "win32":
-        pytest.skip("needs symbolic links")
-    Path(path).symlink_to(target)

@@ -20,7 +20,7 @@ from matcher.load import load
 from matcher.runtime import isolated
 from matcher.support import files, system
 from tests.io.models import linear, normal, saved
-from tests.support import assert_same, run_plain, symlink
+from tests.support import assert_same, run_plain
 
 FEEDS = {"x": normal(2, 32)}
 RULE = "rule with_{0}(x) {{ yield x * {0}(Softplus(x)) }}\n"
@@ -127,6 +127,10 @@ def test_a_write_waits_for_a_reader_and_changes_nothing_if_that_stays(locks, mon
     assert Path("out").read_bytes() == b"new"
 
 
+def test_a_crash_is_named_by_its_exception(windows):
+    assert [*map(system.cause_of_death, (0xC0000005, 3))] == ["exception 0xc0000005", "exit status 3"]
+
+
 def test_the_null_device_is_an_output():
     saved(linear(), "m.onnx")
     assert match("m.onnx", "-o", os.devnull) == 0 and os.listdir() == ["m.onnx"]
@@ -147,7 +151,7 @@ def test_without_the_right_to_make_links_a_folder_with_one_is_refused(monkeypatc
 
     Path("in/onnx").mkdir(parents=True)
     saved(linear(), "in/onnx/m.onnx")
-    symlink("in/latest", "onnx")
+    Path("in/latest").symlink_to("onnx")
     monkeypatch.setattr(os, "symlink", refuse)
     with pytest.raises(matcher.InputError, match=r"latest is a link.*Developer Mode"):
         matcher.fuse_folder("in", "out")

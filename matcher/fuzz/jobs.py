@@ -1,7 +1,6 @@
 """Fuzz rules side by side, each in a worker process. A worker is this module, and speaks in lines of JSON."""
 
 import json
-import os
 import subprocess
 import sys
 from collections.abc import Callable, Iterator, Sequence
@@ -14,6 +13,7 @@ from queue import SimpleQueue
 from matcher.engine.rulebook import load_rules, rule_named
 from matcher.fuzz.findings.record import Record, record_of
 from matcher.fuzz.search import Outcome, fuzz_rule
+from matcher.support.system import start_python
 from patterns import Rule
 
 
@@ -64,12 +64,8 @@ class _Worker:
         self._process: subprocess.Popen[str] | None = None
 
     def run(self, rule: Rule) -> Record:
-        process = self._process = self._process or subprocess.Popen(
-            [sys.executable, "-P", "-m", __name__, json.dumps(asdict(self._job))],
-            stdin=subprocess.PIPE,
-            stdout=subprocess.PIPE,
-            env={**os.environ, "PYTHONPATH": os.pathsep.join(sys.path)},
-            text=True,
+        process = self._process = self._process or start_python(
+            "-m", __name__, json.dumps(asdict(self._job)), text=True
         )
         assert process.stdin and process.stdout
         with suppress(OSError, ValueError):

@@ -19,7 +19,7 @@ from matcher.runtime.runner import Outputs
 from matcher.runtime.session import active_instruction_set
 from matcher.runtime.ways import Opening
 from matcher.support.errors import InputError
-from matcher.support.system import NO_WINDOW, cause_of_death, standard_streams_taken
+from matcher.support.system import cause_of_death, start_python
 
 __all__ = ["IsolatedSession", "Limits", "OnnxruntimeError"]
 
@@ -42,18 +42,9 @@ class _GoneError(Exception):
 
 class _Child:
     def __init__(self) -> None:
-        path = os.pathsep.join(map(os.path.abspath, sys.path))
         mark = secrets.token_hex(16)
-        with standard_streams_taken():
-            # A module of our own, where multiprocessing would run the user's __main__ again.
-            self._process = subprocess.Popen(
-                [sys.executable, "-P", "-m", "matcher.runtime.worker", mark],
-                stdin=subprocess.PIPE,
-                stdout=subprocess.PIPE,
-                stderr=subprocess.DEVNULL,
-                env={**os.environ, "PYTHONPATH": path, "OPENBLAS_NUM_THREADS": "1"},
-                creationflags=NO_WINDOW,
-            )
+        # A module of our own, where multiprocessing would run the user's __main__ again.
+        self._process = start_python("-m", "matcher.runtime.worker", mark, stderr=subprocess.DEVNULL)
         assert self._process.stdin is not None and self._process.stdout is not None
         self._requests, self._replies = self._process.stdin, self._process.stdout
         try:

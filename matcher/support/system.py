@@ -15,7 +15,7 @@ import time
 from collections.abc import Callable, Iterable, Iterator
 from contextlib import ExitStack, contextmanager, suppress
 from pathlib import Path
-from typing import BinaryIO
+from typing import Any, BinaryIO
 
 WINDOWS = sys.platform == "win32"
 LIBRARY_SUFFIX = {"win32": ".dll", "darwin": ".dylib"}.get(sys.platform, ".so")
@@ -87,7 +87,7 @@ def closed_pipe_named() -> Iterator[None]:
 
 
 @contextmanager
-def standard_streams_taken() -> Iterator[None]:
+def _standard_streams_taken() -> Iterator[None]:
     """A daemon closes them. A pipe that then got one's number would receive whatever is printed."""
     with ExitStack() as stack:
         descriptor = 0
@@ -119,7 +119,19 @@ def _quoted_for_windows(word: str) -> str:
 
 # Processes
 
-NO_WINDOW = getattr(subprocess, "CREATE_NO_WINDOW", 0)  # or a program without a console gets one for a child
+
+def start_python(*arguments: str, **options: Any) -> "subprocess.Popen[Any]":
+    """A child with pipes, which imports what this process would, and opens no console window."""
+    path = os.pathsep.join(map(os.path.abspath, sys.path))
+    with _standard_streams_taken():
+        return subprocess.Popen(
+            [sys.executable, "-P", *arguments],
+            stdin=subprocess.PIPE,
+            stdout=subprocess.PIPE,
+            env={**os.environ, "PYTHONPATH": path, "OPENBLAS_NUM_THREADS": "1"},
+            creationflags=getattr(subprocess, "CREATE_NO_WINDOW", 0),
+            **options,
+        )
 
 
 def cause_of_death(status: int) -> str:

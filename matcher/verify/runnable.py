@@ -102,7 +102,7 @@ def runnable(model: Model, **options: Unpack[LoadOptions]) -> Iterator[Runnable]
     if source.missing:
         raise InputError(f"{source.label}: cannot be run without {', '.join(source.missing)}")
     with ExitStack() as stack:
-        if (path := source.file) and _is_utf8(path):
+        if (path := source.file) and _is_utf8(path) and _stays_on_its_drive(path):
             result = Runnable(path, source.label)
             result.model = source.model
         else:
@@ -111,6 +111,11 @@ def runnable(model: Model, **options: Unpack[LoadOptions]) -> Iterator[Runnable]
             result = Runnable(path, source.label, imported=source.imported)
         del source
         yield result
+
+
+def _stays_on_its_drive(path: Path) -> bool:
+    """If a link does not, no one folder holds both its embedded weights and the data beside it."""
+    return path.resolve().drive == path.parent.resolve().drive
 
 
 def _is_utf8(path: Path) -> bool:

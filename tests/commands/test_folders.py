@@ -11,7 +11,7 @@ import pytest
 import matcher
 from matcher.cli import main
 from tests.io.models import cached, linear, normal, parse, saved
-from tests.support import assert_same, run_plain
+from tests.support import assert_same, posix_only, run_plain
 
 FEEDS = {"x": normal(2, 32)}
 GENAI = {"model": {"decoder": {"filename": "model.onnx", "session_options": {"log_id": "é"}}}, "search": {}}
@@ -27,7 +27,9 @@ def source(tmp_path, monkeypatch):
 
 def contents(folder):
     return {
-        str(file.relative_to(folder)): file.read_bytes() for file in Path(folder).rglob("*") if file.is_file()
+        file.relative_to(folder).as_posix(): file.read_bytes()
+        for file in Path(folder).rglob("*")
+        if file.is_file()
     }
 
 
@@ -71,7 +73,7 @@ def test_a_link_to_a_file_elsewhere_stays_a_link():
 def test_a_broken_model_leaves_nothing_and_can_be_passed_over_with_its_data():
     Path("in/z.onnx").write_bytes(linear().SerializeToString()[:2000])
     Path("in/onnx/twin.onnx").write_bytes(Path("in/onnx/model.onnx").read_bytes())
-    with pytest.raises(matcher.InputError, match=r"in/z\.onnx: .*cut short"):
+    with pytest.raises(matcher.InputError, match=r"in.z\.onnx: .*cut short"):
         matcher.fuse_folder("in", "out", only=["model.onnx", "z*"], verify=False)
     assert [path.name for path in Path().iterdir()] == ["in"]
     matcher.fuse_folder("in", "out", only=["model.onnx"], verify=False)
@@ -84,7 +86,7 @@ def test_an_earlier_result_is_replaced_whole_or_not_at_all():
     before = contents("out")
     Path("in/tokenizer.json").write_text("[]")
     wrong = matcher.RuleText("rule wrong(x, w, b) { yield x @ w + b  emit Sub(x, b) }")
-    with pytest.raises(matcher.VerificationError, match=r"^in/onnx/model\.onnx: Differs.*written to out\.$"):
+    with pytest.raises(matcher.VerificationError, match=r"^in.onnx.model\.onnx: Differs.*written to out\.$"):
         matcher.fuse_folder("in", "out", wrong)
     assert contents("out") == before
     matcher.fuse_folder("in", "out", verify=False)
@@ -142,6 +144,7 @@ def modes(folder):
     return {str(path.relative_to(folder)): stat.S_IMODE(path.stat().st_mode) for path in paths}
 
 
+@posix_only
 def test_every_file_and_folder_keeps_its_name_and_permissions():
     Path("in/empty").mkdir(0o710)
     Path("in/serve.sh").touch(0o750)

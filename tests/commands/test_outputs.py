@@ -16,7 +16,7 @@ import pytest
 import matcher
 from matcher.cli import main
 from tests.io.models import cached, linear, normal, saved
-from tests.support import ROOT, assert_same, run_plain
+from tests.support import ROOT, assert_same, posix_only, run_plain
 
 FEEDS = {"x": normal(2, 32)}
 COMMANDS = {
@@ -146,9 +146,10 @@ matcher.fuse("m.onnx", "out.onnx", verify=False)
 """
 
 
-@pytest.mark.parametrize("number", [signal.SIGTERM, signal.SIGHUP])
-def test_termination_leaves_nothing_behind_and_ends_the_process_by_that_signal(match, number, tmp_path):
-    before = set(tmp_path.iterdir())
+@pytest.mark.parametrize("name", ["SIGTERM", "SIGHUP"])
+@posix_only
+def test_termination_leaves_nothing_behind_and_ends_the_process_by_that_signal(match, name, tmp_path):
+    before, number = set(tmp_path.iterdir()), signal.Signals[name]
     command = [sys.executable, "-c", TERMINATED_WHILE_STAGED, str(int(number))]
     done = subprocess.run(command, capture_output=True, text=True, input="", timeout=120)
     assert "out.onnx.data" in done.stdout
@@ -192,6 +193,7 @@ def test_one_class_catches_every_error_and_each_keeps_its_builtin_base():
 
 
 @pytest.mark.parametrize("private", ["m.onnx", "weights"])
+@posix_only
 def test_what_is_made_from_a_private_file_is_private(private, tmp_path):
     saved(linear(), tmp_path / "m.onnx", "weights")
     (tmp_path / private).chmod(0o400)

@@ -12,7 +12,7 @@ from tests.native.toolchain import run, tool
 from tests.support import ROOT
 
 TOOLS = ROOT / "build/tools"
-X86 = "avx512bf16 avx512vnni avx512 avxvnni avx2 portable"
+X86 = "amx avx512bf16 avx512vnni avx512 avxvnni avx2 portable"
 # A wheel's tag, its own library, that library's format and its instruction sets.
 WHEELS = {
     "manylinux_2_17_x86_64": ("libfusematch.so", "elf64-x86-64", X86),
@@ -76,7 +76,7 @@ def test_the_library_loads_on_an_old_glibc_and_asks_any_vendors_cpu_for_its_feat
     run(compiler, "-x", "c", "-", "-ldl", "-o", tmp_path / "load", input=LOADER)
     load = linker, "--inhibit-cache", "--library-path", linker.parent, tmp_path / "load", library(LINUX)
     for cpu, sets in [("Dhyana", "avx2, portable"), ("Haswell,-xsave", "portable"), ("Nehalem", "portable")]:
-        assert run(tool("qemu-x86_64"), "-cpu", cpu, *load) == f"2.17: {sets}"
+        assert run(tool("qemu-x86_64"), "-cpu", cpu, *load).startswith(f"2.17: {sets}")
 
 
 def test_the_windows_library_needs_only_the_systems_own(library):

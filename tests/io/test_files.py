@@ -6,6 +6,7 @@ import pytest
 
 from matcher.support.errors import InputError
 from matcher.support.files import atomic_write, check_writable
+from tests.support import posix_only
 
 
 def write(path, content=b"new", then=None):
@@ -31,6 +32,7 @@ def test_a_failure_leaves_the_earlier_file_and_nothing_else(earlier, raised, see
     assert [file.read_bytes() for file in earlier.parent.iterdir()] == [b"old"]
 
 
+@posix_only
 def test_a_replaced_file_keeps_its_permissions_and_a_new_one_gets_the_usual(earlier, tmp_path):
     usual = earlier.stat().st_mode
     earlier.chmod(0o640)
@@ -48,16 +50,18 @@ def test_a_link_is_written_through(earlier, tmp_path):
 
 
 def test_standard_output_is_written_directly(capfdbinary):
-    write("/dev/stdout")
+    write("/dev/stdout" if os.name == "posix" else "-")
     assert capfdbinary.readouterr().out == b"new"
 
 
+@posix_only
 def test_a_descriptor_that_appends_goes_on_appending(earlier):
     with earlier.open("ab") as file:
         write(f"/dev/fd/{file.fileno()}")
     assert earlier.read_bytes() == b"oldnew"
 
 
+@posix_only
 def test_a_closed_pipe_is_not_reported_as_bad_input():
     reading, writing = os.pipe()
     os.close(reading)
@@ -73,7 +77,7 @@ def test_a_closed_pipe_is_not_reported_as_bad_input():
         (".", "is a folder"),
         ("absent/x", "folder does not exist"),
         ("out/x", "folder"),
-        ("x" * 300, "too long"),
+        pytest.param("x" * 300, "too long", marks=posix_only),
     ],
 )
 def test_an_unwritable_path_is_refused(earlier, attempt, name, cause):

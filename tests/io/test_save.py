@@ -13,7 +13,7 @@ from matcher.export.save import staged_model
 from matcher.load import load
 from matcher.support.errors import InputError
 from tests.io.models import linear, normal, parse, saved, weights_everywhere
-from tests.support import ROOT, assert_same, require, run_plain
+from tests.support import ROOT, assert_same, posix_only, require, run_plain
 
 FEEDS = {"x": normal(2, 32)}
 
@@ -137,6 +137,7 @@ def test_an_interruption_while_publishing_changes_nothing(renames, earlier, tmp_
     assert contents(tmp_path) == before
 
 
+@posix_only
 def test_a_stream_gets_one_whole_file_or_a_refusal(earlier, capfdbinary, monkeypatch):
     publish(load(earlier).model, "/dev/stdout")
     written = onnx.ModelProto.FromString(capfdbinary.readouterr().out)
@@ -163,6 +164,7 @@ with staged_model(model, sys.argv[1]):
 
 
 @pytest.mark.parametrize("data", ["weights", None], ids=["external", "embedded"])
+@posix_only
 def test_weights_pass_through_memory_one_at_a_time(data, tmp_path):
     require(Path("/proc/self/status").exists(), "peak memory is read from /proc")
     weights = {f"w{index}": normal(512, 512) for index in range(48)}

@@ -15,7 +15,7 @@ from matcher.export import fusion
 from matcher.runtime.isolated import IsolatedSession, Limits, OnnxruntimeError
 from matcher.runtime.ways import Opening, Way
 from tests.io.models import linear, normal, parse, saved
-from tests.support import ROOT, run_plain
+from tests.support import ROOT, posix_only, run_plain
 
 DISABLED = "optimization.disable_specified_optimizers"
 XY = "g (float[n, 32] x) => (float[n, 32] y)"
@@ -101,6 +101,7 @@ def test_a_model_that_does_not_load_is_not_written_though_nothing_can_be_run(ver
     assert not list(tmp_path.iterdir())
 
 
+@posix_only
 def test_a_child_that_dies_is_an_error_and_the_next_run_has_a_new_one():
     with IsolatedSession(Opening(linear().SerializeToString(), Way.PLAIN)) as run:
         run._child._process.send_signal(signal.SIGSEGV)
@@ -132,7 +133,7 @@ def is_running(pid):
 
 
 @linux_only
-@pytest.mark.parametrize("ending", [signal.SIGTERM, signal.SIGKILL], ids=["SIGTERM", "SIGKILL"])
+@pytest.mark.parametrize("ending", ["SIGTERM", "SIGKILL"])
 def test_a_busy_child_ends_with_its_parent_whose_script_runs_once(ending, tmp_path):
     (tmp_path / "unguarded.py").write_text(
         "import pathlib, numpy\n"
@@ -147,7 +148,7 @@ def test_a_busy_child_ends_with_its_parent_whose_script_runs_once(ending, tmp_pa
     with subprocess.Popen(command, cwd=tmp_path, env=environment, stdout=subprocess.PIPE) as parent:
         child = int(parent.stdout.readline())
         time.sleep(0.1)
-        parent.send_signal(ending)
+        parent.send_signal(signal.Signals[ending])
         assert parent.stdout.read() == b""
     deadline = time.monotonic() + 20
     while is_running(child) and time.monotonic() < deadline:

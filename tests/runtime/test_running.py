@@ -12,7 +12,7 @@ import pytest
 from matcher.runtime.plans import watched_plans
 from matcher.runtime.session import library_path, session
 from tests.runtime.graphs import fused_whole, sketch
-from tests.support import ROOT, assert_same, require, run_plain
+from tests.support import ROOT, assert_same, posix_only, require, run_plain
 
 
 def with_open_sizes(model):
@@ -114,6 +114,7 @@ os._exit(0)
 """
 
 
+@posix_only
 def test_a_child_that_is_forked_during_another_threads_run_can_run_too():
     assert subprocess.run([sys.executable, "-c", FORKING], cwd=ROOT).returncode == 0
 

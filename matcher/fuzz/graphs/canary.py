@@ -1,6 +1,6 @@
 """Try a model in another process first, since some of onnxruntime's kernels crash on an empty or odd tensor.
 
-That process runs this file as a script, which needs nothing but onnxruntime.
+That process runs this file as a script, which needs little but onnxruntime.
 """
 
 import atexit
@@ -14,13 +14,12 @@ from typing import Any
 
 import onnxruntime as ort
 
+from matcher.support.system import crash_quietly, start_python
+
 
 @cache
 def _canary() -> "subprocess.Popen[bytes]":
-    pipe = subprocess.PIPE
-    process = subprocess.Popen(
-        [sys.executable, "-P", __file__], stdin=pipe, stdout=pipe, stderr=subprocess.DEVNULL
-    )
+    process = start_python(__file__, stderr=subprocess.DEVNULL)
     atexit.register(_stop, process)
     return process
 
@@ -44,6 +43,7 @@ def crashes(model: bytes, feeds: Mapping[str, Any]) -> bool:
 
 
 if __name__ == "__main__":
+    crash_quietly()
     _options = ort.SessionOptions()
     _options.graph_optimization_level = ort.GraphOptimizationLevel.ORT_DISABLE_ALL
     _options.intra_op_num_threads = 1
