@@ -11,7 +11,7 @@ import onnx
 import onnx_ir as ir
 
 from matcher.engine.rulebook import RulePaths, load_rules, read_rules, rule_paths
-from matcher.export.plan import analyse_for_kernels, plan_of
+from matcher.export.plan import analyse_for_kernels, plan_of, without_dead_rows
 from matcher.load import LoadOptions, Model, load
 from matcher.load.folder import Contents, read_folder
 from matcher.load.overwrite import check_output, files_of, same_file
@@ -64,6 +64,7 @@ def fuse(
     atol: float | None = None,
     max_error: float | None = None,
     keep: Sequence[str] = (),
+    skip_padding: bool = False,
     **options: Unpack[LoadOptions],
 ) -> Report:
     """Write a model in which each group is one node.
@@ -75,9 +76,12 @@ def fuse(
 
     A lower `precision` keeps each output's RMS error within the share `max_error` of that output, and leaves
     the nodes and weights alone whose names fit a glob of `keep`.
+
+    With `skip_padding`, the rows of the outputs that the attention mask hides are zeros, and cost no work.
     """
     from matcher.export.fusion import fused_model
     from matcher.export.save import staged_model
+    from matcher.padding.zeros import treat_padding
     from matcher.quantize import Narrowing
     from matcher.verify.bound import Tolerance
     from matcher.verify.original import tried_on
@@ -87,7 +91,7 @@ def fuse(
     # Bad settings are refused before the long work.
     narrowing, tolerance = Narrowing(precision, max_error, keep), Tolerance.given(rtol, atol)
     rules = rule_paths(rules)
-    loses_nothing = precision == "float32" and not options.get("outputs")
+    loses_nothing = precision == "float32" and not skip_padding and not options.get("outputs")
     check_output(output, model, inputs=inputs, rules=rules, in_place=loses_nothing)
     # A link to the model is replaced, not followed: in a download cache, others lead to the same file.
     in_place = isinstance(model, str | os.PathLike) and same_file(model, output)
@@ -96,7 +100,9 @@ def fuse(
         source = load(model, **options)
         analysis = analyse_for_kernels(source, loaded, narrowing.preparation(source))
     with ExitStack() as publishing, tried_on(model, inputs, narrowing.is_lossy, **options) as original:
-        plan = plan_of(analysis, narrowing.apply(analysis, original), inline)
+        lowered_in = narrowing.apply(analysis, original)
+        treat_padding(analysis, skip_padding)
+        plan = without_dead_rows(plan_of(analysis, lowered_in, inline))
         report = report_of(analysis, plan, original.shapes() if verify else None)
         staged = publishing.enter_context(
             staged_model(fused_model(plan), output, not in_place, files_of(model))

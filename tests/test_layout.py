@@ -18,6 +18,7 @@ LAYERS = [
     "verify",
     "runtime",
     "export",
+    "padding",
     "lower",
     "rewrite",
     "engine",

@@ -6,6 +6,7 @@ import typer
 
 from matcher.cli import options as o
 from matcher.cli.terminal import deliver, progress, say
+from matcher.support.errors import InputError
 from matcher.support.files import temporary_folder
 
 
@@ -16,7 +17,14 @@ def command(
     precision: o.PrecisionOption = o.Precision.float32,
     max_error: o.MaxError = None,
     keep: o.Keep = None,
+    skip_padding: o.SkipPadding = False,
     inputs: o.Inputs = None,
+    padding: Annotated[
+        float | None,
+        typer.Option(
+            min=0, max=0.99, metavar="SHARE", help="Time a generated batch with this share of padding."
+        ),
+    ] = None,
     threads: o.Threads = None,
     seconds: Annotated[float, typer.Option(min=0.01, help="About how long to measure.")] = 3.0,
     *,
@@ -27,6 +35,8 @@ def command(
     from matcher.report.timing import timing_text
     from matcher.verify.bench import bench
 
+    if padding is not None and inputs:
+        raise InputError("--padding is for generated inputs, so it cannot go with --inputs")
     with progress(), temporary_folder() as folder:
         fused = folder / "fused.onnx"
         report = fuse(
@@ -38,8 +48,9 @@ def command(
             inputs=inputs,
             max_error=max_error,
             keep=keep or (),
+            skip_padding=skip_padding,
             **options,
         )
-        timing = bench(model, fused, inputs, threads=threads, seconds=seconds, **options)
+        timing = bench(model, fused, inputs, threads=threads, seconds=seconds, padding=padding, **options)
     deliver(timing_text(timing, report))
     say(*report.notes)

@@ -62,6 +62,10 @@ MaxError = Annotated[
         help="What a lower precision may cost: an output's RMS error as a share of it, such as 0.02.",
     ),
 ]
+SkipPadding = Annotated[
+    bool,
+    typer.Option("--skip-padding", help="Give zeros in the outputs' padded rows, and do not compute them."),
+]
 Keep = Annotated[
     list[str] | None,
     typer.Option(

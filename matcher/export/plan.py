@@ -2,7 +2,7 @@
 
 from collections import Counter
 from collections.abc import Callable, Container, Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import onnx_ir as ir
 
@@ -15,6 +15,7 @@ from matcher.lower.absorb import with_private_sizes
 from matcher.lower.formats import PRECISIONS
 from matcher.lower.slice_pushdown import Needs, find_slices
 from matcher.normalize import opset_of
+from matcher.padding.skipping import with_live_rows
 from matcher.rewrite.analysis import Analysis, Chosen, analyse
 from matcher.rewrite.replacement import why_it_loses_ops
 from matcher.support.errors import InputError
@@ -54,8 +55,7 @@ def plan_of(analysis: Analysis, precision: str = "float32", inline: bool = False
     """Leaves the model as it is."""
     check_precision(precision)
     model = analysis.source.model
-    emitting = {node for group in analysis.groups if group.match.rule.emit for node in group.nodes}
-    slices = find_slices(model, emitting)
+    slices = find_slices(model, analysis.emitting)
     lowerer = Lowerer(opset_of(model), PRECISIONS[precision], slices)
     regions = {group: Region.of(group.nodes, group.match.rule.name) for group in analysis.groups}
     taken = {node for group in analysis.groups for node in group.nodes}
@@ -67,6 +67,15 @@ def plan_of(analysis: Analysis, precision: str = "float32", inline: bool = False
     if inline:
         lowered = {group: _for_inlining(result, precision) for group, result in lowered.items()}
     return Plan(analysis, precision, inline, regions, _within_the_family(lowered, model), slices)
+
+
+def without_dead_rows(plan: Plan) -> Plan:
+    """It reads the weights, and adds to the model, so it is no part of a mere report."""
+    if plan.inline:
+        return plan
+    model = plan.analysis.source.model
+    lowered = with_live_rows(model, plan.lowered, plan.slices, plan.analysis.emitting)
+    return replace(plan, lowered=_within_the_family(lowered, model))
 
 
 def _lowered(

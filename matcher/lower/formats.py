@@ -75,6 +75,24 @@ def _zero_points(weight: Matrix) -> Array:
     return _in_cells(weight, _unsigned(weight, table))
 
 
+def floats_of(weight: Matrix) -> Array:
+    """The [N, K] numbers that a weight stands for."""
+    if weight.scales is None:
+        return _table(weight, weight.codes).astype(np.float32, copy=False)
+    codes = _code_bytes(weight)
+    if weight.bits == 4:
+        codes = np.stack([codes & 15, codes >> 4], -1).reshape(weight.n, -1)
+
+    def spread(cells: Array) -> Array:
+        repeated = np.repeat(_in_cells(weight, cells), block_of(weight) or weight.k, axis=1)
+        return repeated[:, : weight.k].astype(np.float32)
+
+    middle = 2 ** (weight.bits - 1) if weight.in_bytes else _offset(weight)
+    zeros = spread(_zero_points(weight)) if weight.zeros else np.float32(middle)
+    floats: Array = (codes[:, : weight.k] - zeros) * spread(_table(weight, weight.scales))
+    return floats
+
+
 def _as_in_file(weight: Matrix, builder: Builder, table: ir.Value, like: ir.Value | None) -> ir.Value:
     """The inverse of `_table`."""
     rows = min(weight.n, size_of(like))

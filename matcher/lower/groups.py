@@ -34,12 +34,16 @@ class Lowered:
     reason: str = ""  # for users: why it is not native
     body: Body | None = None
     kernel: Kernel | None = None
+    live: ir.Value | None = None  # the kernel's last input, if it skips the dead rows of a padded batch
 
     @property
     def arguments(self) -> dict[ir.Value, ir.Value]:
         """The group's own value for each parameter of the body."""
         assert self.body is not None
-        return dict(zip(self.body.parameters, operands_of(self.region), strict=True))
+        given = dict(zip(self.body.parameters, operands_of(self.region), strict=True))
+        if self.live and self.kernel and isinstance(mask := self.kernel.inputs[-1], ir.Value):
+            given[mask] = self.live
+        return given
 
     def demoted(self, placement: Placement, reason: str) -> "Lowered":
         return replace(self, placement=placement, reason=reason, kernel=None)

@@ -58,6 +58,7 @@ class Kernel:
     has_narrow_products: bool  # on weights that the file stores in float16 or in integers
     strided_rows: bool  # whether it reduces or normalizes a large tensor along axes that are not the last
     read_weights: bool  # if so, it is right only for these weights
+    lines: tuple[Instruction, ...]  # of the program, with the inputs first
 
 
 def lowering_of(name: str) -> Lowering | None:
@@ -110,6 +111,21 @@ def lower(body: Body, opset: int, precision: Format) -> Kernel:
         ),
         context.strided_rows,
         selector.read_weights or context.read_weights or folded,
+        (*context.inputs.values(), *needed),
+    )
+
+
+def skipping_rows(kernel: Kernel, hides_keys: bool) -> Kernel:
+    """With a mask of live rows as one more input, which the function does not read."""
+    mask, count = Instruction("input", (), (int(ir.DataType.BOOL),)), len(kernel.inputs)
+    inputs = [*kernel.lines[:count], mask]
+    lines = (*inputs, *kernel.lines[count:], Instruction("skip_rows", (mask,), (int(hides_keys),)))
+    return replace(
+        kernel,
+        program=program_text(inputs, lines),
+        version=version_of(lines),
+        inputs=(*kernel.inputs, ir.Value(type=ir.TensorType(ir.DataType.BOOL))),
+        lines=lines,
     )
 
 

@@ -70,7 +70,7 @@ def _narrowable(graph: ir.Graph, opset: int, barriers: Collection[ir.Node]) -> d
             continue
         try:
             if is_pick:
-                needs = _picked(node, opset)
+                needs = picked(node, opset)
             elif needs := _needs(node, row, opset) if (row := _row_read(node, readers)) else {}:
                 found[node] = needs
         except FAILURES:  # a setting is computed, or is malformed in a body that never runs
@@ -88,7 +88,7 @@ def _row_read(node: ir.Node, readers: Mapping[ir.Node, Needs]) -> Row | None:
     return rows.pop() if len(rows) == 1 else None
 
 
-def _picked(node: ir.Node, opset: int) -> Needs:
+def picked(node: ir.Node, opset: int) -> Needs:
     """These ops give the same when their axis holds only that row."""
     data = node.inputs[0]
     if data is None or not (shape := shape_of(data)):

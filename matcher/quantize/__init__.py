@@ -123,8 +123,7 @@ def _weights(analysis: Analysis, precision: str, is_kept: Callable[[ir.Node], bo
             node for each in plan_of(analysis).lowered.values() if each.kernel for node in each.region.nodes
         }
         return bfloat16_weights(n for n in model.graph.all_nodes() if n in native and not is_kept(n))
-    emitting = {node for group in analysis.groups if group.match.rule.emit for node in group.nodes}
-    return integer_weights(model, without=emitting | set(filter(is_kept, model.graph.all_nodes())))
+    return integer_weights(model, without=analysis.emitting | set(filter(is_kept, model.graph.all_nodes())))
 
 
 def _choose(

@@ -47,6 +47,11 @@ class Analysis:
     instances: dict[str, dict[ir.Node, Set[ir.Node]]] = field(default_factory=dict)
     written: list[tuple[Match, tuple[Origin, ...]]] = field(default_factory=list)
 
+    @property
+    def emitting(self) -> set[ir.Node]:
+        """The nodes that make way for a rule's own op."""
+        return {node for group in self.groups if group.match.rule.emit for node in group.nodes}
+
 
 def analyse(
     source: Source,

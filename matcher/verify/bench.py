@@ -12,7 +12,7 @@ from matcher.support.errors import InputError
 from matcher.support.progress import announce
 from matcher.verify.inputs.arrays import Feeds, Inputs, read_inputs
 from matcher.verify.inputs.roles import Role
-from matcher.verify.inputs.search import NoInputsError, sizes_of, typical_inputs, typical_prompt
+from matcher.verify.inputs.search import NoInputsError, padded_batch, sizes_of, typical_inputs, typical_prompt
 from matcher.verify.runnable import Runnable, runnable
 
 
@@ -23,15 +23,24 @@ def bench(
     *,
     threads: int | None = None,
     seconds: float = 3.0,
+    padding: float | None = None,
     **options: Unpack[LoadOptions],
 ) -> Timing:
-    """Time both models for about `seconds` in all, on `inputs` or on generated ones."""
+    """Time both models for about `seconds` in all, on `inputs` or on generated ones.
+
+    `padding` is the share of a generated batch's tokens that are padding.
+    """
+    if padding is not None and (inputs is not None or not 0 <= padding < 1):
+        raise InputError("the padding is a share from 0 to below 1, and only for generated inputs")
     with runnable(original, **options) as before, runnable(fused) as after:
         feeds = None if inputs is None else read_inputs(inputs, before.inputs)
         announce("Timing")
         try:
+            if padding is not None:
+                with before.open(Way.STOCK, limited=True) as run:
+                    feeds = padded_batch(before, run, padding)
             feeds = inputs_tried_in_a_child(before, feeds)
-            steps = [*_prompts(before), feeds] if inputs is None else [feeds]
+            steps = [*_prompts(before), feeds] if inputs is None and padding is None else [feeds]
             stock = Runner(lambda: optimized_session(before.path, threads))
             ours = Runner(lambda: library_session(after.path, threads))
             medians = [

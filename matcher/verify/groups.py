@@ -8,6 +8,7 @@ import math
 from collections import deque
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import suppress
+from dataclasses import replace
 from typing import Any, NamedTuple
 
 from matcher.graph.region import DOMAIN
@@ -18,6 +19,7 @@ from matcher.verify.bound import NoiseBound, within
 from matcher.verify.dataflow import Dataflow, Piece, Step
 from matcher.verify.distance import Distance, distance
 from matcher.verify.divergence import Divergence, divergence_in
+from matcher.verify.padding import row_masks, without_dead_rows
 
 _MAX_STEPS, _MAX_WEIGHT_BYTES = 32, 2**25  # of a run of ungrouped nodes that is checked at once
 _MAX_DOUBTS = 8
@@ -109,8 +111,13 @@ class GroupCheck:
         expected = before.run(old, values, Way.PLAIN, self._limited)
         random = before.random_values(old.steps) | after.random_values(new.steps)
 
+        masks = row_masks(new.steps)
+
         def measure(way: Way) -> dict[str, Distance]:
-            actual = after.run(new, values, way, self._limited)
+            actual = after.run(replace(new, outputs=[*new.outputs, *masks]), values, way, self._limited)
+            actual = without_dead_rows(
+                actual, {n: expected[n] for n in names if n not in self._results}, masks
+            )
             return {name: distance(actual[name], expected[name]) for name in names if name not in random}
 
         if any(step.groups for step in new.steps):

@@ -1,5 +1,6 @@
 """The original model with the inputs that it is tried on. Each kind is made once, when it is first needed."""
 
+import copy
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from functools import cached_property
@@ -20,7 +21,7 @@ from matcher.verify.inputs.arrays import Feeds, Inputs, read_samples
 from matcher.verify.inputs.edges import INFINITIES
 from matcher.verify.inputs.search import NoInputsError, Sample, plentiful_inputs, sizes_of
 from matcher.verify.inputs.text import written_prompts
-from matcher.verify.reference import open_original, samples_of
+from matcher.verify.reference import open_original, run_again, samples_of
 from matcher.verify.runnable import Runnable, runnable
 from matcher.verify.saturation import make_products_exact
 from matcher.verify.writer import NodeWriter
@@ -67,6 +68,15 @@ class Original:
             feeds,
             f"{origin} ({'; '.join(sizes) if len(sizes) <= _MAX_SIZES else f'{len(feeds):,} samples'})",
         )
+
+    def changed_to(self, model: Runnable) -> "Original":
+        """The same inputs, for a model that takes the original's place."""
+        if self._lossy and self.samples:
+            self.to_measure_on  # noqa: B018 - the copy is to have the original's
+        other = copy.copy(self)
+        other.model, other.samples = model, run_again(model, self.samples)
+        other.excuse = self.excuse
+        return other
 
     def texts(self, count: int, length: int, seed: int) -> list[Feeds]:
         return written_prompts(self.model, self.samples, count, length, seed)

@@ -1,6 +1,7 @@
 """The original's results, and the bound around each."""
 
 from collections.abc import Sequence
+from contextlib import suppress
 from functools import cached_property
 
 from matcher.runtime.isolated import IsolatedSession, OnnxruntimeError
@@ -34,6 +35,16 @@ def samples_of(model: Runnable, given: Sequence[Feeds], lossy: bool = False) -> 
             return [Sample(feeds, run(feeds)) for feeds in given]
         except OnnxruntimeError as error:
             raise InputError(f"{model.label}: on the given inputs, {error}") from None
+
+
+def run_again(model: Runnable, samples: Sequence[Sample]) -> list[Sample]:
+    """Those that a changed original still takes: other weights can lead to other shapes."""
+    again = []
+    with open_original(model) as run:
+        for feeds, _, edge in samples:
+            with suppress(OnnxruntimeError):
+                again.append(Sample(feeds, run(feeds), edge))
+    return again
 
 
 class Reference:

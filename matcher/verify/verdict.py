@@ -2,13 +2,13 @@
 
 import math
 from collections.abc import Sequence
-from contextlib import suppress
 from dataclasses import dataclass, field, replace
 from typing import Literal, Unpack
 
 from matcher.export.calls import PRECISION_KEY
 from matcher.graph.region import DOMAIN
 from matcher.load import LoadOptions, Model
+from matcher.padding.zeros import listed
 from matcher.runtime.isolated import OnnxruntimeError
 from matcher.support.progress import announce
 from matcher.verify.bound import Tolerance
@@ -21,7 +21,8 @@ from matcher.verify.inputs.arrays import Inputs
 from matcher.verify.inputs.search import Sample, sizes_of
 from matcher.verify.loss import in_words
 from matcher.verify.original import Original, tried_on
-from matcher.verify.reference import Reference, open_original
+from matcher.verify.padding import with_zeros, zeroed_outputs
+from matcher.verify.reference import Reference, open_original, run_again
 from matcher.verify.runnable import Runnable, runnable
 from matcher.verify.saturation import SATURATION_NOTE, make_products_exact
 from matcher.verify.sessions import SessionCheck
@@ -76,11 +77,25 @@ def verify(
 
 
 def compare(original: Original, fused: Runnable, tolerance: Tolerance | None) -> Verification:
-    samples, precision = original.samples, fused.metadata.get(PRECISION_KEY)
     if fault := _interface_fault(original.model, fused):
         return _differs(fault)
     if original.saturates:
         make_products_exact(fused.skeleton)
+    if not (names := zeroed_outputs(original.model, fused)):
+        return _compared(original, fused, tolerance)
+    with with_zeros(original.model, names) as zeroed:
+        if original.saturates:
+            make_products_exact(zeroed.skeleton)
+        changed = original.changed_to(zeroed)
+        if len(changed.samples) < len(original.samples):
+            return _differs("its zeros for padded rows do not fit some inputs that the original takes")
+        verdict = _compared(changed, fused, tolerance)
+    note = f" In {listed(names)}, the real rows were compared with the original's, and padded rows with zero."
+    return replace(verdict, summary=verdict.summary + note * (verdict.status != "unverified"))
+
+
+def _compared(original: Original, fused: Runnable, tolerance: Tolerance | None) -> Verification:
+    samples, precision = original.samples, fused.metadata.get(PRECISION_KEY)
     origin = "the given" if original.given else "generated"
     if precision and not tolerance:
         verdict = _verdict_on_stored_weights(original.model, fused, samples, origin)
@@ -105,11 +120,7 @@ def _verdict_on_stored_weights(
     try:
         with rounded_original(before, after) as rounded:
             make_products_exact(rounded.model.skeleton)
-            again = []
-            with open_original(rounded.model) as run:
-                for feeds, _, edge in samples:
-                    with suppress(OnnxruntimeError):  # other weights can lead to other shapes
-                        again.append(Sample(feeds, run(feeds), edge))
+            again = run_again(rounded.model, samples)
             subject = (
                 f"The same model in {after.metadata[PRECISION_KEY]}: {rounded.faithful:,} stored "
                 f"weight{'s are' if rounded.faithful != 1 else ' is'} the original's, rounded. "

@@ -8,14 +8,14 @@ namespace {
 
 class FloatHead : Head {
  public:
-  FloatHead(Worker& worker, const AttentionStep& step, Index number) : Head(worker, step) {
+  FloatHead(Worker& worker, const AttentionStep& step, Index number, Index keys) : Head(worker, step, keys) {
     prepare_keys(number);
     if (step.context) prepare_values(number);
   }
 
   void run(const Block& task) {
     const bool masked = hides_last_key(task.row);
-    bool streams = step_.context && step_.context->streamed;
+    bool streams = step_.context && step_.context->streamed && keys_ >= kPanel;
     for (Index row = task.row, end = task.row + task.rows; row < end; row += step_.block_rows) {
       const Index rows = std::min(step_.block_rows, end - row);
       const Block block{row, rows, 0, masked ? keys_needed(queries_of(row, rows), row, rows) : keys_};
@@ -29,7 +29,7 @@ class FloatHead : Head {
   // Heads with the same offset have the same keys, as in grouped attention.
   void prepare_keys(Index number) {
     const Access& keys = step_.keys;
-    const Index offset = locate(keys.factors, number * head_size_ * keys_);
+    const Index offset = locate(keys.factors, number * head_size_ * step_.cols);
     if (!is_packed() && keys.has_float_columns(head_size_)) {
       key_rows_ = {worker_.at(keys, offset), keys.col_stride, false};
     } else if (kept_.keys != keys.offset + offset) {
@@ -41,7 +41,7 @@ class FloatHead : Head {
 
   void prepare_values(Index number) {
     const ValueProduct& context = *step_.context;
-    const Block all{number * keys_, keys_, 0, context.cols};
+    const Block all{number * step_.cols, keys_, 0, context.cols};
     const Tile in_place =
         is_packed() || context.cols % kPanel ? Tile{} : view_of(worker_, context.values, all);
     if (in_place.data && !in_place.uniform) {
@@ -172,12 +172,14 @@ class FloatHead : Head {
 }  // namespace
 
 void run_attention(Worker& worker, const AttentionStep& step, const Block& task) {
-  const AttentionFormat format = step.context ? step.context->format : AttentionFormat::kFloat;
+  const AttentionFormat format =
+      step.context && task.cols >= kPanel ? step.context->format : AttentionFormat::kFloat;
   const Index done = format == AttentionFormat::kInt16      ? run_rounded_attention(worker, step, task)
                      : format == AttentionFormat::kBfloat16 ? run_tile_attention(worker, step, task)
                                                             : 0;
   if (done < task.rows)
-    FloatHead(worker, step, task.row / step.shape.m).run({task.row + done, task.rows - done, 0, task.cols});
+    FloatHead(worker, step, task.row / step.shape.m, task.cols)
+        .run({task.row + done, task.rows - done, 0, task.cols});
 }
 
 }  // namespace fusematch

@@ -33,6 +33,7 @@ struct Executor::Call {
   std::vector<std::vector<char>> saved;  // inputs that an output will overwrite
   std::vector<uintptr_t> bases;
   std::deque<Counter> counters;
+  LiveRows live;
   Scratch scratch, zeroed;
 };
 
@@ -119,9 +120,11 @@ void Executor::run(Host& host) {
   read_inputs(host, *call);
   const Index seen = threads_seen_.load(std::memory_order_relaxed);
   PlanCache& plans = plans_->for_types_of(call->inputs);
-  const std::shared_ptr<const Plan> plan =
+  const std::shared_ptr<const Plan> whole =
       plans.plan_for(call->inputs, set_, seen ? seen : processors, call->key);
-  make_outputs(host, plans.program().outputs, *plan, *call);
+  make_outputs(host, plans.program().outputs, *whole, *call);
+  const bool has_dead_rows = whole->ragged && call->live.read(whole->padding, call->inputs);
+  const Plan* const plan = has_dead_rows ? whole->ragged.get() : whole.get();
   float* shared = call->scratch.at_least(plan->shared_scratch);
   float* zeroed = call->zeroed.at_least(plan->zeroed_scratch);
   std::fill_n(zeroed, plan->zeroed_scratch, 0.f);
@@ -150,7 +153,8 @@ void Executor::run(Host& host) {
     call->bases.push_back(reinterpret_cast<uintptr_t>(data));
   }
 
-  Scheduler scheduler(*plan, set_.kernels, call->inputs, call->bases, call->counters, pools_->workers);
+  Scheduler scheduler(*plan, set_.kernels, call->inputs, call->bases, call->live, call->counters,
+                      pools_->workers);
   if (plan->parallel) {
     // Room for more threads than were seen so far, or their number could never grow.
     const Index places = seen ? std::min(processors, 4 * seen) : processors;

@@ -20,13 +20,14 @@ constexpr float kMinTotal = 0x1p-40f, kMaxTotal = 0x1p100f;
 
 class Head {
  protected:
-  Head(Worker& worker, const AttentionStep& step)
+  // It attends to the first `keys` keys.
+  Head(Worker& worker, const AttentionStep& step, Index keys)
       : worker_(worker),
         kernels_(worker.kernels),
         step_(step),
         kept_(worker.kept),
         head_size_(step.shape.k),
-        keys_(step.cols),
+        keys_(keys),
         width_(round_up(keys_, kPanel)),
         scores_(worker.scratch + step.scores_at),
         peaks_(worker.scratch + step.statistics_at),
@@ -46,12 +47,12 @@ class Head {
     if (next == step_.shape.batch || first >= keys_) return;
     const Index count = std::min(rows, keys_ - first);
     queue_block(worker_, step_.keys, {next * head_size_, head_size_, first, count});
-    queue_block(worker_, context.values, {next * keys_ + first, count, 0, context.cols});
+    queue_block(worker_, context.values, {next * step_.cols + first, count, 0, context.cols});
   }
 
   // For keys whose elements are neighbours.
   Tile keys_in_rows(Index number) const {
-    return {worker_.at(step_.keys, locate(step_.keys.factors, number * head_size_ * keys_)),
+    return {worker_.at(step_.keys, locate(step_.keys.factors, number * head_size_ * step_.cols)),
             step_.keys.col_stride, false};
   }
 

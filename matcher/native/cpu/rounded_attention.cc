@@ -18,8 +18,8 @@ float squared(float x) { return x * x; }
 
 class RoundedHead : Head {
  public:
-  RoundedHead(Worker& worker, const AttentionStep& step)
-      : Head(worker, step),
+  RoundedHead(Worker& worker, const AttentionStep& step, Index keys)
+      : Head(worker, step, keys),
         rounding_(kernels_.rounding),
         pairs_(head_size_ / 2),
         key_pairs_(round_up(width_ / 2, kPanel)),
@@ -75,7 +75,7 @@ class RoundedHead : Head {
   // A value is paired with the one a panel of keys later, like its weight. Each channel has its own step.
   bool round_values(Index number) {
     const Index cols = step_.context->cols;
-    const Tile values = view_of(worker_, step_.context->values, {number * keys_, keys_, 0, cols});
+    const Tile values = view_of(worker_, step_.context->values, {number * step_.cols, keys_, 0, cols});
     if (kept_.rounded_values == values.data) return true;
     kept_.rounded_values = nullptr;
     rounding_.measure_columns(values, keys_, cols, steps_, value_energies_);
@@ -188,7 +188,7 @@ class RoundedHead : Head {
 }  // namespace
 
 Index run_rounded_attention(Worker& worker, const AttentionStep& step, const Block& task) {
-  return RoundedHead(worker, step).run(task);
+  return RoundedHead(worker, step, task.cols).run(task);
 }
 
 }  // namespace fusematch

@@ -46,9 +46,10 @@ Prefetch bytes_of(const Worker& worker, Upcoming weights) {
           std::min(kBytesWhileWaiting, rest.count * rest.panel_bytes)};
 }
 
-void run_task(Worker& worker, const Plan& plan, const Task& task, Upcoming after) {
+void run_task(Worker& worker, const Plan& plan, const LiveRows& live, const Task& task, Upcoming after) {
   const std::vector<Step>& steps = task.job->steps;
-  Block block = task.block;
+  Block block = live.share_of(*task.job, task.block, plan.threads);
+  if (!block.rows) return;
   for (auto [buffer, cols] : task.job->local_buffers) {
     worker.bases[buffer] = reinterpret_cast<uintptr_t>(worker.scratch + plan.buffers[buffer].place) -
                            static_cast<uintptr_t>(block.row * cols) * sizeof(float);
@@ -60,7 +61,10 @@ void run_task(Worker& worker, const Plan& plan, const Task& task, Upcoming after
     if (const auto* product = std::get_if<ProductStep>(&step))
       run_product(worker, *product, block, weights_after(steps, i, after));
     if (const auto* rows = std::get_if<RowsStep>(&step)) run_rows(worker, *rows, block);
-    if (const auto* attention = std::get_if<AttentionStep>(&step)) run_attention(worker, *attention, block);
+    if (const auto* attention = std::get_if<AttentionStep>(&step))
+      attention->over_live_rows ? live.attend(worker, *attention, block)
+                                : run_attention(worker, *attention, block);
+    if (const auto* move = std::get_if<MoveStep>(&step)) live.move(worker, *move, block);
     if (const auto* cache = std::get_if<CacheStep>(&step)) run_cached_attention(worker, *cache, block);
   }
 }
@@ -84,12 +88,13 @@ class BorrowedTiles {
 }  // namespace
 
 Scheduler::Scheduler(const Plan& plan, const Kernels& kernels, const std::vector<Tensor>& inputs,
-                     const std::vector<uintptr_t>& bases, std::deque<Counter>& counters,
+                     const std::vector<uintptr_t>& bases, const LiveRows& live, std::deque<Counter>& counters,
                      Pool<WorkerMemory>& memories)
     : plan_(plan),
       kernels_(kernels),
       inputs_(inputs),
       bases_(bases),
+      live_(live),
       counters_(counters),
       memories_(memories),
       lanes_(plan.parallel ? plan.threads : 1) {
@@ -144,7 +149,7 @@ void Scheduler::work() noexcept try {
         if (task >= end) break;
         const Upcoming after = task + 1 < end ? weights_of(task_numbered(stage, task + 1))
                                               : first_weights_after(number, own_lane % lanes_);
-        run_task(worker, plan_, task_numbered(stage, task), after);
+        run_task(worker, plan_, live_, task_numbered(stage, task), after);
         ++done;
       }
     }

@@ -7,8 +7,8 @@
 #include <atomic>
 #include <deque>
 
+#include "cpu/live_rows.h"
 #include "cpu/pool.h"
-#include "cpu/worker.h"
 
 namespace fusematch {
 
@@ -26,7 +26,8 @@ struct alignas(64) Counter {
 class Scheduler {
  public:
   Scheduler(const Plan& plan, const Kernels& kernels, const std::vector<Tensor>& inputs,
-            const std::vector<uintptr_t>& bases, std::deque<Counter>& counters, Pool<WorkerMemory>& memories);
+            const std::vector<uintptr_t>& bases, const LiveRows& live, std::deque<Counter>& counters,
+            Pool<WorkerMemory>& memories);
 
   // Each thread calls this, and it returns when the whole plan has run. One without memory does nothing.
   void work() noexcept;
@@ -48,6 +49,7 @@ class Scheduler {
   const Kernels& kernels_;
   const std::vector<Tensor>& inputs_;
   const std::vector<uintptr_t>& bases_;
+  const LiveRows& live_;
   std::deque<Counter>& counters_;
   Pool<WorkerMemory>& memories_;
   const Index lanes_;

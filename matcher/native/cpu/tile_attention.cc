@@ -13,8 +13,8 @@ constexpr float kTermError = 0.0024f;  // the RMS of two roundings to bfloat16, 
 
 class TileHead : Head {
  public:
-  TileHead(Worker& worker, const AttentionStep& step)
-      : Head(worker, step),
+  TileHead(Worker& worker, const AttentionStep& step, Index keys)
+      : Head(worker, step, keys),
         unit_(kernels_.matrix_unit),
         pairs_(paired_words(head_size_)),
         key_pairs_(paired_words(keys_)),
@@ -59,7 +59,7 @@ class TileHead : Head {
   // False if one is not finite, since that counts even behind a hidden key.
   bool round_values(Index number) {
     const Index cols = step_.context->cols;
-    const Tile values = view_of(worker_, step_.context->values, {number * keys_, keys_, 0, cols});
+    const Tile values = view_of(worker_, step_.context->values, {number * step_.cols, keys_, 0, cols});
     if (kept_.rounded_values == values.data) return true;
     if (!(kernels_.rounding.measure_rows(values, keys_, cols).largest < kInfinity)) return false;
     unit_.pair_across_rows(values, keys_, cols, value_panels_, key_pairs_);
@@ -123,7 +123,7 @@ class TileHead : Head {
 }  // namespace
 
 Index run_tile_attention(Worker& worker, const AttentionStep& step, const Block& task) {
-  return TileHead(worker, step).run(task);
+  return TileHead(worker, step, task.cols).run(task);
 }
 
 }  // namespace fusematch

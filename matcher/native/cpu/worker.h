@@ -23,6 +23,7 @@ struct Worker {
   // What the scratch memory still holds from the last task, which need not be prepared again.
   struct Kept {
     const Step* step = nullptr;
+    Index sequence = -1;                   // whose live rows an attention works on
     Index left_row = -1;                   // the first of a product's rows in scratch memory,
     const ChosenKernel* kernel = nullptr;  // and the kernel that they are for
     Index keys = -1, values = -1;          // the offsets of those that are packed

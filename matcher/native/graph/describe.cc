@@ -25,7 +25,8 @@ class Printer {
  private:
   void print(const Job& job) {
     out_ << "  " << (job.steps.size() > 1 ? "chain" : "job") << ": " << job.tasks() << " x (" << job.task_rows
-         << " rows, " << job.task_cols << " columns)\n";
+         << " rows, " << job.task_cols << " columns)"
+         << (domain_of(job.steps[0]).over_live_rows ? ", over live rows\n" : "\n");
     for (const Step& step : job.steps) std::visit([&](const auto& own) { print(own); }, step);
   }
 
@@ -54,6 +55,11 @@ class Printer {
                                                             : "")
          << (context.skips_keys ? ", skipping hidden keys" : "");
     print_stores(context.stores);
+  }
+
+  void print(const MoveStep& step) {
+    out_ << (step.spreads ? "    spread " : "    pack ") << name(step.from) << " -> " << name(step.to)
+         << "\n";
   }
 
   static std::string text(const ProductShape& shape) {
@@ -132,6 +138,8 @@ class Printer {
 
 }  // namespace
 
-std::string describe(const Plan& plan) { return Printer(plan).run(); }
+std::string describe(const Plan& plan) {
+  return Printer(plan).run() + (plan.ragged ? "with padding:\n" + Printer(*plan.ragged).run() : "");
+}
 
 }  // namespace fusematch

@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <map>
 
+#include "graph/ragged.h"
 #include "program/error.h"
 
 namespace fusematch {
@@ -82,6 +83,7 @@ class StageBuilder {
     auto is_link = [&](const Step& step) {
       return domain_of(step).rows == rows && (std::holds_alternative<RowsStep>(step) || with_weight(step));
     };
+    if (domain_of(next).over_live_rows != domain_of(job.steps[0]).over_live_rows) return false;
     if (!is_link(next) || !is_link(job.steps[0]) || rows < min_chain_rows_ * plan_.threads) return false;
     // A lookup reads any row of its table, and not only those of its task.
     const RowsStep* plain = std::get_if<RowsStep>(&next);
@@ -146,15 +148,25 @@ Plan make_plan(const Program& program, const std::vector<Tensor>& inputs, const 
   plan.threads = threads;
   auto quantizes = [](const Operation& operation) { return operation.kind == Operation::Kind::kQuantize; };
   const bool in_integers = std::any_of(traced.operations.begin(), traced.operations.end(), quantizes);
-  StageBuilder stages(plan, set, in_integers ? kMinIntegerChainRows : kMinChainRows);
+  auto arrange = [&](std::vector<Step> steps, Plan& into) {
+    StageBuilder stages(into, set, in_integers ? kMinIntegerChainRows : kMinChainRows);
+    for (Step& step : steps) stages.add(std::move(step));
+    stages.finish();
+  };
+  std::vector<Step> steps;
   for (const Group& group : group_operations(traced)) {
     size_t registers = 0;  // at most one for each member and each of its operands
     for (const Operation* member : group.members) registers += 1 + member->operands.size();
     plan.registers = std::max(plan.registers, registers);
-    stages.add(make_step(group, traced));
+    steps.push_back(make_step(group, traced));
   }
-  stages.finish();
   plan.constants = std::move(traced.constants);
+  if (traced.padding) {
+    const auto ragged = std::make_shared<Plan>(plan);
+    arrange(over_live_rows(steps, *traced.padding, ragged->buffers), *ragged);
+    if (!ragged->stages.empty()) plan.ragged = ragged, plan.padding = *traced.padding;
+  }
+  arrange(std::move(steps), plan);
   plan.output_shapes = std::move(traced.output_shapes);
   plan.operations = std::move(traced.operations);
   plan.caches = std::move(traced.caches);

@@ -25,6 +25,9 @@ struct Plan {
   size_t registers = 0;
   Index threads = 1;  // that it was cut for; any number can run it, with the same results
   bool parallel = false;
+  // The plan for runs with dead rows, if the program can skip them. It has the same outputs and operations.
+  std::shared_ptr<const Plan> ragged;
+  Padding padding = {};
 };
 
 Plan make_plan(const Program& program, const std::vector<Tensor>& inputs, const InstructionSet& set,

@@ -1,4 +1,4 @@
-// The third stage of planning: a group becomes a step, which one of four loops runs.
+// The third stage of planning: a group becomes a step, and each kind of step has one loop.
 #pragma once
 
 #include <optional>
@@ -32,6 +32,7 @@ struct Instruction {
 struct Domain {
   Index runs = 1, rows = 0, cols = 0;  // the rows are that many equal runs, and a task lies within one
   Index scratch = 0;
+  bool over_live_rows = false;  // see ragged.h
 };
 
 struct RowProgram : Domain {
@@ -78,11 +79,19 @@ struct ValueProduct {
   AttentionFormat format = AttentionFormat::kFloat;
 };
 
+// How an attention over live rows finds a sequence's first live token in a buffer.
+struct Shift {
+  int buffer;
+  Index stride;  // in bytes, from token to token
+  bool packed;
+};
+
 // The row program works on the scores.
 struct AttentionStep : RowProgram {
   ProductShape shape;  // of the scores
   Access queries, keys;
   std::optional<ValueProduct> context;
+  std::vector<Shift> shifts;
   Index queries_at = 0, keys_at = 0, scores_at = 0, values_at = 0, statistics_at = 0;
   Index streamed_at = 0;
   Index rounded_at = 0;  // rounded keys and values, a panel of keys, channels' statistics, a block of scores
@@ -97,7 +106,16 @@ struct CacheStep : Domain, CachedAttention {
         spare_at = 0;
 };
 
-using Step = std::variant<RowsStep, ProductStep, AttentionStep, CacheStep>;
+// Packs the live rows of a tensor together, or spreads them out again with zeros between them.
+struct MoveStep : Domain {
+  Access from, to;
+  bool spreads = false;
+
+  std::vector<const Access*> reads() const { return {&from}; }
+  std::vector<const Access*> writes() const { return {&to}; }
+};
+
+using Step = std::variant<RowsStep, ProductStep, AttentionStep, CacheStep, MoveStep>;
 
 Step make_step(const Group& group, const Trace& trace);
 

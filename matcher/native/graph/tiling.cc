@@ -110,6 +110,10 @@ class Tiler {
     step.spare_at = reserve(used, 1, std::max(kKeyBlock, 2 * step.head_size));
   }
 
+  TaskSize task_of(const MoveStep& step) const { return {ceil_div(4 * kTaskElements, step.cols), step.cols}; }
+
+  void lay_out(MoveStep&, Index) const {}
+
  private:
   static TaskSize block_of(const RowsStep& step) {
     const Index cols = step.whole_rows ? step.cols : std::min(step.cols, kBlockElements);
@@ -162,6 +166,7 @@ double work(const ProductStep& step) {
 double work(const AttentionStep& step) {
   return work_of(step, step.rows, step.shape.k + (step.context ? step.context->cols : 0));
 }
+double work(const MoveStep& step) { return double(step.rows) * double(step.cols); }
 double work(const CacheStep& step) {  // the plan does not know the length of the past
   return double(step.batch * step.heads) * double(step.queries + 1) * double(step.head_size) * 512;
 }

@@ -94,6 +94,9 @@ View Tracer::evaluate(const Statement& statement) {
                          : set_.kernels.matrix_unit.multiply ? AttentionFormat::kBfloat16
                                                              : AttentionFormat::kFloat;
       return {};
+    case Opcode::kSkipRows:
+      skip_rows(statement);
+      return {};
     case Opcode::kBand:
       return band(statement);
     case Opcode::kPadKeys:

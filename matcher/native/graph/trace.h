@@ -38,6 +38,13 @@ struct Operation {
 // What both products of an attention may be taken in.
 enum class AttentionFormat { kFloat, kInt16, kBfloat16 };
 
+// A padded batch, whose dead rows need not be computed.
+struct Padding {
+  size_t input;  // the mask of live rows
+  Index sequences, tokens;
+  bool hides_keys;  // no attention gives a dead key any weight for a live query
+};
+
 struct Trace {
   static constexpr int kConstants = 0;  // the number of that buffer
 
@@ -47,6 +54,7 @@ struct Trace {
   std::vector<Shape> output_shapes;
   std::vector<CachedAttention> caches;
   AttentionFormat attention = AttentionFormat::kFloat;
+  std::optional<Padding> padding;
 };
 
 Trace trace(const Program& program, const std::vector<Tensor>& inputs, const InstructionSet& set);

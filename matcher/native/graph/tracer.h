@@ -45,6 +45,8 @@ class Tracer {
   void present(const Statement& statement);
   Access access_to(const View& view, Index cols) const;
 
+  void skip_rows(const Statement& statement);
+
   View rearrange(const Statement& statement);
   Shape integers(int value) const;
   View reshape(const View& view, const Shape& shape);

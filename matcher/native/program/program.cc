@@ -55,6 +55,7 @@ constexpr Signature kSignatures[] = {{"input", Opcode::kInput, 0, 0, 1, 1},
                                      {"attend", Opcode::kAttend, 5, 11, 9, 9},
                                      {"present", Opcode::kPresent, 1, 1, 1, 1},
                                      {"round_attention", Opcode::kRoundAttention, 0, 0, 0, 1},
+                                     {"skip_rows", Opcode::kSkipRows, 1, 1, 1, 1},
 
 #include "cpu/kernels/elementwise.def"
                                      FUSEMATCH_ROW_OPS(FUSEMATCH_ROW)};
@@ -123,10 +124,11 @@ void check_operand(const Program& program, const Statement& statement, size_t i)
   const Opcode opcode = statement.opcode, source = program.statements[operand].opcode;
   auto is_input = [&](Type type) { return source == Opcode::kInput && program.inputs[operand] == type; };
   bool fits = source != Opcode::kIntegers && source != Opcode::kOutput && source != Opcode::kWeight &&
-              source != Opcode::kPresent && source != Opcode::kRoundAttention;
+              source != Opcode::kPresent && source != Opcode::kRoundAttention && source != Opcode::kSkipRows;
   if (is_shape(statement, i)) fits = source == Opcode::kIntegers || is_input(Type::kInt64);
   if (opcode == Opcode::kProject && i == 1) fits = source == Opcode::kWeight;
   if (opcode == Opcode::kTake && i == 0) fits |= source == Opcode::kWeight;
+  if (opcode == Opcode::kSkipRows) fits = is_input(Type::kBool);
   if (opcode == Opcode::kPresent) fits = source == Opcode::kAttend;
   if (opcode == Opcode::kAttend && (i == 3 || i == 4)) fits = is_input(Type::kFloat);
   if (opcode == Opcode::kAttend && first_length(statement) && i - first_length(statement) < 2)

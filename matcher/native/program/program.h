@@ -64,6 +64,7 @@ enum class Opcode {
   kAttend,
   kPresent,
   kRoundAttention,
+  kSkipRows,
 };
 
 // The first number of `attend` says which operands follow its queries, keys, values and their two pasts.

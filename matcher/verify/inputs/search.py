@@ -123,6 +123,34 @@ def typical_inputs(model: Runnable, run: Run) -> Feeds:
     return search.first_that_runs(search.ladder(wanted, search.extents), seed=0, flag=True).feeds
 
 
+def padded_batch(model: Runnable, run: Run, share: float) -> Feeds:
+    """If the model allows, 16 sequences of 128. One is full, and `share` of all tokens are padding.
+
+    A decoder's prompts are padded on the left.
+    """
+    search = _Search(model, run, padded=False)
+    wanted = [(batch, new, 0) for new in (128, 48, 9) for batch in (16, 2)]
+    feeds = dict(search.first_that_runs(search.ladder(wanted, search.extents), seed=0, flag=False).feeds)
+    masks = [spec.name for spec in model.inputs if spec.role == Role.MASK and spec.name in feeds]
+    if not (masks := [name for name in masks if feeds[name].ndim == 2 and feeds[name].size > 1]):
+        raise NoInputsError("the model has no mask of two axes to pad with")
+    for name in masks:
+        mask = feeds[name]
+        lengths = ragged_lengths(len(mask), mask.shape[1], share)
+        is_real = (np.arange(mask.shape[1]) < lengths[:, None])[:, :: -1 if search.has_cache else 1]
+        feeds[name] = np.where(is_real, mask, mask == 0).astype(mask.dtype)
+    return feeds
+
+
+def ragged_lengths(batch: int, tokens: int, share: float) -> Array:
+    """Lengths that differ, and leave about `share` of the batch as padding. Of several, the first is full."""
+    full = int(batch > 1)
+    mean = np.clip(((1 - share) * batch - full) * tokens / (batch - full), 1, tokens)
+    spread = min(mean - 1, tokens - mean) / 2 * (batch > 2)
+    others = np.linspace(mean - spread, mean + spread, batch - full)
+    return np.concatenate([[tokens] * full, others.round()]).astype(np.int64)
+
+
 def typical_prompt(model: Runnable, run: Run) -> Feeds:
     """Inputs to time a decoder's first step on: if it allows, 128 tokens and an empty cache."""
     search = _Search(model, run, padded=False)
