@@ -293,7 +293,11 @@ class _Arguments:
         if formal.name == "position_ids":
             want = replace(want, data=partial(np.zeros, want.shape))
         if earlier and formal.name == "indices":
-            want = replace(want, extent=min(earlier[0].shape, default=1))
+            sizes, axis = earlier[0].shape, {**defaults(op, newest_opset()), **self._known}.get("axis")
+            has_axis = isinstance(axis, int) and -len(sizes) <= axis < len(sizes)
+            want = replace(want, extent=sizes[axis or 0] if has_axis else min(sizes, default=1))
+        elif not earlier and op_named(op).elementwise and want.dtype not in (BOOL, *FLOATS):
+            want = replace(want, extent=wanted.extent)
         return replace(want, beside="" if all(map(is_constant, earlier)) else op)
 
     def _usual_type(self, formal: Formal) -> int:

@@ -3,6 +3,7 @@
 from collections.abc import Iterator, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, replace
+from functools import partial
 from itertools import chain
 
 import numpy as np
@@ -91,15 +92,10 @@ class Comparison:
         if not (flat_old and flat_new and probes.free and probes.free.keys() == self.trial.feeds.keys()):
             return
         old, new, special = Side(flat_old), Side(flat_new, flat_old), not self.rule.assumes_finite
-        with suppress(
-            CannotRunError, ValueError
-        ):  # as where a bound of Clip is an input, or a result is constant
-            for sweep in sweeps(
-                probes,
-                lambda feeds: self._both(old, new, feeds),
-                special,
-                special and bool(self.rule.replacements),
-            ):
+        to_the_limit = special and bool(self.rule.replacements)
+        # It cannot be run where a bound of Clip is an input, or a result is constant.
+        with suppress(CannotRunError, ValueError):
+            for sweep in sweeps(probes, partial(self._both, old, new), special, to_the_limit):
                 for feeds in self._wrong_points(old, new, sweep):
                     filled = {x: np.full(like.shape, feeds[x], like.dtype) for x, like in probes.free.items()}
                     yield replace(sweep, feeds=filled)

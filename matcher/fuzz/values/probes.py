@@ -174,7 +174,7 @@ def _is_moderate(constant: Array) -> bool:
     if constant.dtype.kind != "f":
         return True
     sizes = np.abs(constant[np.isfinite(constant) & (constant != 0)].astype(float))
-    limit = 16 if constant.itemsize < 4 else 1e4 if constant.size > 1 else 1e8
+    limit = (16 if constant.itemsize < 4 else 1e4) ** (1 if constant.size > 1 else 2)
     return bool(((1 / limit <= sizes) & (sizes <= limit)).all())
 
 

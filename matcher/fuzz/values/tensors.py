@@ -126,7 +126,10 @@ class Values:
         return self._choices.edge(f"number of {dtype}", numbers)
 
     def indices(self, shape: Shape, bound: int) -> Array:
-        return np.asarray(self._random("indices").integers(-bound, max(bound, 1), shape))
+        """Half of them are the first or the last, counted from either end."""
+        random = self._random("indices")
+        ends = random.choice((0, max(bound - 1, 0), -min(bound, 1), -bound), shape)
+        return np.where(random.random(shape) < 0.5, ends, random.integers(-bound, max(bound, 1), shape))
 
     def tensor(
         self, name: str, role: str, dtype: int, shape: Shape, positive: bool = False, reader: str = ""
