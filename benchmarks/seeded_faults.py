@@ -67,8 +67,8 @@ FAULTS = (
           "value.const_value is not None and not value.is_graph_input()", "value.const_value is not None",
           "linear"),
     Fault("guard", "outside readers of a group are overlooked", "matcher/graph/region.py",
-          "any(use.node not in inside for use in value.uses())",
-          "all(use.node not in inside for use in value.uses())", "gelu_tanh"),
+          "not inside.issuperset(map(",
+          "inside.isdisjoint(map(", "gelu_tanh"),
     Fault("guard", "a Reciprocal counts as its operand", "matcher/engine/search/terms.py",
           "else [(inputs[0], -1)]", "else [(inputs[0], 1)]", "rms_norm"),
     Fault("kernel", "a coefficient of exp is off by 0.6%", f"{KERNELS}/math.h",
@@ -80,13 +80,13 @@ FAULTS = (
           "sum_row(in.data + row * in.stride, out.cols, square) / count", "rms_norm"),
     Fault("kernel", "long sums lose one of four accumulators", f"{KERNELS}/rows.h",
           "combine(c, d)", "c", "layer_norm"),
-    Fault("kernel", "softmax does not subtract the row's maximum", f"{KERNELS}/rows.h",
+    Fault("kernel", "softmax does not subtract the row's maximum", f"{KERNELS}/softmax.h",
           "exponentiate_row(from, to, out.cols, peaks[row])", "exponentiate_row(from, to, out.cols, 0)",
           "attention"),
     Fault("kernel", "a divisor of q or k becomes a factor", "matcher/lower/products.py",
           'y.scalar if core.op == "mul" else 1 / y.scalar', "y.scalar", "attention"),
     Fault("kernel", "Gemm ignores alpha", "matcher/lower/products.py",
-          'site.setting("alpha")', "1.0", "attention"),
+          "found.alpha", "1.0", "attention"),
 )
 # fmt: on
 

@@ -48,6 +48,10 @@ def test_nothing_is_claimed_after_an_overflow_or_a_pole(op, value):
     assert np.isinf(error).tolist() == [True, False]
 
 
+def test_an_overflow_is_not_taken_for_the_infinity_of_another_element():
+    assert bounded(apply("Exp", tensor("x", [1000, np.inf])))[0].error.tolist() == [np.inf, 0]
+
+
 def test_a_nan_is_a_result_like_any_other():
     result = bounded(apply("Mul", apply("Sqrt", tensor("x", [-1])), literal(2, FLOAT)))[0]
     assert np.isnan(result.value[0]) and result.error[0] == 0

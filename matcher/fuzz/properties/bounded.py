@@ -7,6 +7,7 @@ it cancels. An infinite error means that nothing is known: after an overflow, a 
 import math
 from collections.abc import Callable
 from dataclasses import dataclass
+from functools import reduce
 from itertools import product
 from typing import Any
 
@@ -63,7 +64,8 @@ def rounded(
     error = error + units * (form.unit * size + form.tiny)
     if not (ordinary := size + error <= form.huge).all():
         # A NaN is a result like any other. An infinity is one only if an operand brought it.
-        carried = np.isnan(value) | (np.isinf(value) & any(np.isinf(given.value).any() for given in operands))
+        brought = reduce(np.logical_or, (np.isinf(given.value) for given in operands))
+        carried = np.isnan(value) | (np.isinf(value) & brought)
         error = np.where(ordinary, error, np.where(carried, 0, np.inf))
     return Bounded(value, np.asarray(error))
 
