@@ -9,7 +9,7 @@ from itertools import chain
 import numpy as np
 
 from matcher.fuzz.graphs.execute import CannotRunError
-from matcher.fuzz.instances.cases import Trial
+from matcher.fuzz.instances.cases import Kind, Trial
 from matcher.fuzz.properties.bounded import Bounded
 from matcher.fuzz.properties.compare import beyond, described, is_telling, suspects, wrong_elements
 from matcher.fuzz.properties.reference import evaluate
@@ -92,7 +92,7 @@ class Comparison:
         if not (flat_old and flat_new and probes.free and probes.free.keys() == self.trial.feeds.keys()):
             return
         old, new, special = Side(flat_old), Side(flat_new, flat_old), not self.rule.assumes_finite
-        to_the_limit = special and bool(self.rule.replacements)
+        to_the_limit = special and self.trial.kind != Kind.claim
         # It cannot be run where a bound of Clip is an input, or a result is constant.
         with suppress(CannotRunError, ValueError):
             for sweep in sweeps(probes, partial(self._both, old, new), special, to_the_limit):
