@@ -13,6 +13,7 @@ from matcher.graph.region import Region
 from matcher.lower import Lowered, Lowerer, Placement
 from matcher.lower.absorb import with_private_sizes
 from matcher.lower.formats import PRECISIONS
+from matcher.lower.kernel import lacks_instructions
 from matcher.lower.slice_pushdown import Needs, find_slices
 from matcher.normalize import opset_of
 from matcher.padding.skipping import with_live_rows
@@ -97,6 +98,7 @@ def analyse_for_kernels(
         rules,
         lambda match, nodes: _lowered(Region.of(nodes), match, lowerer, (), opset).reason,
         prepare,
+        lambda node: lacks_instructions(node, opset),
     )
 
 

@@ -107,6 +107,11 @@ class Product:
     transposes_left: bool
     transposes_right: bool
 
+    @property
+    def is_narrow(self) -> bool:
+        """Whether the file stores its weight in a narrower format than float32."""
+        return self.weight is not None and self.weight.format is not Format.FLOAT32
+
 
 class Ports(NamedTuple):
     """Where an op takes a product's parts: floats at one position, or codes, scale and zero point."""

@@ -156,8 +156,8 @@ LOWERINGS: dict[str, Lowering] = {
     "SwiGLU": lambda site: site("mul", _swish(site), site.operand(1)),
     "Mish": lambda site: site("mul", site.x, site("tanh", site("softplus", site.x))),
     "Softsign": lambda site: site("div", site.x, site("add", site("abs", site.x), 1)),
-    "LeakyRelu": lambda site: _below_zero(site, site.x, site("mul", site.x, site.setting("alpha"))),
-    "PRelu": lambda site: _below_zero(site, site.x, site("mul", *site.operands())),
+    "LeakyRelu": lambda site: site("leaky_relu", site.x, site.setting("alpha")),
+    "PRelu": lambda site: site("leaky_relu", *site.operands()),
     "ThresholdedRelu": lambda site: site("where", site("less", site.setting("alpha"), site.x), site.x, 0),
     "Elu": lambda site: _elu(site, site.setting("alpha")),
     "Celu": _celu,
@@ -169,4 +169,5 @@ LOWERINGS: dict[str, Lowering] = {
     "kernel.GeluErf": lambda site: site("gelu_erf", site.x),
     "kernel.GeluTanh": lambda site: site("gelu_tanh", site.x),
     "kernel.Swish": _swish,
+    "kernel.Snake": lambda site: site("snake", *site.operands()),
 }

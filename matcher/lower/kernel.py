@@ -16,12 +16,14 @@ from matcher.lower import (
     elementwise,
     encoders,
     heads,
+    images,
     products,
     quantized,
     rows,
     views,
+    windows,
 )
-from matcher.lower.body import Body, is_literal
+from matcher.lower.body import Body, is_literal, operands_of
 from matcher.lower.context import (
     COMPUTED_TYPES,
     Context,
@@ -40,7 +42,10 @@ from patterns.ops import OLDEST_OPSET
 
 _LOWERINGS: dict[str, Lowering] = {
     name: lowering
-    for family in (elementwise, rows, views, products, attention, contrib, quantized, encoders, heads, cache)
+    for family in (
+        *(elementwise, rows, views, products, attention, contrib, quantized, encoders, heads, cache),
+        *(windows, images),
+    )
     for name, lowering in family.LOWERINGS.items()
 }
 _MAX_STATEMENTS = 8192  # as in the library's reader of programs
@@ -107,7 +112,8 @@ def lower(body: Body, opset: int, precision: Format) -> Kernel:
         context.restored,
         frozenset(instruction.op for instruction in needed),
         any(
-            line.op == "project" and line.operands[1].numbers[0] not in PRECISIONS.values() for line in needed
+            line.op in ("project", "convolve") and line.operands[1].numbers[0] not in PRECISIONS.values()
+            for line in needed
         ),
         context.strided_rows,
         selector.read_weights or context.read_weights or folded,
@@ -147,6 +153,17 @@ def _lowered(region: Region, selector: Selector, new_context: Callable[[], Conte
                 raise
             return _lowered(region, selector, new_context)
     return context
+
+
+def lacks_instructions(node: ir.Node, opset: int) -> bool:
+    """Whether a group has no kernel if it holds this node, or would have none if it ended with it."""
+    region = Region.of([node])
+    site = Site(Context(Body(region, operands_of(region)), opset, Format.FLOAT32), node)
+    try:
+        _lower_node(site, node.outputs)
+    except UnsupportedError:
+        return True
+    return any(value.dtype not in COMPUTED_TYPES for value in region.outputs)
 
 
 def nodes_left_out(region: Region, opset: int) -> set[ir.Node]:

@@ -9,6 +9,7 @@ from matcher.graph.facts import is_constant, shape_of
 from matcher.graph.region import Region
 from matcher.lower.context import FLOAT, is_small, rank_of
 from matcher.lower.kernel import Kernel
+from matcher.lower.work import work_per_element
 from matcher.ops import (
     Blocked,
     Conversion,
@@ -22,6 +23,7 @@ from matcher.ops import (
 
 _MAX_HOPS = 32  # nodes around a group that are looked at, so that the cost stays linear
 _LARGE_MATRIX = 128 * 128
+_WORK_PER_REORDERING = 160  # multiply-adds of which we gain the time that reordering one element takes
 
 
 class Profitability:
@@ -36,6 +38,8 @@ class Profitability:
         feeding = [node for value in region.inputs if (node := value.producer()) is not None]
         is_attention = len(products) > 1 and any(op.startswith("softmax") for op in kernel.opcodes)
         has_products = not kernel.opcodes.isdisjoint(("project", "matmul", "contract"))
+        if any(op.product and op.windowed for op in ops):
+            return _why_not_convolved(region)
         if not kernel.has_narrow_products and not is_attention:
             if any(map(_in_quantized_unit, _after_dequantize(region))):
                 return "onnxruntime runs it in integers, as one op with the quantization around it"
@@ -50,7 +54,9 @@ class Profitability:
             return None
         if host := next((op.name for op in map(op_of, feeding) if _is_epilogue(op, ops)), None):
             return f"onnxruntime does it within the {host} before it"
-        if all(op.elementwise and op.blocked for op in ops) and _between_images(region):
+        if "pool" in kernel.opcodes:
+            return "without a convolution, onnxruntime's own pools are faster"
+        if all(op.blocked for op in ops) and _between_images(region):
             return "between convolutions, onnxruntime's own kernels are faster"
         if kernel.strided_rows:
             return "along axes that are not the last, onnxruntime's own kernels are faster"
@@ -94,6 +100,24 @@ class Profitability:
             )
             self._fixed[value] = fixed
         return fixed
+
+
+def _why_not_convolved(region: Region) -> str | None:
+    """An image changes its layout at each border, and again beside onnxruntime's convolutions."""
+    inside = set(region.nodes)
+    borders = [
+        value
+        for value in (*region.inputs, *region.outputs)
+        if rank_of(value) == 4
+        and not is_constant(value)
+        and any(
+            node and node not in inside and op_of(node).blocked
+            for node in (value.producer(), *value.consumers())
+        )
+    ]
+    if borders and work_per_element(region.nodes, borders) < _WORK_PER_REORDERING:
+        return "between other convolutions, it is too little work to pay for changing the image's layout"
+    return None
 
 
 def _is_large(matrices: ir.Value) -> bool:

@@ -15,6 +15,9 @@ VIEWS = frozenset({"reshape", "transpose", "squeeze", "unsqueeze", "flatten", "e
 _SINCE_VERSION_2 = frozenset(
     {"requantize", "weight", "project", "take", "attend", "present", "round_attention"}
 )
+_SINCE_VERSION_3 = frozenset(
+    {"skip_rows", "convolve", "pool", "overlap", "pad", "interpolate", "leaky_relu", "snake"}
+)
 _ATTEND_OPTIONS_2 = 63  # the sum of those that version 2 has
 
 
@@ -71,7 +74,7 @@ def _first_version(line: Instruction) -> int:
         line.op in ("pad_keys", "round_attention") and line.numbers
     ):
         return 3
-    if line.op == "skip_rows" or (line.op == "weight" and line.numbers[0] == Format.BFLOAT16):
+    if line.op in _SINCE_VERSION_3 or (line.op == "weight" and line.numbers[0] == Format.BFLOAT16):
         return 3
     is_half = line.op in ("input", "output") and line.numbers[0] == ir.DataType.FLOAT16
     return 2 if is_half or line.op in _SINCE_VERSION_2 else 1

@@ -3,6 +3,8 @@
 In a program all values are float32, so the codes of a quantized tensor are whole numbers.
 """
 
+from collections.abc import Sequence
+
 import onnx_ir as ir
 
 from matcher.graph.facts import is_constant, shape_of, small_constant
@@ -26,16 +28,25 @@ def weight_line(site: Site, weight: Matrix) -> Instruction:
     return site("weight", *map(site.context.input, parts), numbers=[format, weight.k, weight.n, run])
 
 
-def project(site: Site, x: Instruction, weight: Matrix, quantizer: Quantizer = Quantizer.NONE) -> Instruction:
-    """An operand that is on a grid already is multiplied in integers, unless the op finds its own grid."""
-    core = x
+def project(
+    site: Site,
+    x: Instruction,
+    weight: Matrix,
+    quantizer: Quantizer = Quantizer.NONE,
+    window: Sequence[int] = (),
+) -> Instruction:
+    """An operand that is on a grid already is multiplied in integers, unless the op finds its own grid.
+
+    With the numbers of a `window`, it is a convolution.
+    """
+    op, core = "convolve" if window else "project", x
     while core.op in VIEWS:
         core = core.operands[0]
     grid = site.context.grids.get(core)
     if grid and weight.format is Format.INT8 and quantizer is not Quantizer.TENSOR:
         x = x.operands[0] if x.op == "requantize" else x
-        return site("project", x, weight_line(site, weight), *grid, numbers=[Quantizer.GIVEN])
-    return site("project", x, weight_line(site, weight), numbers=[quantizer])
+        return site(op, x, weight_line(site, weight), *grid, numbers=[Quantizer.GIVEN, *window])
+    return site(op, x, weight_line(site, weight), numbers=[quantizer, *window])
 
 
 def _is_one_number(value: ir.Value | None) -> bool:

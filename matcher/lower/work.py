@@ -1,7 +1,7 @@
 """What each node costs, from the shapes of a run, or else from an estimate of them."""
 
 import math
-from collections.abc import Collection, Mapping, Sequence
+from collections.abc import Collection, Iterable, Mapping, Sequence
 
 import onnx_ir as ir
 
@@ -35,6 +35,16 @@ def work_in(model: ir.Model, measured: Measured | None = None) -> dict[ir.Node, 
             sizes.note(value, node)
         work[node] = _work_of(node, sizes)
     return work
+
+
+def work_per_element(nodes: Iterable[ir.Node], values: Iterable[ir.Value]) -> float:
+    """The multiply-adds of the nodes, for each element of the values."""
+    sizes, work = _Sizes({}), 0.0
+    for node in nodes:
+        for value in node.outputs:
+            sizes.note(value, node)
+        work += _work_of(node, sizes)
+    return work / max(1, sum(math.prod(sizes.of(value)) for value in values))
 
 
 def _work_of(node: ir.Node, sizes: "_Sizes") -> float:

@@ -49,6 +49,8 @@ def product_of(node: ir.Node, ports: Ports | None = None) -> Product | None:
         weight = matrix_of(right.value, transposed)
     elif ports.kind is Kind.MATRIX and _is_by_channel(right):
         weight = _integer_matrix(right, transposed, axis=int(not transposed))
+    elif ports.kind is Kind.CONVOLUTION:
+        weight = _filters(right, node.op_type == "ConvTranspose")
 
     quantizer = Quantizer.GIVEN if left.is_codes else ports.quantizer
     if ports.in_bytes and _setting(node, "accuracy_level") == _INT8_ACTIVATIONS:
@@ -129,6 +131,16 @@ def matrix_of(value: ir.Value | None, transposed: bool = False) -> Matrix | None
         return None
     k, n = sizes[::-1] if transposed else sizes
     return Matrix(value, k, n, transposed, types[value.dtype])
+
+
+def _filters(operand: Operand, transposed: bool) -> Matrix | None:
+    """A convolution's rows are the channels of each tap in turn. So are a transposed one's columns."""
+    codes = operand.value
+    if codes.dtype not in (T.FLOAT, T.FLOAT16) or len(sizes := sizes_of(codes) or ()) < 3:
+        return None
+    order, rest = (0, *range(2, len(sizes)), 1), size_of(codes) // sizes[0]
+    k, n = (sizes[0], rest) if transposed else (rest, sizes[0])
+    return Matrix(codes, k, n, not transposed, codes.dtype.bitwidth, order=order)
 
 
 def is_stored_matrix(value: ir.Value) -> bool:

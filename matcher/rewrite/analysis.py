@@ -11,7 +11,7 @@ from matcher.engine.search.match import Match
 from matcher.engine.search.terms import Terms
 from matcher.engine.select.counting import count_instances, excepted, instances_in
 from matcher.engine.select.giving_way import WhyNoKernel, remainders, with_kernels_judged
-from matcher.engine.select.growth import extent
+from matcher.engine.select.growth import extent, would_spoil
 from matcher.engine.select.legality import Topology
 from matcher.engine.select.merging import unions
 from matcher.engine.select.selection import Candidate, Cause, Loss, select
@@ -58,6 +58,7 @@ def analyse(
     rules: Sequence[Rule],
     why_no_kernel: WhyNoKernel | None = None,
     prepare: Callable[[ir.Model], None] | None = None,
+    lacks_kernel: Callable[[ir.Node], bool] = lambda _: False,
 ) -> Analysis:
     """Normalizes and rewrites `source.model` in place. `prepare` may change it further before matching.
 
@@ -79,7 +80,7 @@ def analyse(
     grouping = [rule for rule in rules if not rule.as_written and not rule.rewrites]
     carried = _carry_over(analysis.written, model)
     for graph in graphs_in(model.graph):
-        topology = Topology(graph)
+        topology = Topology(graph, lacks_kernel)
         found = _candidates(Terms(graph, opset), grouping, topology, analysis) if grouping else []
         candidates = [*found, *carried.get(graph, ())]
         if why_no_kernel:
@@ -98,7 +99,11 @@ def analyse(
 
 def _merged(chosen: list[Candidate], topology: Topology, opset: int) -> list[Candidate]:
     """A union has the bindings of its first match, so only matches that emit the same attributes join."""
-    parts = {each.nodes: each for each in chosen if each.match.rule.merged and each.nodes}
+    parts = {
+        each.nodes: each
+        for each in chosen
+        if each.match.rule.merged and each.nodes and not would_spoil(each.match, each.match.core, topology)
+    }
     if not parts:
         return chosen
     kinds = {

@@ -29,6 +29,8 @@ BOUNDS = {
     "gelu_tanh": ("Gelu", {"approximate": "tanh"}, gelu_tanh, (-100, 100), 3e-7, 1e-7),
     "sin": ("Sin", {}, np.sin, (-1e4, 1e4), 0, 2e-7),
     "cos": ("Cos", {}, np.cos, (-1e4, 1e4), 0, 2e-7),
+    "far_sin": ("Sin", {}, np.sin, (-4e8, 3e38), 0, 2e-7),
+    "far_cos": ("Cos", {}, np.cos, (-4e8, 4e8), 0, 2e-7),
 }
 
 

@@ -6,6 +6,7 @@ from functools import partial
 import numpy as np
 from onnx import TensorProto
 
+from tests.runtime import windows
 from tests.runtime.graphs import sketch
 
 CASES = {}
@@ -495,3 +496,15 @@ def attention_with_a_hidden_nan(g, where):
         return g.Attention(g.feed(q), g.feed(k), v, "", "", "", g.feed([40]))
     q[:, :, 3], keep[3, : 4 if "causal" in where else 64] = np.nan, False
     return g.Attention(g.feed(q), g.feed(k), v, g.feed(keep), is_causal=int("causal" in where))
+
+
+# Windows. test_convolutions.py has many more
+
+
+for build in (windows.convolution, windows.transposed_convolution, windows.pool):
+    for seed in range(1000, 1012 if build is windows.convolution else 1004):
+        CASES[f"{build.__name__}-{seed}"] = partial(sketch, build, 19, seed)
+cases(*windows.TILED[2:4], *windows.TILED[-2:])(windows.tiled)
+cases()(windows.network)
+cases()(windows.vocoder)
+cases()(windows.resized_tables)

@@ -79,8 +79,18 @@ SLOWER = {
     "the activation of a convolution": (lambda g: g.Relu(convolved(g)), any_of("Relu(_)"), "within the Conv"),
     "an activation between convolutions": (
         lambda g: convolved(g, g.Add(silu(g, convolved(g)), g.input(1, 4, 5, 5))),
-        None,
+        any_of("silu(_)"),
         "between convolutions",
+    ),
+    "a small convolution between others": (
+        lambda g: convolved(g, g.Relu(convolved(g, convolved(g)))),
+        any_of("Relu(Conv(...))"),
+        "too little work",
+    ),
+    "a pool alone": (
+        lambda g: g.MaxPool(g.input(1, 4, 5, 5), kernel_shape=[2, 2]),
+        any_of("MaxPool(...)"),
+        "own pools",
     ),
     "a computed weight": (lambda g: g.MatMul(g.input(2, 80), g.Trilu(g.weight(80, 80))), None, "is computed"),
     "a weight with a scale for each row": (
@@ -145,12 +155,12 @@ def test_a_weight_that_can_be_fed_is_left_to_onnxruntime():
 
 def test_the_share_of_native_work_follows_the_multiplications():
     def build(g):
-        image = g.Conv(g.input(1, 64, 16, 16), g.weight(64, 64, 3, 3), pads=[1] * 4)
+        image = g.Conv(g.input(1, 64, 16, 16, 1), g.weight(64, 64, 3, 3, 1), pads=[1, 1, 0] * 2)
         return g.Gemm(g.Flatten(g.GlobalAveragePool(image)), g.weight(64, 10))
 
     report = matcher.match(sketch(build)[0])
     assert 0 < report.native_share < 0.01
-    assert kernel_notes(report) == ["Under 1% of the model's work runs natively: expect little gain."]
+    assert kernel_notes(report)[-1].startswith("Under 1% of the model's work runs natively")
 
     report = matcher.match(sketch(lambda g: g.CumSum(g.MatMul(g.input(9, 512), g.weight(512, 64)), 0))[0])
     assert 0.95 < as_data(report)["native_share"] < 1

@@ -1,7 +1,7 @@
 """The nodes that a match takes around its core, from those that are still free."""
 
 import heapq
-from collections.abc import Container, Sequence, Set
+from collections.abc import Container, Iterable, Sequence, Set
 
 import onnx_ir as ir
 
@@ -25,6 +25,8 @@ def extent(match: Match, topology: Topology, taken: Container[ir.Node]) -> Set[i
     """None if a `then` cannot take the steps that it must."""
     if not match.slack and not match.growth:
         return match.core
+    if would_spoil(match, match.core, topology):
+        return match.core
     nodes = {*match.core, *(node for node in match.slack if node not in taken)}
     # Slack that others read is left to them: it is only a view, and the group would have to copy it.
     for node in reversed(topology.in_order(nodes & match.slack)):
@@ -33,10 +35,15 @@ def extent(match: Match, topology: Topology, taken: Container[ir.Node]) -> Set[i
     if not _needed_ops_follow(match, topology):
         return None
     try:
-        growth = _Growth(topology, taken, sees_floats(match.rule))
+        growth = _Growth(match, topology, taken)
         return growth.grow(nodes, match.root_node, match.growth)
     except TooHardError as error:
         raise error.naming(match.rule, describe(match.root)) from None
+
+
+def would_spoil(match: Match, nodes: Iterable[ir.Node], topology: Topology) -> bool:
+    """A union that is meant for the kernels takes no node that would leave all of it without one."""
+    return match.rule.merged and not match.rule.emit and any(map(topology.lacks_kernel, nodes))
 
 
 def _needed_ops_follow(match: Match, topology: Topology) -> bool:
@@ -56,11 +63,12 @@ def _needed_ops_follow(match: Match, topology: Topology) -> bool:
 
 
 class _Growth(Budget):
-    """With `past_rounding`, a step may take with it the QuantizeLinear and DequantizeLinear before it."""
+    """If the rule sees floats, a step may take with it the QuantizeLinear and DequantizeLinear before it."""
 
-    def __init__(self, topology: Topology, taken: Container[ir.Node], past_rounding: bool) -> None:
+    def __init__(self, match: Match, topology: Topology, taken: Container[ir.Node]) -> None:
         super().__init__()
-        self._topology, self._taken, self._past_rounding = topology, taken, past_rounding
+        self._match, self._topology, self._taken = match, topology, taken
+        self._past_rounding = sees_floats(match.rule)
 
     def grow(self, nodes: set[ir.Node], last: ir.Node, growth: Sequence[p.Then]) -> set[ir.Node] | None:
         """Each `then` takes all it can, and gives back what a later one needs."""
@@ -122,7 +130,7 @@ class _Growth(Budget):
             return False
         sources = (value.producer() for value in node.inputs if value)
         outside = {source for source in sources if source in self._topology.position} - inside
-        if _depends(outside, inside, self._topology):
+        if would_spoil(self._match, [node], self._topology) or _depends(outside, inside, self._topology):
             return False
         members.update(step)
         return True

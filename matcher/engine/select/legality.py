@@ -1,6 +1,7 @@
 """Which sets of nodes can become one node, given the groups that are already chosen."""
 
-from collections.abc import Collection, Iterable, Iterator
+from collections.abc import Callable, Collection, Iterable, Iterator
+from functools import cache
 from itertools import chain
 
 import onnx_ir as ir
@@ -11,7 +12,8 @@ from matcher.graph.nesting import bodies_of
 class Topology:
     """The edges of one graph. A read from inside a body counts as a read by the node that holds it."""
 
-    def __init__(self, graph: ir.Graph) -> None:
+    def __init__(self, graph: ir.Graph, lacks_kernel: Callable[[ir.Node], bool] = lambda _: False) -> None:
+        self.lacks_kernel = cache(lacks_kernel)
         self.position = {node: position for position, node in enumerate(graph)}
         self.group_of: dict[ir.Node, Collection[ir.Node]] = {}
         self._readers: dict[ir.Node, list[ir.Node]] = {node: [] for node in self.position}

@@ -13,6 +13,14 @@ void copy(const Worker& worker, const PlainRows& view, const Block& block, float
   gather(worker, view.rows, block, to, stride);
 }
 
+Tile in_place(const Worker& worker, const WindowRows& view, const Block& block) {
+  return view_of_windows(worker, view, block);
+}
+
+void copy(const Worker& worker, const WindowRows& view, const Block& block, float* to, Index stride) {
+  gather_windows(worker, view, block, to, stride);
+}
+
 }  // namespace
 
 Tile view_of(const Worker& worker, const LeftView& left, const Block& block) {

@@ -79,23 +79,27 @@ class ProductTask {
   // refuses.
   bool copy_left(const ChosenKernel& kernel) {
     worker_.kept.left_row = -1;
-    if (!kernel.prepare)
-      gather(worker_, step_.left, {task_.row, task_.rows, 0, k_}, left_, kernel.row_stride);
+    const WindowRows* const windows = kernel.quantize ? std::get_if<WindowRows>(&step_.left) : nullptr;
+    const bool by_rows = kernel.prepare || windows;
+    if (!by_rows) gather(worker_, step_.left, {task_.row, task_.rows, 0, k_}, left_, kernel.row_stride);
     const Index padded = step_.weight.blocks() * step_.weight.block;
     float* const spare = worker_.scratch + step_.left_at;
-    for (Index i = 0; kernel.prepare && i < task_.rows; ++i) {
+    for (Index i = 0; by_rows && i < task_.rows; ++i) {
       const Block row{task_.row + i, 1, 0, k_};
       const float* floats = view_of(worker_, step_.left, row).data;
       if (!floats) gather(worker_, step_.left, row, spare, k_);
-      if (!kernel.prepare(floats ? floats : spare, k_, padded, left_ + i * kernel.row_stride)) return false;
+      float* const to = left_ + i * kernel.row_stride;
+      if (windows) quantize_window(worker_, *windows, floats ? floats : spare, to);
+      if (!windows && !kernel.prepare(floats ? floats : spare, k_, padded, to)) return false;
     }
     worker_.kept.left_row = task_.row, worker_.kept.kernel = &kernel;
     return true;
   }
 
   Tile left_band(const Block& band) {
-    if (const Tile tile = kernel_.prepare ? Tile{} : view_of(worker_, step_.left, band); tile.data)
-      return tile;
+    const bool rewritten =
+        kernel_.prepare || (kernel_.quantize && std::holds_alternative<WindowRows>(step_.left));
+    if (const Tile tile = rewritten ? Tile{} : view_of(worker_, step_.left, band); tile.data) return tile;
     if (worker_.kept.left_row != task_.row) copy_left(kernel_);
     const Index skipped = band.col ? kernel_.row_words(1, band.col) : 0;
     return {left_ + (band.row - task_.row) * kernel_.row_stride + skipped, kernel_.row_stride, false};

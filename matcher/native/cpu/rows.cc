@@ -68,7 +68,14 @@ void run_code(Worker& worker, const RowProgram& step, size_t length, const Block
                                                                  worker.registers[instruction.operands[0]]);
       continue;
     }
-    if (instruction.kind == Kind::kLookup) {
+    if (instruction.kind == Kind::kWindows && !instruction.operation->gives_register()) {
+      write_points(worker, instruction, block);
+      continue;
+    }
+    if (instruction.kind == Kind::kWindows) {
+      run_pool(worker, instruction, block, target);
+      result = {target.data, target.stride, false};
+    } else if (instruction.kind == Kind::kLookup) {
       look_up(worker, instruction, block, target);
       result = {target.data, target.stride, false};
     } else if (instruction.kind == Kind::kLoad) {

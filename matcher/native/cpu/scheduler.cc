@@ -60,6 +60,7 @@ void run_task(Worker& worker, const Plan& plan, const LiveRows& live, const Task
     worker.begin(step);
     if (const auto* product = std::get_if<ProductStep>(&step))
       run_product(worker, *product, block, weights_after(steps, i, after));
+    if (const auto* tiled = std::get_if<ToomCookStep>(&step)) run_toom_cook(worker, *tiled, block);
     if (const auto* rows = std::get_if<RowsStep>(&step)) run_rows(worker, *rows, block);
     if (const auto* attention = std::get_if<AttentionStep>(&step))
       attention->over_live_rows ? live.attend(worker, *attention, block)

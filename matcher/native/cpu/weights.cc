@@ -14,6 +14,7 @@ const T* part_of(const Worker& worker, int buffer, Index offset) {
 }  // namespace
 
 Panels panels_of(const Worker& worker, const Weight& weight, Index col, Index cols) {
+  col += weight.first_col;
   const Index cells = col * weight.blocks();
   return {part_of<char>(worker, weight.data, col / kPanel * weight.steps() * kLine),
           ceil_div(cols, kPanel),

@@ -26,6 +26,7 @@ struct Worker {
     Index sequence = -1;                   // whose live rows an attention works on
     Index left_row = -1;                   // the first of a product's rows in scratch memory,
     const ChosenKernel* kernel = nullptr;  // and the kernel that they are for
+    Index tiles_row = -1;                  // the first of the rows whose tiles are at their points
     Index keys = -1, values = -1;          // the offsets of those that are packed
     float key_size = -1;                   // the largest magnitude among the keys: -1 if not known yet
     const float *rounded_keys = nullptr, *rounded_values = nullptr;  // where the rounded ones came from
@@ -72,6 +73,15 @@ void run_rows(Worker& worker, const RowsStep& step, const Block& task);
 Tile view_of(const Worker& worker, const LeftView& left, const Block& block);
 void gather(const Worker& worker, const LeftView& left, const Block& block, float* to, Index stride);
 
+// windows.cc and toom_cook.cc: windows of images.
+
+Tile view_of_windows(const Worker& worker, const WindowRows& view, const Block& block);
+void gather_windows(const Worker& worker, const WindowRows& view, const Block& block, float* to,
+                    Index stride);
+void quantize_window(const Worker& worker, const WindowRows& view, const float* window, float* to);
+void run_pool(const Worker& worker, const Instruction& instruction, const Block& block, const Target& to);
+void write_points(const Worker& worker, const Instruction& instruction, const Block& block);
+
 // weights.cc: packed weights.
 
 Panels panels_of(const Worker& worker, const Weight& weight, Index col, Index cols);
@@ -94,6 +104,7 @@ struct Upcoming {
 };
 
 void run_product(Worker& worker, const ProductStep& step, const Block& task, Upcoming after);
+void run_toom_cook(Worker& worker, const ToomCookStep& step, const Block& task);
 void run_attention(Worker& worker, const AttentionStep& step, const Block& task);
 void run_cached_attention(Worker& worker, const CacheStep& step, const Block& task);
 

@@ -43,6 +43,15 @@ class Printer {
                name(*left) + " @ " + name(step.right) + (step.addend ? " + " + name(*step.addend) : ""));
   }
 
+  void print(const ToomCookStep& step) {
+    print(static_cast<const ProductStep&>(step));
+    out_ << "      with Toom-Cook";
+    for (const int number : {step.windows().toom_cook.outer, step.windows().toom_cook.inner}) {
+      if (number) out_ << " F(" << kSchemes[number].outputs << ", " << kSchemes[number].taps << ")";
+    }
+    out_ << "\n";
+  }
+
   void print(const AttentionStep& step) {
     out_ << "    attention " << text(step.shape) << "\n";
     print_code(step, name(step.queries) + " @ " + name(step.keys));
@@ -100,6 +109,10 @@ class Printer {
         break;
       case Instruction::Kind::kLookup:
         out_ << "take " << name(instruction.settings[0]);
+        break;
+      case Instruction::Kind::kWindows:
+        out_ << (instruction.operation->gives_register() ? "pool " : "weights at points, for ")
+             << name(instruction.settings[0]);
         break;
       case Instruction::Kind::kRange:
         out_ << "range";

@@ -170,6 +170,7 @@ class Grouper {
       case Kind::kCopy:
       case Kind::kLookup:
       case Kind::kCachedAttention:
+      case Kind::kWindows:
         return false;
       default: {
         const ProductShape &scores = first.product, &values = operation.product;

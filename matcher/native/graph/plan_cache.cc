@@ -10,7 +10,8 @@
 namespace fusematch {
 namespace {
 
-constexpr size_t kCachedPlans = 512;
+// A plan grows with its program, and a vocoder has new shapes on every run.
+constexpr size_t kCachedPlans = 512, kCachedStatements = 32 << 10;
 
 std::atomic<void (*)(const char*)> plan_watcher{nullptr};
 
@@ -56,7 +57,8 @@ std::shared_ptr<const Plan> PlanCache::plan_for(const std::vector<Tensor>& input
   const auto plan = std::make_shared<const Plan>(make_plan(program_, inputs, set, threads));
   lock.lock();
   // At random, because shapes that come in turn would always miss if the oldest plan went.
-  if (plans_.size() == kCachedPlans) plans_.erase(std::next(plans_.begin(), random_() % kCachedPlans));
+  const size_t room = std::min(kCachedPlans, kCachedStatements / program_.statements.size());
+  if (plans_.size() == room) plans_.erase(std::next(plans_.begin(), random_() % room));
   plans_[key] = plan;
   lock.unlock();
   report(inputs, *plan);

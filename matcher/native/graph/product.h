@@ -6,6 +6,7 @@
 
 #include "graph/access.h"
 #include "graph/instruction_set.h"
+#include "graph/windows.h"
 #include "program/formats.h"
 
 namespace fusematch {
@@ -21,6 +22,7 @@ struct Weight {
   int data = -1, scales = -1, sums = -1, zeros = -1;
   bool half_scales = false;
   Bound bound = Bound::kNone;
+  Index first_col = 0;  // where the n columns start in its parts, if it is one group of a convolution's
 
   Index blocks() const { return ceil_div(k, block); }
   Index steps() const { return blocks() * block / traits_of(format).elements; }
@@ -53,6 +55,6 @@ struct PlainRows {
   }
 };
 
-using LeftView = std::variant<PlainRows>;
+using LeftView = std::variant<PlainRows, WindowRows>;
 
 }  // namespace fusematch

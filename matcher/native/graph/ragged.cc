@@ -83,7 +83,9 @@ class Packer {
 
   // Each access must be of one token for each row, or the same for all rows.
   std::optional<Reach> by_rows(const RowProgram& step, std::vector<const Access*> accesses) const {
-    auto looks_up = [](const Instruction& each) { return each.kind == Instruction::Kind::kLookup; };
+    auto looks_up = [](const Instruction& each) {
+      return each.kind == Instruction::Kind::kLookup || each.kind == Instruction::Kind::kWindows;
+    };
     if (step.rows != rows_ || std::any_of(step.code.begin(), step.code.end(), looks_up)) return {};
     for (const Access* write : step.writes()) accesses.push_back(write);
     Reach reach;

@@ -25,6 +25,8 @@ Index free_cols(const Group& group) {
   return cols;
 }
 
+bool takes_toom_cook(const Operation& product) { return product.windows && product.windows->toom_cook; }
+
 class StepBuilder {
  public:
   StepBuilder(const Group& group, const Trace& trace)
@@ -35,6 +37,12 @@ class StepBuilder {
 
   RowsStep rows() && { return {program(0), group_.whole_rows}; }
 
+  ToomCookStep toom_cook() && {
+    ToomCookStep step{std::move(*this).product()};
+    step.runs = first_.windows->batch;
+    return step;
+  }
+
   ProductStep product() && {
     start_with_product();
     ProductStep step;
@@ -42,7 +50,11 @@ class StepBuilder {
     static_cast<RowProgram&>(step) = program(step.addend ? 2 : 1);
     const ChosenKernel& kernel = first_.kernels[0];
     step.shape = first_.product, step.weight = first_.weight, step.kernels = first_.kernels;
-    step.left = PlainRows{access(first_.operands[0], kernel.quantize ? kernel.row_stride : step.shape.k)};
+    if (first_.windows) {
+      step.left = window_rows();
+    } else {
+      step.left = PlainRows{access(first_.operands[0], kernel.quantize ? kernel.row_stride : step.shape.k)};
+    }
     step.right = access(first_.operands[1], step.shape.n);
     return step;
   }
@@ -65,6 +77,8 @@ class StepBuilder {
       const Operation& member = *group_.members[i];
       if (member.kind == Operation::Kind::kLookup) {
         add_lookup(member);
+      } else if (member.kind == Operation::Kind::kWindows) {
+        add_windows(member);
       } else if (member.kind == Operation::Kind::kProduct) {
         const Index cols = member.product.n;
         context_ = {registers_.at(member.operands[0].buffer), access(member.operands[1], cols), cols, {}};
@@ -110,6 +124,7 @@ class StepBuilder {
     for (const auto& store : group_.stores) readers += store.first == product;
     const Access addend = access(operation.operands[operation.operands[0].buffer == product], step_.cols);
     if (readers != 1 || !addend.has_float_rows() || !addend.is_even_over(first_.product.m)) return {};
+    if (takes_toom_cook(first_) && addend.rows.back().stride != 0) return {};
     registers_[operation.result.buffer] = 0;
     return addend;
   }
@@ -129,6 +144,22 @@ class StepBuilder {
     instruction.operation = &operation;
     for (const Walk& operand : operation.operands)
       instruction.settings.push_back(access(operand, instruction.settings.empty() ? 1 : step_.cols));
+    registers_[operation.result.buffer] = emit(std::move(instruction));
+  }
+
+  WindowRows window_rows() const {
+    WindowRows rows{access(first_.operands[0], 1), *first_.windows, first_.quantization, {}};
+    for (size_t i = 2; i < first_.operands.size(); ++i)
+      rows.settings.push_back(access(first_.operands[i], 1));
+    return rows;
+  }
+
+  void add_windows(const Operation& operation) {
+    Instruction instruction;
+    instruction.kind = Kind::kWindows;
+    instruction.operation = &operation;
+    for (const Walk& operand : operation.operands) instruction.settings.push_back(access(operand, 1));
+    if (!operation.gives_register()) instruction.stores = {access(operation.result, 1)};
     registers_[operation.result.buffer] = emit(std::move(instruction));
   }
 
@@ -250,6 +281,8 @@ Step make_step(const Group& group, const Trace& trace) {
   if (group.kind == Group::Kind::kCachedAttention)
     return CacheStep{{1, group.count, 1}, *group.members[0]->cached};
   if (group.kind == Group::Kind::kAttention) return StepBuilder(group, trace).attention();
+  if (group.kind == Group::Kind::kProduct && takes_toom_cook(*group.members[0]))
+    return StepBuilder(group, trace).toom_cook();
   if (group.kind == Group::Kind::kProduct) return StepBuilder(group, trace).product();
   return StepBuilder(group, trace).rows();
 }

@@ -11,7 +11,7 @@ namespace fusematch {
 
 // Instruction i defines register i, which holds a block of a value or one number for each of its rows.
 struct Instruction {
-  enum class Kind { kProduct, kLoad, kMap, kRow, kLookup, kRange, kQuantize };
+  enum class Kind { kProduct, kLoad, kMap, kRow, kLookup, kRange, kQuantize, kWindows };
   Kind kind = Kind::kLoad;
   MapOp map = MapOp::identity;
   RowOp row = RowOp::reduce_sum;
@@ -20,9 +20,9 @@ struct Instruction {
   bool per_row = false;
   bool spread = false;  // a load whose reader takes no uniform tile
   Access from;
-  std::vector<Access>
-      settings;  // a lookup's indices and table, or the two numbers that a quantization goes by
-  const Operation* operation = nullptr;  // for those two; it lives in the plan
+  // A lookup's indices and table, the two numbers that a quantization goes by, or an image and its weights.
+  std::vector<Access> settings;
+  const Operation* operation = nullptr;  // for those three; it lives in the plan
   std::vector<Access> stores;
   int temporary = 0;  // the block of scratch memory that it may use; a product has block 0
 };
@@ -62,6 +62,17 @@ struct ProductStep : RowProgram {
   Index left_at = 0, right_at = 0, result_at = 0;
 
   std::vector<const Access*> reads() const;
+};
+
+// Also a plain product, which takes over where a result is not finite: a tile would spread that.
+struct ToomCookStep : ProductStep {
+  Index task_tiles = 0;
+  Index point_cols = 0, slice = 0;                         // columns and channels of one multiplication
+  Index band_strips = 0;                                   // whose epilogue runs together
+  Index input_stride = 0, input_plane = 0, sum_plane = 0;  // between tiles, and between points
+  Index inputs_at = 0, weights_at = 0, sums_at = 0, outputs_at = 0, patch_at = 0, halfway_at = 0;
+
+  const Windows& windows() const { return std::get<WindowRows>(left).windows; }
 };
 
 // The second product of an attention, and what shortcuts.cc found out about its weights.
@@ -115,7 +126,7 @@ struct MoveStep : Domain {
   std::vector<const Access*> writes() const { return {&to}; }
 };
 
-using Step = std::variant<RowsStep, ProductStep, AttentionStep, CacheStep, MoveStep>;
+using Step = std::variant<RowsStep, ProductStep, ToomCookStep, AttentionStep, CacheStep, MoveStep>;
 
 Step make_step(const Group& group, const Trace& trace);
 

@@ -2,6 +2,8 @@
 
 #include <algorithm>
 
+#include "graph/toom_cook.h"
+
 namespace fusematch {
 namespace {
 
@@ -64,6 +66,16 @@ class Tiler {
     reserve(step.scratch, task_rows, left_stride);
     step.right_at = reserve(step.scratch, slice, step.block_cols);
     reserve_temporaries(step, step.max_band_rows * step.block_cols);
+  }
+
+  TaskSize task_of(const ToomCookStep& step) const {
+    const auto [rows, cols] = toom_cook_task(step, threads_);
+    return {rows, cols};
+  }
+
+  void lay_out(ToomCookStep& step, Index task_rows) const {
+    lay_out(static_cast<ProductStep&>(step), kBandRows);
+    lay_out_toom_cook(step, task_rows);
   }
 
   TaskSize task_of(const AttentionStep& step) const {
@@ -159,7 +171,10 @@ double work_of(const RowProgram& step, Index rows, Index products) {
   return double(rows) * double(step.cols) * double(products + 4 * Index(step.code.size()));
 }
 
-double work(const RowsStep& step) { return work_of(step, step.rows, 0); }
+double work(const RowsStep& step) {
+  const Operation* first = step.code[0].operation;
+  return work_of(step, step.rows, first && first->windows ? 2 * first->windows->taps() : 0);
+}
 double work(const ProductStep& step) {
   return work_of(step, std::max(step.rows, kRowsPerRead), step.shape.k);
 }

@@ -80,6 +80,16 @@ View Tracer::evaluate(const Statement& statement) {
       return dense(statement);
     case Opcode::kProject:
       return project(statement);
+    case Opcode::kConvolve:
+      return convolve(statement);
+    case Opcode::kPool:
+      return pool(statement);
+    case Opcode::kOverlap:
+      return overlap(statement);
+    case Opcode::kInterpolate:
+      return interpolate(statement);
+    case Opcode::kPad:
+      return pad(statement);
     case Opcode::kTake:
       return take(statement);
     case Opcode::kAttend:
@@ -110,9 +120,11 @@ View Tracer::evaluate(const Statement& statement) {
   }
 }
 
-View Tracer::allocate(const Shape& shape) {
+View Tracer::allocate(const Shape& shape, const Layout& layout) {
+  const int buffer = int(trace_.buffers.size());
   trace_.buffers.push_back({Home::kShared, Type::kFloat, element_count(shape), 0});
-  return View::dense(int(trace_.buffers.size()) - 1, shape);
+  if (layout) images_.insert(buffer);
+  return layout.dense(buffer, shape);
 }
 
 int Tracer::zeroed(Index count) {
@@ -125,14 +137,14 @@ View Tracer::filled(float number, const Shape& shape) {
   return View{Trace::kConstants, Index(trace_.constants.size()) - 1, {}}.broadcast_to(shape);
 }
 
-void Tracer::copy(const View& from, const View& to) {
+void Tracer::copy(const View& from, const View& to, const Layout& layout) {
   if (Index count = element_count(from.shape()))
-    trace_.operations.push_back({Kind::kCopy, {from.walk()}, to.walk(), count});
+    trace_.operations.push_back({Kind::kCopy, {layout.walk(from)}, layout.walk(to), count});
 }
 
-View Tracer::contiguous(const View& view) {
-  View result = allocate(view.shape());
-  copy(view, result);
+View Tracer::contiguous(const View& view, const Layout& layout) {
+  View result = allocate(view.shape(), layout);
+  copy(view, result, layout);
   return result;
 }
 
@@ -152,12 +164,19 @@ void Tracer::output(const View& view, Type type) {
 }
 
 View Tracer::map(const Statement& statement) {
+  std::vector<View> operands;
+  for (int value : statement.operands) operands.push_back(values_[value]);
+  return map(statement.map, std::move(operands));
+}
+
+View Tracer::map(MapOp op, std::vector<View> operands) {
   Shape shape;
-  for (int value : statement.operands) shape = broadcast(shape, values_[value].shape());
-  View result = allocate(shape);
-  Operation operation{Kind::kMap, {}, result.walk(), element_count(shape), statement.map};
-  for (int value : statement.operands)
-    operation.operands.push_back(values_[value].broadcast_to(shape).walk());
+  for (const View& view : operands) shape = broadcast(shape, view.shape());
+  const View* image = latest_image(operands, element_count(shape));
+  const Layout layout = image ? Layout(image->broadcast_to(shape)) : Layout();
+  const View result = allocate(shape, layout);
+  Operation operation{Kind::kMap, {}, layout.walk(result), element_count(shape), op};
+  for (const View& view : operands) operation.operands.push_back(layout.walk(view.broadcast_to(shape)));
   if (operation.count) trace_.operations.push_back(std::move(operation));
   return result;
 }
@@ -172,12 +191,19 @@ View Tracer::row(const Statement& statement) {
     const size_t axis = x.axis(numbers[i]);
     std::fill(chosen.begin() + axis, numbers[2] ? chosen.end() : chosen.begin() + axis + 1, true);
   }
+  const Reduction how{statement.row, float_from_bits(numbers[0]), chosen, numbers[1] != 0};
+  const std::optional<View> by_channels = over_pixels(x, how);
+  return by_channels ? *by_channels : row(x, how);
+}
+
+View Tracer::row(const View& x, const Reduction& how) {
+  const std::vector<bool>& chosen = how.axes;
   std::vector<size_t> order, inverse(x.rank());
   Shape reduced;
   Index cols = 1;
   for (size_t i = 0; i < x.rank(); ++i) {
     if (!chosen[i]) order.push_back(i);
-    if (!chosen[i] || numbers[1]) reduced.push_back(chosen[i] ? 1 : x.size(i));
+    if (!chosen[i] || how.keeps_axes) reduced.push_back(chosen[i] ? 1 : x.size(i));
   }
   for (size_t i = 0; i < x.rank(); ++i) {
     if (chosen[i]) order.push_back(i), cols *= x.size(i);
@@ -185,19 +211,13 @@ View Tracer::row(const Statement& statement) {
   for (size_t i = 0; i < x.rank(); ++i) inverse[order[i]] = i;
 
   const View rows = x.transposed(order);
-  const bool reduction = reduces(statement.row);
-  if (reduction && cols == 0) return filled(reduction_of_nothing(statement.row), reduced);
+  const bool reduction = reduces(how.op);
+  if (reduction && cols == 0) return filled(reduction_of_nothing(how.op), reduced);
   if (reduction && cols == 1) return reshape(rows, reduced);
   View result = allocate(reduction ? reduced : rows.shape());
   if (Index count = element_count(x.shape())) {
-    trace_.operations.push_back({Kind::kRow,
-                                 {rows.walk()},
-                                 result.walk(),
-                                 count,
-                                 MapOp::identity,
-                                 statement.row,
-                                 float_from_bits(numbers[0]),
-                                 cols});
+    trace_.operations.push_back(
+        {Kind::kRow, {rows.walk()}, result.walk(), count, MapOp::identity, how.op, how.parameter, cols});
   }
   return reduction ? result : result.transposed(inverse);
 }

@@ -13,7 +13,7 @@ namespace fusematch {
 
 struct Operation {
   // A range notes how far its operand extends below and above 0, for a quantization by that range.
-  enum class Kind { kCopy, kMap, kRow, kProduct, kLookup, kRange, kQuantize, kCachedAttention };
+  enum class Kind { kCopy, kMap, kRow, kProduct, kLookup, kRange, kQuantize, kCachedAttention, kWindows };
   Kind kind;
   std::vector<Walk> operands;
   Walk result;  // all of a new buffer, except for a copy
@@ -28,9 +28,11 @@ struct Operation {
   std::vector<ChosenKernel> kernels = {};
   Quantization quantization = {};
   std::shared_ptr<const CachedAttention> cached = {};
+  std::shared_ptr<const Windows> windows = {};  // of the first operand; a product may have them too
 
   // The others write their results to memory themselves.
   bool gives_register() const {
+    if (kind == Kind::kWindows) return windows->work == Windows::Work::kPool;
     return kind != Kind::kRange && kind != Kind::kQuantize && kind != Kind::kCachedAttention;
   }
 };

@@ -161,24 +161,52 @@ View Tracer::reshape(const View& view, const Shape& shape) {
 
 View Tracer::slice(const View& view, size_t axis, Index start, Index count, Index step) {
   std::optional<View> result = view.sliced(axis, start, count, step);
-  return result ? *result : *contiguous(view).sliced(axis, start, count, step);
+  return result ? *result : *contiguous(view, layout_of(view)).sliced(axis, start, count, step);
+}
+
+// Operands: x, and the number for constant padding. Numbers: axis, before, after, mode.
+View Tracer::pad(const Statement& statement) {
+  enum Mode { kConstant, kReflect, kEdge, kWrap };
+  const View& x = operand(statement, 0);
+  const size_t axis = x.axis(statement.numbers[0]);
+  const Index size = x.size(axis), mode = statement.numbers[3];
+  require(mode >= kConstant && mode <= kWrap, "unknown padding");
+  auto border = [&](Index count, bool after) {
+    require(count >= 0 && count <= kMaxElements, "a padding is negative or too large");
+    Shape shape = x.shape();
+    shape[axis] = count;
+    if (mode == kConstant || !element_count(shape)) return operand(statement, 1).broadcast_to(shape);
+    require(size >= (mode == kEdge ? 1 : count + (mode == kReflect)), "an axis is too short for its padding");
+    if (mode == kEdge) return slice(x, axis, after ? size - 1 : 0, 1).broadcast_to(shape);
+    if (mode == kWrap) return slice(x, axis, after ? 0 : size - count, count);
+    return slice(x, axis, after ? size - 2 : count, count, -1);
+  };
+  return concat({border(statement.numbers[1], false), x, border(statement.numbers[2], true)}, axis);
 }
 
 View Tracer::concat(const Statement& statement) {
   const size_t axis = operand(statement, 0).axis(statement.numbers[0]);
-  Shape shape = operand(statement, 0).shape();
+  std::vector<View> parts;
+  for (int value : statement.operands) parts.push_back(values_[value]);
+  return concat(parts, axis);
+}
+
+View Tracer::concat(const std::vector<View>& parts, size_t axis) {
+  Shape shape = parts[0].shape();
   shape[axis] = 0;
-  for (int value : statement.operands) {
-    Shape other = values_[value].shape();
+  for (const View& part : parts) {
+    Shape other = part.shape();
     require(other.size() == shape.size(), "concatenated shapes differ");
     other[axis] = shape[axis] += other[axis];
     require(other == shape, "concatenated shapes differ");
   }
-  const View result = allocate(shape);
+  const View* image = latest_image(parts, 1);
+  const Layout layout = image ? Layout(*image) : Layout();
+  const View result = allocate(shape, layout);
   Index start = 0;
-  for (int value : statement.operands) {
-    const Index count = values_[value].size(axis);
-    copy(values_[value], slice(result, axis, start, count));
+  for (const View& part : parts) {
+    const Index count = part.size(axis);
+    copy(part, slice(result, axis, start, count), layout);
     start += count;
   }
   return result;

@@ -103,6 +103,26 @@ View Tracer::project(const Statement& statement) {
                  rounding);
 }
 
+// The two numbers by which the first operand is quantized, unless each row finds its own.
+std::vector<Walk> Tracer::settings_of(const Statement& statement, Rounding rounding) {
+  std::vector<Walk> settings;
+  if (const View& x = operand(statement, 0); rounding == Rounding::kTensor) {
+    const int cell = zeroed(kPanel);
+    if (const Index count = element_count(x.shape()))
+      trace_.operations.push_back({Kind::kRange, {layout_of(x).walk(x)}, {cell, 0, {}}, count});
+    settings = {{cell, 0, {}}, {cell, 1, {}}};
+  }
+  for (size_t i = 2; i < statement.operands.size(); ++i) {
+    const View& number = operand(statement, i);
+    const Buffer::Home home = trace_.buffers[number.buffer].home;
+    require(element_count(number.shape()) == 1 &&
+                (home == Buffer::Home::kInput || home == Buffer::Home::kConstants),
+            "a scale or zero point is not one given number");
+    settings.push_back(number.walk());
+  }
+  return settings;
+}
+
 // Products that round one operand in the same way share its quantized rows.
 View Tracer::quantized(const Statement& statement, const Quantization& how) {
   std::vector<Index> key = {Index(how.rounding), reinterpret_cast<intptr_t>(how.quantize), how.block,
@@ -115,19 +135,7 @@ View Tracer::quantized(const Statement& statement, const Quantization& how) {
   Operation operation{Kind::kQuantize, {x.walk()}, Walk(), count};
   operation.cols = x.size(x.rank() - 1);
   operation.quantization = how;
-  if (how.rounding == Rounding::kTensor) {
-    const int cell = zeroed(kPanel);
-    trace_.operations.push_back({Kind::kRange, {x.walk()}, {cell, 0, {}}, operation.count});
-    operation.operands.insert(operation.operands.end(), {{cell, 0, {}}, {cell, 1, {}}});
-  }
-  for (size_t i = 2; i < statement.operands.size(); ++i) {
-    const View& number = operand(statement, i);
-    const Buffer::Home home = trace_.buffers[number.buffer].home;
-    require(element_count(number.shape()) == 1 &&
-                (home == Buffer::Home::kInput || home == Buffer::Home::kConstants),
-            "a scale or zero point is not one given number");
-    operation.operands.push_back(number.walk());
-  }
+  for (const Walk& setting : settings_of(statement, how.rounding)) operation.operands.push_back(setting);
   const View rows = allocate({operation.count / operation.cols, how.stride});
   operation.result = rows.walk();
   trace_.operations.push_back(std::move(operation));

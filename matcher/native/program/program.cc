@@ -56,6 +56,11 @@ constexpr Signature kSignatures[] = {{"input", Opcode::kInput, 0, 0, 1, 1},
                                      {"present", Opcode::kPresent, 1, 1, 1, 1},
                                      {"round_attention", Opcode::kRoundAttention, 0, 0, 0, 1},
                                      {"skip_rows", Opcode::kSkipRows, 1, 1, 1, 1},
+                                     {"convolve", Opcode::kConvolve, 2, 4, 8, 13},
+                                     {"pool", Opcode::kPool, 1, 2, 7, 12},
+                                     {"overlap", Opcode::kOverlap, 1, 2, 5, 10},
+                                     {"pad", Opcode::kPad, 2, 2, 4, 4},
+                                     {"interpolate", Opcode::kInterpolate, 2, 2, 4, 4},
 
 #include "cpu/kernels/elementwise.def"
                                      FUSEMATCH_ROW_OPS(FUSEMATCH_ROW)};
@@ -109,7 +114,8 @@ Type type_numbered(Index number) {
 
 bool is_shape(const Statement& statement, size_t i) {
   const Opcode opcode = statement.opcode;
-  return i == 1 && (opcode == Opcode::kReshape || opcode == Opcode::kExpand || opcode == Opcode::kTile);
+  return i == 1 && (opcode == Opcode::kReshape || opcode == Opcode::kExpand || opcode == Opcode::kTile ||
+                    opcode == Opcode::kInterpolate);
 }
 
 // Which of an `attend`'s operands are its lengths, or 0.
@@ -126,7 +132,7 @@ void check_operand(const Program& program, const Statement& statement, size_t i)
   bool fits = source != Opcode::kIntegers && source != Opcode::kOutput && source != Opcode::kWeight &&
               source != Opcode::kPresent && source != Opcode::kRoundAttention && source != Opcode::kSkipRows;
   if (is_shape(statement, i)) fits = source == Opcode::kIntegers || is_input(Type::kInt64);
-  if (opcode == Opcode::kProject && i == 1) fits = source == Opcode::kWeight;
+  if ((opcode == Opcode::kProject || opcode == Opcode::kConvolve) && i == 1) fits = source == Opcode::kWeight;
   if (opcode == Opcode::kTake && i == 0) fits |= source == Opcode::kWeight;
   if (opcode == Opcode::kSkipRows) fits = is_input(Type::kBool);
   if (opcode == Opcode::kPresent) fits = source == Opcode::kAttend;

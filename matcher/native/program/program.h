@@ -65,6 +65,11 @@ enum class Opcode {
   kPresent,
   kRoundAttention,
   kSkipRows,
+  kConvolve,
+  kPool,
+  kOverlap,
+  kPad,
+  kInterpolate,
 };
 
 // The first number of `attend` says which operands follow its queries, keys, values and their two pasts.

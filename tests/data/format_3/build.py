@@ -7,6 +7,7 @@ import numpy as np
 import onnx
 
 import matcher
+from tests.runtime import windows
 from tests.runtime.graphs import fused_whole, sketch
 from tests.runtime.programs import Program, rounded_attention_on_tiles
 from tests.support import run_plain
@@ -49,3 +50,7 @@ write("attention_options", p.model(), p.feeds)
 p = Program()
 rounded_attention_on_tiles(p, 16, 20, 8, 8, "padding")
 write("rounded_attention_in_bfloat16", p.model(), p.feeds)
+
+for build in (windows.network, windows.vocoder, windows.resized_tables):
+    model, feeds = sketch(build)
+    write(build.__name__, fused_whole(model), feeds)

@@ -15,7 +15,13 @@ struct PairReader : Float32Reader {
   }
 };
 
-constexpr ProductKernel kProducts[] = {bfloat16_kernel<PairReader>("bfloat16 dots", pair_row)};
+constexpr ProductKernel dots_kernel() {
+  ProductKernel kernel = bfloat16_kernel<PairReader>("bfloat16 dots", pair_row);
+  kernel.speed = 1.5;
+  return kernel;
+}
+
+constexpr ProductKernel kProducts[] = {dots_kernel()};
 
 }  // namespace
 

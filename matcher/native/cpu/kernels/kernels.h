@@ -6,6 +6,7 @@
 
 #include "cpu/kernels/matrix_unit.h"
 #include "cpu/kernels/product.h"
+#include "cpu/kernels/windows.h"
 
 namespace fusematch {
 
@@ -108,6 +109,7 @@ struct Kernels {
   void (*from_halves)(const uint16_t* from, float* to, Index count);
   void (*to_halves)(const float* from, uint16_t* to, Index count);
   RoundingKernels rounding;
+  WindowKernels windows;
   Repack widen[static_cast<int>(Format::kCount)];  // to float32, for lookups
   ProductKernels products;
   MatrixUnit matrix_unit = {};

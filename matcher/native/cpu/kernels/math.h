@@ -133,20 +133,35 @@ inline __attribute__((noinline)) Vec by_lane(float (*function)(float, float), Ve
   return x;
 }
 
-// sin(x + quarters * pi / 2), for |x| <= kSineRange.
-constexpr float kSineRange = 8192.f;
-FUSEMATCH_INLINE Vec shifted_sine(Vec x, uint32_t quarters) {
-  Vec shifted = fused(x, splat(0.636619772f), splat(kRounder));
-  Vec n = shifted - kRounder;
-  Vec r = fused(n, splat(-1.5703125f), x);  // pi / 2 in three parts
-  r = fused(n, splat(-7.54978995e-8f), fused(n, splat(-4.83751297e-4f), r));
-  Vec sine = fused(r * r * r, polynomial(r * r, 1.f / 362880, -1.f / 5040, 1.f / 120, -1.f / 6), r);
-  Vec cosine = polynomial(r * r, 1.f / 40320, -1.f / 720, 1.f / 24, -0.5f, 1.f);
-  Bits quadrant = bits_of(shifted) + quarters;
-  return from_bits(bits_of((quadrant & 1u) == 0u ? sine : cosine) ^ ((quadrant & 2u) << 30));
+FUSEMATCH_INLINE Vec squared(Vec x) { return x * x; }
+
+// sin(r) for |r| <= pi / 2, negated where the lowest bit of `turns` is set.
+FUSEMATCH_INLINE Vec signed_sine(Vec r, Bits turns) {
+  const Vec tail = polynomial(r * r, 2.60578064e-6f, -1.98096029e-4f, 8.33306625e-3f, -0.166666596f);
+  return from_bits(bits_of(fused(r, r * r * tail, r)) ^ (turns << 31));
 }
 
-FUSEMATCH_INLINE bool in_sine_range(Vec x) { return highest(larger(magnitude(x), Vec{})) <= kSineRange; }
+// Takes the multiples of pi off in doubles, which keeps every digit up to 2^28.
+template <bool kCosine>
+__attribute__((noinline)) Vec far_sine(Vec x) {
+  if (!(highest(larger(magnitude(x), Vec{})) <= 0x1p28f)) return by_lane(kCosine ? cosf : sinf, x);
+  typedef double Doubles __attribute__((vector_size(2 * sizeof(Vec))));
+  constexpr double kHalf = kCosine ? 0.5 : 0, kWhole = 0x1.8p52;
+  const Doubles wide = __builtin_convertvector(x == x ? x : Vec{}, Doubles);
+  const Doubles turns = wide * 0.31830988618379067 + kHalf + kWhole - kWhole, n = turns - kHalf;
+  const Vec r = __builtin_convertvector(wide - n * 0x1.921fb5p1 - n * 3.1786509547056392e-8, Vec);
+  return signed_sine(x == x ? r : x, (Bits) __builtin_convertvector(turns, Ints));
+}
+
+template <bool kCosine>
+FUSEMATCH_INLINE Vec sine(Vec x) {
+  if (highest(larger(magnitude(x), Vec{})) > 8192.f) return far_sine<kCosine>(x);
+  const Vec turns = kCosine ? fused(x, splat(0.318309886f), splat(0.5f)) + kRounder
+                            : fused(x, splat(0.318309886f), splat(kRounder));
+  const Vec n = kCosine ? turns - kRounder - 0.5f : turns - kRounder;
+  const Vec r = fused(n, splat(-3.140625f), x);  // pi in three parts
+  return signed_sine(fused(n, splat(-1.50995799e-7f), fused(n, splat(-9.67502594e-4f), r)), bits_of(turns));
+}
 
 }  // namespace
 }  // namespace fusematch

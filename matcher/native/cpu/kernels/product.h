@@ -103,6 +103,8 @@ struct ProductKernel {
   // For float activations that are not read as they are. The weights have `padded` rows.
   bool (*prepare)(const float* row, Index count, Index padded, float* out) = nullptr;
   bool may_refuse = false;  // `prepare` may return false, and the next kernel that suits then takes the rows
+  float speed =
+      1;  // roughly, as a multiple of the float32 tile's. A convolution may use that tile less often
 };
 
 // Best first.

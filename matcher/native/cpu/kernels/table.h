@@ -5,6 +5,7 @@
 #include "cpu/kernels/digits.h"
 #include "cpu/kernels/rounding.h"
 #include "cpu/kernels/softmax.h"
+#include "cpu/kernels/toom_cook.h"
 #include "cpu/kernels/widening.h"
 
 namespace fusematch {
@@ -127,6 +128,7 @@ constexpr Kernels make_kernels() {
           from_halves,
           to_halves,
           {measure_rows, measure_columns, pair_up, softmax_in_pairs, scale_results},
+          window_kernels(),
           {nullptr, widen<Floats>, widen<Bfloat16s>, widen<Halves>, widen<SignedBytes>, widen<Fields<8>>,
            widen<Fields<4>>},
           listed(kProducts)};

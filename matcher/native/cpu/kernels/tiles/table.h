@@ -25,6 +25,7 @@ constexpr ProductKernel bfloat16_tiles() {
                                   [](Index, Index padded) { return whole_panels(padded / 2); });
   kernel.suits = [](const ProductFacts& product) { return product.m >= kMinBfloat16Rows; };
   kernel.prepare = pair_row;
+  kernel.speed = 5;
   return kernel;
 }
 

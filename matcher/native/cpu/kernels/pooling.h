@@ -1,0 +1,66 @@
+// Pools and depthwise convolutions: each channel of a window is combined on its own.
+#pragma once
+
+#include "cpu/kernels/elementwise.h"
+
+namespace fusematch {
+namespace {
+
+template <Pooling kPooling>
+FUSEMATCH_INLINE Vec with_tap(Vec known, Vec x, Vec weight) {
+  if constexpr (kPooling == Pooling::kMax) return larger(x, known);
+  if constexpr (kPooling == Pooling::kSum) return known + x;
+  if constexpr (kPooling == Pooling::kWeightedSum) return fused(x, weight, known);
+  if constexpr (kPooling == Pooling::kSquaredDeviations) return fused(x - weight, x - weight, known);
+}
+
+// Without kVectors, it takes the columns that fill no vector.
+template <Pooling kPooling, int kRows, int kVectors>
+FUSEMATCH_INLINE void pool_tile(const Taps& taps, const Target& out, Index row, Index col) {
+  constexpr int kCount = kVectors ? kVectors : 1;
+  constexpr bool kWeighs = kPooling == Pooling::kWeightedSum || kPooling == Pooling::kSquaredDeviations;
+  auto read = [&](const float* at) { return kVectors ? load(at) : load_first(at, out.cols - col); };
+  Vec known[kRows][kCount];
+  FUSEMATCH_UNROLL for (int r = 0; r < kRows; ++r) {
+    FUSEMATCH_UNROLL for (int v = 0; v < kCount; ++v) known[r][v] =
+        splat(kPooling == Pooling::kMax ? -__FLT_MAX__ : 0);
+  }
+  for (Index i = 0; i < taps.outer.count; ++i) {
+    Index from = row * taps.next + i * taps.outer.step + col, weights = i * taps.outer.weight_step + col;
+    for (Index j = 0; j < taps.inner.count; ++j, from += taps.inner.step, weights += taps.inner.weight_step) {
+      FUSEMATCH_UNROLL for (int v = 0; v < kCount; ++v) {
+        const Vec weight = kWeighs ? read(taps.weights + weights + v * kLanes) : Vec{};
+        FUSEMATCH_UNROLL for (int r = 0; r < kRows; ++r) known[r][v] =
+            with_tap<kPooling>(known[r][v], read(taps.from + from + r * taps.next + v * kLanes), weight);
+      }
+    }
+  }
+  FUSEMATCH_UNROLL for (int r = 0; r < kRows; ++r) {
+    FUSEMATCH_UNROLL for (int v = 0; v < kCount; ++v) {
+      float* const to = out.data + (row + r) * out.stride + col + v * kLanes;
+      const Vec result = kPooling == Pooling::kSum ? known[r][v] * taps.factor : known[r][v];
+      kVectors ? store(to, result) : store_first(to, result, out.cols - col);
+    }
+  }
+}
+
+template <Pooling kPooling, int kRows, int kVectors>
+FUSEMATCH_INLINE void pool_band(const Taps& taps, const Target& out, Index row) {
+  Index col = 0;
+  for (; col + kVectors * kLanes <= out.cols; col += kVectors * kLanes)
+    pool_tile<kPooling, kRows, kVectors>(taps, out, row, col);
+  for (; col + kLanes <= out.cols; col += kLanes) pool_tile<kPooling, kRows, 1>(taps, out, row, col);
+  if (col < out.cols) pool_tile<kPooling, kRows, 0>(taps, out, row, col);
+}
+
+template <Pooling kPooling>
+void pool(const Taps& given, const Target& target) {
+  const Taps taps = given;  // no store can change a copy
+  const Target out = target;
+  Index row = 0;
+  for (; row + 4 <= out.rows; row += 4) pool_band<kPooling, 4, 2>(taps, out, row);
+  for (; row < out.rows; ++row) pool_band<kPooling, 1, 4>(taps, out, row);
+}
+
+}  // namespace
+}  // namespace fusematch
