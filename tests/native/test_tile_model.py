@@ -37,6 +37,7 @@ def test_the_model_aborts_where_the_hardware_would_fault(tmp_path):
     flags = [*COMMON_FLAGS, "-mavx2", "-mfma", "-mf16c", "-DFUSEMATCH_CHECKED"]
     run(tool("g++"), *flags, HERE / "tile_faults.cc", "-o", program := tmp_path / "faults")
     run(program, "nothing")
+    run(program, "lost")  # a system that loses the tiles would be noticed
     for fault in FAULTS.split():
         done = subprocess.run([program, fault], capture_output=True, text=True, cwd=tmp_path)
         assert done.returncode and "AMX would fault" in done.stderr, fault

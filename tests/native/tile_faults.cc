@@ -1,12 +1,17 @@
-// Uses the modelled tiles in the way that its argument names. All but "nothing" are faults on the hardware.
+// Uses the modelled tiles in the way that its argument names. All but "nothing" and "lost" are faults.
 #include <string>
 
 #include "cpu/isa/amx_model.cc"
+#include "cpu/tile_support.cc"
 
 using namespace fusematch;
 
 int main(int, char** arguments) {
   const std::string wrong = arguments[1];
+  if (wrong == "lost") {
+    return !system_keeps_tiles(kAmxModel.matrix_unit) || tile_survives([] { zero_tile<0>(); }) ||
+           tile_survives([] { load_tile_config({}); });
+  }
   float memory[kTileWords] = {};
   shape_tiles(16, 8);
   TileConfig config;

@@ -2,6 +2,7 @@
 
 #include <algorithm>
 
+#include "cpu/tile_support.h"
 #include "cpu/waiting.h"
 
 namespace fusematch {
@@ -69,22 +70,6 @@ void run_task(Worker& worker, const Plan& plan, const LiveRows& live, const Task
     if (const auto* cache = std::get_if<CacheStep>(&step)) run_cached_attention(worker, *cache, block);
   }
 }
-
-// Gives a thread's tiles back in the shapes that they had. onnxruntime does not notice every change of those,
-// and would multiply wrongly. Tiles that were unused are released, which makes switching threads cheaper.
-class BorrowedTiles {
- public:
-  explicit BorrowedTiles(const MatrixUnit& unit) : unit_(unit) {
-    if (unit.read_config) unit.read_config(found_);
-  }
-  ~BorrowedTiles() {
-    if (unit_.read_config) unit_.ensure_config(found_);
-  }
-
- private:
-  TileConfig found_;
-  const MatrixUnit& unit_;
-};
 
 }  // namespace
 

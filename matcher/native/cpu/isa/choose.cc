@@ -4,6 +4,7 @@
 #include <cstdlib>
 
 #include "cpu/isa/features.h"
+#include "cpu/tile_support.h"
 #include "graph/lock.h"
 #include "program/error.h"
 
@@ -75,12 +76,24 @@ std::vector<InstructionSet> detect() {
 #if defined(FUSEMATCH_AMX) && defined(FUSEMATCH_MODELLED_TILES)
   offer(sets, "amx", "avx512bf16", kAmx);
 #elif defined(FUSEMATCH_AMX)
-  if (features::lists_amx()) offer(sets, "amx", "avx512bf16", features::request_amx() ? kAmx : Extension{});
+  if (features::lists_amx()) offer(sets, "amx", "avx512bf16", kAmx);
 #endif
 #ifdef FUSEMATCH_AMX_MODEL
   offer(sets, "amxmodel", "avx2", kAmxModel);
 #endif
   return {sets.rbegin(), sets.rend()};
+}
+
+// The system is asked only when the tiles are wanted.
+bool is_refused([[maybe_unused]] const InstructionSet& set) {
+#ifdef FUSEMATCH_AMX
+  if (std::string(set.name) == "amx") {
+    const auto lock = library_lock();
+    static const bool works = features::request_amx() && system_keeps_tiles(set.kernels.matrix_unit);
+    return !works;
+  }
+#endif
+  return false;
 }
 
 }  // namespace
@@ -103,7 +116,8 @@ const std::string& available_instruction_set_names() {
 const InstructionSet& active_instruction_set() {
   const char* wanted = std::getenv("FUSEMATCH_ISA");
   for (const InstructionSet& set : available_instruction_sets()) {
-    if (!wanted || !*wanted || std::string(wanted) == set.name) return set;
+    if (!wanted || !*wanted || std::string(wanted) == set.name)
+      return is_refused(set) ? available_instruction_sets()[0] : set;
   }
   throw Error("FUSEMATCH_ISA is '" + std::string(wanted) + "', but this machine runs only " +
               available_instruction_set_names());

@@ -13,6 +13,7 @@ const std::vector<InstructionSet>& available_instruction_sets();
 const std::string& available_instruction_set_names();
 
 // The one that FUSEMATCH_ISA names, or else the best. Throws if the named one is not available.
+// Where the system refuses AMX, it is the best of the others.
 const InstructionSet& active_instruction_set();
 
 }  // namespace fusematch

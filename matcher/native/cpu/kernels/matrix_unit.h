@@ -23,6 +23,7 @@ enum class TileDot { kUnsignedBySigned, kSignedByUnsigned, kSignedBySigned, kBfl
 struct MatrixUnit {
   void (*read_config)(TileConfig&);
   void (*ensure_config)(const TileConfig&);
+  bool (*survives)(void (*interruption)());  // whether a tile keeps its shape and its contents
 
   // For attention. A word is a pair of bfloat16, and zeros fill a row of them up to a whole line.
   void (*pair_along_rows)(const Tile& in, Index rows, Index cols, float* out, Index stride);

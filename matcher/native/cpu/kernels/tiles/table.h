@@ -61,8 +61,8 @@ constexpr ProductKernel kTileProducts[] = {
 constexpr Extension kTileExtension = {
     listed(kTileProducts),
     nullptr,
-    {store_tile_config, ensure_tile_config, pair_along_rows, pair_across_rows, Squares<FloatSums>::multiply,
-     Squares<ScoreSums>::multiply}};
+    {store_tile_config, ensure_tile_config, tile_survives, pair_along_rows, pair_across_rows,
+     Squares<FloatSums>::multiply, Squares<ScoreSums>::multiply}};
 
 }  // namespace
 }  // namespace fusematch

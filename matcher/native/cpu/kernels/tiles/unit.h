@@ -10,7 +10,7 @@ namespace {
 constexpr int kLeftTile = 4, kRightTile = 6;
 constexpr Index kTileWords = kTileLines * kPanel;
 
-// Reading the configuration costs about a tenth of loading it.
+// Reading the configuration costs far less than loading it.
 void ensure_tile_config(const TileConfig& wanted) {
   TileConfig current;
   store_tile_config(current);
@@ -26,6 +26,17 @@ inline void shape_tiles(Index rows, Index steps) {
     config.row_bytes[tile] = uint16_t(tile >= kLeftTile && tile < kRightTile ? 4 * steps : kLine);
   }
   ensure_tile_config(config);
+}
+
+bool tile_survives(void (*interruption)()) {
+  alignas(kLine) float before[kTileWords], after[kTileWords];
+  for (Index i = 0; i < kTileWords; ++i) before[i] = float(i + 1);
+  shape_tiles(kTileLines, kTileLines);
+  load_tile<0>(before, kLine);
+  interruption();
+  shape_tiles(kTileLines, kTileLines);  // this clears the tiles if their shapes were lost
+  store_tile<0>(after, kLine);
+  return !memcmp(before, after, sizeof before);
 }
 
 constexpr Index parts_of(Index count, Index size) { return (count + size - 1) / size; }
