@@ -30,6 +30,14 @@ def ort_include_dir():
     return folder
 
 
+def with_standard_headers(folder, compiler, flags):
+    """Compiles them once, since they are much of each file's time. Returns the flags that use them."""
+    names = "algorithm array atomic cmath map memory mutex numeric optional stdexcept string variant vector"
+    (header := folder / "standard.h").write_text("".join(f"#include <{name}>\n" for name in names.split()))
+    run(tool(compiler), *flags, "-c", "-x", "c++-header", header, "-o", f"{header}.gch")
+    return [*flags, "-include", header]
+
+
 def build_replay(folder, compiler, flags, instruction_sets):
     """`instruction_sets` gives the flags of each. All else is unoptimized, to build quickly."""
     flags = [
@@ -41,5 +49,6 @@ def build_replay(folder, compiler, flags, instruction_sets):
     sources = [*PLANNER, *sorted(NATIVE.glob("cpu/*.cc")), NATIVE / "cpu/isa/choose.cc"]
     for name, own in instruction_sets.items():
         run(tool(compiler), *flags, *own, "-c", NATIVE / f"cpu/isa/{name}.cc", "-o", folder / f"{name}.o")
+    flags = with_standard_headers(folder, compiler, flags)
     run(compiler, *flags, *sources, HERE / "replay.cc", *folder.glob("*.o"), "-o", folder / "replay")
     return folder / "replay"
