@@ -1,9 +1,18 @@
 cmake_minimum_required(VERSION 3.18)
 project(fusematch LANGUAGES NONE)
 
+# conda's compilers record their own folder.
+set(remove_rpath [[
+  file(GLOB library "$ENV{DESTDIR}${CMAKE_INSTALL_PREFIX}/matcher/runtime/*.so")
+  if(library)
+    file(RPATH_REMOVE FILE "${library}")
+  endif()
+]])
+
 install(DIRECTORY rules/ DESTINATION matcher/rules FILES_MATCHING PATTERN "*.fuse")
 if(FUSEMATCH_PREBUILT)  # by platforms/wheels.mk
   install(PROGRAMS ${FUSEMATCH_PREBUILT} DESTINATION matcher/runtime)
+  install(CODE ${remove_rpath})
   return()
 endif()
 
@@ -101,7 +110,4 @@ elseif(NOT APPLE)
 endif()
 
 install(TARGETS fusematch LIBRARY DESTINATION matcher/runtime RUNTIME DESTINATION matcher/runtime)
-if(NOT APPLE AND NOT WIN32)
-  # conda's compilers record their own folder.
-  install(CODE [[file(RPATH_REMOVE FILE "$ENV{DESTDIR}${CMAKE_INSTALL_PREFIX}/matcher/runtime/libfusematch.so")]])
-endif()
+install(CODE ${remove_rpath})

@@ -93,9 +93,9 @@ def test_the_windows_library_assumes_no_alignment_that_its_stack_lacks(library):
 
 def test_the_macos_library_is_signed_and_needs_only_the_systems_own(library):
     path = library(MACOS)
-    assert set(llvm("nm", "--defined-only", "--extern-only", "-j", path).split()) >= {
-        f"_{n}" for n in EXPORTS
-    }
+    exported = llvm("nm", "--defined-only", "--extern-only", "-j", path).split()
+    # The others are the linker's own, and libc++'s new and delete.
+    assert {name[1:] for name in exported if not re.match(r"__Z(n[aw]|d[al])|___dso|__mh", name)} == EXPORTS
     headers = llvm("objdump", "--macho", "--private-headers", path)
     assert re.findall(r"LC_LOAD_\w*DYLIB\n.*\n +name (\S+)", headers) == ["/usr/lib/libSystem.B.dylib"]
     assert "LC_CODE_SIGNATURE" in headers and "minos 14.0" in headers and "LC_RPATH" not in headers
