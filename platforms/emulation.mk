@@ -52,14 +52,19 @@ bench-wheels: install install-windows library-linux-x86_64
 	$(BIN)/python -m benchmarks.wheels --linux $(library.linux-x86_64) --windows $(library.windows-x86_64)
 
 ARM := $(TOOLS)/arm-python
+ARM_ROOT := $(ARM)/aarch64-conda-linux-gnu/sysroot
+ARM_CPU := processor: %s\nCPU implementer: 0x41\nCPU architecture: 8\nCPU variant: 0x4\nCPU part: 0xd0c\nCPU revision: 1\n\n
 
 # Child processes start through sys.executable, so that is a script that calls qemu.
+# onnxruntime crashes on the host's /proc/cpuinfo, so it gets that of the emulated CPU.
 $(ARM)/ready: pyproject.toml $(TOOLS)/packaging/ready
 	rm -rf $(ARM)
 	$(CONDA) --prefix $(ARM) --platform linux-aarch64 python=3.12 sysroot_linux-aarch64=2.28 libstdcxx
 	printf '#!/bin/sh\nunset PYTHONDONTWRITEBYTECODE\nexec qemu-aarch64 -cpu neoverse-n1 -L %s -0 "$$0" %s "$$@"\n' \
-	  $(ARM)/aarch64-conda-linux-gnu/sysroot $(ARM)/bin/python3.12 >$(ARM)/bin/emulated
+	  $(ARM_ROOT) $(ARM)/bin/python3.12 >$(ARM)/bin/emulated
 	chmod +x $(ARM)/bin/emulated
+	cp $(ARM)/lib/libstdc++.so.6 $(ARM)/lib/libgcc_s.so.1 $(ARM_ROOT)/lib64
+	mkdir $(ARM_ROOT)/proc && printf '$(ARM_CPU)' $$(seq 0 $$(($$(nproc --all) - 1))) >$(ARM_ROOT)/proc/cpuinfo
 	$(UV_INSTALL) --python-platform aarch64-manylinux_2_28 --target $(ARM)/lib/python3.12/site-packages $(TEST_NEEDS)
 	touch $@
 

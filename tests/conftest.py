@@ -6,14 +6,20 @@ import pytest
 
 if sys.platform == "win32":
 
-    @pytest.fixture(autouse=True)
-    def skip_without_links(monkeypatch):
+    class NoLinkError(OSError):
         """Windows asks for a right to make a symbolic link, and Wine makes none."""
 
-        def symlink(target, path, *others, make=os.symlink):
-            with suppress(OSError):
-                make(target, path, *others)
-            if not os.path.islink(path):
-                pytest.skip("needs symbolic links")
+    def symlink(target, path, *others, make=os.symlink):
+        with suppress(OSError):
+            make(target, path, *others)
+        if not os.path.islink(path):
+            raise NoLinkError
 
-        monkeypatch.setattr(os, "symlink", symlink)
+    os.symlink = symlink
+
+    @pytest.hookimpl(wrapper=True)
+    def pytest_runtest_call():
+        try:
+            return (yield)
+        except NoLinkError:
+            pytest.skip("needs symbolic links")
