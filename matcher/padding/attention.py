@@ -8,10 +8,11 @@ from typing import Literal, NamedTuple
 import onnx_ir as ir
 
 from matcher.graph.operands import setting
-from matcher.ops import name_of, op_of
+from matcher.ops import Conversion, name_of, op_of
 from matcher.padding.axes import dims_of, number_in, operand
 
 _MAX_STEPS = 12
+_THERE_AND_BACK = (Conversion.QUANTIZE, Conversion.DEQUANTIZE)
 _PRODUCTS = ("MatMul", "com.microsoft.FusedMatMul")
 # The places of the mask and the bias, and of the inputs that must be absent.
 _CONTRIB = {
@@ -26,10 +27,10 @@ class Step(NamedTuple):
 
     It has `value` added, or is multiplied by `number`, or is at least `number`. Or it becomes `number`
     where `value` is true ("hide") or false ("keep"). Or `number` is added where `value`, a mask of
-    onnxruntime's, hides a key ("index").
+    onnxruntime's, hides a key ("index"). Or, before any of those, it is rounded to `value`.
     """
 
-    kind: Literal["add", "scale", "floor", "hide", "keep", "index"]
+    kind: Literal["add", "scale", "floor", "hide", "keep", "index", "round"]
     value: ir.Value | None = None
     number: float = 0
 
@@ -73,24 +74,18 @@ def attention_at(node: ir.Node, deep: Container[ir.Value | None], opset: int) ->
         found = _spelled_out(node, deep, opset)
     else:
         found = _standard(node) if name == "Attention" else _contrib(node) if name in _CONTRIB else None
-    return found if found and any(step.value for step in found.steps) else None
+    return found if found and any(step.value and step.kind != "round" for step in found.steps) else None
 
 
 def _spelled_out(last: ir.Node, deep: Container[ir.Value | None], opset: int) -> Attention | None:
     nodes, value, guarded = [last], last.inputs[0], False
-    while (node := value and value.producer()) and name_of(node) in ("Cast", "Where"):
-        if name_of(node) == "Where":
-            test = node.inputs[0] and node.inputs[0].producer()
-            if not test or name_of(test) != "IsNaN" or test.inputs[0] is not node.inputs[2]:
-                return None
-            if number_in(node.inputs[1]) != 0:
-                return None
-            guarded = True
-            nodes += [node, test]
-        else:
-            nodes.append(node)
+    while (node := value and value.producer()) and name_of(node) != "Softmax":
+        if not (passed := _keeping_zeros(node)):
+            return None
+        guarded |= name_of(node) == "Where"
+        nodes += passed
         value = nodes[-1].inputs[0]
-    if not node or name_of(node) != "Softmax" or len(dims_of(value)) != 4:
+    if not node or len(dims_of(value)) != 4:
         return None
     if setting(node, "axis", opset, 1 if opset < 13 else -1) not in (3, -1):
         return None
@@ -99,6 +94,11 @@ def _spelled_out(last: ir.Node, deep: Container[ir.Value | None], opset: int) ->
     steps: list[Step] = []
     value = node.inputs[0]
     while (node := value and value.producer()) and name_of(node) not in _PRODUCTS:
+        if pair := _requantizing(node):
+            nodes += pair
+            steps.insert(0, Step("round", value))
+            value = pair[-1].inputs[0]
+            continue
         if len(steps) > _MAX_STEPS or not (found := _step_of(node, deep)):
             return None
         nodes.append(node)
@@ -107,6 +107,9 @@ def _spelled_out(last: ir.Node, deep: Container[ir.Value | None], opset: int) ->
     if not node or any(given.value for name, given in node.attributes.items() if name.startswith("trans")):
         return None
     nodes.append(node)
+    kinds = [step.kind for step in steps if step.kind != "scale"]
+    if kinds != sorted(kinds, key=lambda kind: kind != "round"):
+        return None  # a mask that is rounded to a few bits hides nothing for certain
     inner = [each.outputs[0] for each in nodes[1:]]
     if any(value.is_graph_output() or not set(value.consumers()) <= set(nodes) for value in inner):
         return None
@@ -118,6 +121,26 @@ def _spelled_out(last: ir.Node, deep: Container[ir.Value | None], opset: int) ->
     steps.insert(0, Step("scale", None, node.attributes.get_float("alpha", 1.0)))
     operands = Tokens(node, 0, 2), Tokens(node, 1, 3), Tokens(last, 1, 2)
     return Attention(tuple(nodes[::-1]), *operands, tuple(steps), size, blind_is_zero=guarded)
+
+
+def _keeping_zeros(node: ir.Node) -> list[ir.Node]:
+    """The nodes, last first, of a step after the softmax that leaves a weight of 0 as it is."""
+    if name_of(node) != "Where":
+        return [node] if name_of(node) == "Cast" else _requantizing(node)
+    test = node.inputs[0] and node.inputs[0].producer()
+    if not test or name_of(test) != "IsNaN" or test.inputs[0] is not node.inputs[2]:
+        return []
+    return [node, test] if number_in(node.inputs[1]) == 0 else []
+
+
+def _requantizing(node: ir.Node) -> list[ir.Node]:
+    """A DequantizeLinear, and the QuantizeLinear of the same zero point before it."""
+    first = node.inputs[0].producer() if node.inputs and node.inputs[0] else None
+    if not first or (op_of(first).conversion, op_of(node).conversion) != _THERE_AND_BACK:
+        return []
+    scales = [number_in(each.inputs[1]) or 0 for each in (first, node)]
+    zeros = {number_in(operand(each, 2)) for each in (first, node)}
+    return [node, first] if all(0 < scale < math.inf for scale in scales) and len(zeros) == 1 else []
 
 
 def _is_float(value: ir.Value) -> bool:

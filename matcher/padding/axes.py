@@ -6,15 +6,17 @@ The batch is always first. A value's token axis is a later one, or `FLAT` if the
 import math
 from collections.abc import Iterator
 
+import onnx
 import onnx_ir as ir
 
 from matcher.graph.dims import Dim, as_atom, as_declared
-from matcher.graph.facts import Shape, shape_of, small_constant
+from matcher.graph.facts import Array, Shape, is_constant, shape_of, small_constant
 from matcher.graph.operands import NotConstantError, setting
 from matcher.graph.products import Kind, Quantizer, size_of
-from matcher.ops import Conversion, name_of, op_of, product_of
+from matcher.ops import FAILURES, Conversion, attributes_of, evaluate, name_of, op_of, product_of
 from matcher.ops.axes import before_axis, broadcast
 
+_MAX_UNFOLDED = 6
 FLAT = 0
 FLOATS = (ir.DataType.FLOAT, ir.DataType.FLOAT16)
 RESHAPES = ("Reshape", "Squeeze", "Unsqueeze", "Flatten")
@@ -32,9 +34,31 @@ def operand(node: ir.Node, position: int) -> ir.Value | None:
     return node.inputs[position] if position < len(node.inputs) else None
 
 
+def constant_in(value: ir.Value | None) -> Array | None:
+    if value is None or value.const_value is None or not is_constant(value):
+        return None
+    return None if value.dtype == ir.DataType.STRING else value.const_value.numpy()
+
+
 def number_in(value: ir.Value | None) -> float | None:
-    array = small_constant(value, at_most=1)
+    array = _single(value, _MAX_UNFOLDED)
     return float(array.item()) if array is not None and array.size else None
+
+
+def _single(value: ir.Value | None, depth: int) -> Array | None:
+    """Normalization leaves some arithmetic on float16 constants to onnxruntime."""
+    node = value and value.producer()
+    if not node or not depth or not op_of(node).elementwise:
+        return small_constant(value, at_most=1)
+    operands = []
+    for each in node.inputs:
+        if (array := _single(each, depth - 1)) is None:
+            return None
+        operands.append(array)
+    try:
+        return evaluate(name_of(node), operands, attributes_of(node), onnx.defs.onnx_opset_version())[0]
+    except FAILURES:
+        return None
 
 
 def agree(one: Dim, other: Dim) -> bool:

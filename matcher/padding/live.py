@@ -71,14 +71,18 @@ def _bounded(
             unknown.append(value)
     if not all(math.isfinite(peak(value)) for value in weighted):
         return None
-    maskings = [masking_of(each, peak, largest_product(each, peak)) for each in attentions]
-    is_finite = all(each.steps and each.spread < -_lowest(each.attention) / 4 for each in maskings)
-    return (unknown, maskings) if is_finite else None
+    maskings = []
+    for attention in attentions:
+        product = largest_product(attention, peak)
+        maskings.append(masking := masking_of(attention, peak, product))
+        if not masking.steps or not product + 4 * masking.spread < -_lowest(attention):
+            return None
+    return unknown, maskings
 
 
 def _entries(stream: Stream, values: list[ir.Value], ends: Container[ir.Value], opset: int) -> list[ir.Value]:
     """The floats from which `values` are computed token by token, in the graph's order."""
-    masks = {step.value for each in stream.attentions for step in each.steps}
+    masks = {step.value for each in stream.attentions for step in each.steps if step.kind != "round"}
     inner = {node for each in stream.attentions for node in each.nodes}
     found, seen, pending = [], set[ir.Value](), list(values)
     while pending:

@@ -47,6 +47,8 @@ def masking_of(attention: Attention, peak: Peaks, largest_product: float = 0) ->
         if step.kind == "scale":
             spread *= step.number
             steps += [step] * bool(steps and step.number != 1)
+        elif step.kind == "round":
+            spread = peak(step.value)
         elif step.kind == "add":
             for term in _terms(step.value):
                 if peak(term) <= _SMALL_BIAS:

@@ -1,12 +1,15 @@
 """Norms over the last axis, as one op or spelled out. A row comes out no longer than √width."""
 
+from collections.abc import Callable
 from typing import NamedTuple
 
+import numpy as np
 import onnx_ir as ir
 
-from matcher.graph.operands import setting
+from matcher.graph.facts import Array
+from matcher.graph.operands import NotConstantError, setting
 from matcher.ops import name_of
-from matcher.padding.axes import SKIP_NORMS, dims_of, number_in, operand
+from matcher.padding.axes import SKIP_NORMS, constant_in, dims_of, number_in, operand
 
 _MIN_EPSILON = 1e-30
 # The places of what is added up and normalized, of the gain and of the shift.
@@ -45,6 +48,36 @@ def norm_at(value: ir.Value, opset: int) -> Norm | None:
     else:
         return None
     return next((Norm([x], width) for x, root in pairs if x and _is_rms_of(root, x, opset)), None)
+
+
+def ellipsoid_of(
+    x: ir.Value, width: int, peak: Callable[[ir.Value], float], opset: int
+) -> tuple[Array, Array]:
+    """Each row of `x` is `gain * u + shift`, for some `u` no longer than √width."""
+
+    def vector(value: ir.Value | None, absent: float) -> Array | None:
+        array = constant_in(value) if value else np.array(absent)
+        fits = array is not None and array.size in (1, width) and array.shape[-1:] in ((), (array.size,))
+        return array.astype(np.float64).ravel() if fits and array is not None else None
+
+    loose, node = (np.array(peak(x)), np.zeros(1)), x.producer()
+    try:
+        norm = norm_at(x, opset)
+    except NotConstantError:
+        return loose
+    if norm and (gain := vector(norm.gain, 1)) is not None and (shift := vector(norm.shift, 0)) is not None:
+        return gain, shift
+    inner = [each for each in node.inputs if each and each.const_value is None] if node else []
+    if not node or not inner or dims_of(inner[0])[-1:] != (width,):
+        return loose
+    if name_of(node) in ("Cast", "Reshape"):
+        return ellipsoid_of(inner[0], width, peak, opset) if inner[0] is node.inputs[0] else loose
+    if name_of(node) not in ("Add", "Mul") or len(inner) != 1:
+        return loose
+    if (given := vector(node.inputs[node.inputs[0] is inner[0]], 0)) is None:
+        return loose
+    gain, shift = ellipsoid_of(inner[0], width, peak, opset)
+    return (gain, shift + given) if name_of(node) == "Add" else (gain * given, shift * given)
 
 
 def _made_by(value: ir.Value | None, name: str) -> ir.Node | None:

@@ -9,26 +9,20 @@ from collections.abc import Callable, Iterable, Mapping
 import numpy as np
 import onnx_ir as ir
 
-from matcher.graph.facts import Array, is_constant
+from matcher.graph.facts import Array
 from matcher.graph.operands import NotConstantError, setting
-from matcher.graph.products import Kind
+from matcher.graph.products import Kind, Matrix
 from matcher.lower.formats import floats_of
 from matcher.ops import Conversion, matrix_of, name_of, op_of, product_of
 from matcher.padding.attention import Attention
-from matcher.padding.axes import BIASED_GELUS, ROTATIONS, SKIP_NORMS, dims_of, operand
-from matcher.padding.norms import norm_at
+from matcher.padding.axes import BIASED_GELUS, ROTATIONS, SKIP_NORMS, constant_in, dims_of, number_in, operand
+from matcher.padding.norms import ellipsoid_of, norm_at
 
 _LARGEST = {ir.DataType.FLOAT16: 6e4}
 _LARGEST_FLOAT = 1e30
 _LARGEST_SQUARED = 1e15  # so that the sum of a row's squares is finite
 _WITHIN_ONE = ("Erf", "Tanh", "Sigmoid", "HardSigmoid", "Sin", "Cos", "Softsign", "Softmax", "Sign")
 _NO_LARGER = ("Identity", "Relu", "Neg", "Abs", "Cast", "Gather", "Slice", "Split", "ReduceMean", "ReduceMax")
-
-
-def constant_in(value: ir.Value | None) -> Array | None:
-    if value is None or value.const_value is None or not is_constant(value):
-        return None
-    return None if value.dtype == ir.DataType.STRING else value.const_value.numpy()
 
 
 def _largest(array: Array) -> float:
@@ -79,6 +73,8 @@ class Peaks:
             return 1
         if (array := constant_in(value)) is not None:
             return _largest(array)
+        if (number := number_in(value)) is not None:
+            return abs(number)
         if (node := value.producer()) is None:
             return math.inf
         try:
@@ -100,13 +96,13 @@ class Peaks:
             return at(0) + at(1) + at(4 if name == SKIP_NORMS[0] else 3)
         if attention := self._attentions.get(node):
             if name == "com.microsoft.Attention":
-                return at(0) * _gain(node.inputs[1]) + at(2)
+                return self._projected(attention.values.value, matrix_of(node.inputs[1])) + at(2)
             return self(attention.values.value) + (at(3) if node.domain else 0)
         if product := product_of(node):
             if product.kind is not Kind.MATRIX or not product.weight or product.left.is_codes:
                 return math.inf
-            gain = _largest(np.abs(floats_of(product.weight)).sum(axis=1))
-            return abs(product.alpha) * at(0) * gain + abs(product.beta) * self(product.bias)
+            peak = self._projected(product.left.value, product.weight, product.transposes_left)
+            return abs(product.alpha) * peak + abs(product.beta) * self(product.bias)
         if op.conversion is Conversion.QUANTIZE and value.dtype:
             return 2**value.dtype.bitwidth if value.dtype.is_integer() else math.inf
         if op.conversion is Conversion.DEQUANTIZE:
@@ -125,14 +121,22 @@ class Peaks:
             return at(0)
         return _ARITHMETIC[name](node, self) if name in _ARITHMETIC else math.inf
 
-
-def _gain(weight: ir.Value | None) -> float:
-    matrix = matrix_of(weight)
-    return _largest(np.abs(floats_of(matrix)).sum(axis=1)) if matrix else math.inf
+    def _projected(self, x: ir.Value, weight: Matrix | None, transposed: bool = False) -> float:
+        if weight is None or not math.isfinite(self(x)):
+            return math.inf
+        table = floats_of(weight)
+        peak = self(x) * _largest(np.abs(table).sum(axis=1))
+        if x.dtype == ir.DataType.FLOAT or transposed or not math.isfinite(peak):
+            return peak
+        # The range of float16 needs the tighter bound that holds after a norm.
+        gain, shift = ellipsoid_of(x, weight.k, self, self.opset)
+        reach = math.sqrt(weight.k) * np.linalg.norm(table * gain, axis=1) + np.abs(table * shift).sum(axis=1)
+        return min(peak, _largest(reach))
 
 
 def _quotient(node: ir.Node, peak: Peaks) -> float:
-    divisor = constant_in(node.inputs[1])
+    number = number_in(node.inputs[1])
+    divisor = constant_in(node.inputs[1]) if number is None else np.array(number)
     if divisor is None or not divisor.size or not (least := float(np.abs(divisor).min())) > 0:
         return math.inf
     return peak(node.inputs[0]) / least

@@ -9,15 +9,14 @@ import math
 import numpy as np
 import onnx_ir as ir
 
-from matcher.graph.facts import Array
-from matcher.graph.operands import NotConstantError, setting
+from matcher.graph.operands import setting
 from matcher.graph.products import Kind, Matrix
 from matcher.lower.formats import floats_of
 from matcher.ops import matrix_of, name_of, product_of
 from matcher.padding.attention import Attention, projected_widths
-from matcher.padding.axes import dims_of, number_in, operand
-from matcher.padding.norms import norm_at
-from matcher.padding.peaks import Peaks, constant_in
+from matcher.padding.axes import constant_in, dims_of, number_in, operand
+from matcher.padding.norms import ellipsoid_of
+from matcher.padding.peaks import Peaks
 
 _ROUNDING = 1.25  # of activations, in the lowest precision
 
@@ -96,36 +95,8 @@ def _projected(
     table = floats_of(weight)[rows].astype(np.float64)
     if len(table) % size or not np.isfinite(table).all():
         return math.inf
-    gain, shift = _ellipsoid(x, weight.k, peak)
+    gain, shift = ellipsoid_of(x, weight.k, peak, peak.opset)
     heads = (table * gain).reshape(-1, size, weight.k)
     stretch = np.sqrt(np.linalg.eigvalsh(heads @ heads.mT)[:, -1].clip(0))
     offset = np.linalg.norm((table @ np.broadcast_to(shift, weight.k)).reshape(-1, size), axis=1)
     return float((math.sqrt(weight.k) * stretch + offset).max())
-
-
-def _ellipsoid(x: ir.Value, width: int, peak: Peaks) -> tuple[Array, Array]:
-    """Each row of `x` is `gain * u + shift`, for some `u` no longer than √width."""
-
-    def vector(value: ir.Value | None, absent: float) -> Array | None:
-        array = constant_in(value) if value else np.array(absent)
-        fits = array is not None and array.size in (1, width) and array.shape[-1:] in ((), (array.size,))
-        return array.astype(np.float64).ravel() if fits and array is not None else None
-
-    loose, node = (np.array(peak(x)), np.zeros(1)), x.producer()
-    try:
-        norm = norm_at(x, peak.opset)
-    except NotConstantError:
-        return loose
-    if norm and (gain := vector(norm.gain, 1)) is not None and (shift := vector(norm.shift, 0)) is not None:
-        return gain, shift
-    inner = [each for each in node.inputs if each and each.const_value is None] if node else []
-    if not node or not inner or dims_of(inner[0])[-1:] != (width,):
-        return loose
-    if name_of(node) in ("Cast", "Reshape"):
-        return _ellipsoid(inner[0], width, peak) if inner[0] is node.inputs[0] else loose
-    if name_of(node) not in ("Add", "Mul") or len(inner) != 1:
-        return loose
-    if (given := vector(node.inputs[node.inputs[0] is inner[0]], 0)) is None:
-        return loose
-    gain, shift = _ellipsoid(inner[0], width, peak)
-    return (gain, shift + given) if name_of(node) == "Add" else (gain * given, shift * given)

@@ -6,7 +6,9 @@ import pytest
 
 from matcher.cli import main
 from matcher.verify.bench import bench
+from matcher.verify.inputs.search import ragged_lengths
 from tests.io.models import linear
+from tests.padding.models import Transformer
 from tests.support import ROOT
 
 DECODER = ROOT / "tests/data/folders/optimum/model.onnx"
@@ -39,3 +41,18 @@ def test_given_inputs_are_one_step_in_which_every_row_counts():
 
 def test_a_model_without_a_cache_has_no_token_rates():
     assert bench(linear(), linear(), threads=1, seconds=0.01).rates == ()
+
+
+def test_a_batch_with_a_stated_share_of_padding_is_timed(tmp_path, capfd):
+    model = Transformer("states").save(tmp_path / "model.onnx")
+    with pytest.raises(SystemExit) as exited:
+        main(
+            ["bench", str(model), "--skip-padding", "--padding", "0.8", "--seconds", "0.01", "--threads", "1"]
+        )
+    assert not exited.value.code and "16x128" in capfd.readouterr().out
+
+
+@pytest.mark.parametrize("share", [0, 0.2, 0.5, 0.8])
+def test_generated_lengths_leave_the_share_of_padding_that_was_asked_for(share):
+    lengths = ragged_lengths(16, 128, share)
+    assert lengths.max() == 128 and 1 - lengths.mean() / 128 == pytest.approx(share, abs=0.005)

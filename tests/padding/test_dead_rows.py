@@ -6,7 +6,8 @@ import numpy as np
 import onnx
 import onnxruntime as ort
 import pytest
-from onnxruntime.quantization import quantize_dynamic
+from onnxruntime.quantization import CalibrationDataReader, quantize_dynamic, quantize_static
+from onnxruntime.transformers.float16 import convert_float_to_float16
 
 import matcher
 from matcher.runtime.plans import watched_plans
@@ -24,8 +25,8 @@ def original(path):
     return ort.InferenceSession(path, options)
 
 
-def skipping_nodes(path):
-    nodes = onnx.load(path).graph.node
+def skipping_nodes(model):
+    nodes = (model if isinstance(model, onnx.ModelProto) else onnx.load(model)).graph.node
     return [node for node in nodes if any(b"skip_rows" in each.s for each in node.attribute)]
 
 
@@ -161,6 +162,36 @@ def test_a_mask_that_only_broadcasts_is_right(tmp_path):
 def test_scales_of_whole_tensors_keep_their_padding(tmp_path):
     pair = Pair(tmp_path, Transformer(), lambda path: quantize_dynamic(path, path))
     assert not skipping_nodes(pair.fused)
+
+
+def _with_given_scales(path):
+    batches = iter([right_padded(Transformer())])
+
+    class Batches(CalibrationDataReader):
+        def get_next(self):
+            return next(batches, None)
+
+    quantize_static(path, path, Batches(), op_types_to_quantize=["MatMul"])
+
+
+def _in_halves(path):
+    onnx.save(convert_float_to_float16(onnx.load(path), keep_io_types=True), path)
+
+
+@pytest.mark.parametrize("change", [_with_given_scales, _in_halves])
+def test_a_narrow_file_gives_what_it_gives_with_every_row_computed(change, tmp_path):
+    pair = Pair(tmp_path, Transformer("mean", fill=-1e4), change)
+    model = onnx.load(pair.fused)
+    for attribute in (each for node in model.graph.node for each in node.attribute):
+        if b"skip_rows" in attribute.s:
+            attribute.s = attribute.s.rpartition(b"\n")[0]
+    feeds, pair.before = right_padded(pair.transformer), matcher.session(model)
+    np.testing.assert_array_equal(pair.live_rows(feeds), feeds["mask"] != 0)
+    with watched_plans() as plans:
+        pair.check(feeds, atol=0.02)
+    assert any("over live rows\n    attention" in plan for plan in plans)
+    feeds["mask"] = feeds["mask"][:, ::-1].copy()
+    pair.check(feeds, atol=0.02)
 
 
 @pytest.mark.parametrize("precision", ["bfloat16", "int8", "int4"])

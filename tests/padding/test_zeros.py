@@ -85,7 +85,7 @@ def test_verification_says_that_it_compared_the_real_rows(attention, precision, 
 
 
 def _shift_a_bias(model):
-    node = skipping_nodes_of(model)[-1]
+    node = skipping_nodes(model)[-1]
     bias = next(t for t in model.graph.initializer if t.name in node.input and len(t.dims) == 1)
     bias.CopyFrom(numpy_helper.from_array(numpy_helper.to_array(bias) + np.float32(0.01), bias.name))
 
@@ -93,10 +93,6 @@ def _shift_a_bias(model):
 def _pass_real_rows_off_as_padding(model):
     node = next(node for node in model.graph.node if node.op_type == "Greater")
     node.op_type = "Less"
-
-
-def skipping_nodes_of(model):
-    return [node for node in model.graph.node if any(b"skip_rows" in each.s for each in node.attribute)]
 
 
 @pytest.mark.parametrize("damage", [_shift_a_bias, _pass_real_rows_off_as_padding])

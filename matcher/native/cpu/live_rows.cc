@@ -66,6 +66,15 @@ void LiveRows::attend(Worker& worker, const AttentionStep& step, const Block& ta
   const Index sequence = task.row / (step.rows / Index(spans_.size()));
   const Span& span = spans_[sequence];
   const Index queries = std::min(task.rows, span.count - task.row % tokens_);
+  for (const Access& store : step.context->stores) {
+    auto packs = [&](const Shift& shift) { return shift.buffer == store.buffer && shift.packed; };
+    if (std::any_of(step.shifts.begin(), step.shifts.end(), packs)) continue;
+    const Index start = task.row / tokens_ * tokens_ + span.first, end = task.row + task.rows;
+    const Index low = std::clamp(start, task.row, end), high = std::clamp(start + span.count, task.row, end);
+    const float zero = 0;
+    scatter(worker, store, {task.row, low - task.row, 0, step.context->cols}, {&zero, 0, true});
+    scatter(worker, store, {high, end - high, 0, step.context->cols}, {&zero, 0, true});
+  }
   if (queries <= 0) return;
   auto move_by = [&](Index sign) {
     for (const Shift& shift : step.shifts) {

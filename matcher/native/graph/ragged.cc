@@ -57,7 +57,8 @@ class Packer {
       const auto* rows = std::get_if<RowsStep>(&steps[i]);
       if (rows) reach = by_rows(*rows, rows->reads());
       for (const Access* write : writes_of(steps[i])) {
-        const bool fits = reach && reach->packs(write) && count_of(*write) == buffers_[write->buffer].count;
+        const bool fits = reach && (reach->packs(write) || reach->shifted.count(write)) &&
+                          count_of(*write) == buffers_[write->buffer].count;
         if (!fits || (rows && read_whole.count(write->buffer))) reach.reset();
       }
       for (const Access* read : reads_of(steps[i])) {
@@ -121,7 +122,7 @@ class Packer {
       }
       if (stride) reach.shifted[&access] = stride;
       auto shares = [&](const Access* other) { return other->buffer == access.buffer; };
-      return !stride || is_given(access.buffer) || std::count_if(reads.begin(), reads.end(), shares) == 1;
+      return !stride || is_given(access.buffer) || std::count_if(reads.begin(), reads.end(), shares) <= 1;
     };
     bool fits = add(step.queries, tokens, step.shape.k, {2}) && add(step.keys, step.shape.k, tokens, {3}) &&
                 add(step.context->values, tokens, step.context->cols, {2});
@@ -175,6 +176,10 @@ class Packer {
       redirect(read, buffer, {0, reach->shifted.at(read), false});
     }
     for (const Access* write : reach ? writes_of(step) : std::vector<const Access*>{}) {
+      if (!reach->packs(write)) {
+        redirect(write, write->buffer, {0, reach->shifted.at(write), false});
+        continue;
+      }
       only_packed_.insert(write->buffer);
       const Index width = buffers_[write->buffer].count / rows_;
       redirect(write, copy_of(write->buffer), {0, width, true});

@@ -48,6 +48,13 @@ p.output(p("pad_keys", p.normal(2, 7), p.normal(4, 8), numbers=[1]), np.zeros(1)
 write("attention_options", p.model(), p.feeds)
 
 p = Program()
+live = p.input(np.arange(5) < np.array([[5], [1], [3]]))
+weight = p("weight", p.normal(1, 8, 16), numbers=[1, 8, 16, 0])
+p.output(p("project", p.normal(3, 5, 8), weight, numbers=[0]), np.zeros(1))
+p("skip_rows", live, numbers=[0])
+write("padded_batch", p.model(), p.feeds)
+
+p = Program()
 rounded_attention_on_tiles(p, 16, 20, 8, 8, "padding")
 write("rounded_attention_in_bfloat16", p.model(), p.feeds)
 
