@@ -189,7 +189,7 @@ class Rule:
     merged: bool = False  # its groups that an edge joins become one
     with_body: bool = False  # what it emits calls a function of the group's own ops
     tolerance: float = 0  # of an approximation: a share of each result, or of 1 where that is more
-    assumes_finite: bool = False  # it claims nothing of inputs that are infinite or NaN
+    assumes_finite: bool = False  # it claims nothing of inputs that are NaN, or near the ends of their range
     parameters: tuple[Slot, ...] = ()  # its own, and then its dimensions
     # The result of each call, and the rule's first root, with what the parameters stand for there.
     calls: Mapping[Pattern, tuple[Pattern, ...]] = field(default_factory=dict)

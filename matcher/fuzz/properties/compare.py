@@ -89,8 +89,14 @@ def wrong_elements(old: Result, new: Result, probe: Probe, tolerance: float, sta
     wrong = is_off & (miss > MARGIN * error) & (is_ordinary | beyond(own.value, exact.value, error))
     if probe.poles and not exact.strayed:
         # No bound holds at a pole or a tie. It counts if each side gives what it gives in exact arithmetic.
-        is_plain = np.isinf(gap) | (probe.flips or not (exact.rough or own.rough))
-        wrong |= is_gross & np.isinf(error) & is_plain & _is_steady(old, gap) & _is_steady(new, gap)
+        is_plain = (np.isinf(gap) | (not (exact.rough or own.rough))) & (old.ran.dtype != np.float64)
+        wrong |= (
+            is_gross
+            & np.isinf(error)
+            & (is_plain | probe.flips)
+            & _is_steady(old, gap)
+            & _is_steady(new, gap)
+        )
     if probe.overflows and stable:
         is_sure = exact.error <= _gross_share(old.ran) * np.maximum(np.abs(exact.value), _GROSS)
         wrong |= is_off & is_sure & np.isfinite(old.value + exact.value) & ~np.isfinite(new.value)

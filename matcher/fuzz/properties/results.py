@@ -15,7 +15,7 @@ from matcher.fuzz.properties.compare import beyond, described, is_telling, suspe
 from matcher.fuzz.properties.reference import evaluate
 from matcher.fuzz.properties.side import Side
 from matcher.fuzz.properties.violation import Checks, ViolationError
-from matcher.fuzz.values.probes import EXTREME, Feeds, Probe, Probes
+from matcher.fuzz.values.probes import SAFE, Feeds, Probe, Probes
 from matcher.fuzz.values.sweeps import flattened, sweeps
 from matcher.graph.facts import Array
 from patterns import Rule
@@ -77,25 +77,27 @@ class Comparison:
         return told
 
     def _probes(self) -> Iterator[Probe]:
-        probes = Probes([self.old.model, self.new.model], self.trial.feeds)
+        probes = Probes([self.old.model, self.new.model], self.trial.feeds, self.rule.assumes_finite)
         found = chain(
             probes.ordinary(),
             probes.extreme() if self.trial.extremes else (),
             self._found_by_sweeps(probes) if self.trial.limits else (),
             probes.special() if self.trial.limits and not self.rule.assumes_finite else (),
         )
-        return (replace(probe, poles=False) if probes.may_cancel else probe for probe in found)
+        # A near miss may put a pole after the match, where any change of rounding shows.
+        is_unsteady = probes.may_cancel or self.trial.kind == Kind.near_miss
+        return (replace(probe, poles=False) if is_unsteady else probe for probe in found)
 
     def _found_by_sweeps(self, probes: Probes) -> Iterator[Probe]:
         """A sweep runs the formulas at another shape, so it only proposes inputs for the models."""
         flat_old, flat_new = flattened(self.old.model), flattened(self.new.model)
         if not (flat_old and flat_new and probes.free and probes.free.keys() == self.trial.feeds.keys()):
             return
-        old, new, special = Side(flat_old), Side(flat_new, flat_old), not self.rule.assumes_finite
-        to_the_limit = special and self.trial.kind != Kind.claim
+        old, new = Side(flat_old), Side(flat_new, flat_old)
+        to_the_limit = not probes.finite and self.trial.kind != Kind.claim
         # It cannot be run where a bound of Clip is an input, or a result is constant.
         with suppress(CannotRunError, ValueError):
-            for sweep in sweeps(probes, partial(self._both, old, new), special, to_the_limit):
+            for sweep in sweeps(probes, partial(self._both, old, new), to_the_limit):
                 for feeds in self._wrong_points(old, new, sweep):
                     filled = {x: np.full(like.shape, feeds[x], like.dtype) for x, like in probes.free.items()}
                     yield replace(sweep, feeds=filled)
@@ -154,10 +156,12 @@ class Comparison:
                 continue
             if (wrong := wrong_elements(before, after, probe, self.rule.tolerance, self.stable)).any():
                 details = described(wrong, after.ran, before.ran, *self.names)
-                at_limit = any(
-                    not (np.abs(x.astype(float)) < 2 * EXTREME[-1]).all() for x in probe.feeds.values()
+                floats = [x.astype(float) for x in probe.feeds.values() if x.dtype.kind == "f"]
+                at_limit = not all((np.abs(x) < SAFE).all() for x in floats)
+                raise self._violation(
+                    probe.feeds,
+                    details + [_HINT] * ((at_limit or probe.infinities) and not self.rule.assumes_finite),
                 )
-                raise self._violation(probe.feeds, details + [_HINT] * (at_limit or probe.infinities))
 
     def _violation(self, feeds: Feeds, details: Sequence[str]) -> ViolationError:
         return ViolationError(replace(self.trial, feeds=feeds), self.headline, details)

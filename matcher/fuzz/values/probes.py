@@ -27,6 +27,7 @@ SPECIAL = (math.inf, -math.inf, math.nan, -0.0)
 _LANDMARKS = (0.0, 1.0, 0.5, 2.0, 1.5, 2.5, 3.0, 6.0)
 _MODERATE = (1e-9, 1e-4, 10.0, 100.0, 1e3)
 EXTREME = (1e-25, 3e4, 1e5, 1e10, 1e20, 1e30)
+SAFE = 1e15  # float32 holds the square of a number up to it, and down to its inverse
 _OWN_NUMBERS, _COMBINED_NUMBERS = 12, 4
 _MOST_RUNS = 64  # for one list of numbers, which a small input takes a few at a time
 _MOST_INPUTS = 4
@@ -39,14 +40,15 @@ class Probe:
     poles: bool = True  # every difference counts, also at a pole or a tie
     overflows: bool = True  # a result that is no longer finite counts
     spreads: bool = False  # where the original has a NaN, more of them do not count
-    flips: bool = False  # a pole or a tie counts in 16-bit floats too
+    flips: bool = False  # a pole or a tie counts in 16-bit floats and in float64 too
     infinities: bool = False  # an infinity is a result, and not just the lack of one
 
 
 class Probes:
     """`models` are the original and what replaces it. `drawn` gives the inputs their shapes and types."""
 
-    def __init__(self, models: Sequence[onnx.ModelProto], drawn: Feeds) -> None:
+    def __init__(self, models: Sequence[onnx.ModelProto], drawn: Feeds, finite: bool) -> None:
+        self.finite = finite  # the rule claims nothing beyond the safe range
         self._models, self._drawn, self._random = models, drawn, np.random.default_rng(0)
         self._constants = [array for model in models for array in _constants(model)]
         fixed = _structural(models[0])
@@ -83,7 +85,9 @@ class Probes:
             yield Probe(ramps, overflows=overflows)
         weights = [array for array in self._constants if array.size > 1 and array.dtype.kind == "f"]
         for names in self._alone:
-            yield from (Probe(feeds, overflows=False) for feeds in self._in_runs(names, self.far))
+            for poles in True, False:  # beyond a million, float64 may cancel too
+                far = [n for n in self.far if (abs(n) < 1e6) == poles and (abs(n) < SAFE or not self.finite)]
+                yield from (Probe(feeds, poles, overflows=False) for feeds in self._in_runs(names, far))
             for array in weights[:2]:
                 if array.shape == self._drawn[names[0]].shape[-array.ndim :]:
                     yield Probe(self._fed(names, array), overflows=False)
@@ -97,7 +101,7 @@ class Probes:
 
     def extreme(self) -> Iterator[Probe]:
         overflows, random = not self.may_overflow, self._random
-        for size in (*_MODERATE, *EXTREME):
+        for size in (*_MODERATE, *(n for n in EXTREME if 1 / SAFE < n < SAFE or not self.finite)):
             for names in self._groups if size in _MODERATE else self._alone:
                 data = size * random.uniform(0.9, 1.5, 101) * random.choice((1, -1), 101)
                 for signed in (data, np.abs(data), -np.abs(data)):

@@ -10,7 +10,7 @@ from typing import Any
 import numpy as np
 import onnx
 
-from matcher.fuzz.values.probes import EXTREME, ROUND, SPECIAL, Feeds, Probe, Probes
+from matcher.fuzz.values.probes import EXTREME, ROUND, SAFE, SPECIAL, Feeds, Probe, Probes
 from matcher.graph.facts import Array
 from matcher.ops import op_named
 
@@ -40,8 +40,8 @@ def flattened(model: onnx.ModelProto) -> onnx.ModelProto | None:
     return flat
 
 
-def sweeps(probes: Probes, runs: Runs, special: bool, to_the_limit: bool) -> Iterator[Probe]:
-    """`special` adds infinities and NaN. Unless `to_the_limit`, wide floats stay well within their range."""
+def sweeps(probes: Probes, runs: Runs, to_the_limit: bool) -> Iterator[Probe]:
+    """Unless `to_the_limit`, wide floats stay well within their range."""
     inputs, random, overflows = probes.free, np.random.default_rng(0), not probes.may_overflow
 
     def together(numbers: Callable[[Array], Any]) -> Feeds:
@@ -53,10 +53,11 @@ def sweeps(probes: Probes, runs: Runs, special: bool, to_the_limit: bool) -> Ite
     def landmarks(like: Array, floats: Sequence[float]) -> Any:
         return floats if like.dtype.kind == "f" else (0, 1) if like.dtype.kind == "b" else probes.whole(like)
 
-    yield Probe(together(lambda like: landmarks(like, probes.near)), overflows=overflows)
+    yield Probe(together(lambda like: landmarks(like, probes.near)), overflows=overflows, flips=True)
     is_alone = len(inputs) == 1
-    largest = (np.inf if to_the_limit else EXTREME[-1]) if is_alone else 10.0**_DECADES
-    grid = together(lambda like: _grid(like.dtype, 0 if is_alone else 1 / largest, largest, random))
+    alone = (1 / SAFE, SAFE) if probes.finite else (0, np.inf if to_the_limit else EXTREME[-1])
+    least, largest = alone if is_alone else (10.0**-_DECADES, 10.0**_DECADES)
+    grid = together(lambda like: _grid(like.dtype, least, largest, random))
     is_wide = is_alone and (pair := next(iter(grid.items())))[1].itemsize > 2
     for feeds in [grid, _at_jumps(*pair, runs)] if is_wide else [grid]:
         # Far from 1, even float64 rounds a small difference to a tie.
@@ -68,9 +69,12 @@ def sweeps(probes: Probes, runs: Runs, special: bool, to_the_limit: bool) -> Ite
         top = {x: np.finfo(like.dtype).max for x, like in inputs.items() if like.dtype.kind == "f"}
         shares = {x: (top[x] * np.array([0.75, -0.75])).astype(inputs[x].dtype) for x in top}
         yield Probe({x: shares.get(x, grid[x][:2]) for x in inputs}, poles=False, overflows=overflows)
-    if special:
+    if not probes.finite:
         yield Probe(
-            together(lambda like: landmarks(like, (*ROUND, *SPECIAL))), overflows=False, infinities=True
+            together(lambda like: landmarks(like, (*ROUND, *SPECIAL))),
+            overflows=False,
+            flips=True,
+            infinities=True,
         )
 
 
