@@ -27,8 +27,8 @@ Windows windows_over(const View& x, const Shape& numbers, size_t first) {
     const Index* given = &numbers[first];
     for (Index i = 0; i < kNumbersOfAxis; ++i)
       require(given[i] >= (i < 3 ? 1 : -kMaxSetting) && given[i] <= kMaxSetting, "a window is out of range");
-    (axis + 1 < x.rank() ? windows.y : windows.x) = {x.size(axis), 0,        given[0], given[1],
-                                                     given[2],     given[3], given[4]};
+    WindowAxis& along = axis + 1 < x.rank() ? windows.y : windows.x;
+    along = {x.size(axis), 0, given[0], given[1], given[2], given[3], given[4]};
   }
   return windows;
 }
