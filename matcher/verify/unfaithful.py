@@ -13,8 +13,8 @@ _CLIPPED = {4: 0.5, 8: 0.02}  # the share of itself that an element beyond the l
 _COARSER = 2  # than the scale that just holds the largest element
 _COARSER_CHANNELS = 8.5  # a bounded column's scale must hold the sum of 8 elements
 # With error feedback, in steps. Rounding to the nearest has an RMS error of 0.29.
-_FEEDBACK_RMS, _FEEDBACK_LINE_RMS = 0.6, 2
-_FEEDBACK_GAIN = 0.025  # clipping shrinks a matrix by about 0.01
+_FEEDBACK_RMS, _FEEDBACK_LINE_RMS = 0.6, 2.5
+_FEEDBACK_GAIN, _UNCLIPPED = 0.02, 5
 
 
 def why_unfaithful(stored: Stored, index: int, original: Array, feedback: bool) -> str | None:
@@ -38,7 +38,7 @@ class _Sums:
         self.coarse = self.misplaced = False  # a scale; an element that is not at its nearest code
         self._rows = 0
         self._by_input = np.zeros(k)  # of squared errors, in steps
-        self._worst_output = self._along = self._size = self._error = 0.0
+        self._worst_output = self._along = self._size = 0.0
 
     def add(self, integers: Quantized, original: Array, bits: int) -> None:
         top, scales = 2 ** (bits - 1) - 1, np.abs(integers.scales)
@@ -57,19 +57,19 @@ class _Sums:
             self._rows += len(squares)
             self._by_input += squares.sum(0)
             self._worst_output = max(self._worst_output, squares.mean(1).max())
-            unit = original / (scales.max(1, keepdims=True) + np.float32(1e-44))
-            misses = errors / (scales.max(1, keepdims=True) + np.float32(1e-44))
-            self._along += float(np.vdot(misses, unit))
-            self._size += float(np.vdot(unit, unit))
-            self._error += float(np.vdot(misses, misses))
+            # Clipping shrinks the largest elements, so the gain is taken from the others.
+            sizes = original / steps
+            sizes[np.abs(sizes) > _UNCLIPPED] = 0
+            self._along += float(np.vdot(errors / steps, sizes))
+            self._size += float(np.vdot(sizes, sizes))
 
     def fit_feedback(self) -> bool:
         by_input = self._by_input / self._rows
-        chance = 5 * math.sqrt(self._error / self._size / (self._rows * len(by_input)))
+        chance = 5 * math.sqrt(by_input.mean() * self._size)
         return bool(
             by_input.mean() <= _FEEDBACK_RMS**2
             and max(by_input.max(), self._worst_output) <= _FEEDBACK_LINE_RMS**2
-            and abs(self._along / self._size) <= _FEEDBACK_GAIN + chance
+            and abs(self._along) <= _FEEDBACK_GAIN * self._size + chance
         )
 
 
