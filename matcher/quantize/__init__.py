@@ -14,7 +14,7 @@ from matcher.ops import op_of
 from matcher.quantize.budget import DEFAULTS, Budget, check_max_error
 from matcher.quantize.calibration import calibrate
 from matcher.quantize.caution import Caution
-from matcher.quantize.choice import judge_alone, keep_wide, meet_budget
+from matcher.quantize.choice import judge_alone, keep_wide, meet_budget, widen_the_cheapest
 from matcher.quantize.experts import unstack_experts
 from matcher.quantize.keep import keeper
 from matcher.quantize.ladder import Ladder
@@ -31,7 +31,7 @@ from matcher.verify.original import Original
 
 __all__ = ["Narrowing"]
 
-_CALIBRATION = 64, 64  # texts that a decoder writes for itself, and their tokens
+_CALIBRATION = 32, 128  # texts that a decoder writes for itself, and their tokens
 _MIN_BUDGET_FOR_ATTENTION = 0.02
 
 
@@ -142,6 +142,8 @@ def _choose(
         if not vouched and (unseen := [each for each in ladders if each.weight.products and not each.rows]):
             calibrate(simulated, unseen, original.usual_feeds, feedback=False)  # they take other branches
         judge_alone(ladders, caution, budget, vouched)
+        if texts:
+            widen_the_cheapest(ladders)
         simulated.prepare(feeds, pins_decisions=not budget.is_strict)
         meet_budget(simulated, ladders, budget)
     return True

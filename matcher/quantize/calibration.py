@@ -6,7 +6,6 @@ import numpy as np
 
 from matcher.graph.facts import Array
 from matcher.quantize.activations import activations_in
-from matcher.quantize.feedback import with_feedback
 from matcher.quantize.ladder import Ladder
 from matcher.quantize.simulation import Simulation
 from matcher.support.progress import announce
@@ -30,12 +29,12 @@ def calibrate(model: Simulation, ladders: Sequence[Ladder], samples: Sequence[Fe
                 own = rows.T @ rows if own is None else own
                 moments[ladder] = moments[ladder] + own if ladder in moments else own
             if not unseen[ladder] and ladder in moments:
-                _round(ladder, moments.pop(ladder))
+                ladder.round_with_feedback(moments.pop(ladder))
             done += ladder.weight.size
         work = "Rounding with error feedback" if feedback else "Measuring activations"
         announce(f"{work}: {min(done / total, 1):.0%}")
     for ladder, moment in moments.items():
-        _round(ladder, moment)
+        ladder.round_with_feedback(moment)
 
 
 def _of_unit_size(rows: Array) -> Array:
@@ -43,9 +42,3 @@ def _of_unit_size(rows: Array) -> Array:
     sizes = np.sqrt(np.einsum("ij,ij->i", rows, rows, dtype=np.float64) / rows.shape[1])
     scaled: Array = (rows / sizes[:, None]).astype(np.float32)
     return scaled
-
-
-def _round(ladder: Ladder, moments: Array) -> None:
-    nearest = ladder.quantized()
-    ladder.stored = dict.fromkeys(ladder.stored, with_feedback(ladder.weight.columns(), nearest, 4, moments))
-    ladder.has_feedback = True

@@ -15,6 +15,7 @@ from matcher.support.progress import announce
 
 _ACCEPTED, _AIM = 0.85, 0.7  # of the squared budget, since other inputs will differ a little
 _HARSH, _ALONE = 0.6, 2  # of the budget: for one product on harsh inputs, and on those that it was seen with
+_SPARE = 0.016  # of a decoder's int4 weights, which may take int8 although the budget is met
 _MAX_SPLITS = 12  # of a search for the guilty. Each takes two runs
 _INNOCENT = 0.05  # of the excess: a set of weights that causes less is not split
 _SURPRISE = 1.5  # an excess this much above the one predicted starts a new search
@@ -56,6 +57,16 @@ def judge_alone(ladders: Sequence[Ladder], caution: Caution, budget: Budget, vou
             _widen_until(ladder, [*errors, 0], _ALONE * budget.rms, Why.COLUMNS)
         if not weight.is_vocabulary:  # a head is judged by its probabilities
             _widen_until(ladder, ladder.errors, _ALONE * budget.rms, Why.BUDGET)
+
+
+def widen_the_cheapest(ladders: Sequence[Ladder]) -> None:
+    """In int4, a small matrix such as that of shared values loses about as much as a large one."""
+    narrow = [each for each in ladders if each.scheme and each.scheme.bits == 4]
+    room = _SPARE * sum(ladder.weight.size for ladder in narrow)
+    for ladder in sorted(narrow, key=lambda each: -_own(each) / each.weight.size):
+        if (room := room - ladder.weight.size) < 0:
+            return
+        ladder.widen(ladder.rung + 1, Why.CHEAP)
 
 
 def _widen_until(ladder: Ladder, errors: Sequence[float], limit: float, why: Why) -> None:

@@ -1,43 +1,61 @@
-"""Rounding with error feedback (GPTQ): the weights still to come make up for the errors of those before."""
+"""int4 with error feedback (GPTQ): the weights still to come make up for the errors of those before."""
 
 import numpy as np
 
 from matcher.graph.facts import Array
 from matcher.ops.rounding import Quantized, nonzero
-from matcher.quantize.schemes import nearest_codes
+from matcher.quantize.schemes import as_float16, nearest_codes, suits_float16
 
+_BITS = 4
 _DAMPING = 0.05  # of the mean diagonal
-_ROWS, _COLUMNS = 32, 4096  # that are worked on at a time, and stay in cache
+_COLUMNS = 2048  # that are worked on at a time, and stay in cache
+_SPANS = np.array([[6.6], [7], [7.3], [7.6], [7.9], [8.2], [8.6], [9.1]], np.float32)  # of a block's largest
 
 
-def with_feedback(columns: Array, nearest: Quantized, bits: int, moments: Array) -> Quantized:
-    """Other codes for the scales of `nearest`. `moments` is the sum of `x.T @ x` over the inputs."""
-    order = np.argsort(-moments.diagonal(), kind="stable")
-    factor = _unit_upper_factor(moments, order)
-    codes = np.zeros_like(nearest.codes)
-    for start in range(0, len(columns), _COLUMNS):
-        part = slice(start, start + _COLUMNS)
-        scales = np.ascontiguousarray(nearest.scales[part].T)
-        blocks = order // (codes.shape[1] // len(scales))
-        codes[part, order] = _rounded_in_turn(columns[part].T[order], scales[blocks], factor, bits).T
-    return nearest._replace(codes=codes)
+def with_feedback(columns: Array, block: int, moments: Array) -> Quantized:
+    """`columns` is [N, K], and `moments` the sum of `x.T @ x` over the inputs. The loudest go first."""
+    (n, k), loudness = columns.shape, moments.diagonal()
+    blocks = [start + np.argsort(-loudness[start : start + block]) for start in range(0, k, block)]
+    blocks.sort(key=lambda places: -loudness[places[0]])
+    order = np.concatenate(blocks)
+    factor, costs = _factored(moments, order)
+    codes, scales = np.zeros((n, len(blocks) * block), np.int8), np.empty((n, len(blocks)), np.float32)
+    for start in range(0, n, _COLUMNS):
+        part, first = slice(start, start + _COLUMNS), 0
+        rows = columns[part].T[order]
+        errors, in_halves = np.empty(rows.shape, np.float32), suits_float16(np.abs(rows).max(0) / 8)
+        for places in blocks:
+            own = slice(first, first := first + len(places))
+            carried = factor[own, : own.start] @ errors[: own.start]
+            errors[own], steps = _best_rounding(rows[own], carried, factor[own, own], costs[own], in_halves)
+            codes[part, places] = np.rint((rows[own] - errors[own]) / nonzero(steps)).T
+            scales[part, places[0] // block] = steps
+    return Quantized(codes, scales, k)
 
 
-def _unit_upper_factor(moments: Array, order: Array) -> Array:
-    """The transpose of U, where the damped moments in this order are `U @ D @ U.T`. That needs no inverse."""
+def _factored(moments: Array, order: Array) -> tuple[Array, Array]:
+    """U.T and D, where the damped moments in this order are `U @ D @ U.T`. That needs no inverse."""
     damped = moments[np.ix_(order[::-1], order[::-1])].astype(np.float64)
     damped[np.diag_indices_from(damped)] += _DAMPING * damped.diagonal().mean() + 1e-30
     upper = np.linalg.cholesky(damped)[::-1, ::-1]
-    return np.ascontiguousarray((upper / upper.diagonal()).T, np.float32)
+    costs = np.square(upper.diagonal() / upper.diagonal().max(), dtype=np.float32)
+    return np.ascontiguousarray((upper / upper.diagonal()).T, np.float32), costs
 
 
-def _rounded_in_turn(rows: Array, steps: Array, factor: Array, bits: int) -> Array:
-    errors, codes = np.empty(rows.shape, np.float32), np.empty(rows.shape, np.int8)
-    inverses = 1 / nonzero(steps)
-    for first in range(0, len(rows), _ROWS):
-        targets = rows[first : first + _ROWS] + factor[first : first + _ROWS, :first] @ errors[:first]
-        for k, target in enumerate(targets, first):
-            target += np.einsum("i,ij->j", factor[k, first:k], errors[first:k])  # too small for threads
-            codes[k] = chosen = nearest_codes(target * inverses[k], bits)
-            errors[k] = rows[k] - chosen * steps[k]
-    return codes
+def _best_rounding(
+    rows: Array, carried: Array, factor: Array, costs: Array, in_halves: bool
+) -> tuple[Array, Array]:
+    """Round one block with each of several scales. Returns each column's errors and scale under its best."""
+    targets = rows + carried
+    low, high = targets.min(0), targets.max(0)
+    steps = -np.where(-low > high, low, high) / _SPANS  # the negative side has one more code
+    steps = as_float16(steps) if in_halves else steps
+    inverses, unit = 1 / nonzero(steps), 1 / nonzero(steps[0])
+    errors, totals = np.empty((len(rows), *steps.shape), np.float32), np.zeros_like(steps)
+    for k, target in enumerate(targets):
+        wanted = np.einsum("i,ijk->jk", factor[k, :k], errors[:k]) + target  # too small for BLAS's threads
+        chosen = nearest_codes(wanted * inverses, _BITS) * steps
+        np.subtract(rows[k], chosen, out=errors[k])
+        totals += costs[k] * np.square((wanted - chosen) * unit)
+    best, columns = totals.argmin(0), np.arange(rows.shape[1])
+    return errors[:, best, columns], steps[best, columns]

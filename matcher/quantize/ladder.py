@@ -8,6 +8,7 @@ import numpy as np
 
 from matcher.graph.facts import Array
 from matcher.ops.rounding import BLOCK, Quantized
+from matcher.quantize.feedback import with_feedback
 from matcher.quantize.schemes import Scheme
 from matcher.quantize.simulation import Rounded
 from matcher.quantize.weights import Weight
@@ -23,6 +24,7 @@ class Why(Enum):
     """For a weight to be wider than its precision's first format."""
 
     BUDGET = "to meet the budget"
+    CHEAP = "because that saves much error for few bytes"
     HARSH = "because its raw inputs may differ widely in scale, or have a large mean"
     ANGLES = "because it makes angles, as of positions or timesteps"
     CHOICE = "because it decides a TopK or an ArgMax"
@@ -38,8 +40,8 @@ class Ladder:
     rung: int = 0
     why: Why | None = None
     rows: list[Array] = field(default_factory=list)  # some of its products' inputs, each of unit size
-    stored: dict[tuple[int, int, bool], Quantized] = field(default_factory=dict)
     has_feedback: bool = False
+    _stored: tuple[object, Quantized] | None = None
     _rounded: tuple[object, Array] | None = None
 
     @classmethod
@@ -105,12 +107,17 @@ class Ladder:
             errors.append(float(np.sqrt(shares.mean())))
         return [*errors, 0.0]
 
+    def round_with_feedback(self, moments: Array) -> None:
+        scheme = self.schemes[self.rung]
+        self._stored = scheme.of_weights, with_feedback(self.weight.columns(), scheme.block, moments)
+        self.has_feedback = True
+
     def quantized(self) -> Quantized:
         scheme = self.schemes[self.rung]
-        if (key := (scheme.bits, scheme.block, scheme.bounded)) not in self.stored:
-            self.stored = {key: scheme.quantized(self.weight.columns(), self.importance)}
+        if self._stored is None or self._stored[0] != scheme.of_weights:
+            self._stored = scheme.of_weights, scheme.quantized(self.weight.columns(), self.importance)
             self.has_feedback = False
-        return self.stored[key]
+        return self._stored[1]
 
     def rounded(self) -> Rounded:
         scheme = self.schemes[self.rung]

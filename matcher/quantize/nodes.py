@@ -12,7 +12,7 @@ from matcher.normalize import opset_of
 from matcher.normalize.inference import infer
 from matcher.ops import has_stored_weight, is_float_product, op_of
 from matcher.ops.rounding import Quantized
-from matcher.quantize.schemes import Scheme, fit_float16
+from matcher.quantize.schemes import Scheme, as_float16
 from matcher.quantize.weights import Weight
 
 _CONTRIB = "com.microsoft"
@@ -70,7 +70,7 @@ def _in_blocks(weight: Weight, scheme: Scheme, quantized: Quantized, model: ir.M
     RESHAPE_OF.set(blocks, codes)
     # Not halves behind a Cast: unless that is folded, onnxruntime's MatMulNBits gives zeros.
     scales = _initializer(model, weight, "scales", quantized.scales)
-    FITS_FLOAT16.set(scales, fit_float16(quantized.scales))
+    FITS_FLOAT16.set(scales, np.array_equal(as_float16(quantized.scales), quantized.scales))
     settings = {"bits": scheme.bits, "block_size": scheme.block}
 
     for node, *_ in weight.products:

@@ -25,6 +25,11 @@ class Scheme:
     cost: float  # roughly the time of a product, where that of float32 is 4
     bounded: bool = False  # coarser by about a bit, so that x86 without VNNI has its fastest kernel
 
+    @property
+    def of_weights(self) -> tuple[int, int, bool]:
+        """Equal for schemes that store the same."""
+        return self.bits, self.block, self.bounded
+
     def quantized(self, columns: Array, importance: Array | None = None) -> Quantized:
         """`columns` is [N, K], and `importance` weighs the error at each of the K places."""
         n, k = columns.shape
@@ -34,7 +39,8 @@ class Scheme:
         for start in range(0, n, rows := max(1, _CHUNK // k)):
             blocks = in_blocks(columns[start : start + rows], block)
             steps = _best_steps(blocks, weights, self.bits) if self.block else self._channel_steps(blocks)
-            scales[start : start + rows] = steps = _shortened(steps) if self.block else steps
+            in_halves = self.block and suits_float16(np.abs(steps).max(1))
+            scales[start : start + rows] = steps = as_float16(steps) if in_halves else steps
             nearest = nearest_codes(blocks / nonzero(steps)[..., None], self.bits)
             codes[start : start + rows] = nearest.reshape(len(blocks), -1)
         return Quantized(codes, scales, k)
@@ -60,24 +66,20 @@ def nearest_codes(steps: Array, bits: int) -> Array:
     return np.clip(np.rint(steps, out=steps), -(2 ** (bits - 1)), 2 ** (bits - 1) - 1, out=steps)
 
 
-def fit_float16(scales: Array) -> bool:
-    return np.array_equal(_as_halves(scales), scales)
-
-
-def _as_halves(numbers: Array) -> Array:
-    with np.errstate(over="ignore"):
-        return numbers.astype(np.float16).astype(np.float32)
-
-
-def _shortened(steps: Array) -> Array:
-    """To float16, unless that costs some column digits: then the whole matrix keeps float32 scales."""
+def as_float16(steps: Array) -> Array:
+    """Tiny ones are rounded up, so that none vanishes or clips its block."""
     sizes = np.abs(steps)
-    # Tiny ones are rounded up, so that none vanishes or clips its block.
     tiny = np.ceil(np.minimum(sizes, 1) / _SMALLEST_HALF) * _SMALLEST_HALF
-    halves: Array = np.copysign(
-        np.where(sizes < FLOATS["float16"].tiny * 2**10, tiny, _as_halves(sizes)), steps
+    with np.errstate(over="ignore"):
+        rounded: Array = np.where(sizes < 2**10 * _SMALLEST_HALF, tiny, sizes.astype(np.float16))
+    return np.copysign(rounded, steps, out=rounded)
+
+
+def suits_float16(largest: Array) -> bool:
+    """Whether no column with such a largest scale loses digits. Otherwise the matrix keeps float32 scales."""
+    return bool(
+        ((largest == 0) | (largest >= 16 * _SMALLEST_HALF) & (largest < FLOATS["float16"].huge / 2)).all()
     )
-    return halves if (np.abs(halves - steps).max(1) <= sizes.max(1) / 16).all() else steps
 
 
 def _best_steps(blocks: Array, importance: Array, bits: int) -> Array:

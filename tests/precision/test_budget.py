@@ -121,11 +121,11 @@ def test_each_model_of_a_folder_takes_its_own_inputs_and_globs(tmp_path):
 
 def test_error_feedback_halves_the_error_on_inputs_that_go_together():
     x, columns = (
-        normal(2000, 12) @ normal(12, 96, seed=1) + 0.5 * normal(2000, 96, seed=2),
-        normal(40, 96, seed=3),
+        normal(2000, 12) @ normal(12, 100, seed=1) + 0.5 * normal(2000, 100, seed=2),
+        normal(40, 100, seed=3),
     )
     nearest = Scheme(4, 32, "", 1).quantized(columns)
-    fed_back = with_feedback(columns, nearest, 4, x[:1000].T @ x[:1000])
+    fed_back = with_feedback(columns, 32, x[:1000].T @ x[:1000])
     errors = [error(x[1000:] @ each.restored().T, x[1000:] @ columns.T) for each in (nearest, fed_back)]
     assert errors[1] < errors[0] / 2
 

@@ -72,7 +72,7 @@ def test_a_product_with_outliers_is_kept_wider_and_that_is_said(tmp_path):
 @pytest.mark.parametrize(
     ("loudness", "formats", "size"),
     [
-        (0.2, "2 in int4 blocks, with error feedback", 0.16),
+        (0.2, "1 in int4 blocks, with error feedback; 1 in int8 blocks", 0.16),
         (4, "2 in int8 blocks", 0.3),
     ],
 )
@@ -81,7 +81,7 @@ def test_a_tied_embedding_is_stored_once_and_as_wide_as_its_logits_need(loudness
     model, path = parse(TIED, table=table, w=w), tmp_path / "fused.onnx"
     notes = " ".join(matcher.fuse(model, path, precision="int4").notes)
     assert f"Weights: {formats}." in notes
-    assert ("to meet the budget" in notes) == ("int8" in formats)
+    assert ("to meet the budget" in notes) == ("int4" not in formats)
     assert path.stat().st_size < size * model.ByteSize()
     assert max(errors(model, path, {"ids": np.arange(12).reshape(2, 6) * 300})) < 0.15
 
