@@ -5,6 +5,8 @@ import pytest
 
 from matcher.runtime.plans import watched_plans
 from matcher.runtime.session import instruction_sets, library_path, session
+from tests.runtime import windows
+from tests.runtime.graphs import fused_whole, sketch
 from tests.runtime.programs import (
     BFLOAT16,
     BLOCKS,
@@ -113,3 +115,22 @@ def test_without_tiles_attention_stays_in_floats(monkeypatch):
     monkeypatch.delenv("FUSEMATCH_ISA", raising=False)
     rounded_attention_on_tiles(p := Program(), 40, 49, 32, 32, None)
     assert_same(run_plain(p.model(), p.feeds, library_path()), p.results)
+
+
+@pytest.mark.parametrize(
+    "build",
+    [
+        lambda g: windows.tiled(g, 21, 40, [4], [90], 1, 2),
+        lambda g: windows.tiled(g, 32, 20, [3, 3], [9, 11]),
+        lambda g: g.Conv(g.input(1, 6, 50), windows.filters(g, 32, 3, 3), group=2, strides=[2]),
+        lambda g: g.ConvTranspose(g.input(1, 12, 40), windows.filters(g, 12, 32, 8), strides=[4]),
+    ],
+)
+def test_a_convolution_in_bfloat16_runs_on_tiles(build, tiles, monkeypatch):
+    model, feeds = sketch(build)
+    fused = fused_whole(model, precision="bfloat16")
+    with watched_plans() as plans:
+        on_tiles = run_plain(fused, feeds, library_path())
+    assert "tiles" in "".join(plans)
+    monkeypatch.setenv("FUSEMATCH_ISA", VECTORS_OF[tiles])
+    assert_same(on_tiles, run_plain(fused, feeds, library_path()))
