@@ -134,3 +134,15 @@ def test_a_convolution_in_bfloat16_runs_on_tiles(build, tiles, monkeypatch):
     assert "tiles" in "".join(plans)
     monkeypatch.setenv("FUSEMATCH_ISA", VECTORS_OF[tiles])
     assert_same(on_tiles, run_plain(fused, feeds, library_path()))
+
+
+@pytest.mark.parametrize("rounding", [GIVEN, TENSOR])
+def test_a_convolution_in_integers_gives_the_bits_of_the_vector_kernels(rounding, tiles, monkeypatch):
+    p = Program()
+    line, given = weight(p, INT8, 3 * 25, 40, zeros=True)[0], [np.float32(0.02), np.uint8(101)]
+    operands = p.normal(2, 50, 45), line, *given * (rounding == GIVEN)
+    p.output(p("convolve", *operands, numbers=[rounding, 2, 0, 3, 1, 1, 1, 1]), np.zeros(1))
+    assert "tiles" in plan_of(p)
+    on_tiles = result_of(p)
+    monkeypatch.setenv("FUSEMATCH_ISA", VECTORS_OF[tiles])
+    np.testing.assert_equal(on_tiles, result_of(p))
