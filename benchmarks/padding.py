@@ -23,7 +23,7 @@ from matcher.verify.inputs.search import ragged_lengths
 
 _PASSAGES = [192, 11, 14, 17, 19, 22, 24, 26, 28, 30, 33, 36, 40, 44, 50, 59]  # 79% padding
 _SHARES = (0.2, 0.5, 0.8)
-_EMBEDDERS = {"minilm": (16, 128), "mpnet": (8, 64)}  # texts, and the longest one's tokens
+_EMBEDDERS = {"minilm": (8, 128), "mpnet": (8, 48)}  # texts, and the longest one's tokens
 _MAX_ERROR = 1e-3
 
 

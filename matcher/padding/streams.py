@@ -116,7 +116,7 @@ class Flow:
                 continue
             for inner in (inner for body in bodies_of(node) for inner in body.all_nodes()):
                 needs.update((value, [None]) for value in inner.inputs if value)
-            if not self._exact and not (results := [value for value in results[:1] if any(needs[value])]):
+            if not self._exact and not (results := [value for value in results if any(needs[value])]):
                 continue
             axes = {self._settled(value, needs[value], streams) for value in results}
             if op_of(node).reads_shape:

@@ -127,7 +127,15 @@ class Transformer:
             return op(
                 "Attention", x, *weights, op("Cast", given, to=T.INT32), unidirectional=causal, **contrib
             )
-        q, k, v = (self.linear(x, WIDTH, WIDTH, self.gain) for _ in range(3))
+        if self.flat:  # as in GPT-2
+            self.nodes.append(
+                helper.make_node(
+                    "Split", [self.linear(x, WIDTH, 3 * WIDTH)], [f"{n}{layer}" for n in "qkv"], axis=2
+                )
+            )
+            q, k, v = self.nodes[-1].output
+        else:
+            q, k, v = (self.linear(x, WIDTH, WIDTH, self.gain) for _ in range(3))
         if how == "multi_head":
             return op("MultiHeadAttention", q, k, v, "", op("Cast", mask, to=T.INT32), **contrib)
         if how == "standard":
