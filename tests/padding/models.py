@@ -130,7 +130,7 @@ class Transformer:
         if self.flat:  # as in GPT-2
             self.nodes.append(
                 helper.make_node(
-                    "Split", [self.linear(x, WIDTH, 3 * WIDTH)], [f"{n}{layer}" for n in "qkv"], axis=2
+                    "Split", [self.linear(x, WIDTH, 3 * WIDTH)], [f"{n}.{layer}" for n in "qkv"], axis=2
                 )
             )
             q, k, v = self.nodes[-1].output

@@ -87,7 +87,7 @@ class Packer {
     auto looks_up = [](const Instruction& each) {
       return each.kind == Instruction::Kind::kLookup || each.kind == Instruction::Kind::kWindows;
     };
-    if (step.rows != rows_ || std::any_of(step.code.begin(), step.code.end(), reaches_out)) return {};
+    if (step.rows != rows_ || std::any_of(step.code.begin(), step.code.end(), looks_up)) return {};
     for (const Access* write : step.writes()) accesses.push_back(write);
     Reach reach;
     for (const Access* access : accesses) {
