@@ -52,11 +52,12 @@ class Case:
 
     def batch(self, lengths: Sequence[int]) -> Feeds:
         tokenizer = Tokenizer.from_file(str(self.original.with_name("tokenizer.json")))
-        tokenizer.no_padding()
-        texts, ids = paragraphs(4 * len(lengths)), np.zeros((len(lengths), max(lengths)), np.int64)
+        tokenizer.padding = tokenizer.truncation = None
+        encode = tokenizer.compile().encode
+        texts, ids = paragraphs(len(lengths) + 3), np.zeros((len(lengths), max(lengths)), np.int64)
         for row, length in enumerate(lengths):
-            tokenizer.enable_truncation(length)
-            ids[row, :length] = tokenizer.encode(" ".join(texts[4 * row : 4 * row + 4])).ids
+            *tokens, end = encode(" ".join(texts[row : row + 4])).ids
+            ids[row, :length] = [*tokens[: length - 1], end]
         mask = (np.arange(max(lengths)) < np.array(lengths)[:, None]).astype(np.int64)
         given = {"input_ids": ids, "attention_mask": mask, "token_type_ids": 0 * ids}
         return {name: given[name] for name in self._inputs}
