@@ -86,13 +86,15 @@ class Contest:
 class Suite:
     """The options of a run, and the files that they lead to."""
 
-    def __init__(self, name: str, parser: argparse.ArgumentParser, peers: Sequence[str]) -> None:
+    def __init__(
+        self, name: str, parser: argparse.ArgumentParser, peers: Sequence[str], seconds: float = 0.5
+    ) -> None:
         add = parser.add_argument
         add("texts", nargs="*", metavar="TEXT", help="only the tables whose titles contain one of these")
         add("-c", "--case", action="append", default=[], help="only the cases with these words; repeatable")
         add("-e", "--engine", action="append", choices=(OURS, *peers), help="only this engine; repeatable")
         add("-f", "--form", action="append", default=[], help="only the forms with these words; repeatable")
-        add("--seconds", type=float, default=0.5, help="for each form in each case")
+        add("--seconds", type=float, default=seconds, help="for each form in each case")
         add("--threads", type=int, default=2)
         add("--fuse", action="store_true", help="fuse afresh, even where the cache has a fused file")
         add("--prepare", action="store_true", help="make the files and measure nothing")
@@ -113,7 +115,7 @@ class Suite:
 
     def fused(self, source: Path, precision: str = "float32") -> Path:
         """It is not verified here, since the suites measure its error."""
-        stem = source.parent.name if source.stem == "model" else source.stem
+        stem = source.stem.replace("model", source.parent.name)
         path = CACHE / "fused" / f"{stem}.{precision}.onnx"
         if not path.exists() or (self.options.fuse and path not in self._fresh):
             print(f"making {path}", file=sys.stderr)

@@ -29,14 +29,20 @@ def largest_sum(columns: Array, run: int) -> Array:
 
 def bounded_runs(codes: ir.Value) -> tuple[int, ...]:
     """The longest bounded run, or 0, if the columns lie along the first axis, and if along the second."""
-    if codes.dtype != ir.DataType.INT8 or codes.const_value is None or len(codes.const_value.shape) != 2:
+    if (
+        codes.dtype != ir.DataType.INT8
+        or codes.const_value is None
+        or len(codes.const_value.shape) < 2
+        or not codes.const_value.size
+    ):
         return (0, 0)
     return _BOUNDED_RUNS.cached(codes, _longest_runs)
 
 
 def _longest_runs(codes: ir.Value) -> tuple[int, ...]:
     assert codes.const_value is not None
-    array = codes.const_value.numpy()
+    array = np.moveaxis(codes.const_value.numpy(), 1, -1)  # as a convolution's weight is packed
+    array = array.reshape(len(array), -1)
     return _longest_run(array.T), _longest_run(array)
 
 

@@ -29,8 +29,10 @@ def _table(weight: Matrix, value: ir.Value | None) -> Array:
     """One of the file's tensors, with a row for each column, or one row for all."""
     assert value is not None and value.const_value is not None
     array = value.const_value.numpy()
-    if weight.order:
+    if weight.order and value is weight.codes:
         array = array.transpose(weight.order)
+    elif weight.order and array.size > 1:  # a transposed convolution has a channel's scale for each tap
+        array = np.resize(array, weight.n)
     if array.size == 1 or weight.by_columns:
         return array.reshape(min(weight.n, array.size), -1)
     return array.reshape(-1, weight.n).T

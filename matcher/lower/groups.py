@@ -94,4 +94,4 @@ def _fit_for_a_function(nodes: Sequence[ir.Node], opset: int) -> bool:
         lacks_a_schema(node, opset) or gives_the_embedded_sum(node) or op_of(node).quantizes for node in nodes
     ):
         return False
-    return len(nodes) > 1 or not nodes[0].domain
+    return len(nodes) > 1 or not (nodes[0].domain or op_of(nodes[0]).windowed)

@@ -17,6 +17,7 @@ from matcher.lower import (
     encoders,
     heads,
     images,
+    integer_convolutions,
     products,
     quantized,
     rows,
@@ -163,6 +164,8 @@ def lacks_instructions(node: ir.Node, opset: int) -> bool:
         _lower_node(site, node.outputs)
     except UnsupportedError:
         return True
+    if op_of(node).quantizes or integer_convolutions.lowering_for(node):
+        return False  # what reads its integers follows it into the group
     return any(value.dtype not in COMPUTED_TYPES for value in region.outputs)
 
 
@@ -181,7 +184,10 @@ def _selected(
     for node in reversed(nodes):
         if not (wanted := [value for value in node.outputs if value in needed]):
             continue
-        if op_of(node).conversion is Conversion.DYNAMIC or is_stored_matrix(node.outputs[0]):
+        is_dynamic = op_of(node).conversion is Conversion.DYNAMIC and not integer_convolutions.lowering_for(
+            node
+        )
+        if is_dynamic or is_stored_matrix(node.outputs[0]):
             needed.update(node.inputs)  # the product that reads it does its work
             continue
         at_least = 2 if lowering_of(name_of(node)) else 1
@@ -193,7 +199,7 @@ def _selected(
 
 
 def _lower_node(site: Site, stands_for: Sequence[ir.Value]) -> None:
-    if (lowering := lowering_of(name_of(site.node))) is None:
+    if (lowering := integer_convolutions.lowering_for(site.node) or lowering_of(name_of(site.node))) is None:
         raise UnsupportedError(f"no kernel for {name_of(site.node)}")
     site.check_operands()
     try:

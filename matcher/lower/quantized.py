@@ -115,7 +115,7 @@ def _rounded_before(site: Site, codes: Operand) -> Instruction | None:
     return rounded if rounded and _same(site, scale, codes.scale) and _same(site, zero, codes.zero) else None
 
 
-def _centred(site: Site, codes: Operand) -> Instruction:
+def centred(site: Site, codes: Operand) -> Instruction:
     x = site.operand(codes.value, any_type=True)
     return x if codes.zero is None else site("sub", x, _number(site, codes.zero))
 
@@ -129,7 +129,7 @@ def _dequantize_linear(site: Site) -> Instruction:
         return rounded
     if site.setting("block_size", 0) or not (_is_one_number(scale) or rank_of(source) == 1):
         raise site.unsupported("with several scales, unless it gives the weight of a product or a vector")
-    result = site("mul", _centred(site, codes), _number(site, scale))
+    result = site("mul", centred(site, codes), _number(site, scale))
     zero = None if is_constant(source) else _unsigned_zero(site, codes)
     if zero and scale.dtype == FLOAT and _is_given(site, scale):
         site.context.grids[result] = Grid(site.operand(scale), zero)
@@ -158,7 +158,7 @@ def integer_product(site: Site, product: Product) -> Instruction:
         return project(site, rounded, weight)
     if not _is_one_number(left.scale) or (unsigned := _unsigned_zero(site, left)) is None:
         raise site.unsupported("unless its input has one scale and one zero point")
-    steps = _centred(site, left)
+    steps = centred(site, left)
     site.context.grids[steps] = Grid(site.context.program.constant(1), unsigned)
     return site("mul", project(site, steps, weight), _number(site, left.scale))
 

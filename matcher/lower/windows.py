@@ -6,10 +6,11 @@ from dataclasses import dataclass, replace
 from enum import IntEnum
 
 from matcher.graph.facts import shape_of
-from matcher.graph.products import Matrix, Product
+from matcher.graph.products import Product, Quantizer
 from matcher.lower.context import Lowering, Site
 from matcher.lower.program import Instruction
-from matcher.lower.quantized import project
+from matcher.lower.quantized import weight_line
+from matcher.ops import Conversion, conversion_before
 
 _MAX_SETTING = 2**19  # as in the library
 _MIN_GROUP_WIDTH = 8  # a product's tiles are 16 columns wide
@@ -74,10 +75,11 @@ def _sizes(site: Site, product: Product) -> tuple[int, ...]:
     return sizes
 
 
-def _weight(site: Site, product: Product) -> Matrix:
+def _product(site: Site, product: Product, x: Instruction, window: Sequence[int]) -> Instruction:
     if product.weight is None:
         raise site.unsupported("unless its weight is a constant")
-    return product.weight
+    quantizer = Quantizer.NONE if product.left.is_codes else product.quantizer
+    return site("convolve", x, weight_line(site, product.weight), numbers=[quantizer, *window])
 
 
 def by_channels(site: Site, vector: Instruction, rank: int) -> Instruction:
@@ -105,7 +107,17 @@ def _without_zero_padding(x: Instruction, axes: list[Axis]) -> tuple[Instruction
 
 def _conv(site: Site) -> Instruction:
     product = site.product()
-    sizes, groups, x = _sizes(site, product), site.setting("group"), site.x
+    if (
+        conversion_before(product.left.value)
+        is conversion_before(product.right.value)
+        is Conversion.DEQUANTIZE
+    ):
+        raise site.unsupported("between quantizers, which onnxruntime runs faster in integers")
+    return convolved(site, product, site.x)
+
+
+def convolved(site: Site, product: Product, x: Instruction) -> Instruction:
+    sizes, groups = _sizes(site, product), site.setting("group")
     padding, axes = _window(site, sizes[2:])
     if padding is Padding.GIVEN:
         x, axes = _without_zero_padding(x, axes)
@@ -118,7 +130,7 @@ def _conv(site: Site) -> Instruction:
     elif groups > 1 and sizes[0] < groups * _MIN_GROUP_WIDTH:
         raise site.unsupported(f"in groups of fewer than {_MIN_GROUP_WIDTH} channels")
     else:
-        result = project(site, x, _weight(site, product), product.quantizer, [groups, *window])
+        result = _product(site, product, x, [groups, *window])
     return _biased(site, product, result, len(sizes))
 
 
@@ -144,7 +156,7 @@ def _conv_transpose(site: Site) -> Instruction:
         result = site("overlap", site.x, site.operand(1), numbers=_numbers(axes))
     elif groups == 1:
         pointwise = [1, Padding.GIVEN, *_numbers([Axis()] * len(axes))]
-        taps = project(site, site.x, _weight(site, product), product.quantizer, pointwise)
+        taps = _product(site, product, site.x, pointwise)
         result = site("overlap", taps, numbers=_numbers(axes))
     else:
         raise site.unsupported("in groups of several channels")

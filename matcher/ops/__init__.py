@@ -13,7 +13,9 @@ from matcher.ops.recognition import (
     multiplies_scales,
     product_of,
     table_of,
+    takes_toom_cook,
     unscaled_product,
+    window_of,
 )
 from matcher.ops.row import Blocked, Conversion, Op, Response, Rounding
 from matcher.ops.table import CLASSES, OPS, defaults, name_of, op_named, op_of
@@ -41,5 +43,7 @@ __all__ = [
     "op_of",
     "product_of",
     "table_of",
+    "takes_toom_cook",
     "unscaled_product",
+    "window_of",
 ]

@@ -2,7 +2,7 @@
 
 import onnx_ir as ir
 
-from matcher.graph.facts import is_constant, shape_of
+from matcher.graph.facts import is_constant, set_shape, shape_of
 from matcher.graph.products import (
     ROUNDING_KEY,
     Format,
@@ -22,6 +22,9 @@ T = ir.DataType
 _BITS = {T.INT8: 8, T.UINT8: 8, T.INT4: 4, T.UINT4: 4}
 _BLOCKS = frozenset(2**power for power in range(4, 13))  # the lengths that the kernels take
 _INT8_ACTIVATIONS = 4  # MatMulNBits's accuracy level
+# Of a product that gives its plain sums.
+_UNIT_SCALE = ir.val("unit_scale", T.FLOAT, (), const_value=ir.tensor(1, T.FLOAT))
+set_shape(_UNIT_SCALE, ())
 # What a node's metadata may ask for, by the format of its weight.
 _ASKED = {
     (Format.INT8, "row"): Quantizer.ROW,
@@ -50,7 +53,7 @@ def product_of(node: ir.Node, ports: Ports | None = None) -> Product | None:
     elif ports.kind is Kind.MATRIX and _is_by_channel(right):
         weight = _integer_matrix(right, transposed, axis=int(not transposed))
     elif ports.kind is Kind.CONVOLUTION:
-        weight = _filters(right, node.op_type == "ConvTranspose")
+        weight = _filters(node, right)
 
     quantizer = Quantizer.GIVEN if left.is_codes else ports.quantizer
     if ports.in_bytes and _setting(node, "accuracy_level") == _INT8_ACTIVATIONS:
@@ -133,26 +136,58 @@ def matrix_of(value: ir.Value | None, transposed: bool = False) -> Matrix | None
     return Matrix(value, k, n, transposed, types[value.dtype])
 
 
-def _filters(operand: Operand, transposed: bool) -> Matrix | None:
+def _filters(node: ir.Node, operand: Operand) -> Matrix | None:
     """A convolution's rows are the channels of each tap in turn. So are a transposed one's columns."""
-    codes = operand.value
-    if codes.dtype not in (T.FLOAT, T.FLOAT16) or len(sizes := sizes_of(codes) or ()) < 3:
+    transposed, source, axis = op_of(node).upsamples, operand.value.producer(), None
+    if operand.is_codes:
+        operand = operand._replace(scale=operand.scale or _UNIT_SCALE)
+    elif source and op_of(source).conversion is Conversion.DEQUANTIZE and not _setting(source, "block_size"):
+        operand, axis = _operand(source, (0, 1, 2)) or operand, source.attributes.get_int("axis", 1)
+    codes, is_codes, scales, zeros, _ = operand
+    if len(sizes := sizes_of(codes) or ()) < 3 or (
+        _setting(node, "group") > 1 and (transposed or sizes[1] == 1)
+    ):
+        return None  # a depthwise one is no product
+    counts = {1, sizes[transposed]} if axis is None or axis % len(sizes) == transposed else {1}
+    if is_codes and not (_are_scales(scales, counts) and (zeros is None or size_of(zeros) in counts)):
+        return None
+    if codes.dtype is None or codes.dtype not in ((T.INT8, T.UINT8) if is_codes else (T.FLOAT, T.FLOAT16)):
         return None
     order, rest = (0, *range(2, len(sizes)), 1), size_of(codes) // sizes[0]
     k, n = (sizes[0], rest) if transposed else (rest, sizes[0])
-    return Matrix(codes, k, n, not transposed, codes.dtype.bitwidth, order=order)
+    return Matrix(codes, k, n, not transposed, codes.dtype.bitwidth, scales, zeros, order=order)
+
+
+def window_of(convolution: Product) -> tuple[int, ...]:
+    """The pixels along each axis that one left row holds. A transposed convolution multiplies single ones."""
+    sizes = (shape_of(convolution.right.value) or ())[2:]
+    return tuple(
+        size if isinstance(size, int) and not op_of(convolution.node).upsamples else 1 for size in sizes
+    )
+
+
+def takes_toom_cook(convolution: Product) -> bool:
+    """Whether the kernels save so many of its multiplications in floats that integers would gain little."""
+    window, strides = window_of(convolution), convolution.node.attributes.get_ints("strides", ())
+    return max(window) > 1 and max(strides, default=1) == 1
 
 
 def is_stored_matrix(value: ir.Value) -> bool:
     """Whether it is a matrix that the file stores in a narrower format than float32."""
     if len(shape_of(value) or (0, 0)) != 2:
-        return False
+        uses = value.uses() if conversion_before(value) is Conversion.DEQUANTIZE else ()
+        return bool(uses) and all(use.idx == 1 and _has_stored_filters(use.node) for use in uses)
     return _is_narrow(matrix_of(value) or matrix_of(value, transposed=True))
 
 
 def has_stored_weight(node: ir.Node) -> bool:
     product = product_of(node) if is_float_product(node) else None
     return product is not None and _is_narrow(product.weight)
+
+
+def _has_stored_filters(node: ir.Node) -> bool:
+    product = product_of(node)
+    return product is not None and product.kind is Kind.CONVOLUTION and product.is_narrow
 
 
 def _is_narrow(matrix: Matrix | None) -> bool:

@@ -118,12 +118,13 @@ def _may_attend(node: ir.Node, is_narrowed: bool) -> bool:
 
 def _weights(analysis: Analysis, precision: str, is_kept: Callable[[ir.Node], bool]) -> list[Weight]:
     model = analysis.source.model
+    # Lowering takes time, and only these depend on it.
+    needs_kernels = precision == "bfloat16" or any(op_of(node).windowed for node in model.graph.all_nodes())
+    groups = plan_of(analysis).lowered.values() if needs_kernels else ()
+    native = {node for each in groups if each.kernel for node in each.region.nodes}
     if precision == "bfloat16":
-        native = {
-            node for each in plan_of(analysis).lowered.values() if each.kernel for node in each.region.nodes
-        }
         return bfloat16_weights(n for n in model.graph.all_nodes() if n in native and not is_kept(n))
-    return integer_weights(model, without=analysis.emitting | set(filter(is_kept, model.graph.all_nodes())))
+    return integer_weights(model, analysis.emitting | set(filter(is_kept, model.graph.all_nodes())), native)
 
 
 def _choose(

@@ -26,9 +26,14 @@ def activations_in(model: Simulation, samples: Sequence[Feeds]) -> Iterator[tupl
         paths.setdefault(tuple(choices.items()), (flow, []))[1].append(feeds | model.exact)
     for flow, values in paths.values():
         for name, arrays in _in_stages(model, flow, values, readers):
-            if parts := [array.reshape(-1, array.shape[-1]) for array in arrays if array.size and array.ndim]:
-                rows = np.concatenate([part for part in parts if part.shape[1] == parts[0].shape[1]])
-                yield readers[name], rows[np.isfinite(rows).all(1) & rows.any(1)]  # padding may be zeros
+            for axis in (-1, 1):  # of the channels
+                own = [reader for reader in readers[name] if (axis == 1) == bool(reader.order)]
+                images = [
+                    np.moveaxis(array, axis, -1) for array in arrays if own and array.size and array.ndim
+                ]
+                if parts := [image.reshape(-1, image.shape[-1]) for image in images]:
+                    rows = np.concatenate([part for part in parts if part.shape[1] == parts[0].shape[1]])
+                    yield own, rows[np.isfinite(rows).all(1) & rows.any(1)]  # padding may be zeros
 
 
 def _in_stages(

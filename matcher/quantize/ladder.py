@@ -7,6 +7,7 @@ from functools import cached_property
 import numpy as np
 
 from matcher.graph.facts import Array
+from matcher.ops import takes_toom_cook
 from matcher.ops.rounding import BLOCK, Quantized
 from matcher.quantize.feedback import with_feedback
 from matcher.quantize.schemes import Scheme
@@ -16,6 +17,8 @@ from matcher.quantize.weights import Weight
 _BOUNDED, _CHANNELS = Scheme(8, 0, "row", 1, bounded=True), Scheme(8, 0, "row", 1.3)
 _BLOCKS, _FINE = Scheme(8, BLOCK, "blocks", 1.6), Scheme(8, BLOCK, "fine", 2.2)
 _NIBBLES, _BFLOAT16 = Scheme(4, BLOCK, "blocks", 0.9), Scheme(16, 0, "bfloat16", 2)
+# A convolution's weight alone. With Toom-Cook that is as fast as integers.
+_WEIGHT_ALONE = Scheme(8, 0, "", 3)
 FLOAT32_COST = 4
 _SAMPLED_COLUMNS, _SAMPLED_ROWS = 128, 64
 
@@ -49,6 +52,9 @@ class Ladder:
         """A decoder is bound by memory, where blocks cost hardly more than channels."""
         if precision == "bfloat16":
             return cls(weight, [_BFLOAT16])
+        if convolutions := [product for reader in weight.readers if (product := reader.convolution)]:
+            rounding = [] if any(map(takes_toom_cook, convolutions)) else [_BOUNDED, _CHANNELS]
+            return cls(weight, [*rounding, _WEIGHT_ALONE])
         schemes = [_BLOCKS, _FINE] if weight.products else [_BLOCKS]
         if precision == "int4" and (weight.products or weight.is_vocabulary):
             schemes.insert(0, _NIBBLES)
@@ -68,6 +74,9 @@ class Ladder:
 
     def see(self, rows: Array) -> None:
         """Keep rows from all over, and those with the greatest outliers. `rows` have unit size."""
+        if self.weight.order:  # neighbouring pixels stand for a window
+            k = self.weight.shape[1]
+            rows = rows.ravel()[: rows.size // k * k].reshape(-1, k)
         if self.weight.is_matrix and rows.shape[1] == self.weight.shape[1] and len(rows):
             peaks = np.argsort(np.maximum(rows.max(1), -rows.min(1)))[-2:]
             self.rows.append(rows[np.union1d(np.arange(0, len(rows), -(-len(rows) // _SAMPLED_ROWS)), peaks)])
@@ -75,7 +84,7 @@ class Ladder:
     def without_rounded_activations(self) -> None:
         """For products that no sample reached: outliers there would go unseen."""
         blocks = (replace(scheme, activations="") for scheme in self.schemes if scheme.block)
-        self.schemes = list({scheme.bits: scheme for scheme in blocks}.values()) or self.schemes
+        self.schemes = list({scheme.bits: scheme for scheme in blocks}.values()) or self.schemes[-1:]
 
     @cached_property
     def importance(self) -> Array | None:

@@ -46,12 +46,12 @@ def _by_channel(weight: Weight, scheme: Scheme, quantized: Quantized, model: ir.
     for node, _, by_columns in weight.products:
         if by_columns not in codes:
             array = quantized.codes if by_columns else np.ascontiguousarray(quantized.codes.T)
+            array = weight.as_filters(array) if weight.order else array
             codes[by_columns] = _initializer(model, weight, "codes", array)
         assert node.graph is not None
         builder = Builder(node.graph, opset_of(model))
-        matrix = builder.op(
-            "DequantizeLinear", [codes[by_columns], scales], {"axis": int(not by_columns)}, domain
-        )
+        axis = weight.order[0] if weight.order else int(not by_columns)
+        matrix = builder.op("DequantizeLinear", [codes[by_columns], scales], {"axis": axis}, domain)
         node.graph.insert_before(node, builder.nodes)
         infer(builder.nodes[0], builder.opset)
         node.replace_input_with(1, matrix)

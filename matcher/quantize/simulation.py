@@ -16,7 +16,7 @@ from matcher.export.save import temporary_model
 from matcher.export.tidy import tidy
 from matcher.graph.facts import Array
 from matcher.graph.products import sizes_of
-from matcher.ops import Response, op_of
+from matcher.ops import Response, op_of, window_of
 from matcher.quantize.weights import Reader, Weight
 from matcher.runtime.runner import Outputs, Runner
 from matcher.runtime.ways import Way
@@ -86,6 +86,8 @@ class Simulation:
         self._samples: list[tuple[Feeds, Outputs]] = []
 
     def _laid_out(self, columns: Array, weight: Weight, by_columns: bool) -> Array:
+        if weight.order:
+            return weight.as_filters(columns)
         shape = self._fed[weight, by_columns].shape
         assert shape is not None
         return np.ascontiguousarray(columns if by_columns else columns.T).reshape(shape.numpy())
@@ -130,7 +132,12 @@ class Simulation:
         model = self.flow.model_of(self._whole(), self.exact | self._samples[0][0])
         writer, types = NodeWriter(model), self.flow.types
         marks = {
-            self._names[reader]: Mark(how.activations, (1 - reader.position,), width=weight.shape[1])
+            self._names[reader]: Mark(
+                how.activations,
+                (1 - reader.position,),
+                width=weight.shape[1],
+                window=window_of(reader.convolution) if reader.convolution else (),
+            )
             for weight, how in rounded.items()
             for reader in weight.products
             if how.activations

@@ -30,6 +30,17 @@ class Reader(NamedTuple):
         return value
 
     @property
+    def convolution(self) -> Product | None:
+        product = product_of(self.node)
+        return product if product and product.kind is Kind.CONVOLUTION else None
+
+    @property
+    def order(self) -> tuple[int, ...]:
+        """A convolution's axes of the results' channels, of the taps and of the input's channels."""
+        first = int(op_of(self.node).upsamples)
+        return (first, *range(2, len(shape_of(self.operand) or ())), 1 - first) if self.convolution else ()
+
+    @property
     def activations(self) -> ir.Value | None:
         """None for a lookup."""
         return None if op_of(self.node).looks_up else self.node.inputs[1 - self.position]
@@ -40,6 +51,7 @@ class Weight:
     value: ir.Value
     by_columns: bool
     is_matrix: bool  # whether its products sum over K. An Einsum's need not
+    order: tuple[int, ...] = ()  # as in its readers
     readers: list[Reader] = field(default_factory=list)
 
     @property
@@ -54,7 +66,8 @@ class Weight:
     @property
     def shape(self) -> tuple[int, int]:
         """N and K."""
-        last = (sizes_of(self.value) or (1,))[-1]
+        sizes = sizes_of(self.value) or (1,)
+        last = self.size // sizes[self.order[0]] if self.order else sizes[-1]
         return (self.size // last, last) if self.by_columns else (last, self.size // last)
 
     @property
@@ -69,21 +82,29 @@ class Weight:
         """As [N, K]. It may be a map of the model's file."""
         assert self.value.const_value is not None
         array: Array = self.value.const_value.numpy()
+        array = array.transpose(self.order) if self.order else array
         return array.reshape(self.shape) if self.by_columns else array.T
+
+    def as_filters(self, columns: Array) -> Array:
+        """The inverse of `columns`, for a convolution's weight."""
+        sizes = [(sizes_of(self.value) or ())[axis] for axis in self.order]
+        return np.ascontiguousarray(columns.reshape(sizes).transpose(np.argsort(self.order)))
 
     @property
     def is_vocabulary(self) -> bool:
         n, k = self.shape
-        return n >= max(_MIN_VOCABULARY, _HEAD_RATIO * k)
+        return not self.order and n >= max(_MIN_VOCABULARY, _HEAD_RATIO * k)
 
 
-def integer_weights(model: ir.Model, without: Container[ir.Node]) -> list[Weight]:
+def integer_weights(model: ir.Model, without: Container[ir.Node], native: Container[ir.Node]) -> list[Weight]:
     """A weight that other ops read too would stay in the file as floats, so it is left out."""
     readers, others = [], set[ir.Value]()
     for node in model.graph.all_nodes():
         product = product_of(node)
         if node not in without and product and _is_plain(product):
             readers.append(Reader(node, 1, product.transposes_right))
+        elif node not in without and node in native and product and _is_wide_convolution(product):
+            readers.append(Reader(node, 1, True))
         elif node not in without and name_of(node) == "Gather" and _is_lookup(node):
             readers.append(Reader(node, 0, True))
         else:
@@ -101,7 +122,7 @@ def _float_readers(node: ir.Node) -> Iterator[Reader]:
     for position in (0, 1) if product and product.kind is Kind.EINSUM else (1,):
         value = node.inputs[position]
         if value and value.dtype == ir.DataType.FLOAT and (rank := len(sizes_of(value) or ())):
-            if product and product.kind is Kind.EINSUM:
+            if product and (product.kind is Kind.EINSUM or _is_wide_convolution(product)):
                 yield Reader(node, position, True)
             elif rank == 2:
                 yield Reader(node, position, bool(product and product.transposes_right))
@@ -114,19 +135,20 @@ def _base(value: ir.Value) -> tuple[ir.Value, bool]:
 
 def _weights(readers: Iterator[Reader]) -> list[Weight]:
     """Equal matrices are one weight, so a tied embedding is stored once, even if the file has it twice."""
-    weights: dict[tuple[ir.Value, bool], Weight] = {}
+    weights: dict[tuple[ir.Value, bool, tuple[int, ...]], Weight] = {}
     alike = defaultdict[object, list[Weight]](list)
     for reader in readers:
-        value, flipped = _base(reader.operand)
-        if (key := (value, reader.by_columns != flipped)) not in weights:
+        value, flipped = (reader.operand, False) if reader.order else _base(reader.operand)
+        if (key := (value, reader.by_columns != flipped, reader.order)) not in weights:
             product = product_of(reader.node)
-            new = Weight(*key, not product or (product.kind is Kind.MATRIX and not product.transposes_left))
+            is_matrix = not product or (product.kind is not Kind.EINSUM and not product.transposes_left)
+            new = Weight(value, key[1], is_matrix, reader.order)
             columns, (n, k) = new.columns(), new.shape
             twins = alike[
                 n,
                 k,
                 new.is_matrix,
-                len(shape_of(value) or ()),
+                (new.order, shape_of(value)) if new.order else len(shape_of(value) or ()),
                 columns[:: n // 4 + 1, :: k // 4 + 1].tobytes(),
             ]
             weights[key] = next((twin for twin in twins if np.array_equal(twin.columns(), columns)), new)
@@ -143,6 +165,11 @@ def _is_plain(product: Product) -> bool:
     if product.transposes_left or (product.alpha, product.beta) != (1, 1) or is_constant(product.left.value):
         return False
     return min(weight.k, weight.n) >= MIN_SIDE and (bias is None or sizes_of(bias) == (weight.n,))
+
+
+def _is_wide_convolution(product: Product) -> bool:
+    weight = product.weight if product.kind is Kind.CONVOLUTION else None
+    return weight is not None and not product.is_narrow and min(weight.k, weight.n) >= MIN_SIDE
 
 
 def _is_lookup(gather: ir.Node) -> bool:

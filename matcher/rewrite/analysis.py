@@ -10,6 +10,7 @@ from matcher.engine.search.find import find_matches
 from matcher.engine.search.match import Match
 from matcher.engine.search.terms import Terms
 from matcher.engine.select.counting import count_instances, excepted, instances_in
+from matcher.engine.select.fillers import filling, is_filler, is_worth_a_group
 from matcher.engine.select.giving_way import WhyNoKernel, remainders, with_kernels_judged
 from matcher.engine.select.growth import extent, would_spoil
 from matcher.engine.select.legality import Topology
@@ -78,21 +79,28 @@ def analyse(
         prepare(model)
     announce("Matching")
     grouping = [rule for rule in rules if not rule.as_written and not rule.rewrites]
+    fillers = [rule for rule in grouping if is_filler(rule)]
+    grouping = [rule for rule in grouping if rule not in fillers]
     carried = _carry_over(analysis.written, model)
     for graph in graphs_in(model.graph):
         topology = Topology(graph, lacks_kernel)
-        found = _candidates(Terms(graph, opset), grouping, topology, analysis) if grouping else []
+        terms = Terms(graph, opset)
+        found = _candidates(terms, grouping, topology, analysis) if grouping else []
         candidates = [*found, *carried.get(graph, ())]
         if why_no_kernel:
             candidates = with_kernels_judged(candidates, topology, why_no_kernel)
         chosen, losses = select(candidates, topology)
-        analysis.groups += [
-            Chosen(c.match, topology.in_order(c.nodes), c.written) for c in _merged(chosen, topology, opset)
-        ]
-        analysis.groups += [
-            Chosen(c.match, topology.in_order(c.nodes), None, c.no_kernel)
-            for c in remainders(candidates, topology)
-        ]
+        rest = list(remainders(candidates, topology))
+        chosen += filling(terms, fillers, topology, {node for c in rest for node in c.nodes})
+        for union in _merged(chosen, topology, opset):
+            rule, nodes = union.match.rule, topology.in_order(union.nodes)
+            if rule in fillers:
+                if not is_worth_a_group(nodes) or (why_no_kernel and why_no_kernel(union.match, nodes)):
+                    continue
+                analysis.counts[rule.name] += 1
+                analysis.instances.setdefault(rule.name, {})[union.match.root_node] = union.nodes
+            analysis.groups.append(Chosen(union.match, nodes, union.written))
+        analysis.groups += [Chosen(c.match, topology.in_order(c.nodes), None, c.no_kernel) for c in rest]
         analysis.losses += losses
     return analysis
 

@@ -28,6 +28,7 @@ class Mark(NamedTuple):
     result: bool = False
     width: int = 0  # of the operands' last axis, which blocks need
     by_kernel: bool = True  # and not by the group's function too
+    window: tuple[int, ...] = ()  # of a convolution, whose rows are the channels of so many pixels
 
     def put_on(self, node: ir.Node) -> None:
         node.metadata_props[_KEY] = json.dumps(self)
@@ -56,7 +57,7 @@ def add_rounded(writer: NodeWriter, node: onnx.NodeProto, mark: Mark, varied: bo
         if varied:
             stretch = writer.op("Add", stretch, writer.uniform_like(stretch, _STRETCH))
         if isinstance(kind := ACTIVATIONS[mark.rounding], Grid):
-            return _on_grid(writer, x, writer.op("Mul", _scales(writer, x, kind, mark.width), stretch))
+            return _on_grid(writer, x, writer.op("Mul", _scales(writer, x, kind, mark), stretch))
         return writer.op("Div", _shortened(writer, writer.op("Mul", x, stretch), kind), stretch)
 
     for position in mark.operands:
@@ -67,10 +68,17 @@ def add_rounded(writer: NodeWriter, node: onnx.NodeProto, mark: Mark, varied: bo
         writer.add(onnx.helper.make_node("Identity", [rounded(node.output[0])], [name]))
 
 
-def _scales(writer: NodeWriter, x: str, grid: Grid, width: int) -> str:
-    op = writer.op
+def _scales(writer: NodeWriter, x: str, grid: Grid, mark: Mark) -> str:
+    op, width = writer.op, mark.width
+
+    def peak(side: str) -> str:
+        if not mark.window:
+            return writer.along_rows("ReduceMax", side)
+        pixels = writer.along_rows("ReduceMax", side, axis=1)  # each gets the grid of the window around it
+        return op("MaxPool", pixels, kernel_shape=mark.window, auto_pad="SAME_UPPER")
+
     if grid.shifted:
-        ends = (op("Relu", writer.along_rows("ReduceMax", side)) for side in (x, op("Neg", x)))
+        ends = (op("Relu", peak(side)) for side in (x, op("Neg", x)))
         span = op("Add", *ends)
     elif grid.block:
         places = np.arange(-(-width // grid.block) * grid.block).reshape(-1, grid.block)

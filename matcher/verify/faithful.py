@@ -22,7 +22,7 @@ from matcher.graph.facts import Array
 from matcher.load import load
 from matcher.normalize import annotate, opset_of
 from matcher.normalize.functions import inline_functions
-from matcher.ops import op_of
+from matcher.ops import op_of, product_of, takes_toom_cook, window_of
 from matcher.support.progress import announce
 from matcher.verify.activations import Mark, attention_mark, attention_rounding
 from matcher.verify.runnable import Runnable
@@ -155,9 +155,11 @@ def _substitute(weight: Stored, pairs: Mapping[int, _Pair], model: ir.Model) -> 
             stack = np.empty(weight.shape, np.float32)
             for index in range(len(stack)):
                 stack[index] = pairs[index].matrix() if index in pairs else weight.stack()[index]
-            return ir.Tensor(stack.reshape(shape))
+            return ir.Tensor(np.ascontiguousarray(stack.reshape(shape).swapaxes(0, weight.axis)))
 
-        tensor = ir.LazyTensor(stored, ir.DataType.FLOAT, ir.Shape(shape))
+        tensor = ir.LazyTensor(
+            stored, ir.DataType.FLOAT, ir.Shape(weight.read().swapaxes(0, weight.axis).shape)
+        )
         value = add_initializer(model.graph, tensor, "fusematch.stored")
         for node, position in weight.readers:
             node.replace_input_with(position, value)
@@ -168,5 +170,9 @@ def _substitute(weight: Stored, pairs: Mapping[int, _Pair], model: ir.Model) -> 
     )
     rounding, by_kernel = coarsest.stored.activations
     for node, position in () if weight.is_table else weight.readers:
+        convolution = product_of(node) if op_of(node).windowed else None
+        if convolution and rounding == "row" and takes_toom_cook(convolution):
+            continue  # only its weight is rounded
+        window = window_of(convolution) if convolution else ()
         attends = op_of(node).attends and rounding == "bfloat16"
-        Mark(rounding, (1 - position,), attends, coarsest.stored.shape[2], by_kernel).put_on(node)
+        Mark(rounding, (1 - position,), attends, coarsest.stored.shape[2], by_kernel, window).put_on(node)

@@ -2,7 +2,6 @@
 
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass, field
-from functools import partial
 
 import numpy as np
 import onnx_ir as ir
@@ -23,11 +22,12 @@ class Stored:
 
     readers: list[tuple[ir.Node, int]]
     names: set[str]
-    read: Callable[[], Array]  # the floats, in the operand's shape
+    read: Callable[[], Array]  # the floats, in the operand's shape with `axis` swapped to the front
     integers: Quantized | None = None
     bits: int = 32
     shape: tuple[int, ...] = ()  # of the stack
     samples: Array = field(default_factory=lambda: np.empty(0))  # some rows and columns of each matrix
+    axis: int = 0
 
     @property
     def is_table(self) -> bool:
@@ -78,8 +78,9 @@ class Weights:
 
     def _stored(self, node: ir.Node, position: int, value: ir.Value) -> Stored | None:
         tensors = self.constants.tensors_behind(value)
+        names, axis = {each.name or "" for each in (value, *tensors)}, int(op_of(node).upsamples and position)
         stored = Stored(
-            [], {each.name or "" for each in (value, *tensors)}, partial(self.constants.array, value)
+            [], names, lambda: np.swapaxes(np.atleast_1d(self.constants.array(value)), 0, axis), axis=axis
         )
         try:
             if integers := self._integers(node, value):
@@ -101,6 +102,7 @@ class Weights:
             return None
         is_stack = node.op_type == "MatMul"
         stack = array.reshape(-1, *array.shape[-2:]) if is_stack else array.reshape(1, -1, array.shape[-1])
+        stack = array.reshape(1, len(array), -1) if op_of(node).windowed else stack
         stored.shape = stack.shape
         stored.samples = stack[:, _spread(stack.shape[1]), _spread(stack.shape[2])].copy()
         return stored
@@ -117,7 +119,11 @@ class Weights:
         if scales.dtype != np.float32 or not codes.size or not scales.size:
             return None
         if source is not node:
-            codes = codes.T if source.attributes.get_int("axis", 1) % 2 else codes
+            if op_of(node).windowed and codes.ndim > 2:
+                codes = np.swapaxes(codes, 0, source.attributes.get_int("axis", 1))
+                codes = codes.reshape(len(codes), -1)
+            elif source.attributes.get_int("axis", 1) % 2:
+                codes = codes.T
             fits = codes.dtype == np.int8 and codes.ndim == 2 and scales.shape == codes.shape[:1]
             return (Quantized(codes, scales[:, None], codes.shape[1]), 8) if fits and not block else None
         if codes.dtype != np.uint8 or bits not in (4, 8) or codes.size * 8 != scales.size * block * bits:

@@ -63,10 +63,10 @@ class NodeWriter:
         self.model.graph.initializer.append(tensor)
         return tensor.name
 
-    def along_rows(self, reduction: str, name: str, keepdims: int = 1) -> str:
+    def along_rows(self, reduction: str, name: str, keepdims: int = 1, axis: int = -1) -> str:
         if self._opset < _FIRST_OPSET_WITH_AXES_AS_INPUT:
-            return self.op(reduction, name, axes=[-1], keepdims=keepdims)
-        return self.op(reduction, name, self.integers([-1]), keepdims=keepdims)
+            return self.op(reduction, name, axes=[axis], keepdims=keepdims)
+        return self.op(reduction, name, self.integers([axis]), keepdims=keepdims)
 
     def uniform_like(self, like: str, limit: float) -> str:
         """Between -limit and limit. Each run draws anew, if it is fed `fresh_draws`."""

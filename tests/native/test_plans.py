@@ -47,13 +47,13 @@ def test_elementwise_ops_and_a_norm_are_one_pass_with_no_shared_memory(plan):
 def test_a_bias_and_an_activation_run_in_their_products_epilogue(plan):
     text = plan(FEED_FORWARD, "16x64", "16x64x16", "256", "4x256x16")
     assert steps(text) == [["matmul"], ["matmul"]]
-    assert "r0 = input0 @ input1 + input2\n      r1 = relu r0 -> shared" in text
+    assert "r0 = input0 @ input1 + input2, clamped -> shared" in text
 
 
 def test_with_many_rows_the_hidden_values_never_leave_their_thread(plan):
     text = plan(FEED_FORWARD, "4096x64", "16x64x16", "256", "4x256x16")
     assert steps(text) == [["matmul", "matmul"]]
-    assert "relu r0 -> local" in text and "scratch: 0 bytes shared" in text
+    assert "clamped -> local" in text and "scratch: 0 bytes shared" in text
 
 
 def test_products_of_one_operand_share_a_stage(plan):

@@ -164,7 +164,7 @@ def test_the_share_of_native_work_follows_the_multiplications():
 
     report = matcher.match(sketch(lambda g: g.CumSum(g.MatMul(g.input(9, 512), g.weight(512, 64)), 0))[0])
     assert 0.95 < as_data(report)["native_share"] < 1
-    assert kernel_notes(report) == ["About 98% of the model's work runs natively."]
+    assert kernel_notes(report) == ["About 98% of the model's work runs natively (estimated)."]
 
 
 def test_a_model_without_a_native_group_is_promised_no_gain():

@@ -130,7 +130,7 @@ class _Growth(Budget):
             return False
         sources = (value.producer() for value in node.inputs if value)
         outside = {source for source in sources if source in self._topology.position} - inside
-        if would_spoil(self._match, [node], self._topology) or _depends(outside, inside, self._topology):
+        if would_spoil(self._match, step, self._topology) or _depends(outside, inside, self._topology):
             return False
         members.update(step)
         return True

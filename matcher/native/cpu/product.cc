@@ -59,6 +59,7 @@ class ProductTask {
         m.ahead = share_of(ahead, row, rows);
         if (queues && last) queue_epilogue(band);
         if (queues && !last && first == 0 && home.data) queue_block(worker_, stores[0], band);
+        if (last) m.clamp = step_.clamp;
         kernel_.multiply(m);
         if (!last || !has_epilogue) continue;
         worker_.registers[0] = {m.c.data, c.stride, false};

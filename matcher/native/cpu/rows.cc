@@ -62,6 +62,10 @@ void run_code(Worker& worker, const RowProgram& step, size_t length, const Block
     Target target{spare, step.temporary_stride ? step.temporary_stride : padded(own.cols), own.rows,
                   own.cols};
     Tile& result = worker.registers[i];
+    auto aim_at_home = [&] {
+      const Tile home = instruction.stores.empty() ? Tile{} : view_of(worker, instruction.stores[0], own);
+      if (home.data) target.data = const_cast<float*>(home.data), target.stride = home.stride;
+    };
 
     if (instruction.kind == Kind::kRange || instruction.kind == Kind::kQuantize) {
       (instruction.kind == Kind::kRange ? note_range : quantize)(worker, instruction, block,
@@ -73,6 +77,7 @@ void run_code(Worker& worker, const RowProgram& step, size_t length, const Block
       continue;
     }
     if (instruction.kind == Kind::kWindows) {
+      aim_at_home();
       run_pool(worker, instruction, block, target);
       result = {target.data, target.stride, false};
     } else if (instruction.kind == Kind::kLookup) {
@@ -82,11 +87,7 @@ void run_code(Worker& worker, const RowProgram& step, size_t length, const Block
       result = instruction.spread ? Tile{} : view_of(worker, instruction.from, own);
       if (!result.data) result = fetch(worker, instruction.from, own, spare, target.stride);
     } else if (instruction.kind != Kind::kProduct) {
-      if (const Tile home = instruction.stores.empty() ? Tile{} : view_of(worker, instruction.stores[0], own);
-          home.data) {
-        target.data = const_cast<float*>(home.data);
-        target.stride = home.stride;
-      }
+      aim_at_home();
       Tile operands[3];
       for (size_t position = 0; position < instruction.operands.size(); ++position) {
         const int source = instruction.operands[position];

@@ -10,9 +10,10 @@
 namespace fusematch {
 namespace {
 
-constexpr Index kChannelsAtOnce = 8;  // of a panel of weights: whole steps of any format
+constexpr Index kChannelsAtOnce = 8;  // of a panel of weights. No format has longer steps
 constexpr Index kWeightsAtOnce = kChannelsAtOnce * kPanel;
 constexpr Index kMaxTaps = 25;
+constexpr Index kCachedWeights = 32 << 10;  // floats that stay in L2 from task to task
 
 const SchemeKernels& kernels_of(const Worker& worker, int scheme) {
   return worker.kernels.windows.schemes[scheme];
@@ -25,14 +26,17 @@ void transform_weights(const Worker& worker, const Windows& windows, const Weigh
   const Index run = kSchemes[schemes.inner].taps, points = kSchemes[schemes.inner].points();
   const Index taps = windows.taps(), elements = traits_of(weight.format).elements;
   const Panels panel = panels_of(worker, weight, col, 1);
-  alignas(kLine) float widened[kMaxTaps * kWeightsAtOnce], halfway[5 * kMaxSchemePoints * kWeightsAtOnce];
+  alignas(kLine) float widened[(kMaxTaps + 1) * kWeightsAtOnce],
+      halfway[5 * kMaxSchemePoints * kWeightsAtOnce];
   for (; first < end; first += kChannelsAtOnce, to += kWeightsAtOnce) {
     const Index count = std::min(kChannelsAtOnce, end - first), width = count * kPanel;
     const bool is_wide = weight.format == Format::kFloat32;
     for (Index tap = 0; !is_wide && tap < taps; ++tap) {
-      worker.kernels.widen[static_cast<int>(weight.format)](panel,
-                                                            (tap * windows.channels + first) / elements,
-                                                            count / elements, widened + tap * kWeightsAtOnce);
+      const Index start = tap * windows.channels + first, skipped = start % elements;
+      float* const own = widened + tap * kWeightsAtOnce;
+      worker.kernels.widen[static_cast<int>(weight.format)](panel, start / elements,
+                                                            ceil_div(skipped + count, elements), own);
+      if (skipped) std::memmove(own, own + skipped * kPanel, size_t(width) * sizeof(float));
     }
     const float* const from = is_wide ? reinterpret_cast<const float*>(panel.data) + first * kPanel : widened;
     const Index step = is_wide ? windows.channels * kPanel : kWeightsAtOnce;
@@ -168,13 +172,37 @@ class ToomCookTask {
           &worker_.queue};
       worker_.queue.taken = worker_.queue.count = 0;
       if (windows_.has_points) {
-        m.ahead = {reinterpret_cast<uintptr_t>(m.b.data) + uintptr_t(plane) * sizeof(float), 0,
-                   count * kLine};
+        if (points * channels * step_.cols > kCachedWeights)
+          m.ahead = {reinterpret_cast<uintptr_t>(m.b.data) + uintptr_t(plane) * sizeof(float), 0,
+                     count * kLine};
+        if (first == 0) queue_pixels(col, cols, point);
       } else {
         const bool last = first + count == channels;
         queue_weights(last ? col + cols : col, last ? 0 : first + count, point);
       }
       worker_.kernels.multiply(m);
+    }
+  }
+
+  // A point's share of what the epilogue reads and writes, and of about what the next task reads.
+  void queue_pixels(Index col, Index cols, Index point) const {
+    const Index points = windows_.toom_cook.points(), first = task_.rows * point / points;
+    const Block share{task_.row + first, task_.rows * (point + 1) / points - first, col, cols};
+    for (const Instruction& instruction : step_.code) {
+      if (instruction.kind == Instruction::Kind::kLoad) queue_block(worker_, instruction.from, share);
+    }
+    const Index reach = (windows_.y.extent() / 2) * windows_.x.size + windows_.x.extent() / 2;
+    const Access& image = std::get<WindowRows>(step_.left).image;
+    PrefetchQueue& queue = worker_.queue;
+    for (Index pixel = share.row; pixel < share.row + share.rows; ++pixel) {
+      for (Index i = col;
+           i < std::min(col + cols, windows_.channels) && queue.count < PrefetchQueue::kCapacity; i += kPanel)
+        queue.lines[queue.count++] =
+            reinterpret_cast<uintptr_t>(worker_.at(image, (pixel + task_.rows + reach) * windows_.pitch + i));
+    }
+    for (const Instruction& instruction : step_.code) {
+      for (size_t i = 0; !instruction.operation && i < instruction.stores.size(); ++i)
+        queue_block(worker_, instruction.stores[i], share);
     }
   }
 

@@ -116,6 +116,8 @@ void run_pool(const Worker& worker, const Instruction& instruction, const Block&
   const auto reach = windows.transposed ? transposed_reach_of : reach_of;
   const Index period = windows.transposed ? windows.x.stride : 1;
   const Index weight_pitch = windows.pooling == Pooling::kWeightedSum ? windows.channels : 0;
+  const float* const bias =
+      instruction.settings.size() > 2 ? worker.at(instruction.settings[2], block.col) : nullptr;
   auto run_of = [&](const Reach& along, Index pixels, Index taps) {
     return Taps::Run{along.count,
                      along.pixel_step * pixels * windows.pitch + along.tap_step * taps * windows.tap_pitch,
@@ -135,11 +137,14 @@ void run_pool(const Worker& worker, const Instruction& instruction, const Block&
         const Index divisor =
             divisor_of(windows, windows.y, at.y, y) * divisor_of(windows, windows.x, at.x + i, x);
         const Taps taps{worker.at(instruction.settings[0], offset + block.col),
-                        worker.at(instruction.settings.back(), centre + tap * weight_pitch + block.col),
+                        worker.at(instruction.settings[instruction.settings.size() > 1],
+                                  centre + tap * weight_pitch + block.col),
                         run_of(y, windows.x.size, windows.x.kernel),
                         run_of(x, 1, 1),
                         (windows.transposed ? 1 : windows.x.stride) * windows.pitch,
-                        1 / float(std::max<Index>(1, divisor))};
+                        1 / float(std::max<Index>(1, divisor)),
+                        bias,
+                        instruction.clamp};
         worker.kernels.windows.pool[static_cast<int>(windows.pooling)](
             taps, {to.data + (row + i) * to.stride, period * to.stride, alike, block.cols});
       }

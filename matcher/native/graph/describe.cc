@@ -39,8 +39,9 @@ class Printer {
     out_ << "    matmul " << text(step.shape) << " " << traits_of(step.weight.format).name << ", by "
          << step.kernels[0].name << "\n";
     const Access* left = std::visit([](const auto& view) { return view.reads()[0]; }, step.left);
-    print_code(step,
-               name(*left) + " @ " + name(step.right) + (step.addend ? " + " + name(*step.addend) : ""));
+    print_code(step, name(*left) + " @ " + name(step.right) +
+                         (step.addend ? " + " + name(*step.addend) : "") +
+                         (step.clamp.is_set ? ", clamped" : ""));
   }
 
   void print(const ToomCookStep& step) {

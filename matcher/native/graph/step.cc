@@ -1,6 +1,7 @@
 #include "graph/step.h"
 
 #include <algorithm>
+#include <cmath>
 #include <map>
 #include <numeric>
 
@@ -35,7 +36,10 @@ class StepBuilder {
     step_.rows = group.count / step_.cols;
   }
 
-  RowsStep rows() && { return {program(0), group_.whole_rows}; }
+  RowsStep rows() && {
+    const bool is_depthwise = first_.windows && first_.windows->pooling == Pooling::kWeightedSum;
+    return {program(is_depthwise ? start_with_depthwise() : 0), group_.whole_rows};
+  }
 
   ToomCookStep toom_cook() && {
     ToomCookStep step{std::move(*this).product()};
@@ -47,7 +51,9 @@ class StepBuilder {
     start_with_product();
     ProductStep step;
     step.addend = folded_addend();
-    static_cast<RowProgram&>(step) = program(step.addend ? 2 : 1);
+    size_t done = step.addend ? 2 : 1;
+    if (first_.weight.format == Format::kFloat32 && !takes_toom_cook(first_)) step.clamp = folded_clamp(done);
+    static_cast<RowProgram&>(step) = program(done);
     const ChosenKernel& kernel = first_.kernels[0];
     step.shape = first_.product, step.weight = first_.weight, step.kernels = first_.kernels;
     if (first_.windows) {
@@ -112,21 +118,70 @@ class StepBuilder {
     step_.runs = first_.product.batch;
   }
 
-  // A bias, if it is all that reads the product.
-  std::optional<Access> folded_addend() {
-    if (group_.members.size() < 2 || group_.members[1]->map != MapOp::add || step_.cols % kPanel) return {};
-    const Operation& operation = *group_.members[1];
-    const int product = first_.result.buffer;
-    int readers = 0;
-    for (const Operation* member : group_.members) {
-      for (const Walk& operand : member->operands) readers += operand.buffer == product;
+  // Returns how many members the first instruction does.
+  size_t start_with_depthwise() {
+    add_windows(first_);
+    size_t done = 1;
+    if (const std::optional<Access> bias = next_addend(); bias && is_one_row(*bias)) {
+      step_.code[0].settings.push_back(*bias);
+      registers_[group_.members[done++]->result.buffer] = 0;
     }
-    for (const auto& store : group_.stores) readers += store.first == product;
-    const Access addend = access(operation.operands[operation.operands[0].buffer == product], step_.cols);
-    if (readers != 1 || !addend.has_float_rows() || !addend.is_even_over(first_.product.m)) return {};
-    if (takes_toom_cook(first_) && addend.rows.back().stride != 0) return {};
-    registers_[operation.result.buffer] = 0;
+    step_.code[0].clamp = folded_clamp(done);
+    return done;
+  }
+
+  static bool is_one_row(const Access& access) {
+    return access.rows.size() == 1 && (access.rows[0].stride == 0 || access.rows[0].size == 1);
+  }
+
+  // Whether the member after the first `done` is elementwise, and is all that reads the last of those.
+  bool only_follows(size_t done) const {
+    if (done >= group_.members.size() || group_.members[done]->kind != Operation::Kind::kMap) return false;
+    const int value = group_.members[done - 1]->result.buffer;
+    int readers = 0, own = 0;
+    for (const Operation* member : group_.members) {
+      for (const Walk& operand : member->operands)
+        (member == group_.members[done] ? own : readers) += operand.buffer == value;
+    }
+    for (const auto& store : group_.stores) readers += store.first == value;
+    return own == 1 && readers == 0;
+  }
+
+  // What is added to the first member's result, if that sum is all that reads it.
+  std::optional<Access> next_addend() const {
+    if (!only_follows(1) || group_.members[1]->map != MapOp::add) return {};
+    const std::vector<Walk>& operands = group_.members[1]->operands;
+    const Access addend = access(operands[operands[0].buffer == first_.result.buffer], step_.cols);
+    return addend.has_float_rows() ? std::optional(addend) : std::nullopt;
+  }
+
+  std::optional<Access> folded_addend() {
+    const std::optional<Access> addend = step_.cols % kPanel ? std::nullopt : next_addend();
+    if (!addend || !addend->is_even_over(first_.product.m) ||
+        (takes_toom_cook(first_) && !is_one_row(*addend)))
+      return {};
+    registers_[group_.members[1]->result.buffer] = 0;
     return addend;
+  }
+
+  // A lower bound and then an upper one, as far as they come next. `done` moves past them.
+  Clamp folded_clamp(size_t& done) {
+    Clamp clamp;
+    for (const MapOp op : {MapOp::relu, MapOp::max, MapOp::min}) {
+      if (!only_follows(done) || group_.members[done]->map != op) continue;
+      const Operation& member = *group_.members[done];
+      const Walk& given = member.operands.back();
+      const bool is_number =
+          given.buffer == Trace::kConstants && given.factors == coalesced({{member.count, 0}});
+      const float bound = op == MapOp::relu ? 0 : is_number ? trace_.constants[given.offset] : NAN;
+      if (std::isnan(bound)) break;
+      if (op == MapOp::min) clamp.high = bound;
+      if (op != MapOp::min) clamp.low = std::max(clamp.low, bound);
+      clamp.is_set = true;
+      registers_[member.result.buffer] = 0;
+      ++done;
+    }
+    return clamp;
   }
 
   int register_for(const Walk& operand, bool per_row, bool spread) {

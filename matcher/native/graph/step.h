@@ -23,6 +23,7 @@ struct Instruction {
   // A lookup's indices and table, the two numbers that a quantization goes by, or an image and its weights.
   std::vector<Access> settings;
   const Operation* operation = nullptr;  // for those three; it lives in the plan
+  Clamp clamp;                           // of a depthwise convolution, whose third setting is its bias
   std::vector<Access> stores;
   int temporary = 0;  // the block of scratch memory that it may use; a product has block 0
 };
@@ -57,6 +58,7 @@ struct ProductStep : RowProgram {
   Access right;
   Weight weight;
   std::optional<Access> addend;  // added to the tiles while they are in registers
+  Clamp clamp;                   // and so is this
   std::vector<ChosenKernel> kernels;
   Index band_rows = 0, max_band_rows = 0;  // whose epilogue runs together, while they are in L1
   Index left_at = 0, right_at = 0, result_at = 0;

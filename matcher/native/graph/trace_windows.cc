@@ -153,9 +153,7 @@ View Tracer::convolve(const View& x, Windows windows, const Weight& weight, Roun
   if (!windows.y.is_plain() || !windows.x.is_plain() || rounding != Rounding::kNone) {
     View image = as_image(x);
     place(windows, image);
-    const bool widens = windows.channels % traits_of(weight.format).elements == 0;
-    if (rounding == Rounding::kNone && widens)
-      windows.toom_cook = choose_toom_cook(windows, weight.n, kernel.speed);
+    if (rounding == Rounding::kNone) windows.toom_cook = choose_toom_cook(windows, weight.n, kernel.speed);
     if (windows.toom_cook && weight.format == Format::kBfloat16)
       place(windows, image = as_image(map(MapOp::round_bfloat16, {image})));
     operation.operands[0] = start_of(image);

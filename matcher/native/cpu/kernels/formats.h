@@ -38,6 +38,12 @@ struct Tile {
   bool uniform;  // each row is one number, repeated
 };
 
+// Relu or Clip, done while results are in registers. NaN passes.
+struct Clamp {
+  float low = -__builtin_inff(), high = __builtin_inff();
+  bool is_set = false;
+};
+
 // A block of numbers to write. It may be the memory of an operand whose stride is no smaller.
 struct Target {
   float* data;

@@ -142,6 +142,12 @@ FUSEMATCH_INLINE void multiply_tile(const Multiplication& m, const Band& band, I
       addend = bytes_after(addend, m.addend.stride * Index{sizeof(float)});
     }
   }
+  if (!Reader::kExponentiates && m.clamp.is_set) {
+    const Vec low = splat(m.clamp.low), high = splat(m.clamp.high);
+    FUSEMATCH_UNROLL for (int r = 0; r < kRows; ++r) {
+      FUSEMATCH_UNROLL for (int v = 0; v < kVectors; ++v) sums[r][v] = smaller(high, larger(low, sums[r][v]));
+    }
+  }
   const Index c_bytes = m.c.stride * Index{sizeof(float)};
   float* c = m.c.data + band.row * m.c.stride + panel * kPanel;
   float* const totals = Reader::kExponentiates ? m.totals + band.row * kPanel : nullptr;

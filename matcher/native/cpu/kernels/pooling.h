@@ -23,7 +23,8 @@ FUSEMATCH_INLINE void pool_tile(const Taps& taps, const Target& out, Index row, 
   Vec known[kRows][kCount];
   FUSEMATCH_UNROLL for (int r = 0; r < kRows; ++r) {
     FUSEMATCH_UNROLL for (int v = 0; v < kCount; ++v) known[r][v] =
-        splat(kPooling == Pooling::kMax ? -__FLT_MAX__ : 0);
+        kPooling == Pooling::kWeightedSum && taps.bias ? read(taps.bias + col + v * kLanes)
+                                                       : splat(kPooling == Pooling::kMax ? -__FLT_MAX__ : 0);
   }
   for (Index i = 0; i < taps.outer.count; ++i) {
     Index from = row * taps.next + i * taps.outer.step + col, weights = i * taps.outer.weight_step + col;
@@ -38,7 +39,9 @@ FUSEMATCH_INLINE void pool_tile(const Taps& taps, const Target& out, Index row, 
   FUSEMATCH_UNROLL for (int r = 0; r < kRows; ++r) {
     FUSEMATCH_UNROLL for (int v = 0; v < kCount; ++v) {
       float* const to = out.data + (row + r) * out.stride + col + v * kLanes;
-      const Vec result = kPooling == Pooling::kSum ? known[r][v] * taps.factor : known[r][v];
+      Vec result = kPooling == Pooling::kSum ? known[r][v] * taps.factor : known[r][v];
+      if (kPooling == Pooling::kWeightedSum)
+        result = smaller(splat(taps.clamp.high), larger(splat(taps.clamp.low), result));
       kVectors ? store(to, result) : store_first(to, result, out.cols - col);
     }
   }
@@ -59,6 +62,7 @@ void pool(const Taps& given, const Target& target) {
   const Target out = target;
   Index row = 0;
   for (; row + 4 <= out.rows; row += 4) pool_band<kPooling, 4, 2>(taps, out, row);
+  for (; row + 2 <= out.rows; row += 2) pool_band<kPooling, 2, 4>(taps, out, row);
   for (; row < out.rows; ++row) pool_band<kPooling, 1, 4>(taps, out, row);
 }
 

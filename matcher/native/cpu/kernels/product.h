@@ -45,6 +45,7 @@ struct Multiplication {
   float factor = 1;         // only for `multiply_pairs`
   float* totals = nullptr;  // only for `multiply_exp`: kPanel partial sums for each row
   Prefetch ahead = {};
+  Clamp clamp = {};  // only for float32 weights
 };
 
 using Multiply = void (*)(const Multiplication&);

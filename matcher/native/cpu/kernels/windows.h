@@ -16,8 +16,10 @@ struct Taps {
   const float* from;
   const float* weights;  // for squared deviations, the centre
   Run outer, inner;
-  Index next;    // from one row's window to the next
-  float factor;  // of a sum
+  Index next;         // from one row's window to the next
+  float factor;       // of a sum
+  const float* bias;  // may be null. Only a weighted sum has it, or is clamped
+  Clamp clamp;
 };
 
 // A Toom-Cook scheme correlates `taps` weights with `points()` inputs, to give `outputs` results in only

@@ -1,0 +1,81 @@
+"""Convolutions in a lower precision, and in files that are quantized already."""
+
+import numpy as np
+import onnx
+import pytest
+from onnx import TensorProto, numpy_helper
+
+import matcher
+from tests.precision.support import Narrowed, error
+from tests.runtime.graphs import sketch
+from tests.runtime.windows import filters
+from tests.support import run_plain
+
+
+def network(g):
+    """Strided, pointwise, with Toom-Cook and unaligned channels, and transposed."""
+    x = g.Relu(
+        g.Conv(g.Tanh(g.input(1, 16, 90)), filters(g, 64, 16, 4), g.weight(64), strides=[2], pads=[1, 1])
+    )
+    x = g.Relu(g.Conv(x, filters(g, 50, 64, 1)))
+    x = g.Relu(g.Conv(x, filters(g, 64, 50, 5), g.weight(64), pads=[2, 2]))
+    return g.ConvTranspose(x, filters(g, 64, 24, 4), strides=[2])
+
+
+@pytest.mark.parametrize(("precision", "share", "loss"), [("bfloat16", 0.6, 0.01), ("int8", 0.4, 0.04)])
+def test_convolutions_are_narrowed_within_the_budget(precision, share, loss, tmp_path):
+    model, feeds = sketch(network, 18)
+    narrowed = Narrowed(model, tmp_path, precision)
+    assert narrowed.verdict.status == "agreed" and "4 stored weights" in narrowed.verdict.summary
+    assert [group.kernel for group in narrowed.report.groups] == ["native"]
+    assert narrowed.share < share and 1e-4 < narrowed.error(**feeds) < loss
+
+
+def test_a_convolution_with_one_wrong_weight_is_not_the_same_model(tmp_path):
+    model, _ = sketch(network, 18)
+    path = Narrowed(model, tmp_path, verify=False).path
+    for number in range(4):
+        fused = onnx.load(path)
+        packed = [each for each in fused.graph.initializer if each.data_type == TensorProto.INT8][number]
+        codes = numpy_helper.to_array(packed).copy()
+        codes.flat[0] ^= 64
+        packed.CopyFrom(numpy_helper.from_array(codes, packed.name))
+        assert "is not the original's, rounded" in matcher.verify(model, fused).summary
+
+
+def integer_convolution(g, x, channels, with_bias):
+    """As onnxruntime's dynamic quantization writes it."""
+    codes, scale, zero = g.DynamicQuantizeLinear(x, outputs=3)
+    weights = g.random.integers(0, 256, (32, channels, 3), np.uint8)
+    sums, step = g.ConvInteger(codes, weights, zero, np.uint8(120), pads=[1, 1]), g.Mul(scale, 0.002)
+    if with_bias:
+        bias = g.Cast(g.Floor(g.Div(g.weight(32), step)), to=TensorProto.INT32)
+        sums = g.Add(sums, g.Reshape(bias, [1, -1, 1]))
+    return g.Mul(g.Cast(sums, to=TensorProto.FLOAT), step)
+
+
+@pytest.mark.parametrize("with_bias", [False, True])
+def test_integer_convolutions_keep_the_files_rounding(with_bias, tmp_path):
+    def build(g):
+        hidden = g.LeakyRelu(integer_convolution(g, g.input(2, 18, 60), 18, with_bias))
+        return integer_convolution(g, hidden, 32, with_bias)
+
+    model, feeds = sketch(build, 18)
+    report = matcher.fuse(model, tmp_path / "fused.onnx")
+    assert report.verification.status == "agreed" and report.native_share > 0.9
+    [actual], [expected] = (
+        matcher.session(tmp_path / "fused.onnx").run(None, feeds),
+        run_plain(model, feeds).values(),
+    )
+    assert error(actual, expected) < 1e-3  # one step of the input is ten times that
+    assert np.median(abs(actual - expected)) < 1e-5
+
+
+def test_a_convolution_between_quantizers_stays_as_it_is():
+    def build(g):
+        x = g.DequantizeLinear(g.QuantizeLinear(g.input(1, 16, 8, 8), 0.1), 0.1)
+        weights = g.DequantizeLinear(g.random.integers(-9, 9, (16, 16, 3, 3), np.int8), 0.1)
+        return g.DequantizeLinear(g.QuantizeLinear(g.Conv(x, weights), 0.5), 0.5)
+
+    [group] = matcher.match(sketch(build, 18)[0]).groups
+    assert "faster in integers" in group.kernel
