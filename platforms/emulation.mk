@@ -1,6 +1,6 @@
 # Installs a wheel into that system's own Python, under Wine or qemu, and runs tests on it.
 # TESTS=... chooses others, in pytest's words.
-WINDOWS_TESTS := $(file <platforms/tests.txt)
+WINDOWS_TESTS := $(strip $(file <platforms/tests.txt))
 ARM_TESTS := tests/runtime/test_programs.py tests/runtime/test_kernels.py tests/runtime/test_formats.py \
   tests/deployment/check_installed.py -k 'not minilm and not every_command'
 
@@ -31,6 +31,7 @@ $(WINDOWS)/ready: pyproject.toml $(TOOLS)/packaging/ready $(TOOLS)/windows-x86_6
 	$(WINE) $(WINDOWS)/python/python.exe -m venv --without-pip "Z:$(WINDOWS)/Umgebung ä"
 	$(UV_INSTALL) --python-platform windows --target "$(WINDOWS)/Umgebung ä/Lib/site-packages" $(TEST_NEEDS) \
 	  onnxruntime-genai
+	echo 'import _winapi; del _winapi.CopyFile2  # which Wine 8 lacks' >"$(WINDOWS)/Umgebung ä/Lib/site-packages/wine.pth"
 	touch $@
 
 install-windows: wheel-windows-x86_64 $(WINDOWS)/ready

@@ -16,12 +16,13 @@ from matcher.support.errors import InputError
 from matcher.support.system import crash_quietly, growing_by_at_most, resident_bytes, take_stdin
 
 _IDLE_SECONDS = 10
-_MAX_IDLE_BYTES = 2**27
+_MAX_IDLE_BYTES = 80 * 2**20  # beyond those at the start, which differ between systems
 
 
 class _Worker:
     def __init__(self) -> None:
         self.runner: Runner | None = None
+        self._resident = resident_bytes()
 
     def greet(self) -> None:
         pass
@@ -40,7 +41,7 @@ class _Worker:
         """Whether the process is worth keeping: an allocator may hold on to what a large session freed."""
         self.runner = None
         os.chdir(os.sep)  # Windows deletes no folder that a process works in
-        return resident_bytes() < _MAX_IDLE_BYTES
+        return resident_bytes() - self._resident < _MAX_IDLE_BYTES
 
 
 def _answer(worker: _Worker, method: str, arguments: Sequence[Any]) -> Any:
