@@ -315,7 +315,7 @@ class _Arguments:
         previous = next((node.settings for node in context.bound.nodes[::-1] if node.op == self._op.op), {})
         return Site(
             self._choices,
-            context.values.scalar,
+            partial(context.values.scalar, is_setting=True),
             self._want.shape,
             [value.shape for value in self._earlier],
             {key: data for key, data in known.items() if key != without},

@@ -8,7 +8,7 @@ from collections import Counter
 
 from matcher.fuzz.instances.bindings import Request
 from matcher.fuzz.values.boundaries import Boundaries
-from matcher.ops.sampling.choices import Choices, Key
+from matcher.ops.sampling.choices import RANK, Choices, Key
 from matcher.ops.sampling.site import Shape
 
 _PAUSE = 2  # rounds before an edge comes again
@@ -19,7 +19,7 @@ def edge_shape(want: Request, shape: Shape, boundaries: Boundaries, choices: Cho
     """`shape`, or at an edge: with another rank, or with one axis empty, single or at a boundary."""
     ranks = (shape[-2:-1] or shape, (), shape[-1:], (2, *shape), shape[1:], (1, *shape), (*shape, 1))
     has_any_rank = want.guard is None or "..." in (want.guard.shape or ())
-    if has_any_rank and (other := choices.edge("shape", ranks)) is not None:
+    if has_any_rank and (other := choices.edge(RANK, ranks)) is not None:
         return other
     # The last index of an axis is one less than its size.
     near = (size + step for step in (2, 0, 1, -1) for size in boundaries.sizes)

@@ -93,7 +93,7 @@ class Values:
     def _random(self, name: str) -> np.random.Generator:
         return np.random.default_rng([self._seed, crc32(name.encode()), self._choices.below(1 << 16)])
 
-    def scalar(self, dtype: int = FLOAT) -> float:
+    def scalar(self, dtype: int = FLOAT, is_setting: bool = False) -> float:
         """None among the options stands for the last one again, since a condition may compare two."""
         if dtype == BOOL:
             return self._choices.vary("number", (1, 0))
@@ -108,10 +108,10 @@ class Values:
         number = (
             (int(number) or 1) if whole else math.copysign((dtype == HALF and self._scale) or number, number)
         )
-        self._earlier.append(number if (extreme := self._extreme(dtype)) is None else extreme)
+        self._earlier.append(number if (extreme := self._extreme(dtype, is_setting)) is None else extreme)
         return self._earlier[-1]
 
-    def _extreme(self, dtype: int) -> float | None:
+    def _extreme(self, dtype: int, is_setting: bool = False) -> float | None:
         """What a constant is throughout, if the case puts it at an edge."""
         named, types = self.boundaries.numbers, self.boundaries.types
         if dtype not in FLOATS:
@@ -120,7 +120,7 @@ class Values:
             )
         _, largest, least = type_limits(dtype if dtype != DOUBLE else FLOAT)
         tested = [near for n in self.boundaries.tested if 0 < abs(n) < largest for near in beside(n, dtype)]
-        ends = [] if self.boundaries.finite else [-math.inf, math.inf, -largest, largest]
+        ends = [] if self.boundaries.finite or is_setting else [-math.inf, math.inf, -largest, largest]
         sizes = [largest**0.25, least**0.25, *named[:3], 0.0, 1.0, 1 / 3, *named[3:]]
         numbers = [*dict.fromkeys([*sizes, *ends[:2], *tested, *(-size for size in sizes), *ends[2:]])]
         return self._choices.edge(f"number of {dtype}", numbers)

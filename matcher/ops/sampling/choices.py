@@ -17,7 +17,9 @@ _SIZES = (1, 2, 3, 4, 5, 7, 8, 16, 17, 33, 70)
 _OUTER_SIZES = (1, 2, 3, 2, 3, 4, 7, 19)
 _TYPICAL_SIZES = (2, 3, 4, 4, 5, 6, 8)
 _TYPICAL_OUTER_SIZES = (2, 3, 2, 3, 4)
+_EQUAL_SIZE = 3
 _EDGE = "edge: "
+RANK = "shape of another rank"  # the topic of an edge
 
 
 class Key(NamedTuple):
@@ -134,9 +136,10 @@ class Choices:
         return [left.pop(self.below(len(left))) for _ in items]
 
     def size(self, outer: bool = False) -> int:
-        if self.typical:
-            return self.pick(_TYPICAL_OUTER_SIZES if outer else _TYPICAL_SIZES)
-        return self.pick(_OUTER_SIZES if outer else _SIZES)
+        """At the edge of another rank all sizes are equal, or shapes alone would turn most cases away."""
+        typical = _TYPICAL_OUTER_SIZES if outer else _TYPICAL_SIZES
+        size = self.pick(typical if self.typical else _OUTER_SIZES if outer else _SIZES)
+        return _EQUAL_SIZE if any(key.topic == _EDGE + RANK for key in self._taken) else size
 
 
 class FirstChoices(Choices):
