@@ -101,7 +101,7 @@ def fuse(
         analysis = analyse_for_kernels(source, loaded, narrowing.preparation(source))
     with ExitStack() as publishing, tried_on(model, inputs, narrowing.is_lossy, **options) as original:
         lowered_in = narrowing.apply(analysis, original)
-        treat_padding(analysis, skip_padding)
+        treat_padding(analysis, skip_padding, inline)
         plan = without_dead_rows(plan_of(analysis, lowered_in, inline))
         report = report_of(analysis, plan, original.shapes() if verify else None)
         staged = publishing.enter_context(

@@ -15,12 +15,13 @@ PADDING_KEY = "fusematch.skip_padding"  # in a model's metadata: the outputs who
 _MAX_NAMES = 3
 
 
-def treat_padding(analysis: Analysis, skip_padding: bool) -> None:
+def treat_padding(analysis: Analysis, skip_padding: bool, inline: bool) -> None:
     """Changes the model in place, or notes that the option would help."""
     model, notes = analysis.source.model, analysis.source.notes
-    if skip_padding and (names := _write_zeros(analysis)):
-        earlier = json.loads(model.metadata_props.get(PADDING_KEY, "[]"))
-        model.metadata_props[PADDING_KEY] = json.dumps(list(dict.fromkeys([*earlier, *names])))
+    if PADDING_KEY in model.metadata_props:  # it was fused before, and has its zeros
+        return
+    if skip_padding and (names := _write_zeros(analysis, inline)):
+        model.metadata_props[PADDING_KEY] = json.dumps(names)
         notes.append(f"Padded rows are zeros in {listed(names)}.")
     elif skip_padding:
         notes.append("--skip-padding changes nothing: no output was found with rows that a mask hides.")
@@ -37,7 +38,7 @@ def listed(names: list[str]) -> str:
     return ", ".join(map(repr, names[:_MAX_NAMES] if rest else names)) + rest
 
 
-def _write_zeros(analysis: Analysis) -> list[str]:
+def _write_zeros(analysis: Analysis, inline: bool) -> list[str]:
     model, names = analysis.source.model, list[str]()
     owners = {node: group for group in analysis.groups for node in group.nodes}
     hidden = {value for node in owners for value in node.outputs if not _leaves(value, owners)}
@@ -49,15 +50,18 @@ def _write_zeros(analysis: Analysis) -> list[str]:
             continue
         writer.finish()
         earlier = groups_before([real], {node: group.nodes for node, group in owners.items()})
-        if any(node in earlier or node in analysis.emitting for node in padded.zeroed_caches):
-            continue
-        names += [name for name in padded.names if name not in names]
-        for cache in padded.zeroed_caches:
+        # Zeros in a cache change the values behind it, which verification allows only inside a group.
+        caches = padded.zeroed_caches
+        if inline or any(
+            node not in owners or node in earlier or node in analysis.emitting for node in caches
+        ):
+            caches = []
+        names += [value.name or "" for value in (*padded.outputs, *(node.outputs[0] for node in caches))]
+        for cache in caches:
             new = cache.inputs[1]
             assert new is not None
             cache.replace_input_with(1, zeroed := writer.zeroed(new, real, axis=2))
-            if group := owners.get(cache):
-                _join(group, zeroed, group.nodes.index(cache))
+            _join(owners[cache], zeroed, owners[cache].nodes.index(cache))
         for output in padded.outputs:
             source, node = output, output.producer()
             if node and name_of(node) == "Identity" and node.inputs[0]:

@@ -60,6 +60,15 @@ def test_scales_of_whole_tensors_stay_as_they_are_and_the_rows_are_still_zeros(t
     check_zeros(pair, feeds, real_rows(feeds["mask"]), atol=0.15)
 
 
+@pytest.mark.parametrize("inline", [False, True])
+def test_a_decoder_verifies_on_left_padded_prompts(inline, tmp_path):
+    transformer = Transformer("states", "cached")
+    mask = (np.arange(12)[::-1] < np.array([[12], [3], [0]])).astype(np.float32)
+    inputs = feeds_for(transformer, mask, np.random.default_rng(6))
+    pair = Pair(tmp_path, transformer, skip_padding=True, inline=inline, inputs=inputs, verify=True)
+    assert pair.report.verification.status == "agreed"
+
+
 def test_an_inlined_model_has_the_zeros_too(tmp_path):
     pair = Pair(tmp_path, Transformer("states"), skip_padding=True, inline=True)
     feeds = right_padded(pair.transformer)
