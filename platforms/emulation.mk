@@ -31,7 +31,7 @@ $(WINDOWS)/ready: pyproject.toml $(TOOLS)/packaging/ready $(TOOLS)/windows-x86_6
 	$(WINE) $(WINDOWS)/python/python.exe -m venv --without-pip "Z:$(WINDOWS)/Umgebung ä"
 	$(UV_INSTALL) --python-platform windows --target "$(WINDOWS)/Umgebung ä/Lib/site-packages" $(TEST_NEEDS) \
 	  onnxruntime-genai
-	echo 'import _winapi; del _winapi.CopyFile2  # which Wine 8 lacks' >"$(WINDOWS)/Umgebung ä/Lib/site-packages/wine.pth"
+	echo 'import _winapi; vars(_winapi).pop("CopyFile2", None)  # which Wine 8 lacks' >"$(WINDOWS)/Umgebung ä/Lib/site-packages/wine.pth"
 	touch $@
 
 install-windows: wheel-windows-x86_64 $(WINDOWS)/ready
