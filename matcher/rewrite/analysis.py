@@ -63,7 +63,7 @@ def analyse(
 ) -> Analysis:
     """Normalizes and rewrites `source.model` in place. `prepare` may change it further before matching.
 
-    Without `why_no_kernel`, no match gives way.
+    Without `why_no_kernel`, no match gives way, and a rule that fills in is like any other.
     """
     analysis = Analysis(source, rules, Counter(dict.fromkeys((rule.name for rule in rules), 0)))
     model, opset = source.model, opset_of(source.model)
@@ -79,7 +79,7 @@ def analyse(
         prepare(model)
     announce("Matching")
     grouping = [rule for rule in rules if not rule.as_written and not rule.rewrites]
-    fillers = [rule for rule in grouping if is_filler(rule)]
+    fillers = [rule for rule in grouping if why_no_kernel and is_filler(rule)]
     grouping = [rule for rule in grouping if rule not in fillers]
     carried = _carry_over(analysis.written, model)
     for graph in graphs_in(model.graph):

@@ -17,7 +17,7 @@ constexpr Index kMinChainRows = 4 * kTaskRows;
 constexpr Index kMinIntegerChainRows = 32;
 constexpr double kWorthThreads = 200e3;  // multiply-adds: about what waking a thread costs
 
-// Windows reach beyond a task's own rows.
+// Windows reach beyond a task's own rows, so they can only start a chain.
 bool has_windows(const Step& step) {
   if (const auto* rows = std::get_if<RowsStep>(&step))
     return rows->code[0].kind == Instruction::Kind::kWindows;
@@ -95,7 +95,7 @@ class StageBuilder {
     if (!is_link(next) || !is_link(job.steps[0]) || rows < min_chain_rows_ * plan_.threads) return false;
     // A lookup reads any row of its table, and not only those of its task.
     const RowsStep* plain = std::get_if<RowsStep>(&next);
-    if (has_windows(next) || has_windows(job.steps[0])) return false;
+    if (has_windows(next)) return false;
     if (job.steps.size() >= 16 || (plain && plain->code[0].kind == Instruction::Kind::kLookup)) return false;
     const std::vector<const Access*> reads = reads_of(next);
     for (const Step& step : job.steps) {
