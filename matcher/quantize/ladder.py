@@ -13,6 +13,7 @@ from matcher.quantize.feedback import with_feedback
 from matcher.quantize.schemes import Scheme
 from matcher.quantize.simulation import Rounded
 from matcher.quantize.weights import Weight
+from matcher.verify.unfaithful import is_rounding_of
 
 _BOUNDED, _CHANNELS = Scheme(8, 0, "row", 1, bounded=True), Scheme(8, 0, "row", 1.3)
 _BLOCKS, _FINE = Scheme(8, BLOCK, "blocks", 1.6), Scheme(8, BLOCK, "fine", 2.2)
@@ -117,9 +118,12 @@ class Ladder:
         return [*errors, 0.0]
 
     def round_with_feedback(self, moments: Array) -> None:
-        scheme = self.schemes[self.rung]
-        self._stored = scheme.of_weights, with_feedback(self.weight.columns(), scheme.block, moments)
-        self.has_feedback = True
+        """Unless that takes the weight too far from the original to be told from a faulty one."""
+        scheme, columns = self.schemes[self.rung], self.weight.columns()
+        if is_rounding_of(
+            fed_back := with_feedback(columns, scheme.block, moments), scheme.bits, columns, True
+        ):
+            self._stored, self.has_feedback = (scheme.of_weights, fed_back), True
 
     def quantized(self) -> Quantized:
         scheme = self.schemes[self.rung]

@@ -13,8 +13,8 @@ _CLIPPED = {4: 0.5, 8: 0.02}  # the share of itself that an element beyond the l
 _COARSER = 2  # than the scale that just holds the largest element
 _COARSER_CHANNELS = 8.5  # a bounded column's scale must hold the sum of 8 elements
 # With error feedback, in steps. Rounding to the nearest has an RMS error of 0.29.
-_FEEDBACK_RMS, _FEEDBACK_LINE_RMS = 0.6, 2.5
-_FEEDBACK_GAIN, _UNCLIPPED = 0.02, 5
+_FEEDBACK_RMS, _FEEDBACK_LINE_RMS = 0.5, 2.5
+_FEEDBACK_GAIN, _UNCLIPPED = 0.01, 5
 
 
 def why_unfaithful(stored: Stored, index: int, original: Array, feedback: bool) -> str | None:
@@ -24,13 +24,17 @@ def why_unfaithful(stored: Stored, index: int, original: Array, feedback: bool) 
         if np.allclose(matrix, original, rtol=format.unit / 1.99, atol=format.tiny, equal_nan=True):
             return None
         return _difference(matrix, original, "bfloat16")
+    if is_rounding_of(integers, stored.bits, original, feedback):
+        return None
+    return _difference(integers.restored(), original, f"int{stored.bits}")
+
+
+def is_rounding_of(integers: Quantized, bits: int, original: Array, feedback: bool) -> bool:
     sums, rows = _Sums(integers.k), max(1, _CHUNK // integers.k)
     for start in range(0, len(original), rows):
         part = slice(start, start + rows)
-        sums.add(integers.rows(part), np.ascontiguousarray(original[part]), stored.bits)
-    if not sums.coarse and (not sums.misplaced or (feedback and stored.bits == 4 and sums.fit_feedback())):
-        return None
-    return _difference(integers.restored(), original, f"int{stored.bits}")
+        sums.add(integers.rows(part), np.ascontiguousarray(original[part]), bits)
+    return not sums.coarse and (not sums.misplaced or (feedback and bits == 4 and sums.fit_feedback()))
 
 
 class _Sums:
