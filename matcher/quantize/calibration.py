@@ -21,11 +21,12 @@ def calibrate(model: Simulation, ladders: Sequence[Ladder], samples: Sequence[Fe
     moments: dict[Ladder, Array] = {}
     total, done = sum(ladder.weight.size for ladder in ladders), 0
     for readers, rows in activations_in(model, samples):
-        rows, own = _of_unit_size(rows), None
+        raw, rows, own = rows, _of_unit_size(rows), None
         for ladder in dict.fromkeys(ladder_of[reader] for reader in readers if reader in ladder_of):
             ladder.see(rows)
             unseen[ladder].difference_update(readers)
             if feedback and ladder.scheme and ladder.scheme.bits == 4 and len(rows) >= _MIN_ROWS:
+                ladder.consider_centring(raw)
                 own = rows.T @ rows if own is None else own
                 moments[ladder] = moments[ladder] + own if ladder in moments else own
             if not unseen[ladder] and ladder in moments:

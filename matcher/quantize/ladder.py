@@ -21,6 +21,7 @@ _NIBBLES, _BFLOAT16 = Scheme(4, BLOCK, "blocks", 0.9), Scheme(16, 0, "bfloat16",
 # A convolution's weight alone. With Toom-Cook that is as fast as integers.
 _WEIGHT_ALONE = Scheme(8, 0, "", 3)
 FLOAT32_COST = 4
+_WORTH_CENTRING = 0.7
 _SAMPLED_COLUMNS, _SAMPLED_ROWS = 128, 64
 
 
@@ -45,6 +46,7 @@ class Ladder:
     why: Why | None = None
     rows: list[Array] = field(default_factory=list)  # some of its products' inputs, each of unit size
     has_feedback: bool = False
+    mean: Array | None = None  # that is taken off its inputs before they are rounded
     _stored: tuple[object, Quantized] | None = None
     _rounded: tuple[object, Array] | None = None
 
@@ -81,6 +83,15 @@ class Ladder:
         if self.weight.is_matrix and rows.shape[1] == self.weight.shape[1] and len(rows):
             peaks = np.argsort(np.maximum(rows.max(1), -rows.min(1)))[-2:]
             self.rows.append(rows[np.union1d(np.arange(0, len(rows), -(-len(rows) // _SAMPLED_ROWS)), peaks)])
+
+    def consider_centring(self, rows: Array) -> None:
+        """A head's inputs may have a few huge, steady channels, which cost their blocks most digits."""
+        if self.weight.is_vocabulary and not any(
+            any(reader.node.inputs[2:]) for reader in self.weight.products
+        ):
+            mean, rounded = rows.mean(0), self.schemes[self.rung].rounded_activations
+            plain, centred = (np.linalg.norm(rounded(x) - x) for x in (rows, rows - mean))
+            self.mean = mean if centred < _WORTH_CENTRING * plain else None
 
     def without_rounded_activations(self) -> None:
         """For products that no sample reached: outliers there would go unseen."""
@@ -140,4 +151,4 @@ class Ladder:
             )
             laid_out = np.asarray(columns, order="C" if self.weight.readers[0].by_columns else "F")
             self._rounded = scheme, laid_out
-        return Rounded(self._rounded[1], scheme.activations)
+        return Rounded(self._rounded[1], scheme.activations, self.mean)

@@ -14,6 +14,7 @@ from matcher.ops import has_stored_weight, is_float_product, op_of
 from matcher.ops.rounding import Quantized
 from matcher.quantize.schemes import Scheme, as_float16
 from matcher.quantize.weights import Weight
+from matcher.rewrite.analysis import Analysis
 
 _CONTRIB = "com.microsoft"
 _FIRST_OPSET_WITH_CHANNELS = 13
@@ -22,6 +23,23 @@ _INT8_ACTIVATIONS, _FLOAT_ACTIVATIONS = 4, 1  # MatMulNBits's accuracy levels
 
 def store(weight: Weight, scheme: Scheme, quantized: Quantized, model: ir.Model) -> None:
     (_in_blocks if scheme.block else _by_channel)(weight, scheme, quantized, model)
+
+
+def centre(weight: Weight, mean: Array, quantized: Quantized, analysis: Analysis) -> None:
+    """Take `mean` off the products' inputs, and add what it would have given as their bias."""
+    model = analysis.source.model
+    shift = _initializer(model, weight, "mean", mean)
+    bias = _initializer(model, weight, "bias", quantized.restored() @ mean)
+    for node, *_ in weight.products:
+        assert node.graph is not None
+        builder = Builder(node.graph, opset_of(model))
+        node.replace_input_with(0, builder.op("Sub", [node.inputs[0], shift]))
+        node.resize_inputs(3)
+        node.replace_input_with(2, bias)
+        node.graph.insert_before(node, builder.nodes)
+        infer(builder.nodes[0], builder.opset)
+        for group in (group for group in analysis.groups if node in group.nodes):
+            group.nodes.insert(group.nodes.index(node), builder.nodes[0])
 
 
 def allow_rounded_attention(nodes: Iterable[ir.Node]) -> None:

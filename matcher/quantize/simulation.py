@@ -35,6 +35,7 @@ _MAX_COMPARED_CHOICES = 1024
 class Rounded(NamedTuple):
     columns: Array  # [N, K]
     activations: str
+    mean: Array | None = None  # of the activations, which are rounded around it
 
 
 class Trial(NamedTuple):
@@ -142,10 +143,13 @@ class Simulation:
             for reader in weight.products
             if how.activations
         }
+        means = {
+            self._names[reader]: how.mean for weight, how in rounded.items() for reader in weight.products
+        }
 
         def visit(node: onnx.NodeProto) -> None:
             if node.name in marks:
-                add_rounded(writer, node, marks[node.name])
+                add_rounded(writer, node, marks[node.name], mean=means.get(node.name))
             else:
                 writer.add(node, within=visit)
 

@@ -8,7 +8,7 @@ import numpy as np
 import onnx
 import onnx_ir as ir
 
-from matcher.graph.facts import shape_of
+from matcher.graph.facts import Array, shape_of
 from matcher.graph.products import Format
 from matcher.ops import is_float_product, op_of
 from matcher.ops.rounding import ACTIVATIONS, FloatFormat, Grid
@@ -51,7 +51,9 @@ def round_as_marked(writer: NodeWriter, with_kernels: bool) -> None:
     writer.rewrite(writer.model.graph, visit)
 
 
-def add_rounded(writer: NodeWriter, node: onnx.NodeProto, mark: Mark, varied: bool = False) -> None:
+def add_rounded(
+    writer: NodeWriter, node: onnx.NodeProto, mark: Mark, varied: bool = False, mean: Array | None = None
+) -> None:
     def rounded(x: str) -> str:
         stretch = writer.number(1)
         if varied:
@@ -61,7 +63,13 @@ def add_rounded(writer: NodeWriter, node: onnx.NodeProto, mark: Mark, varied: bo
         return writer.op("Div", _shortened(writer, writer.op("Mul", x, stretch), kind), stretch)
 
     for position in mark.operands:
-        node.input[position] = rounded(node.input[position])
+        if mean is None:
+            node.input[position] = rounded(node.input[position])
+        else:
+            centre = writer.number(mean)
+            node.input[position] = writer.op(
+                "Add", rounded(writer.op("Sub", node.input[position], centre)), centre
+            )
     writer.add(node)
     if mark.result:
         name, node.output[0] = node.output[0], writer.new_name()

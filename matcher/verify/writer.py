@@ -55,7 +55,7 @@ class NodeWriter:
         self._nodes.append(helper.make_node(op_type, inputs, [self.new_name()], **attributes))
         return self._nodes[-1].output[0]
 
-    def number(self, number: float) -> str:
+    def number(self, number: float | Array) -> str:
         return self.op("Constant", value=numpy_helper.from_array(np.array(number, np.float32)))
 
     def integers(self, numbers: Any) -> str:

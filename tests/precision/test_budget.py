@@ -137,3 +137,15 @@ def test_a_decoder_is_calibrated_and_measured_on_text_of_its_own(tmp_path):
         "on text that the original wrote" in fused.verdict.summary
         and "KL divergence" in fused.verdict.summary
     )
+
+
+def test_a_head_whose_inputs_have_a_huge_steady_channel_is_centred(tmp_path):
+    text = """g (int64[b, n] ids) => (float[b, n, 4096] y) { e = Gather(table, ids)
+        h = Add(e, steady)  y = MatMul(h, head) }"""
+    head = weight(64, 4096)
+    head[::32] = 0
+    model = parse(text, table=normal(4096, 64), steady=floats(np.arange(64) % 32 == 0) * 500, head=head)
+    fused = Narrowed(model, tmp_path, "int4")
+    assert "1 in int4 blocks, with error feedback" in fused.notes
+    assert fused.error(ids=np.arange(40)[None]) < 0.2
+    assert "native" in {group.kernel for group in fused.report.groups}
