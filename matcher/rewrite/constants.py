@@ -74,19 +74,16 @@ def _computation(node: ir.Node, opset: int) -> Callable[[], list[Array]]:
             exact = evaluate(name, wide, attributes | ({"to": _FLOAT} if "to" in attributes else {}), opset)[
                 0
             ]
-            _check_digits(results[0], exact)
+            _check_digits(exact)
         return results
 
     return compute
 
 
-def _check_digits(rounded: Array, exact: Array) -> None:
-    """Small numbers among larger ones may vanish. A whole row or channel of them may not."""
-    sizes, errors = np.abs(exact), np.abs(exact - rounded)
-    for axis in range(rounded.ndim) if rounded.ndim > 1 else [None]:
-        others = tuple(other for other in range(rounded.ndim) if other != axis)
-        if (errors.max(others) > _MAX_HALF_ERROR * sizes.max(others)).any():
-            raise ArithmeticError("the result is too small for float16")
+def _check_digits(exact: Array) -> None:
+    """Each element counts, even among larger ones: an input may be large just where it meets that one."""
+    if (np.abs(exact - exact.astype(np.float16)) > _MAX_HALF_ERROR * np.abs(exact)).any():
+        raise ArithmeticError("the result is too small for float16")
 
 
 def _is_finite(array: Array | None) -> bool:

@@ -133,6 +133,13 @@ def test_a_fold_that_overflows_is_refused():
     assert "not finite" in refusals(proto, text)
 
 
+def test_a_fold_that_loses_one_weight_among_larger_ones_is_refused():
+    text = "rule r(x, w: weight, s: const) { yield x @ w * s  rewrite x @ (w * s) }"
+    constants = {"w": np.float16([[1, 2**-14], [1, 1]]), "s": np.float16(2**-12)}
+    proto = graph("t = MatMul(x, w) y = Mul(t, s)", "float16[3,2] x", "float16[?,?] y", **constants)
+    assert "too small for float16" in refusals(proto, text)
+
+
 def test_weights_that_are_not_computed_with_are_not_read():
     def unreadable():
         raise AssertionError("a weight was read")
