@@ -57,6 +57,7 @@ class Outcome:
     rule: Rule
     cases: int = 0
     checked: Counter[str] = field(default_factory=Counter)
+    withheld: Counter[str] = field(default_factory=Counter)  # the engine's reasons not to replace a match
     violation: ViolationError | None = None
     untested: str = ""  # what stood in the way
     assumed: list[str] | None = None  # by the proof, if there is one
@@ -251,6 +252,8 @@ class _Search:
             trial = replace(trial, extremes=True)
         checks = examine(self._rule, trial)
         self.outcome.checked += checks.counts
+        if checks.withheld:
+            self.outcome.withheld[checks.withheld] += 1
         if checks.counts["claims"]:
             self._unchecked.pop(trial.about, None)
         elif trial.kind == Kind.claim and trial.about in self._unchecked:

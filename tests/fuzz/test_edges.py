@@ -1,5 +1,6 @@
 """Rules that are wrong only at an edge fail, and sound rules that are hard to reach pass."""
 
+import re
 from pathlib import Path
 
 import numpy as np
@@ -7,6 +8,8 @@ import onnx.parser
 import pytest
 
 from matcher import RuleText, fuzz
+from matcher.fuzz.findings.record import record_of
+from matcher.fuzz.findings.text import explanation
 from matcher.fuzz.graphs.canary import crashes
 from matcher.fuzz.graphs.execute import CannotRunError
 from matcher.fuzz.properties.side import Side
@@ -55,8 +58,26 @@ def test_constants_whose_product_underflows_would_be_caught_if_the_engine_folded
     text = (
         f"rule r({guards}, s: const []) {{ yield x {times} w * s where 0 < s < 1 rewrite x {times} (w * s) }}"
     )
-    monkeypatch.setattr("matcher.rewrite.constants._check_digits", lambda rounded, exact: None)
+    monkeypatch.setattr("matcher.rewrite.constants._check_digits", lambda exact: None)
     assert fuzz.fuzz_rule(*fuzz.load_rules(RuleText(text)), examples=10, shrink=False).status == "failed"
+
+
+def test_a_fold_that_loses_only_some_weights_of_each_channel_would_be_caught(monkeypatch):
+    def keeps_the_largest(exact):
+        if np.abs(exact).max() < 1e-5:
+            raise ArithmeticError
+
+    text = "rule r(x: float16, w: weight [4, 4], s: const []) { yield x @ w * s where 0 < s < 1 %s }"
+    (rule,) = fuzz.load_rules(RuleText(text % "rewrite x @ (w * s)"))
+    monkeypatch.setattr("matcher.rewrite.constants._check_digits", keeps_the_largest)
+    violation = fuzz.fuzz_rule(rule, examples=20, shrink=False).violation
+    assert "differs" in violation.headline
+
+
+def test_a_pass_says_for_which_constants_the_rewrite_was_withheld():
+    text = "rule r(x: float16, a: const, b: const) { yield x / a / b  rewrite x / (a * b) }"
+    record = record_of(fuzz.assert_sound(*fuzz.load_rules(RuleText(text)), examples=10))
+    assert re.search(r"withheld in \d+ cases?: Mul .* too small for float16", explanation(record))
 
 
 def test_a_division_that_would_end_the_process_is_not_run():

@@ -23,12 +23,14 @@ class Record:
     saved: str | None = None
     replay: str | None = None
     assumed: list[str] = field(default_factory=list)  # by its proof
+    withheld: dict[str, int] = field(default_factory=dict)  # the cases that the engine left alone, by reason
 
 
 def record_of(outcome: Outcome, folder: Path | None = None, rule_paths: Sequence[PathLike] = ()) -> Record:
     """With a `folder`, a failing case is saved there."""
     rule, violation = outcome.rule, outcome.violation
     record = Record(rule.name, str(rule.head), outcome.status, outcome.cases, dict(outcome.checked))
+    record.withheld = dict(outcome.withheld.most_common())
     if violation is None:
         record.reason, record.assumed = outcome.untested, (outcome.passed and outcome.assumed) or []
         return record

@@ -40,9 +40,11 @@ def outcome_line(record: Record, width: int = 0) -> str:
 
 
 def explanation(record: Record) -> str:
-    """Of a failure, of a rule that was not tested, or of a proof. Otherwise it is empty."""
-    if record.assumed:
-        return indent("\n".join(["for all values, assuming that", *(f"- {x}" for x in record.assumed)]), "  ")
+    """Of a failure, of a rule that was not tested, or of what a pass rests on. It may be empty."""
+    if not record.reason:
+        lines = ["for all values, assuming that"] * bool(record.assumed) + [f"- {x}" for x in record.assumed]
+        lines += [f"withheld in {_counted(count, 'case')}: {why}" for why, count in record.withheld.items()]
+        return indent("\n".join(lines), "  ")
     lines = [indent(record.formula, "  "), *record.details] if record.formula else []
     if record.saved:
         lines += [
@@ -50,7 +52,7 @@ def explanation(record: Record) -> str:
             f"replay: {record.replay}",
         ]
     head = f"{record.place}: rule '{record.rule}': {record.reason}"
-    return "\n".join([head, *(indent(line, "  ") for line in lines)]) if record.reason else ""
+    return "\n".join([head, *(indent(line, "  ") for line in lines)])
 
 
 def totals(records: Sequence[Record]) -> str:

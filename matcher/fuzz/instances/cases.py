@@ -75,7 +75,6 @@ def trials_of(
     extremes = choices.vary("extremes", (True, False, False))
     choices.edge("inputs", [True])
     unsized = choices.edge("shape that varies", [in_order(instance.roots)])
-    unsized = unsized and [value for value in unsized if 0 not in value.shape]
     edges = choices.taken_edges
     limits = any(not topic.startswith("shape") for topic in edges)
     trials = [] if instance.failed else list(_claims(instance, opset))
@@ -84,7 +83,10 @@ def trials_of(
     elif not instance.failed and (is_replaced(rule) or plain):
         (chosen,) = opsets_for(instance.roots, instance.opset, loosely=True)
         style = Style(chosen, unsized=unsized or instance.bound.measured)
-        trials.append(Trial(Kind.edge, *to_model(instance.roots, style), outputs=instance.roots))
+        # The engine refuses much where it sees an empty axis. One that is empty only at run time is hidden.
+        is_empty = any(0 in value.shape for value in in_order(instance.roots) if _is_input(value))
+        for each in [style, *[replace(style, dynamic={0})] * is_empty]:
+            trials.append(Trial(Kind.edge, *to_model(instance.roots, each), outputs=instance.roots))
     return [
         replace(trial, extremes=(extremes or limits) and trial.kind != Kind.near_miss, limits=limits)
         for trial in trials
@@ -123,6 +125,10 @@ def _opset(outputs: Sequence[Value], instance: Instance, only: int | None) -> in
     return opsets_for(outputs, only)[0]
 
 
+def _is_input(value: Value) -> bool:
+    return isinstance(value, Leaf) and value.role == "input"
+
+
 def _as_node(value: Value) -> Value:
     return Apply(value.dtype, value.shape, "Identity", (value,)) if isinstance(value, Leaf) else value
 
@@ -146,7 +152,7 @@ def _surround(roots: Sequence[Value], choices: Choices, as_written: bool) -> tup
 
 
 def _style(outputs: Sequence[Value], instance: Instance, choices: Choices, opset: int) -> Style:
-    inputs = [value for value in in_order(outputs) if isinstance(value, Leaf) and value.role == "input"]
+    inputs = filter(_is_input, in_order(outputs))
     sizes = sorted({size for value in inputs for size in value.shape} - instance.bound.pinned - {1})
     dynamic = {size for size in sizes if choices.below(3)} if choices.one_in(3) else set()
     return Style(opset, dynamic, choices.one_in(4), choices.one_in(2), instance.bound.measured)

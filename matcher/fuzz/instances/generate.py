@@ -226,6 +226,8 @@ class Generator(Context):
         inner = replace(want, name=name, slot=named.slot if isinstance(named.inner, p.Anything) else None)
 
         def attempt() -> Value:
+            if guard:
+                self._size_the_parts(named.inner, guard)
             asked = self._guarded(guard, inner) if guard else inner
             if not asked.data and not asked.words & {"const", "scalar"}:
                 like = Value(asked.dtype, self._at_named_sizes(asked) if inner.slot else asked.shape)
@@ -238,6 +240,19 @@ class Generator(Context):
             return sealed(made, name)
 
         return self._retried(attempt) if guard and p.children(named.inner) else attempt()
+
+    def _size_the_parts(self, made: p.Pattern, guard: p.Guard) -> None:
+        """An axis that is split as it comes leaves parts of size 1, which hide their order.
+
+        So at times the parts get their sizes first, and the operand is made to hold them.
+        """
+        if not (isinstance(made, p.Op) and made.op == "Reshape" and guard.shape):
+            return
+        splits = len(guard.shape) > len(self.partial_shape(made.inputs[0]) or ())
+        if splits and self.choices.vary("parts first", (False, True)):
+            for axis in guard.shape:
+                if isinstance(axis, p.Slot) and axis not in self.bound.sizes:
+                    self.bound.sizes[axis] = self.choices.pick((2, 3))
 
     def _at_named_sizes(self, want: Request) -> Shape:
         """Where nothing fits, a first operand may need multiples of the numbers that the rule names."""

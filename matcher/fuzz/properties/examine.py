@@ -95,6 +95,11 @@ def matched_names(analysis: Analysis) -> list[set[str]]:
 def _check_model(rule: Rule, trial: Trial, checks: Checks) -> None:
     analysis = analyse(load(trial.model), [rule])
     fired = bool(analysis.groups or analysis.rewrites)
+    if not fired and trial.kind != Kind.near_miss:
+        refusals = (
+            loss for loss in analysis.losses if loss.cause in (Cause.NOT_REWRITTEN, Cause.NOT_EMITTED)
+        )
+        checks.withheld = next((loss.detail for loss in refusals), "")
     if trial.kind == Kind.near_miss:
         checks.add("near misses")
         if fired and _compare(analysis, trial, checks):

@@ -120,8 +120,6 @@ class _Evaluator:
                 error = np.where(
                     np.isfinite(value), np.maximum(error, 4 * form.unit * size) + form.tiny, np.inf
                 )
-        elif value.dtype.kind == "f" and folded and array.size > 1:  # the small among the large may vanish
-            error += min(form.tiny, form.unit * np.abs(value).max())
         self.values[name] = Bounded(value, error), array.dtype
 
     def graph(self, graph: onnx.GraphProto) -> list[Bounded]:

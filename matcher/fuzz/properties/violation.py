@@ -19,6 +19,7 @@ class Checks:
 
     counts: Counter[str] = field(default_factory=Counter)
     obstacle: str = ""
+    withheld: str = ""  # why the engine left a match as it was
 
     def add(self, *names: str) -> None:
         self.counts.update(names)

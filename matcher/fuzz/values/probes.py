@@ -27,6 +27,7 @@ SPECIAL = (math.inf, -math.inf, math.nan, -0.0)
 _LANDMARKS = (0.0, 1.0, 0.5, 2.0, 1.5, 2.5, 3.0, 6.0)
 _MODERATE = (1e-9, 1e-4, 10.0, 100.0, 1e3)
 EXTREME = (1e-25, 3e4, 1e5, 1e10, 1e20, 1e30)
+_LONE = 3e4  # float16 holds it
 SAFE = 1e15  # float32 holds the square of a number up to it, and down to its inverse
 _OWN_NUMBERS, _COMBINED_NUMBERS = 12, 4
 _MOST_RUNS = 64  # for one list of numbers, which a small input takes a few at a time
@@ -115,6 +116,10 @@ class Probes:
                 random.normal(0, 1, 101) * 10.0 ** random.integers(-4, 5, 101),
             ):
                 yield Probe(self._fed(names, data), overflows=overflows)
+        for (name,) in self._alone:  # one large element among zeros reads single weights, not their sums
+            lone = np.zeros_like(self._usual[name])
+            lone.flat[0] = _LONE
+            yield Probe({**self._usual, name: lone}, poles=False, overflows=False)
         whole = {name: self.whole(array) for name, array in self.free.items() if array.dtype.kind in "iu"}
         for name, numbers in whole.items():
             yield from map(Probe, self._in_runs([name], numbers))

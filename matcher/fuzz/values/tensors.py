@@ -83,11 +83,12 @@ class Values:
             self._kind = _NORMAL if choices.typical else choices.pick(_KINDS)
             # Here all constants of float16 are so small or so large that no product of two is in range.
             half = np.finfo(np.float16)
-            self._scale = choices.edge(
-                "scale",
-                [float(half.smallest_subnormal) ** 0.5 / 2, float(half.max) ** 0.5 * 2]
-                * (dtype == HALF or HALF in boundaries.types),
-            )
+            small, large = float(half.smallest_subnormal) ** 0.5 / 2, float(half.max) ** 0.5 * 2
+            # The second of a pair is the size of every other weight, so that no whole channel is lost.
+            pairs = [(small, small), (large, large), (small, 1.0)]
+            pair = choices.edge("scale", pairs * (dtype == HALF or HALF in boundaries.types))
+        self._scale: float = pair[0] if pair else 0
+        self._between: float = pair[1] if pair else 0
         self._earlier: list[float] = []
 
     def _random(self, name: str) -> np.random.Generator:
@@ -164,5 +165,6 @@ class Values:
             kind = choices.pick((self._kind, self._kind, _NORMAL, other))
         data = np.abs(kind(random, shape)) if positive else kind(random, shape)
         if role == "weight" and dtype == HALF and self._scale:
-            data = self._scale * np.sign(data) * random.uniform(0.5, 1, shape)
+            sizes = np.where(np.indices(shape).sum(axis=0) % 2, self._between, self._scale)
+            data = sizes * np.sign(data) * random.uniform(0.5, 1, shape)
         return leaf(name, role, np.clip(data, -6e4, 6e4) if dtype == HALF else data, dtype)
