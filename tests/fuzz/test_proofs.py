@@ -55,6 +55,59 @@ def test_nothing_is_proved_of_a_rule_that_is_false_or_beyond_the_translation(tex
     assert prove(rule(text)).assumed is None
 
 
+JOINED = "Slice(Concat(a, b, axis=0), [%s], [%s], [0])"
+
+
+@pytest.mark.parametrize(
+    ("text", "needed"),
+    [
+        ("(x: [N]) { yield Slice(Relu(x), [0], [90000], [0]) %s rewrite Relu(x) }", "where N <= 90000"),
+        ("(a: [M, _], b: [N, _]) { yield " + JOINED % (0, 4) + " %s rewrite a }", "where M == 4"),
+        ("(a: [M], b: [N]) { yield " + JOINED % ("-N", "M + N") + " %s rewrite b }", "where N > 0"),
+        (
+            "(a: [M], b: [N]) { yield " + JOINED % ("(M + N) // 2", "M + N") + " %s rewrite b }",
+            "where M == N",
+        ),
+        (
+            "(x: [M, N]) { yield Squeeze(Transpose(Unsqueeze(x, [0]), perm=[0, 2, 1]), [0]) %s rewrite x }",
+            "where M == 1 and N == 1",
+        ),
+        (
+            "(x: [_, _], b: [N]) { yield Transpose(x + b, perm=[1, 0]) %s"
+            " rewrite Transpose(x, perm=[1, 0]) + b }",
+            "where N == 1",
+        ),
+        (
+            "(a: [M], b: [N], c: [K]) { yield Concat(a, b, axis=0) * c %s"
+            " rewrite Concat(a * c, b * c, axis=-1) }",
+            "where K == 1",
+        ),
+    ],
+)
+def test_a_rule_is_proved_for_all_sizes_only_with_the_condition_that_it_needs(text, needed):
+    assert "no axis is longer" in prove(rule(text % needed)).assumed[0]
+    assert prove(rule(text % "")).assumed is None
+
+
+@pytest.mark.parametrize(
+    "text",
+    [
+        # The shapes agree, but not the elements.
+        "(x: [N, N]) { yield Transpose(Relu(x), perm=[1, 0]) rewrite Relu(x) }",
+        "(x: [_]) { yield Relu(Neg(x)) rewrite Neg(Relu(x)) }",
+        # The elements agree, but the replacement may not run.
+        "(x: [_, _]) { yield Relu(x) rewrite Unsqueeze(Squeeze(Relu(x), [0]), [0]) }",
+        # True of one rank, or of one of two guards.
+        "(x) { yield Concat(x, x, axis=0) rewrite Concat(x, x, axis=-1) }",
+        "(x: [1] | [2]) { yield Slice(Relu(x), [0], [1], [0]) rewrite Relu(x) }",
+        # True with a step of 1.
+        "(x: [4]) { yield Slice(Relu(x), [0], [4], [0], [2]) rewrite Relu(x) }",
+    ],
+)
+def test_a_false_rule_about_shapes_is_not_proved(text):
+    assert prove(rule(text)).assumed is None
+
+
 def test_a_condition_that_never_holds_is_no_proof(monkeypatch):
     monkeypatch.setattr("matcher.fuzz.search._ENOUGH_TO_TELL", 2)
     monkeypatch.setattr("matcher.fuzz.instances.scheduler._FIRST_STEPS", 1)

@@ -17,36 +17,23 @@ from onnx import TensorProto
 from matcher.fuzz.graphs.formula import BOOL, INT64
 from matcher.fuzz.graphs.schemas import schema
 from matcher.fuzz.instances.conditions import clauses_in
+from matcher.fuzz.properties.shape_proof import prove_for_all_sizes
+from matcher.fuzz.properties.solving import ORDER, RING, UntranslatableError, require, solver
 from matcher.fuzz.values.boundaries import type_limits
 from matcher.fuzz.values.tensors import Witness
 from patterns import pattern as p
 from patterns.builtins import ELEMENT_TYPES
 
-_EFFORT = 5_000_000  # in z3's own steps, so that a verdict does not depend on the machine's speed
 _BITS: dict[int, int] = {BOOL: 1, TensorProto.INT8: 8, TensorProto.UINT8: 8, TensorProto.INT32: 32, INT64: 64}
 _UNSIGNED = (BOOL, TensorProto.UINT8)
 _MOST_PARTS = 2000
 _WIDE = 130  # bits of a number in a condition, which hold any product of two values
-_RING: dict[str, Callable[..., Any]] = {
-    "Add": operator.add,
-    "Sub": operator.sub,
-    "Mul": operator.mul,
-    "Neg": operator.neg,
-}
 _BITWISE: dict[str, Callable[..., Any]] = {
     "And": operator.and_,
     "Or": operator.or_,
     "Xor": operator.xor,
     "Not": operator.invert,
 }
-_ORDER: dict[str, Callable[..., Any]] = {
-    "Equal": operator.eq, "NotEqual": operator.ne, "Less": operator.lt, "LessOrEqual": operator.le,
-    "Greater": operator.gt, "GreaterOrEqual": operator.ge,
-}  # fmt: skip
-
-
-class _UntranslatableError(Exception):
-    pass
 
 
 @dataclass
@@ -61,16 +48,16 @@ def prove(rule: p.Rule) -> Proof:
     """A name without a type could be a float, so it is given some, in search of a witness alone."""
     proof = Proof()
     for guess in (None, TensorProto.INT32, TensorProto.INT8, TensorProto.UINT8, BOOL):
-        with suppress(_UntranslatableError, RecursionError):
+        with suppress(UntranslatableError, RecursionError):
             translation = _Translation(guess)
-            solver = z3.Solver()
-            solver.set(rlimit=_EFFORT)
+            search = solver()
             dtype, refutation = translation.refutation(rule)
-            if (verdict := solver.check(refutation)) == z3.sat:
-                proof.witnesses.append((dtype, translation.witness(solver.model())))
+            if (verdict := search.check(refutation)) == z3.sat:
+                proof.witnesses.append((dtype, translation.witness(search.model())))
             if guess is None:
                 proof.assumed = translation.assumptions() if verdict == z3.unsat else None
                 break
+    proof.assumed = prove_for_all_sizes(rule) or proof.assumed
     return proof
 
 
@@ -90,11 +77,6 @@ def _flag(test: Any) -> _Term:
     return _Term(BOOL, z3.If(test, z3.BitVecVal(1, 1), z3.BitVecVal(0, 1)))
 
 
-def _require(condition: object) -> None:
-    if not condition:
-        raise _UntranslatableError
-
-
 def _names(pattern: p.Pattern) -> set[p.Slot]:
     return {part.slot for part in p.walk(pattern) if isinstance(part, p.Named)}
 
@@ -111,20 +93,20 @@ class _Translation:
 
     def refutation(self, rule: p.Rule) -> tuple[int, Any]:
         """What is true of values that the rule gets wrong."""
-        _require(not (rule.other_roots or rule.tolerance or rule.with_body))
+        require(not (rule.other_roots or rule.tolerance or rule.with_body))
         before = self._term(rule.pattern)
         given, self._defined, self._replacing = self._defined, [], True
-        _require(not (self._claims and given) and (self._claims or rule.replacements))
+        require(not (self._claims and given) and (self._claims or rule.replacements))
         for replacement in rule.replacements:
             after = self._term(replacement, before.dtype)
-            _require(after.dtype == before.dtype)
+            require(after.dtype == before.dtype)
             self._claims.append(after.bits == before.bits)
         goal = z3.And(*self._claims, *self._defined, *self._exact)
         return before.dtype, z3.And(*given, *self._hypotheses(rule.conditions), z3.Not(goal))
 
     def assumptions(self) -> list[str]:
         return [
-            *["integers wrap around on overflow"] * bool(self._ops & {*_RING, "Abs", "Cast"}),
+            *["integers wrap around on overflow"] * bool(self._ops & {*RING, "Abs", "Cast"}),
             *["the original divides neither by 0 nor the lowest integer by -1"]
             * bool(self._ops & {"Div", "Mod"}),
             "each op computes what ONNX specifies",
@@ -143,7 +125,7 @@ class _Translation:
         for where in conditions:
             for clause in [] if where.subject or where.within else clauses_in(where.test):
                 self._exact = []
-                with suppress(_UntranslatableError):
+                with suppress(UntranslatableError):
                     test = self._truth(clause, given=True)
                     yield z3.Implies(z3.And(*self._exact), test)
 
@@ -152,7 +134,7 @@ class _Translation:
     def _term(self, pattern: p.Pattern | None, like: int | None = None) -> _Term:
         """`like` is the type that the reader demands."""
         self._parts += 1
-        _require(self._parts < _MOST_PARTS)
+        require(self._parts < _MOST_PARTS)
         match pattern:
             case p.Named():
                 return self._name(pattern, like)
@@ -161,7 +143,7 @@ class _Translation:
                 return _Term(first.dtype, z3.If(self._truth(test), first.bits, second.bits))
             case p.Literal(value=int() | float() as number) if like in _BITS:
                 low, high = (0, 1) if like == BOOL else type_limits(like)[::-1]
-                _require(
+                require(
                     low <= number <= high
                     and number == int(number)
                     and (isinstance(number, int) or abs(number) < 2**53)
@@ -170,9 +152,9 @@ class _Translation:
             case p.Computed() if self._replacing and like in _BITS and like != BOOL:
                 return _Term(like, z3.Extract(_BITS[like] - 1, 0, self._number(pattern)))
             case p.Choice() if not self._replacing:
-                _require(all(_names(option) == _names(pattern) for option in pattern.options))
+                require(all(_names(option) == _names(pattern) for option in pattern.options))
                 # A division in one alternative says nothing of the values in another.
-                _require(not any(isinstance(x, p.Op) and x.op in ("Div", "Mod") for x in p.walk(pattern)))
+                require(not any(isinstance(x, p.Op) and x.op in ("Div", "Mod") for x in p.walk(pattern)))
                 first, *others = self._alike(pattern.options, like)
                 self._claims += [first.bits == other.bits for other in others if pattern.same]
                 chosen = reduce(lambda a, b: z3.If(z3.FreshBool(), a, b), (x.bits for x in (first, *others)))
@@ -180,26 +162,26 @@ class _Translation:
             case p.Op(domain="", open_ended=False, rest=None):
                 self._ops.add(pattern.op)
                 return self._op(pattern, like)
-        raise _UntranslatableError
+        raise UntranslatableError
 
     def _name(self, named: p.Named, like: int | None) -> _Term:
         types = {ELEMENT_TYPES[word] for guard in named.guards for word in guard.words & ELEMENT_TYPES.keys()}
         is_typed = len(types) == 1 and all(guard.words & ELEMENT_TYPES.keys() for guard in named.guards)
-        _require(is_typed or not (types or any("float" in guard.words for guard in named.guards)))
+        require(is_typed or not (types or any("float" in guard.words for guard in named.guards)))
         if named.slot not in self._named:
             dtype = min(types) if is_typed else like
             if isinstance(named.inner, p.Anything):
                 dtype = dtype or self._guess or 0
-                _require(dtype in _BITS and not self._replacing)
+                require(dtype in _BITS and not self._replacing)
                 term = _Term(dtype, z3.FreshConst(z3.BitVecSort(_BITS[dtype])))
                 if named.guards and all("const" in guard.words for guard in named.guards):
                     self._single.add(named.slot)
             else:
-                _require(not isinstance(named.inner, p.Literal | p.Computed))
+                require(not isinstance(named.inner, p.Literal | p.Computed))
                 term = self._term(named.inner, dtype)
             self._named[named.slot] = named, term
         first, term = self._named[named.slot]
-        _require(first is named and (not is_typed or term.dtype == min(types)))
+        require(first is named and (not is_typed or term.dtype == min(types)))
         return term
 
     def _alike(self, patterns: Sequence[p.Pattern | None], like: int | None) -> list[_Term]:
@@ -207,21 +189,21 @@ class _Translation:
         guess, terms = self._guess, dict[int, _Term]()
         for self._guess in (None, None, guess, guess):
             for at, pattern in enumerate(patterns):
-                with suppress(_UntranslatableError):
+                with suppress(UntranslatableError):
                     terms[at] = terms.get(at) or self._term(pattern, like)
                     like = like or terms[at].dtype
         self._guess = guess
-        _require(len(terms) == len(patterns) and all(term.dtype == like for term in terms.values()))
+        require(len(terms) == len(patterns) and all(term.dtype == like for term in terms.values()))
         return [terms[at] for at in range(len(patterns))]
 
     def _op(self, op: p.Op, like: int | None) -> _Term:
         name, settings = op.op, op.settings
-        if self._replacing and name not in _RING and not any(map(self._varies, op.inputs)):
+        if self._replacing and name not in RING and not any(map(self._varies, op.inputs)):
             # Between numbers the engine computes, and neither wraps nor truncates.
-            _require(name != "Div" and all(isinstance(given, p.Named) for given in op.inputs))
+            require(name != "Div" and all(isinstance(given, p.Named) for given in op.inputs))
         if name == "Cast":
             to = _setting(settings, "to", 0)
-            _require(to in _BITS)
+            require(to in _BITS)
             source = self._term(op.inputs[0])
             return _flag(source.bits != 0) if to == BOOL else _Term(to, source.widened(_BITS[to]))
         if name == "Where":
@@ -229,16 +211,16 @@ class _Translation:
             return _Term(yes.dtype, z3.If(test.bits == 1, yes.bits, no.bits))
         inputs, allowed = list(op.inputs), schema(name).input(0).types
         if name == "Clip":
-            _require(settings.keys() == {"min", "max"})
+            require(settings.keys() == {"min", "max"})
             inputs, settings = [inputs[0], settings["min"], settings["max"]], {}
         fmod = _setting(settings, "fmod", 0)
-        terms = self._alike(inputs, BOOL if allowed == (BOOL,) else None if name in _ORDER else like)
+        terms = self._alike(inputs, BOOL if allowed == (BOOL,) else None if name in ORDER else like)
         dtype, (x, *rest) = terms[0].dtype, (term.bits for term in terms)
-        _require(dtype in allowed)
+        require(dtype in allowed)
         less = z3.ULT if dtype in _UNSIGNED else operator.lt
         zero = z3.BitVecVal(0, _BITS[dtype])
-        if name in _ORDER:
-            return _flag(_ORDER[name](*(term.widened(_BITS[dtype] + 1) for term in terms)))
+        if name in ORDER:
+            return _flag(ORDER[name](*(term.widened(_BITS[dtype] + 1) for term in terms)))
         if name in ("Div", "Mod"):
             wraps = dtype not in _UNSIGNED and z3.And(x == type_limits(dtype)[1], rest[0] == -1)
             self._defined += [rest[0] != 0, z3.Not(wraps)]
@@ -250,7 +232,7 @@ class _Translation:
             return z3.If(less(a, b), a, b)
 
         meanings: dict[str, Callable[..., Any]] = {
-            **_RING,
+            **RING,
             **_BITWISE,
             **{f"Bitwise{word}": meaning for word, meaning in _BITWISE.items()},
             "Div": z3.UDiv if dtype in _UNSIGNED else operator.truediv,
@@ -262,7 +244,7 @@ class _Translation:
             "Abs": lambda a: z3.If(less(a, zero), -a, a),
             "Sign": lambda a: z3.If(less(a, zero), zero - 1, z3.If(a == 0, zero, zero + 1)),
         }
-        _require(name in meanings)
+        require(name in meanings)
         return _Term(dtype, meanings[name](x, *rest))
 
     def _varies(self, pattern: p.Pattern | None) -> bool:
@@ -285,11 +267,11 @@ class _Translation:
                 return z3.Or(
                     *(self._number(item) == self._side(p.Literal(test.span, each)) for each in among)
                 )
-            case p.Computed() if test.function in _ORDER:
+            case p.Computed() if test.function in ORDER:
                 has_literal = any(isinstance(side, p.Literal) for side in test.arguments)
-                _require(has_literal or test.function not in ("NotEqual", *["Equal"] * (not given)))
-                return _ORDER[test.function](*map(self._side, test.arguments))
-        raise _UntranslatableError
+                require(has_literal or test.function not in ("NotEqual", *["Equal"] * (not given)))
+                return ORDER[test.function](*map(self._side, test.arguments))
+        raise UntranslatableError
 
     def _side(self, pattern: p.Pattern) -> Any:
         match pattern:
@@ -306,18 +288,18 @@ class _Translation:
             case p.Op(domain="", op=name) | p.Computed(function=name):
                 operands = [self._number(part) for part in p.operands(pattern)]
             case _:
-                raise _UntranslatableError
+                raise UntranslatableError
         if name in ("FloorDiv", "Mod"):
             self._exact.append(operands[1] != 0)
         meanings: dict[str, Callable[..., Any]] = {
-            **_RING,
+            **RING,
             "Mod": operator.mod,
             "FloorDiv": lambda a, b: (a - a % b) / b,
             "abs": lambda a: z3.If(a < 0, -a, a),
             "max": lambda *xs: reduce(lambda a, b: z3.If(a < b, b, a), xs),
             "min": lambda *xs: reduce(lambda a, b: z3.If(a < b, a, b), xs),
         }
-        _require(name in meanings)
+        require(name in meanings)
         # The engine computes on arrays in their own type, but in no fewer than 32 bits.
         widths = [_BITS[self._named[slot][1].dtype] for slot in self._single]
         limit = 2 ** (max(min(widths, default=64), 32) - 1)
@@ -329,9 +311,9 @@ class _Translation:
 def _setting(settings: Mapping[str, p.Pattern], name: str, default: int) -> int:
     """An op's only setting."""
     given = settings.get(name)
-    _require(settings.keys() <= {name})
+    require(settings.keys() <= {name})
     if given is None:
         return default
     if isinstance(given, p.Literal) and isinstance(given.value, int):
         return given.value
-    raise _UntranslatableError
+    raise UntranslatableError
