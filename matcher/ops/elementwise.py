@@ -217,7 +217,7 @@ ROWS = [
     _gated("com.microsoft.Gelu", _gelu_gate, "gelu_erf", classes=()),
     _gated("com.microsoft.QuickGelu", _swish_gate, "swish", classes=(),
            parameters=("alpha",), defaults={"alpha": 1.702}),
-    _unlisted("com.microsoft.BiasGelu", _gelu, SUMMED, shape=_FIRST),
-    _unlisted("com.microsoft.FastGelu", partial(_gelu, approximate="tanh"), SUMMED, shape=_FIRST),
+    _unlisted("com.microsoft.BiasGelu", _gelu, SUMMED, shape=shapes.biased),
+    _unlisted("com.microsoft.FastGelu", partial(_gelu, approximate="tanh"), SUMMED, shape=shapes.biased),
 ]
 # fmt: on

@@ -60,6 +60,11 @@ def broadcast_inputs(node: ir.Node, opset: int) -> Sketch:
     return shape
 
 
+def biased(node: ir.Node, opset: int) -> Sketch:
+    """In float16, onnxruntime may run such an op as its definition, where the bias broadcasts both ways."""
+    return broadcast_inputs(node, opset) if all(node.inputs) else input_shape(node)
+
+
 def product_of(left: Shape, right: Shape) -> Sketch:
     if len(right) == 2:
         return left[:-1] + right[1:]

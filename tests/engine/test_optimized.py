@@ -4,7 +4,8 @@ import numpy as np
 import onnx
 import pytest
 
-from tests.graphs import assert_fuses_faithfully, groups, model
+from matcher.graph.facts import shape_of
+from tests.graphs import analysed, assert_fuses_faithfully, groups, model
 
 RANDOM = np.random.default_rng(0)
 WEIGHTS = dict.fromkeys("uvw", (8, 8)) | {"g": (8,), "b": (8,)}
@@ -63,3 +64,11 @@ def test_embeddings_are_groups_too(body, expected):
     proto = optimized(body, "int64[2,3] ids")
     assert groups(proto) == [expected]
     assert_fuses_faithfully(proto, {"ids": np.array([[0, 7, -1], [3, 3, -8]])})
+
+
+def test_a_bias_that_is_larger_than_its_gelu_gives_the_result_its_shape():
+    proto = model(
+        "g = com.microsoft.FastGelu(x, b) y = Abs(g)", "float16[3] x, float16[2,3] b", "float16[2,3] y"
+    )
+    proto.opset_import.add(domain="com.microsoft", version=1)
+    assert shape_of(analysed(proto).source.model.graph[0].outputs[0]) == (2, 3)
