@@ -87,6 +87,11 @@ SLOWER = {
         any_of("Relu(Conv(...))"),
         "too little work",
     ),
+    "a depthwise network": (
+        lambda g: convolved(g, g.Clip(g.Conv(convolved(g), g.weight(4, 1, 3, 3), group=4), 0.0, 6.0)),
+        None,
+        "depthwise and pointwise",
+    ),
     "a pool alone": (
         lambda g: g.MaxPool(g.input(1, 4, 5, 5), kernel_shape=[2, 2]),
         any_of("MaxPool(...)"),
