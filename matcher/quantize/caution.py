@@ -35,6 +35,29 @@ class Caution:
             if origin := self._origin_of(node):
                 carried = (value for body in bodies_of(node) for value in body.inputs)
                 self._origins |= dict.fromkeys([*node.outputs, *carried], origin)
+        self._before_steps: set[ir.Value | None] = set()
+        for node in reversed(list(model.graph.all_nodes())):
+            op = op_of(node)
+            if op.response is Response.STEP or (
+                not op.reads_shape and not self._before_steps.isdisjoint(node.outputs)
+            ):
+                self._before_steps.update(
+                    value
+                    for value in node.inputs
+                    if value and value.dtype and value.dtype.is_floating_point()
+                )
+        self._upsampled: set[ir.Value | None] = set()
+        for node in model.graph.all_nodes():
+            if op_of(node).upsamples or not self._upsampled.isdisjoint(node.inputs):
+                self._upsampled.update(node.outputs)
+
+    def makes_sound(self, reader: Reader) -> bool:
+        """A convolution over one axis, from the first transposed one on, as in a vocoder."""
+        return len(reader.order) == 3 and reader.node.outputs[0] in self._upsampled
+
+    def sets_durations(self, reader: Reader) -> bool:
+        """A convolution whose result is later rounded to whole numbers, as in a voice."""
+        return reader.convolution is not None and reader.node.outputs[0] in self._before_steps
 
     def _origin_of(self, node: ir.Node) -> _Origin | None:
         op = op_of(node)

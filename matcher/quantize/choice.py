@@ -30,6 +30,10 @@ def keep_wide(ladders: Sequence[Ladder], caution: Caution, vouched: bool) -> Non
             ladder.widen(len(ladder.schemes), Why.NOT_FINITE)
         elif any(map(caution.makes_angles, weight.readers)):
             ladder.widen(len(ladder.schemes), Why.ANGLES)
+        elif any(map(caution.sets_durations, products)):
+            ladder.widen(len(ladder.schemes), Why.DURATIONS)
+        elif any(map(caution.makes_sound, products)):
+            ladder.widen(len(ladder.schemes), Why.SOUND)
         elif not vouched and any(map(decides, products)):
             ladder.widen(len(ladder.schemes), Why.CHOICE)
         elif not vouched and any(map(feeds_a_logarithm, weight.readers)):

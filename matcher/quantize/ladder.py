@@ -33,6 +33,8 @@ class Why(Enum):
     HARSH = "because its raw inputs may differ widely in scale, or have a large mean"
     ANGLES = "because it makes angles, as of positions or timesteps"
     CHOICE = "because it decides a TopK or an ArgMax"
+    DURATIONS = "because it leads to whole numbers, such as the durations of sounds"
+    SOUND = "because it makes a waveform, whose quiet bands would drown in its errors"
     LOGARITHM = "because it feeds a Log"
     COLUMNS = "because its small columns would be lost"
     NOT_FINITE = "because it holds NaN or infinity"
@@ -56,7 +58,8 @@ class Ladder:
         if precision == "bfloat16":
             return cls(weight, [_BFLOAT16])
         if convolutions := [product for reader in weight.readers if (product := reader.convolution)]:
-            rounding = [] if any(map(takes_toom_cook, convolutions)) else [_BOUNDED, _CHANNELS]
+            is_sound = len(weight.order) == 3  # whose quiet bands drown in rounded activations
+            rounding = [] if is_sound or any(map(takes_toom_cook, convolutions)) else [_BOUNDED, _CHANNELS]
             return cls(weight, [*rounding, _WEIGHT_ALONE])
         schemes = [_BLOCKS, _FINE] if weight.products else [_BLOCKS]
         if precision == "int4" and (weight.products or weight.is_vocabulary):

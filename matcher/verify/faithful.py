@@ -171,7 +171,11 @@ def _substitute(weight: Stored, pairs: Mapping[int, _Pair], model: ir.Model) -> 
     rounding, by_kernel = coarsest.stored.activations
     for node, position in () if weight.is_table else weight.readers:
         convolution = product_of(node) if op_of(node).windowed else None
-        if convolution and rounding == "row" and takes_toom_cook(convolution):
+        if (
+            convolution
+            and rounding == "row"
+            and (takes_toom_cook(convolution) or len(window_of(convolution)) == 1)
+        ):
             continue  # only its weight is rounded
         window = window_of(convolution) if convolution else ()
         attends = op_of(node).attends and rounding == "bfloat16"

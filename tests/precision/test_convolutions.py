@@ -15,11 +15,17 @@ from tests.support import run_plain
 def network(g):
     """Strided, pointwise, with Toom-Cook and unaligned channels, and transposed."""
     x = g.Relu(
-        g.Conv(g.Tanh(g.input(1, 16, 90)), filters(g, 64, 16, 4), g.weight(64), strides=[2], pads=[1, 1])
+        g.Conv(
+            g.Tanh(g.input(1, 16, 1, 90)),
+            filters(g, 64, 16, 1, 4),
+            g.weight(64),
+            strides=[1, 2],
+            pads=[0, 1, 0, 1],
+        )
     )
-    x = g.Relu(g.Conv(x, filters(g, 50, 64, 1)))
-    x = g.Relu(g.Conv(x, filters(g, 64, 50, 5), g.weight(64), pads=[2, 2]))
-    return g.ConvTranspose(x, filters(g, 64, 24, 4), strides=[2])
+    x = g.Relu(g.Conv(x, filters(g, 50, 64, 1, 1)))
+    x = g.Relu(g.Conv(x, filters(g, 64, 50, 1, 5), g.weight(64), pads=[0, 2, 0, 2]))
+    return g.ConvTranspose(x, filters(g, 64, 24, 1, 4), strides=[1, 2])
 
 
 @pytest.mark.parametrize(("precision", "share", "loss"), [("bfloat16", 0.6, 0.01), ("int8", 0.4, 0.04)])
@@ -41,6 +47,15 @@ def test_a_convolution_with_one_wrong_weight_is_not_the_same_model(tmp_path):
         codes.flat[0] ^= 64
         packed.CopyFrom(numpy_helper.from_array(codes, packed.name))
         assert "is not the original's, rounded" in matcher.verify(model, fused).summary
+
+
+def test_a_convolution_that_sets_durations_stays_in_float32(tmp_path):
+    def build(g):
+        x = g.Tanh(g.input(1, 16, 30))
+        return [g.Ceil(g.Exp(g.Conv(x, filters(g, 16, 16, 3)))), g.Conv(x, filters(g, 32, 16, 3))]
+
+    notes = Narrowed(sketch(build, 18)[0], tmp_path, verify=False).notes
+    assert "1 left in float32" in notes and "leads to whole numbers" in notes
 
 
 def integer_convolution(g, x, channels, with_bias):
