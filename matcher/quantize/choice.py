@@ -92,7 +92,7 @@ def meet_budget(model: Simulation, ladders: Sequence[Ladder], budget: Budget) ->
             gains = _gains(model, narrow, budget, whole, excess)
         scale = excess / (sum(gains[ladder] * _own(ladder) for ladder in narrow) or 1)
         gains = {ladder: gains[ladder] * scale for ladder in narrow}
-        predicted = _widen_the_guilty(gains, excess)
+        predicted = _widen_the_guilty(gains, excess, _AIM**turn)  # bolder after each miss, as rounds are dear
 
 
 def _own(ladder: Ladder, rung: int | None = None) -> float:
@@ -134,7 +134,7 @@ def _gains(
     }
 
 
-def _widen_the_guilty(gains: dict[Ladder, float], excess: float) -> float:
+def _widen_the_guilty(gains: dict[Ladder, float], excess: float, aim: float) -> float:
     """Take the steps that remove the most error for their time first. Returns the excess to expect."""
 
     def best_step(ladder: Ladder) -> tuple[float, int, int, Ladder]:
@@ -148,10 +148,10 @@ def _widen_the_guilty(gains: dict[Ladder, float], excess: float) -> float:
 
     serials = itertools.count()
     steps = sorted(map(best_step, gains))
-    while steps and excess > _AIM:
+    while steps and excess > aim:
         _, _, rung, ladder = heapq.heappop(steps)
         excess -= gains[ladder] * (_own(ladder) - _own(ladder, rung))
         ladder.widen(rung, Why.BUDGET)
         if ladder.scheme:
             heapq.heappush(steps, best_step(ladder))
-    return max(excess, _AIM)
+    return max(excess, aim)
