@@ -81,11 +81,12 @@ def _narrow(
 ) -> None:
     model, notes = analysis.source.model, analysis.source.notes
     weights = _weights(analysis, precision, is_kept)
-    budget = Budget.of(precision, max_error, depth_of(model, weights))
+    caution = Caution(model)
     decodes = any(spec.role == Role.CACHE for spec in original.model.inputs)
     decodes = decodes or any(weight.is_vocabulary and weight.products for weight in weights)
+    budget = Budget.of(precision, max_error, depth_of(model, weights), caution.is_voice, decodes)
     ladders = [Ladder.of(weight, precision, decodes) for weight in weights]
-    is_measured = bool(ladders) and _choose(model, ladders, precision, budget, original)
+    is_measured = bool(ladders) and _choose(model, ladders, precision, budget, caution, original)
 
     notes.append(formats_note(ladders) if ladders else f"The precision {precision} changes nothing.")
     notes += width_notes(ladders, budget.rms) + left_alone_notes(model, ladders, precision, is_kept)
@@ -130,10 +131,15 @@ def _weights(analysis: Analysis, precision: str, is_kept: Callable[[ir.Node], bo
 
 
 def _choose(
-    model: ir.Model, ladders: Sequence[Ladder], precision: str, budget: Budget, original: Original
+    model: ir.Model,
+    ladders: Sequence[Ladder],
+    precision: str,
+    budget: Budget,
+    caution: Caution,
+    original: Original,
 ) -> bool:
     """Whether the model could be run, so that the budget is known to be met."""
-    caution, vouched = Caution(model), bool(original.given)
+    vouched = bool(original.given)
     keep_wide(ladders, caution, vouched)
     if not original.samples:
         judge_alone(ladders, caution, budget, vouched)

@@ -9,6 +9,8 @@ from matcher.support.errors import InputError
 
 # An output's RMS error as a share of it, in a shallow and in a deep model, and a KL divergence.
 DEFAULTS = {"bfloat16": (0.02, 0.02, 0.002), "int8": (0.04, 0.1, 0.004), "int4": (0.25, 0.25, 0.25)}
+_DECODER = 0.3  # of the typical error in int8. Choosing tokens shows errors that pooling averages out
+_VOICE = 0.015  # the ear hears errors in quiet bands, which a waveform's RMS hardly shows
 _SHALLOW = 6  # products in a row. Beyond that, even harmless errors add up, with the root of their number
 _CHOICES = 0.4  # of the RMS budget: the share of a TopK's or an ArgMax's choices that may change
 _WORST_TOKEN = 40  # times the budget for the mean divergence
@@ -18,6 +20,7 @@ _WORST_ROW, _WORST_OF_MANY = 2, 4  # times the budget, or times the whole output
 @dataclass(frozen=True)
 class Budget:
     rms: float
+    typical: float  # for the products' own errors. Real inputs may show what made-up ones average out
     divergence: float
     # The user's own counts every output as it is. The default judges a decoder's caches only through its
     # logits, and counts a flipped decision by itself.
@@ -25,12 +28,15 @@ class Budget:
     RUINED: ClassVar[float] = 1e4  # the excess of a result that has another length, or NaN
 
     @classmethod
-    def of(cls, precision: str, max_error: float | None, depth: int) -> "Budget":
+    def of(
+        cls, precision: str, max_error: float | None, depth: int, is_voice: bool, decodes: bool
+    ) -> "Budget":
         least, most, divergence = DEFAULTS[precision]
         rms = min(least * math.sqrt(max(1, depth / _SHALLOW)), most)
         if max_error is None:
-            return cls(rms, divergence, False)
-        return cls(max_error, divergence * (max_error / least) ** 2, True)
+            rms = min(rms, _VOICE) if is_voice else rms
+            return cls(rms, least * (_DECODER if decodes and precision == "int8" else 1), divergence, False)
+        return cls(max_error, max_error, divergence * (max_error / least) ** 2, True)
 
     def excess(self, trial: Trial, whole: Trial) -> float:
         """The worst share of the budget that a trial uses, squared, so that independent errors add up.

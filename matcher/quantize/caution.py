@@ -6,7 +6,7 @@ from enum import Enum, auto
 import numpy as np
 import onnx_ir as ir
 
-from matcher.graph.facts import Array, is_constant
+from matcher.graph.facts import Array, is_constant, shape_of
 from matcher.graph.nesting import bodies_of
 from matcher.graph.products import size_of
 from matcher.ops import Response, name_of, op_of, product_of
@@ -50,14 +50,17 @@ class Caution:
         for node in model.graph.all_nodes():
             if op_of(node).upsamples or not self._upsampled.isdisjoint(node.inputs):
                 self._upsampled.update(node.outputs)
+        upsampling = (product_of(node) for node in model.graph.all_nodes() if op_of(node).upsamples)
+        self.is_voice = any(each and len(shape_of(each.right.value) or ()) == 3 for each in upsampling)
 
-    def makes_sound(self, reader: Reader) -> bool:
-        """A convolution over one axis, from the first transposed one on, as in a vocoder."""
-        return len(reader.order) == 3 and reader.node.outputs[0] in self._upsampled
+    def makes_sound(self, reader: Reader, vouched: bool) -> bool:
+        """A vocoder's convolution. Made-up inputs give a voice only noise, so then all of its own."""
+        in_vocoder = reader.node.outputs[0] in self._upsampled
+        return len(reader.order) == 3 and (in_vocoder or (self.is_voice and not vouched))
 
     def sets_durations(self, reader: Reader) -> bool:
-        """A convolution whose result is later rounded to whole numbers, as in a voice."""
-        return reader.convolution is not None and reader.node.outputs[0] in self._before_steps
+        """A product in a voice whose result is later rounded to whole numbers."""
+        return self.is_voice and reader.node.outputs[0] in self._before_steps
 
     def _origin_of(self, node: ir.Node) -> _Origin | None:
         op = op_of(node)

@@ -30,9 +30,9 @@ def keep_wide(ladders: Sequence[Ladder], caution: Caution, vouched: bool) -> Non
             ladder.widen(len(ladder.schemes), Why.NOT_FINITE)
         elif any(map(caution.makes_angles, weight.readers)):
             ladder.widen(len(ladder.schemes), Why.ANGLES)
-        elif any(map(caution.sets_durations, products)):
+        elif any(map(caution.sets_durations, weight.readers)):
             ladder.widen(len(ladder.schemes), Why.DURATIONS)
-        elif any(map(caution.makes_sound, products)):
+        elif any(caution.makes_sound(reader, vouched) for reader in products):
             ladder.widen(len(ladder.schemes), Why.SOUND)
         elif not vouched and any(map(decides, products)):
             ladder.widen(len(ladder.schemes), Why.CHOICE)
@@ -61,6 +61,10 @@ def judge_alone(ladders: Sequence[Ladder], caution: Caution, budget: Budget, vou
             _widen_until(ladder, [*errors, 0], _ALONE * budget.rms, Why.COLUMNS)
         if not weight.is_vocabulary:  # a head is judged by its probabilities
             _widen_until(ladder, ladder.errors, _ALONE * budget.rms, Why.BUDGET)
+    seen = [ladder for ladder in ladders if ladder.rows and not ladder.weight.is_vocabulary]
+    while seen and np.mean(list(map(_own, seen))) > budget.typical**2:
+        worst = max(seen, key=_own)
+        worst.widen(worst.rung + 1, Why.BUDGET)
 
 
 def widen_the_cheapest(ladders: Sequence[Ladder]) -> None:

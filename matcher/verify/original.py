@@ -20,6 +20,7 @@ from matcher.verify.distance import MASKING
 from matcher.verify.inputs.arrays import Feeds, Inputs, read_samples
 from matcher.verify.inputs.edges import INFINITIES
 from matcher.verify.inputs.search import NoInputsError, Sample, plentiful_inputs, sizes_of
+from matcher.verify.inputs.states import calmed
 from matcher.verify.inputs.text import written_prompts
 from matcher.verify.reference import open_original, run_again, samples_of
 from matcher.verify.runnable import Runnable, runnable
@@ -61,8 +62,8 @@ class Original:
             feeds, origin = prompts, "text that the original wrote"
         elif not self.given:
             origin = "generated inputs"
-            with suppress(NoInputsError), open_original(self.model, limited=True) as run:
-                feeds = [sample.feeds for sample in plentiful_inputs(self.model, run)]
+            with suppress(NoInputsError, OnnxruntimeError), open_original(self.model, limited=True) as run:
+                feeds = [calmed(self.model.inputs, each, run) for each in plentiful_inputs(self.model, run)]
         sizes = list(dict.fromkeys(map(sizes_of, feeds)))
         return (
             feeds,

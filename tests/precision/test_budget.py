@@ -149,3 +149,11 @@ def test_a_head_whose_inputs_have_a_huge_steady_channel_is_centred(tmp_path):
     assert "1 in int4 blocks, with error feedback" in fused.notes
     assert fused.error(ids=np.arange(40)[None]) < 0.2
     assert "native" in {group.kernel for group in fused.report.groups}
+
+
+def test_made_up_encoder_states_are_scaled_so_that_they_do_not_look_like_ruin(tmp_path):
+    text = """g (int64[b, n] ids, float[b, m, 64] states) => (float[b, n, 64] y) { e = Gather(table, ids)
+        k = MatMul(states, wk)  v = MatMul(states, wv)  t = Transpose <perm = [0, 2, 1]> (k)
+        s = MatMul(e, t)  p = Softmax(s)  y = MatMul(p, v) }"""
+    model = parse(text, table=normal(99, 64), wk=8 * weight(64, 64), wv=weight(64, 64, seed=1))
+    assert "float32" not in Narrowed(model, tmp_path).notes
