@@ -11,6 +11,7 @@ import onnx
 from onnx import helper
 
 from matcher.load import LoadOptions, Model
+from matcher.ops import op_named
 from matcher.runtime.isolated import OnnxruntimeError
 from matcher.runtime.ways import Way
 from matcher.support.progress import announce
@@ -22,6 +23,7 @@ from matcher.verify.inputs.edges import INFINITIES
 from matcher.verify.inputs.search import NoInputsError, Sample, plentiful_inputs, sizes_of
 from matcher.verify.inputs.states import calmed
 from matcher.verify.inputs.text import written_prompts
+from matcher.verify.protos import nodes_within, op_name
 from matcher.verify.reference import open_original, run_again, samples_of
 from matcher.verify.runnable import Runnable, runnable
 from matcher.verify.saturation import make_products_exact
@@ -92,6 +94,8 @@ class Original:
 
     def _is_accidental(self, feeds: Feeds) -> bool:
         """What Max makes of NaN, or a norm of a clipped infinity, is an accident, and no duty."""
+        if any(op_named(op_name(node)).quantizes for node in nodes_within(self.model.skeleton.graph.node)):
+            return True  # no scale holds an infinity
         values = self._probed(feeds, "Identity").values()
         floats = (value[~np.isinf(value)] for value in values if value.dtype.kind == "f")
         return not values or not all((np.abs(value, dtype=np.float64) < MASKING).all() for value in floats)
