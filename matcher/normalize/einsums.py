@@ -62,6 +62,12 @@ def restore_einsum(squeeze: ir.Node, opset: int) -> bool:
     return False
 
 
+def _usual_shape(value: ir.Value) -> tuple[Dim, ...] | None:
+    """The spelling's Reshapes compute their targets, so a length of 0 would copy another."""
+    shape = shape_of(value)
+    return None if shape is None else tuple(map(dims.as_usual, shape))
+
+
 def _source(node: ir.Node) -> ir.Node | None:
     producer = node.inputs[0].producer() if node.inputs and node.inputs[0] else None
     return producer if producer and producer.graph is node.graph and not producer.domain else None
@@ -96,7 +102,7 @@ def _readings(multiplication: ir.Node, side: int) -> Iterator[_Operand]:
     sums_last = bool(multiplication.attributes.get_int("trans" + "AB"[side], 0)) == bool(side)
     for start in range(len(views) + 1):
         source = views[start].inputs[0] if views[start:] else value
-        if source is None or (shape := shape_of(source)) is None:
+        if source is None or (shape := _usual_shape(source)) is None:
             continue
         if (producer := source.producer()) and op_of(producer).quantizes:  # which onnxruntime fuses
             return
@@ -110,7 +116,7 @@ def _readings(multiplication: ir.Node, side: int) -> Iterator[_Operand]:
 def _through(layout: _Layout, views: Sequence[ir.Node]) -> _Layout | None:
     """None if a view cuts an index."""
     for view in views:
-        if (shape := shape_of(view.outputs[0])) is None:
+        if (shape := _usual_shape(view.outputs[0])) is None:
             return None
         if view.op_type == "Transpose":
             layout = [layout[axis] for axis in view.attributes.get_ints("perm") or range(len(layout))[::-1]]
@@ -135,7 +141,7 @@ def _is_size(size: Dim, indices: list[_Index]) -> bool:
 
 
 def _rewrite(left: _Operand, right: _Operand, ending: list[ir.Node], opset: int) -> bool:
-    sizes = [size for size in shape_of(ending[1].outputs[0]) or () if size != 1]
+    sizes = [size for size in _usual_shape(ending[1].outputs[0]) or () if size != 1]
     if is_constant(right.source):
         right = _cut(right, left, sizes[len(left.parts[0] + left.parts[1]) :])
     elif is_constant(left.source):
@@ -204,7 +210,7 @@ def _equation(left: _Layout, right: _Layout, result: _Layout) -> str | None:
 
 def _as_value(operand: _Operand, reader: ir.Node, opset: int) -> ir.Value | None:
     shape = tuple(axis[0].size if axis else 1 for axis in operand.own)
-    if shape == shape_of(operand.source):
+    if shape == _usual_shape(operand.source):
         return operand.source
     assert reader.graph is not None
     reshape = ir.Node(
