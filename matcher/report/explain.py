@@ -43,7 +43,7 @@ def findings(analysis: Analysis, rule: Rule, at: Origin | None = None) -> list[F
 
 def remaining_misses(analysis: Analysis, ends: Collection[ir.Node]) -> list[tuple[Rule, Finding]]:
     """For each stretch of ungrouped nodes that ends at one of `ends`, the rule that comes nearest."""
-    taken = {node for group in analysis.groups for node in group.nodes}
+    taken = analysis.claimed
     smallest_first = sorted(analysis.rules, key=lambda rule: len(list(walk(rule.pattern))))
     found = [(rule, near) for rule in smallest_first for near in _near_misses(analysis, rule, ends=ends)]
     kept: dict[Rule, list[_Raw]] = {}

@@ -33,7 +33,7 @@ def leftovers(analysis: Analysis, flags: tuple[str, ...] = ()) -> list[Leftover]
     """Costliest first. `flags` are those of the analysis, which the commands need too."""
     model = analysis.source.model
     work = work_in(model)
-    grouped = {node for group in analysis.groups for node in group.nodes}
+    grouped = analysis.claimed
     grouped.update(node for node in work if node.domain == DOMAIN)  # the groups of an earlier fusion
     kinds: dict[tuple[str, ...], list[tuple[Origin, float]]] = {}
     for graph in graphs_in(model.graph):

@@ -53,6 +53,11 @@ class Analysis:
         """The nodes that make way for a rule's own op."""
         return {node for group in self.groups if group.match.rule.emit for node in group.nodes}
 
+    @property
+    def claimed(self) -> set[ir.Node]:
+        """The nodes in groups, except those of rules that fill in, which a new rule would displace."""
+        return {node for group in self.groups if not is_filler(group.match.rule) for node in group.nodes}
+
 
 def analyse(
     source: Source,
@@ -63,7 +68,7 @@ def analyse(
 ) -> Analysis:
     """Normalizes and rewrites `source.model` in place. `prepare` may change it further before matching.
 
-    Without `why_no_kernel`, no match gives way, and a rule that fills in is like any other.
+    Without `why_no_kernel`, no match gives way, and a rule that fills in is like any other if it is alone.
     """
     analysis = Analysis(source, rules, Counter(dict.fromkeys((rule.name for rule in rules), 0)))
     model, opset = source.model, opset_of(source.model)
@@ -79,7 +84,7 @@ def analyse(
         prepare(model)
     announce("Matching")
     grouping = [rule for rule in rules if not rule.as_written and not rule.rewrites]
-    fillers = [rule for rule in grouping if why_no_kernel and is_filler(rule)]
+    fillers = [rule for rule in grouping if is_filler(rule) and (why_no_kernel or len(rules) > 1)]
     grouping = [rule for rule in grouping if rule not in fillers]
     carried = _carry_over(analysis.written, model)
     for graph in graphs_in(model.graph):

@@ -63,6 +63,11 @@ def test_a_draft_reads_as_a_formula(body, at, phrase):
     assert phrase in drafted(body, at)
 
 
+def test_a_rule_that_yields_a_bare_class_is_not_called():
+    analysis = analysed(model("a = Exp(x) y = Cos(a)"), "rule any_op(x) { yield Elementwise(x, ...) }")
+    assert "yield Cos(Exp(x))" in draft(analysis, find_node(analysis, "a"), Bounds())
+
+
 def test_options_bound_the_region_and_the_draft_says_how_often_it_occurs():
     text = drafted(TWICE, "t", size=3)
     assert "yield x * Cos(Softplus(x))" in text and "occurs 2 times" in text

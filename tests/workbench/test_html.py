@@ -204,7 +204,7 @@ def test_what_is_left_is_listed_costliest_first_with_a_command_that_works(reader
 
 
 def test_a_near_miss_is_marked_in_each_layer_that_has_it(reader):
-    layer = "s{n} = Mul(v{n}, {k}) g{n} = Sigmoid(s{n}) a{n} = Mul(v{n}, g{n}) v{next} = Sin(a{n})"
+    layer = "s{n} = Mul(v{n}, {k}) g{n} = Sigmoid(s{n}) a{n} = Mul(v{n}, g{n}) v{next} = Hardmax(a{n})"
     body = " ".join(layer.format(n=n, next=n + 1, k="k") for n in range(5))
     reader.open(page_of(model(body, "float[4] v0", "float[4] v5", "float k = {1.7}")), "#node=0")
     marked = []

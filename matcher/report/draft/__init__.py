@@ -23,6 +23,7 @@ from matcher.rewrite.analysis import Analysis
 from matcher.support.errors import InputError
 from matcher.support.printable import printable
 from patterns import Rule, RuleText, load_files
+from patterns import pattern as p
 from patterns.formatter import format_text
 
 _FILE = "draft.fuse"
@@ -74,10 +75,9 @@ def _attempts(
     assert node.graph is not None
     matches = [group.match for group in analysis.groups]
     matches += [loss.match for loss in analysis.losses if loss.cause is Cause.OVERLAP]
-    callable_ = [
-        m for m in matches if not m.rule.as_written and not m.other_roots and m.root_node.graph is node.graph
-    ]
-    barred = {member for group in analysis.groups for member in group.nodes if ungrouped}
+    matches = [m for m in matches if not _is_catch_all(m.rule) and m.root_node.graph is node.graph]
+    callable_ = [m for m in matches if not m.rule.as_written and not m.other_roots]
+    barred = analysis.claimed if ungrouped else set()
     units = known_units(() if ungrouped else callable_, [m for m in spelled if barred.isdisjoint(m.core)])
     region = Regions(node.graph, units, barred).around(node, bounds)
     yield from ((region, Detail.PORTABLE), (region, Detail.EXACT))
@@ -86,6 +86,12 @@ def _attempts(
         region = plain.around(node, Bounds(size, bounds.after))
         yield from ((region, Detail.EXACT), (region, Detail.OPEN))
         size //= 2
+
+
+def _is_catch_all(rule: Rule) -> bool:
+    """A call of it would not say which ops are there."""
+    ops = (part for part in p.walk(rule.pattern) if isinstance(part, p.Op))
+    return rule.merged or all(op.verbatim for op in ops)
 
 
 def _name_for(region: Sequence[Unit], taken: Sequence[Rule]) -> str:

@@ -1,6 +1,6 @@
 """The near misses that the page shows. The search is slow, so it starts with one of each repeated layer."""
 
-from collections.abc import Sequence
+from collections.abc import Container, Sequence
 from dataclasses import replace
 
 import onnx_ir as ir
@@ -21,7 +21,8 @@ def misses_of(
     """With the number of nodes that a limit kept from being searched."""
     later = {repeat: range(repeat.start + repeat.period, repeat.end) for repeat in repeats}
     skipped = {position for positions in later.values() for position in positions}
-    first = _loose([box for position, box in enumerate(boxes) if position not in skipped])
+    claimed = analysis.claimed
+    first = _loose([box for position, box in enumerate(boxes) if position not in skipped], claimed)
     found = remaining_misses(analysis, set(first[:MAX_SEARCHED]))
     places = {origin for _, finding in found for origin in finding.places}
     followed = _loose(
@@ -30,7 +31,8 @@ def misses_of(
             for repeat, positions in later.items()
             if any(places.intersection(box.origins) for box in boxes[repeat.start : positions.start])
             for position in positions
-        ]
+        ],
+        claimed,
     )
     if followed:
         narrowed = replace(analysis, rules=list(dict.fromkeys(rule for rule, _ in found)))
@@ -38,5 +40,5 @@ def misses_of(
     return found, len(first[MAX_SEARCHED:]) + len(followed[MAX_FOLLOWED:])
 
 
-def _loose(boxes: Sequence[Box]) -> list[ir.Node]:
-    return [node for box in boxes if box.group is None for node in box.nodes]
+def _loose(boxes: Sequence[Box], claimed: Container[ir.Node]) -> list[ir.Node]:
+    return [node for box in boxes for node in box.nodes if node not in claimed]
