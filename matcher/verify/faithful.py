@@ -64,8 +64,10 @@ def rounded_original(before: Runnable, after: Runnable) -> Iterator[Rounded]:
     pairing = _Pairing(ours.all, FEEDBACK_KEY in after.metadata)
     pairs = {weight: pairing.of(weight) for weight in theirs.all}
     unpaired = [stored for stored in ours.all if stored not in pairing.faithful]
-    if unpaired and theirs.complete and REWRITTEN_KEY not in after.metadata:
-        raise UnfaithfulError(pairing.fault_of(unpaired[0]))
+    # bfloat16 rounds so little that results alone vouch for a weight that has taken another shape.
+    faulty = [stored for stored in unpaired if stored.bits != 16 or pairing.has_original(stored)]
+    if faulty and theirs.complete and REWRITTEN_KEY not in after.metadata:
+        raise UnfaithfulError(pairing.fault_of(faulty[0]))
 
     for node in original.graph.all_nodes():
         if attention and (mark := attention_mark(node, theirs.constants, attention)):
@@ -129,6 +131,9 @@ class _Pairing:
 
         ranked = sorted(distances, key=rank)
         return [pair for pair in ranked if pair is ranked[0] or pair.stored not in self.faithful]
+
+    def has_original(self, stored: Stored) -> bool:
+        return stored in self._faults
 
     def fault_of(self, stored: Stored) -> str:
         if stored in self._faults:

@@ -126,7 +126,9 @@ def _verdict_on_stored_weights(
                 f"weight{'s are' if rounded.faithful != 1 else ' is'} the original's, rounded. "
             )
             if rounded.unpaired:
-                subject += f"{rounded.unpaired:,} that rules made are checked only by their results. "
+                subject += (
+                    f"{rounded.unpaired:,} with no original of their own are checked only by their results. "
+                )
             subject += "With those weights, the original gives its results"
             return _verdict(Reference(rounded.model, again, lossy=True), after, None, origin, subject)
     except UnfaithfulError as error:

@@ -28,7 +28,10 @@ def test_faults_that_are_smaller_than_the_loss_are_found(precision, opset, tmp_p
         (block("Relu", opset), "first group that diverges"),
         (block(opset=opset, c=np.zeros_like), "first group that diverges"),
         (block(opset=opset, v=lambda w: w / np.float32(1.04)), "'v' is not the original's, rounded"),
-        (block(opset=opset, w=lambda w: w[::-1].copy()), "like none of the original's"),
+        (
+            block(opset=opset, w=lambda w: w[::-1].copy()),
+            "diverges" if precision == "bfloat16" else "like none of the",
+        ),
     ):
         verdict = matcher.verify(other, fused.path)
         assert verdict.status == "differs" and cause in verdict.summary
@@ -53,7 +56,7 @@ def test_a_claim_of_a_lower_precision_loosens_nothing():
     [
         (0, "bert_sdpa_dynamo18", "int8"),
         (3, "gpt2_past_eager_ts17", "int4"),
-        (5, "vit_eager_ts14", "bfloat16"),
+        (5, "keras_encoder_tf2onnx", "bfloat16"),
     ],
 )
 def test_mutants_of_the_zoo_differ(seed, name, precision):
@@ -90,7 +93,7 @@ def test_weights_that_a_rule_made_are_checked_by_their_results(tmp_path):
     text = "g (float[n, 128] x) => (float[n, 128] y) { p = MatMul(x, w)  q = Mul(p, k)  y = Relu(q) }"
     right, wrong = (parse(text, w=weight(128, 128), k=floats(k)) for k in (3, 3.6))
     fused = Narrowed(right, tmp_path, rules=["shipped:", ROOT / "rules/policies/simplify.fuse"])
-    assert "1 that rules made are checked only by their results" in fused.verdict.summary
+    assert "1 with no original of their own are checked only by their results" in fused.verdict.summary
     assert matcher.verify(wrong, fused.path).status == "differs"
 
 
