@@ -52,6 +52,7 @@ class Budget:
                 divergence = max(loss.divergence, loss.worst_divergence / _WORST_TOKEN)
                 shares.append(math.sqrt(divergence / self.divergence))
             else:
+                shares.append(loss.centred_share / self.typical)
                 usual = min(whole.outputs[name].share, self.rms)
                 shares.append(loss.worst_row / max(_WORST_ROW * self.rms, _WORST_OF_MANY * usual))
         return min(max(shares) ** 2, self.RUINED)

@@ -59,8 +59,8 @@ class Caution:
         return len(reader.order) == 3 and (in_vocoder or (self.is_voice and not vouched))
 
     def sets_durations(self, reader: Reader) -> bool:
-        """A product in a voice whose result is later rounded to whole numbers."""
-        return self.is_voice and reader.node.outputs[0] in self._before_steps
+        """A convolution, or any product in a voice, whose result is later rounded to whole numbers."""
+        return bool(self.is_voice or reader.convolution) and reader.node.outputs[0] in self._before_steps
 
     def _origin_of(self, node: ir.Node) -> _Origin | None:
         op = op_of(node)

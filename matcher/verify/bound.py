@@ -21,7 +21,7 @@ from matcher.verify.writer import NodeWriter
 
 FLOOR = Distance(peak=1e-4, rms=1e-5)  # what float32 kernels may differ by anywhere
 _MARGIN = 3  # times the noise
-_MAX_TRIALS = 16
+_MAX_TRIALS, _TELLING_TRIALS = 16, 2
 _ASSUMED_NOISE = Distance(peak=1e-3, rms=1e-4)  # where none can be measured
 
 
@@ -63,6 +63,10 @@ class NoiseBound:
                 self._trials += 1
                 for name, result in run(feeds | writer.fresh_draws()).items():
                     self.noise[name] |= distance(result, self._expected[name])
+                    if self._trials >= _TELLING_TRIALS and not (
+                        self.noise[name].fits or self.noise[name].rms
+                    ):
+                        self.noise[name] |= Distance(math.inf, math.inf)  # its very length is chance
 
     def _types(self) -> dict[str, int]:
         """onnxruntime does not tell those within bodies."""

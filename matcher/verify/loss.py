@@ -23,6 +23,7 @@ class Loss:
 
     is_logits: bool = False
     is_cache: bool = False
+    is_scores: bool = False  # a row for each sample, as of classes
     change: str = ""  # of its length, or to NaN: then no figure describes it
     max_absolute: float = 0.0
     _largest: float = 0.0
@@ -30,6 +31,7 @@ class Loss:
     _divergence: float = 0.0
     worst_divergence: float = 0.0  # of a row
     _changed: int = 0
+    _spreads: Array = field(default_factory=lambda: np.zeros(2))  # of the errors and elements within rows
     _choices: int = 0
 
     def add(self, actual: Any, expected: Any) -> None:
@@ -63,6 +65,8 @@ class Loss:
         self.max_absolute = max(self.max_absolute, errors.max(), -errors.min())
         self._largest = max(self._largest, want.max(), -want.min())
         sums = [np.einsum("ij,ij->i", rows, rows) for rows in (errors, want)]
+        if self.is_scores:
+            self._spreads += [rows.var(1).sum() * rows.shape[1] for rows in (errors, want)]
         self._rows.append(np.stack([*sums, np.count_nonzero(want, 1)], 1))
 
     def _add_logits(self, got: Array, want: Array) -> None:
@@ -101,6 +105,12 @@ class Loss:
         return math.sqrt((errors / sizes).max())
 
     @property
+    def centred_share(self) -> float:
+        """For scores that are mostly an offset, which a softmax ignores: the error beside the rest."""
+        size = sum(rows[:, 1].sum() for rows in self._rows)
+        return math.sqrt(self._spreads[0] / self._spreads[1]) if 0 < self._spreads[1] < size / 4 else 0.0
+
+    @property
     def changed(self) -> float:
         return _share(self._changed, self._choices)
 
@@ -120,6 +130,8 @@ class Loss:
         if self.is_logits:
             top = f"its likeliest token changes in {percent(self.changed)} of the rows"
             return f"{text}, with a KL divergence of {self.divergence:.2g}, and {top}"
+        if self.centred_share:
+            text += f", or {percent(self.centred_share)} without the offset that its rows share"
         return text + (
             f" ({percent(self.worst_row)} in its worst row)" if self.worst_row > self.share else ""
         )
@@ -134,8 +146,12 @@ def new_losses(specs: Sequence[InputSpec], outputs: Mapping[str, Any]) -> dict[s
             return False
         return bool(array.shape[-1] == tokens if tokens else array.shape[-1] >= _MIN_VOCABULARY)
 
+    def new_loss(name: str, shape: tuple[int, ...]) -> Loss:
+        is_scores = len(shape) == 2 and shape[1] >= _MIN_ROW
+        return Loss(name in logits, is_cache=bool(logits) and len(shape) > 3, is_scores=is_scores)
+
     logits = {name for name, array in outputs.items() if is_logits(array)}
-    return {n: Loss(n in logits, bool(logits) and getattr(out, "ndim", 0) > 3) for n, out in outputs.items()}
+    return {name: new_loss(name, getattr(array, "shape", ())) for name, array in outputs.items()}
 
 
 def in_words(losses: Mapping[str, Loss]) -> str:

@@ -20,8 +20,8 @@ from matcher.verify.dataflow import Dataflow
 from matcher.verify.distance import MASKING
 from matcher.verify.inputs.arrays import Feeds, Inputs, read_samples
 from matcher.verify.inputs.edges import INFINITIES
+from matcher.verify.inputs.lifelike import lifelike
 from matcher.verify.inputs.search import NoInputsError, Sample, plentiful_inputs, sizes_of
-from matcher.verify.inputs.states import calmed
 from matcher.verify.inputs.text import written_prompts
 from matcher.verify.protos import nodes_within, op_name
 from matcher.verify.reference import open_original, run_again, samples_of
@@ -65,7 +65,7 @@ class Original:
         elif not self.given:
             origin = "generated inputs"
             with suppress(NoInputsError, OnnxruntimeError), open_original(self.model, limited=True) as run:
-                feeds = [calmed(self.model.inputs, each, run) for each in plentiful_inputs(self.model, run)]
+                feeds = [lifelike(self.model.inputs, each, run) for each in plentiful_inputs(self.model, run)]
         sizes = list(dict.fromkeys(map(sizes_of, feeds)))
         return (
             feeds,

@@ -79,6 +79,10 @@ class Reference:
         noises = (noise for bound in bounds for noise in bound.noise.values() if noise.fits)
         return max((noise.max_relative for noise in noises), default=0.0)
 
+    @property
+    def has_unsteady_length(self) -> bool:
+        return any(not noise.fits for bound in self._bounds.values() for noise in bound.noise.values())
+
     def bound(self, number: int) -> NoiseBound:
         """On the outputs for a sample."""
         if number not in self._bounds:

@@ -231,8 +231,10 @@ def _evidence(outputs: tuple[OutputDifference, ...], coverage: Coverage, toleran
     text, compared = ".", [output for output in outputs if output.comparable]
     if coverage.reference.lossy:
         text = ", within what the rounding of activations explains."
-    elif compared and any(math.isinf(output.max_absolute) for output in compared):
-        text = ", except that rounding alone changes a length or an infinity, as it does in the original."
+    elif coverage.reference.has_unsteady_length or any(math.isinf(each.max_absolute) for each in compared):
+        text = (
+            ". Rounding alone changes a length or an infinity in the original, so this rests on the groups."
+        )
     elif compared:
         text = (
             f": the largest error is {max(output.max_absolute for output in compared):.2g} "

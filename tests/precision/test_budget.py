@@ -157,3 +157,11 @@ def test_made_up_encoder_states_are_scaled_so_that_they_do_not_look_like_ruin(tm
         s = MatMul(e, t)  p = Softmax(s)  y = MatMul(p, v) }"""
     model = parse(text, table=normal(99, 64), wk=8 * weight(64, 64), wv=weight(64, 64, seed=1))
     assert "float32" not in Narrowed(model, tmp_path).notes
+
+
+def test_an_offset_that_all_scores_share_does_not_hide_their_error(tmp_path):
+    text = """g (float[n, 64] x) => (float[n, 64] y) { t = Tanh(x)  lifted = Add(t, shift)
+        p = MatMul(lifted, w)  y = Add(p, b) }"""
+    w, shift, x = weight(64, 64), 8 * normal(64), normal(99, 64, seed=4)
+    fused = Narrowed(parse(text, w=w, shift=shift, b=-shift @ w - 30), tmp_path)
+    assert error(matcher.session(fused.path).run(None, {"x": x})[0] + 30, np.tanh(x) @ w) < 0.04
