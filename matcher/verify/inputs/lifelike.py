@@ -9,7 +9,7 @@ from matcher.verify.inputs.arrays import Feeds, flatten
 from matcher.verify.inputs.roles import InputSpec, Role, vocabulary_of
 from matcher.verify.inputs.search import Run, Sample
 
-_DISCS = 300
+_DISCS, _MAX_COLOURS = 300, 4
 _SCALES = (1, 1 / 4, 1 / 16, 1 / 64)
 _NUDGE, _CALM = 0.01, 2  # the states' change, and how many times more the first output may then move
 
@@ -17,7 +17,13 @@ _NUDGE, _CALM = 0.01, 2  # the states' change, and how many times more the first
 def lifelike(specs: Sequence[InputSpec], sample: Sample, run: Run) -> Feeds:
     feeds = _calmed(specs, sample, run)
     signals = {spec.name: feeds[spec.name] for spec in specs if spec.role == Role.SIGNAL}
-    return feeds | {n: _pictures(a) for n, a in signals.items() if a.dtype == np.float32 and a.ndim == 4}
+    return feeds | {n: _pictures(a) for n, a in signals.items() if _is_picture(a)}
+
+
+def _is_picture(array: Array) -> bool:
+    if array.dtype != np.float32 or array.ndim != 4:
+        return False
+    return min(array.shape[1], array.shape[3]) <= _MAX_COLOURS < array.shape[2]
 
 
 def _pictures(noise: Array) -> Array:
