@@ -23,7 +23,7 @@ def lifelike(specs: Sequence[InputSpec], sample: Sample, run: Run) -> Feeds:
 def _is_picture(array: Array) -> bool:
     if array.dtype != np.float32 or array.ndim != 4:
         return False
-    return min(array.shape[1], array.shape[3]) <= _MAX_COLOURS < array.shape[2]
+    return bool(min(array.shape[1], array.shape[3]) <= _MAX_COLOURS < array.shape[2])
 
 
 def _pictures(noise: Array) -> Array:
