@@ -4,6 +4,12 @@ from contextlib import suppress
 
 import pytest
 
+
+def pytest_collection_modifyitems(items):
+    """The long builds start first, or one worker would be left alone with them at the end."""
+    items.sort(key=lambda item: item.get_closest_marker("toolchain") is None)
+
+
 if sys.platform == "win32":
 
     class NoLinkError(OSError):

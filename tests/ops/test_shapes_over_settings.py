@@ -225,6 +225,8 @@ BUILDERS = {
         g.input(2, 2, 2, pick(g, 1, 4), 4), num_heads=2, outputs=2, **MICROSOFT),
     **dict.fromkeys(["com.microsoft.QLinearAdd", "com.microsoft.QLinearMul"], lambda g, op: op(
         codes(g, *sizes(g, 2, 1, 3)), *GRID, codes(g, *sizes(g, 1, 1, 3)), *GRID, *GRID, **MICROSOFT)),
+    **dict.fromkeys(["com.microsoft.BiasGelu", "com.microsoft.FastGelu"], lambda g, op: op(
+        x := tensor(g), g.input(shape(g, x)[-1]), **MICROSOFT)),
 }
 # fmt: on
 
