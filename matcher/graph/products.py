@@ -14,6 +14,7 @@ from matcher.graph.facts import RESHAPE_OF, TRANSPOSE_OF, Shape, is_constant, sh
 # On a product's node, "row", "blocks" or "fine" lets the kernel round its input, and "attention" both.
 ROUNDING_KEY = "fusematch.rounding"
 NO_ROUNDING = "none"  # its weight and arithmetic stay in float32, whatever the precision
+INT8_ACTIVATIONS, FLOAT_ACTIVATIONS = 4, 1  # MatMulNBits's accuracy levels
 
 
 class Format(IntEnum):

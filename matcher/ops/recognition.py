@@ -4,6 +4,7 @@ import onnx_ir as ir
 
 from matcher.graph.facts import is_constant, set_shape, shape_of
 from matcher.graph.products import (
+    INT8_ACTIVATIONS,
     ROUNDING_KEY,
     Format,
     Kind,
@@ -21,7 +22,6 @@ from matcher.ops.table import name_of, op_of
 T = ir.DataType
 _BITS = {T.INT8: 8, T.UINT8: 8, T.INT4: 4, T.UINT4: 4}
 _BLOCKS = frozenset(2**power for power in range(4, 13))  # the lengths that the kernels take
-_INT8_ACTIVATIONS = 4  # MatMulNBits's accuracy level
 # Of a product that gives its plain sums.
 _UNIT_SCALE = ir.val("unit_scale", T.FLOAT, (), const_value=ir.tensor(1, T.FLOAT))
 set_shape(_UNIT_SCALE, ())
@@ -56,7 +56,7 @@ def product_of(node: ir.Node, ports: Ports | None = None) -> Product | None:
         weight = _filters(node, right)
 
     quantizer = Quantizer.GIVEN if left.is_codes else ports.quantizer
-    if ports.in_bytes and _setting(node, "accuracy_level") == _INT8_ACTIVATIONS:
+    if ports.in_bytes and _setting(node, "accuracy_level") == INT8_ACTIVATIONS:
         quantizer = Quantizer.BLOCKS
     if weight and not quantizer:
         quantizer = _ASKED.get((weight.format, node.metadata_props.get(ROUNDING_KEY, "")), quantizer)

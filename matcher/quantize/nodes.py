@@ -7,7 +7,7 @@ import onnx_ir as ir
 
 from matcher.graph.builder import Builder, add_initializer
 from matcher.graph.facts import FITS_FLOAT16, RESHAPE_OF, Array
-from matcher.graph.products import NO_ROUNDING, ROUNDING_KEY, sizes_of
+from matcher.graph.products import FLOAT_ACTIVATIONS, INT8_ACTIVATIONS, NO_ROUNDING, ROUNDING_KEY, sizes_of
 from matcher.normalize import opset_of
 from matcher.normalize.inference import infer
 from matcher.ops import has_stored_weight, is_float_product, op_of
@@ -18,7 +18,6 @@ from matcher.rewrite.analysis import Analysis
 
 _CONTRIB = "com.microsoft"
 _FIRST_OPSET_WITH_CHANNELS = 13
-_INT8_ACTIVATIONS, _FLOAT_ACTIVATIONS = 4, 1  # MatMulNBits's accuracy levels
 
 
 def store(weight: Weight, scheme: Scheme, quantized: Quantized, model: ir.Model) -> None:
@@ -93,7 +92,7 @@ def _in_blocks(weight: Weight, scheme: Scheme, quantized: Quantized, model: ir.M
 
     for node, *_ in weight.products:
         bias = [None, None, node.inputs[2]] if len(node.inputs) > 2 and node.inputs[2] else []
-        level = _INT8_ACTIVATIONS if scheme.activations == "blocks" else _FLOAT_ACTIVATIONS
+        level = INT8_ACTIVATIONS if scheme.activations == "blocks" else FLOAT_ACTIVATIONS
         attributes = {**settings, "K": k, "N": n, "accuracy_level": level}
         _become(node, model, "MatMulNBits", [node.inputs[0], blocks, scales, *bias], attributes)
         if scheme.activations == "fine":

@@ -6,6 +6,7 @@ original has run on the same inputs in a child, and did not crash.
 
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager
+from functools import cached_property
 from typing import NamedTuple
 
 import numpy as np
@@ -104,14 +105,16 @@ class Simulation:
         moved = self.flow.downstream(self.exact if pins_decisions else ()) & self.flow.types.keys()
         self._decisions = {name: node for name, node in self._decisions.items() if name in moved}
         self._random &= self.flow.types.keys()
-        run = self.start(self.flow.model_of(self._whole(), self.exact | samples[0]))
+        run = self.start(self.flow.model_of(self._whole, self.exact | samples[0]))
         self._samples = [(feeds, run(self._read(feeds | self.exact))) for feeds in samples]
 
+    @cached_property
     def _whole(self) -> Piece:
+        """Not before `prepare` has settled what is pinned."""
         return self.flow.piece([*self.flow.source.outputs, *self._decisions, *self._random], ())
 
     def _read(self, values: Mapping[str, Array]) -> Feeds:
-        return {name: values[name] for name in self._whole().inputs if name in values}
+        return {name: values[name] for name in self._whole.inputs if name in values}
 
     def trial(self, rounded: Mapping[Weight, Rounded]) -> Trial:
         feeds = dict(self.exact)
@@ -130,7 +133,7 @@ class Simulation:
         return trial
 
     def _model(self, rounded: Mapping[Weight, Rounded]) -> onnx.ModelProto:
-        model = self.flow.model_of(self._whole(), self.exact | self._samples[0][0])
+        model = self.flow.model_of(self._whole, self.exact | self._samples[0][0])
         writer, types = NodeWriter(model), self.flow.types
         marks = {
             self._names[reader]: Mark(

@@ -7,12 +7,12 @@ import numpy as np
 import onnx_ir as ir
 
 from matcher.graph.facts import Array, is_constant
+from matcher.graph.products import INT8_ACTIVATIONS
 from matcher.ops import Conversion, conversion_before, op_of
 from matcher.ops.rounding import Quantized
 from matcher.verify.constants import Constants, UnknownConstantError
 
 _SAMPLE = 48  # rows and columns
-_INT8_ACTIVATIONS = 4  # MatMulNBits's accuracy level
 _BFLOAT16 = (ir.DataType.BFLOAT16, ir.DataType.UINT16)  # the bits, before opset 13
 
 
@@ -44,7 +44,7 @@ class Stored:
             return "bfloat16", False
         if "block_size" not in node.attributes:
             return "row", True
-        if node.attributes.get_int("accuracy_level") != _INT8_ACTIVATIONS:
+        if node.attributes.get_int("accuracy_level") != INT8_ACTIVATIONS:
             return "fine", True
         # onnxruntime rounds only beside a weight that it can pack when it loads.
         codes = node.inputs[position]
