@@ -18,6 +18,7 @@ from matcher.lower.context import Derived
 from matcher.lower.contrib import lacks_a_schema
 from matcher.lower.formats import rounded_to_bfloat16
 from matcher.lower.kernel import Kernel
+from matcher.lower.layout import channels_first, channels_last
 
 FAMILY = tuple(f"Fused{number}" for number in range(128))  # the names that the library registers
 _ATTRIBUTES = {"version": ir.AttributeType.INT, "program": ir.AttributeType.STRING}
@@ -88,6 +89,9 @@ def function_graph(
     )
     builder = Builder(graph, opsets.get("", 0))
 
+    for position, rank in kernel.turned_inputs.items() if kernel else ():
+        copies[inputs[position]] = builder.op("Transpose", [graph.inputs[position]], {"perm": channels_first(rank)})
+
     def copy_of(value: ir.Value | None) -> ir.Value | None:
         if value is not None and value not in copies and value in restored:
             copies[value] = restored[value].restored(builder, copies[restored[value]])
@@ -107,7 +111,10 @@ def function_graph(
         write = spelled_out if lacks_a_schema(node, builder.opset) else _copied
         copies.update(zip(node.outputs, write(node, operands, builder), strict=False))
 
-    graph.outputs.extend(copies[value] for value in region.outputs)
+    results = [copies[value] for value in region.outputs]
+    for position, rank in kernel.turned_outputs.items() if kernel else ():
+        results[position] = builder.op("Transpose", [results[position]], {"perm": channels_last(rank)})
+    graph.outputs.extend(results)
     nodes = _constant_nodes(graph, builder.opset) + builder.nodes
     for number, value in enumerate(value for node in nodes for value in node.outputs if value.name != ""):
         value.name = f"t{number}"

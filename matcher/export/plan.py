@@ -11,9 +11,10 @@ from matcher.export.functions import FAMILY, free_names, functions_of
 from matcher.graph.origin import Source
 from matcher.graph.region import Region
 from matcher.lower import Lowered, Lowerer, Placement
-from matcher.lower.absorb import with_private_sizes
+from matcher.lower.absorb import with_final_quantizers, with_private_sizes
 from matcher.lower.formats import PRECISIONS
 from matcher.lower.kernel import lacks_instructions
+from matcher.lower.layout import with_channels_last
 from matcher.lower.slice_pushdown import Needs, find_slices
 from matcher.normalize import opset_of
 from matcher.padding.skipping import with_live_rows
@@ -67,6 +68,8 @@ def plan_of(analysis: Analysis, precision: str = "float32", inline: bool = False
     }
     if inline:
         lowered = {group: _for_inlining(result, precision) for group, result in lowered.items()}
+    else:
+        lowered = with_channels_last(lowered)
     return Plan(analysis, precision, inline, regions, _within_the_family(lowered, model), slices)
 
 
@@ -82,7 +85,7 @@ def without_dead_rows(plan: Plan) -> Plan:
 def _lowered(
     region: Region, match: Match, lowerer: Lowerer, taken: Container[ir.Node], opset: int
 ) -> Lowered:
-    wide = with_private_sizes(region, taken, opset)
+    wide = with_final_quantizers(with_private_sizes(region, taken, opset), taken)
     result = lowerer.lower_if_profitable(wide, match)
     return result if result.kernel or wide is region else lowerer.lower_if_profitable(region, match)
 

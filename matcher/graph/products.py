@@ -37,6 +37,8 @@ class Quantizer(IntEnum):
     ROW = 3  # the same for each row
     BLOCKS = 4  # to int8, by the largest magnitude of each block
     FINE = 5  # the same, to int16
+    UINT8 = 6  # it holds codes already. Only for convolutions
+    INT8 = 7
 
 
 class Kind(Enum):

@@ -1,22 +1,38 @@
-"""Move into a group the shape and mask arithmetic that only its function needs.
-
-Exporters size each layer's repeats and masks by that layer's own cache. The kernel reads the cache's length
-itself, so inside the function these nodes cost nothing when the library runs it.
-"""
+"""Move into a group the free nodes around it that cost its kernel nothing."""
 
 from collections.abc import Callable, Container
 
 import onnx_ir as ir
 
+from matcher.graph.facts import is_constant
 from matcher.graph.region import Region, escapes
 from matcher.lower.kernel import nodes_left_out
-from matcher.ops import op_of
+from matcher.lower.rematerialize import ends_a_unit
+from matcher.ops import convolves_codes, op_of
 
 _MAX_NODES = 64
 
 
+def with_final_quantizers(region: Region, taken: Container[ir.Node]) -> Region:
+    """So that a convolution of codes gives codes, which are a quarter of the bytes."""
+    if not any(map(convolves_codes, region.nodes)):
+        return region
+    readers = (node for value in region.outputs for node in value.consumers())
+    added = [
+        node
+        for node in dict.fromkeys(readers)
+        if ends_a_unit(node) and node not in taken and node not in region.nodes
+        if node.graph is region.nodes[0].graph and all(map(is_constant, filter(None, node.inputs[1:])))
+    ]
+    return Region.of([*region.nodes, *added], region.label)
+
+
 def with_private_sizes(region: Region, taken: Container[ir.Node], opset: int) -> Region:
-    """`taken` holds the nodes of all groups."""
+    """With the shape and mask arithmetic that only its function needs. `taken` holds the nodes of all groups.
+
+    Exporters size each layer's repeats and masks by that layer's own cache. The kernel reads the cache's
+    length itself.
+    """
     if not any((node := value.producer()) and node.op_type == "Concat" for value in region.outputs):
         return region  # it grows no cache
     wide = _with_private(region, lambda node: node not in taken and _is_arithmetic(node))

@@ -14,11 +14,12 @@ from matcher.graph.products import Format, Ports, Product, keeps_float32
 from matcher.lower.body import Body
 from matcher.lower.packing import PackedPart, UnsignedZero
 from matcher.lower.program import Instruction, ProgramBuilder, bits_of
-from matcher.ops import defaults, name_of, product_of
+from matcher.ops import convolves_codes, defaults, name_of, product_of
 
 FLOAT, BOOL = ir.DataType.FLOAT, ir.DataType.BOOL
 INTEGERS = frozenset(ir.DataType[f"{sign}INT{bits}"] for sign in ("", "U") for bits in (8, 16, 32, 64))
 COMPUTED_TYPES = frozenset({FLOAT, ir.DataType.FLOAT16, BOOL})  # within a group, all are float32
+CODE_TYPES = frozenset({ir.DataType.UINT8, ir.DataType.INT8})
 INPUT_TYPES = INTEGERS | COMPUTED_TYPES
 LOWEST = float(np.finfo(np.float32).min)
 _SMALL_TENSOR = 4096  # elements; up to here, calling an op costs more than its work
@@ -60,6 +61,15 @@ class Grid(NamedTuple):
     zero: Instruction
 
 
+class Codes(NamedTuple):
+    """A tensor's elements are `(codes - zero) * scale`, in the codes' own type."""
+
+    codes: Instruction
+    scale: Instruction
+    zero: Instruction
+    is_signed: bool
+
+
 @dataclass(frozen=True)
 class Rotation:
     """The tables broadcast against the heads, and have a column for each pair or for each element."""
@@ -77,6 +87,7 @@ class Context:
         self.computed = {value for node in body.region.nodes for value in node.outputs}
         self.opset = opset
         self.region = body.region
+        self.convolves_codes = any(map(convolves_codes, body.region.nodes))
         self.precision = precision  # of the file's float32 weights
         self.program = ProgramBuilder()
         self.lowered: dict[ir.Value, Instruction] = {}
@@ -84,6 +95,7 @@ class Context:
         self.in_bfloat16: dict[ir.Node, PackedPart] = {}  # the products that round, with their weights
         self.restored: dict[ir.Value, PackedPart] = {}  # the constants that the function makes of parts
         self.grids: dict[Instruction, Grid] = {}
+        self.codes: dict[Instruction, Codes] = {}  # by the floats that they stand for
         # For the codes of a quantization: what they stand for, and by which scale and zero point.
         self.rounded: dict[Instruction, tuple[Instruction, ir.Value, ir.Value | None]] = {}
         self.strided_rows = False

@@ -1,7 +1,7 @@
 """One body to one kernel program."""
 
 from collections.abc import Callable, Mapping, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from functools import partial
 
 import onnx_ir as ir
@@ -26,6 +26,7 @@ from matcher.lower import (
 )
 from matcher.lower.body import Body, is_literal, operands_of
 from matcher.lower.context import (
+    CODE_TYPES,
     COMPUTED_TYPES,
     Context,
     Derived,
@@ -65,11 +66,16 @@ class Kernel:
     strided_rows: bool  # whether it reduces or normalizes a large tensor along axes that are not the last
     read_weights: bool  # if so, it is right only for these weights
     lines: tuple[Instruction, ...]  # of the program, with the inputs first
+    # The ranks of the images that it takes or gives with their channels last, by position.
+    turned_inputs: Mapping[int, int] = field(default_factory=dict)
+    turned_outputs: Mapping[int, int] = field(default_factory=dict)
 
 
 def lowering_of(name: str) -> Lowering | None:
     """An op whose row gives its instruction needs no lowering of its own."""
     op = op_named(name)
+    if op.on_codes:
+        return partial(quantized.between_quantizers, op.on_codes, lowering_of(op.on_codes.name))
     return _LOWERINGS.get(name) or elementwise.from_row(op) or rows.from_row(op) or quantized.from_row(op)
 
 
@@ -82,7 +88,8 @@ def lower(body: Body, opset: int, precision: Format) -> Kernel:
         context = _lowered(region, selector, partial(Context, body, opset, precision))
     outputs = []
     for value in region.outputs:
-        if value.dtype not in COMPUTED_TYPES or value not in context.lowered:
+        gives_codes = context.convolves_codes and value.dtype in CODE_TYPES
+        if not (value.dtype in COMPUTED_TYPES or gives_codes) or value not in context.lowered:
             raise UnsupportedError(f"the kernels give float32, and an output is {type_name(value)}")
         result = context.lowered[value]
         line = context.presents.get(result) or Instruction("output", (result,), (int(value.dtype),))
@@ -166,7 +173,15 @@ def lacks_instructions(node: ir.Node, opset: int) -> bool:
         return True
     if op_of(node).quantizes or integer_convolutions.lowering_for(node):
         return False  # what reads its integers follows it into the group
-    return any(value.dtype not in COMPUTED_TYPES for value in region.outputs)
+    return any(value.dtype not in COMPUTED_TYPES and not _moves_codes(value) for value in region.outputs)
+
+
+def _moves_codes(value: ir.Value) -> bool:
+    """Whether it holds the results of a quantized op, which have only been moved or pooled since."""
+    node = value.producer() if value.dtype in CODE_TYPES else None
+    while node and (op_of(node).moves or node.op_type == "MaxPool"):
+        node = node.inputs[0] and node.inputs[0].producer() or None
+    return node is not None and op_of(node).quantizes
 
 
 def nodes_left_out(region: Region, opset: int) -> set[ir.Node]:

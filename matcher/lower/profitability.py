@@ -15,6 +15,7 @@ from matcher.ops import (
     Conversion,
     Op,
     conversion_before,
+    convolves_codes,
     has_stored_weight,
     is_float_product,
     op_of,
@@ -106,6 +107,8 @@ class Profitability:
 
 def _why_not_convolved(region: Region) -> str | None:
     """An image changes its layout at each border, and again beside onnxruntime's convolutions."""
+    if any(map(convolves_codes, region.nodes)):
+        return None
     if _is_plain_depthwise_network(region):
         return "onnxruntime's blocked kernels are faster on depthwise and pointwise convolutions alone"
     inside = set(region.nodes)

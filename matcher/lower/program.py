@@ -17,6 +17,7 @@ _SINCE_VERSION_2 = frozenset(
 )
 _SINCE_VERSION_3 = frozenset(
     {"skip_rows", "convolve", "pool", "overlap", "pad", "interpolate", "leaky_relu", "snake"}
+    | {"channels_first", "to_uint8", "to_int8", "dequantize"}
 )
 _ATTEND_OPTIONS_2 = 63  # the sum of those that version 2 has
 
@@ -75,6 +76,8 @@ def _first_version(line: Instruction) -> int:
     ):
         return 3
     if line.op in _SINCE_VERSION_3 or (line.op == "weight" and line.numbers[0] == Format.BFLOAT16):
+        return 3
+    if line.op == "output" and line.numbers[0] in (ir.DataType.UINT8, ir.DataType.INT8):
         return 3
     is_half = line.op in ("input", "output") and line.numbers[0] == ir.DataType.FLOAT16
     return 2 if is_half or line.op in _SINCE_VERSION_2 else 1

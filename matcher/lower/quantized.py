@@ -3,18 +3,16 @@
 In a program all values are float32, so the codes of a quantized tensor are whole numbers.
 """
 
-from collections.abc import Sequence
-
 import onnx_ir as ir
 
 from matcher.graph.facts import is_constant, shape_of, small_constant
 from matcher.graph.products import Format, Kind, Matrix, Operand, Product, Quantizer
 from matcher.lower.bounds import bounded_runs
-from matcher.lower.context import FLOAT, Grid, Lowering, Site, rank_of
+from matcher.lower.context import FLOAT, Codes, Grid, Lowering, Site, rank_of
 from matcher.lower.formats import T, block_of, parts_of
 from matcher.lower.packing import UnsignedZero
 from matcher.lower.program import VIEWS, Instruction
-from matcher.ops import Conversion, Op, conversion_before, table_of
+from matcher.ops import Conversion, OnCodes, Op, conversion_before, table_of
 
 
 def weight_line(site: Site, weight: Matrix) -> Instruction:
@@ -33,20 +31,16 @@ def project(
     x: Instruction,
     weight: Matrix,
     quantizer: Quantizer = Quantizer.NONE,
-    window: Sequence[int] = (),
 ) -> Instruction:
-    """An operand that is on a grid already is multiplied in integers, unless the op finds its own grid.
-
-    With the numbers of a `window`, it is a convolution.
-    """
-    op, core = "convolve" if window else "project", x
+    """An operand that is on a grid already is multiplied in integers, unless the op finds its own grid."""
+    core = x
     while core.op in VIEWS:
         core = core.operands[0]
     grid = site.context.grids.get(core)
     if grid and weight.format is Format.INT8 and quantizer is not Quantizer.TENSOR:
         x = x.operands[0] if x.op == "requantize" else x
-        return site(op, x, weight_line(site, weight), *grid, numbers=[Quantizer.GIVEN, *window])
-    return site(op, x, weight_line(site, weight), numbers=[quantizer, *window])
+        return site("project", x, weight_line(site, weight), *grid, numbers=[Quantizer.GIVEN])
+    return site("project", x, weight_line(site, weight), numbers=[quantizer])
 
 
 def _is_one_number(value: ir.Value | None) -> bool:
@@ -64,6 +58,11 @@ def _number(site: Site, value: ir.Value | None) -> Instruction:
     return site("squeeze", x) if rank_of(value) and _is_one_number(value) else x
 
 
+def _scale_and_zero(site: Site, codes: Operand) -> tuple[Instruction, Instruction]:
+    zero = site.context.program.constant(0) if codes.zero is None else _number(site, codes.zero)
+    return _number(site, codes.scale), zero
+
+
 def _unsigned_zero(site: Site, codes: Operand) -> Instruction | None:
     dtype, zero = codes.value.dtype, codes.zero
     if dtype not in (T.UINT8, T.INT8) or not _is_given(site, zero):
@@ -75,16 +74,16 @@ def _unsigned_zero(site: Site, codes: Operand) -> Instruction | None:
     return site.context.input(UnsignedZero(zero)) if is_constant(zero) else None
 
 
-def _quantize(site: Site, x: Instruction, result: Operand) -> Instruction:
+def quantized(site: Site, x: Instruction, result: Operand) -> Instruction:
     """The codes. Most readers take `context.rounded` of them, and then they are never computed."""
     scale, zero = result.scale, _unsigned_zero(site, result)
     if scale is None or scale.dtype != FLOAT or zero is None or not _is_given(site, scale):
         raise site.unsupported("unless it is to 8 bits, by one float32 scale")
     grid = Grid(site.operand(scale), zero)
     rounded = site("requantize", x, *grid)
-    codes = site("round", site("div", rounded, _number(site, scale)))
-    if result.zero is not None:
-        codes = site("add", codes, _number(site, result.zero))
+    is_signed, own = result.value.dtype == T.INT8, _scale_and_zero(site, result)
+    codes = site("to_int8" if is_signed else "to_uint8", x, *own)
+    site.context.codes[rounded] = Codes(codes, *own, is_signed)
     site.context.grids[rounded] = grid
     site.context.rounded[codes] = (rounded, scale, result.zero)
     return codes
@@ -94,7 +93,7 @@ def _quantize_linear(site: Site) -> Instruction:
     x = site.value(0)
     if x is None or x.dtype != FLOAT or site.setting("precision", 0) not in (0, FLOAT):
         raise site.unsupported("unless it divides in float32")
-    return _quantize(site, site.x, Operand(site.node.outputs[0], True, site.value(1), site.value(2)))
+    return quantized(site, site.x, Operand(site.node.outputs[0], True, site.value(1), site.value(2)))
 
 
 def _same(site: Site, left: ir.Value | None, right: ir.Value | None) -> bool:
@@ -124,16 +123,34 @@ def _dequantize_linear(site: Site) -> Instruction:
     source, scale = site.value(0), site.value(1)
     if source is None or scale is None:
         raise site.unsupported("with an input missing")
-    codes = Operand(source, True, scale, site.value(2))
+    if site.setting("block_size", 0):
+        raise site.unsupported("in blocks, unless it gives the weight of a product")
+    return dequantized(site, Operand(source, True, scale, site.value(2)), site.setting("axis", 1))
+
+
+def dequantized(site: Site, codes: Operand, axis: int = 0) -> Instruction:
+    """`axis` is that of the scales, if there are several."""
     if rounded := _rounded_before(site, codes):
         return rounded
-    if site.setting("block_size", 0) or not (_is_one_number(scale) or rank_of(source) == 1):
-        raise site.unsupported("with several scales, unless it gives the weight of a product or a vector")
-    result = site("mul", centred(site, codes), _number(site, scale))
-    zero = None if is_constant(source) else _unsigned_zero(site, codes)
-    if zero and scale.dtype == FLOAT and _is_given(site, scale):
-        site.context.grids[result] = Grid(site.operand(scale), zero)
+    x, own, rank = site.operand(codes.value, any_type=True), _scale_and_zero(site, codes), rank_of(codes.value)
+    if not _is_one_number(codes.scale) and rank != 1:
+        if not (rank and is_constant(codes.value) and rank_of(codes.scale) == 1):
+            raise site.unsupported("with several scales, unless it gives a constant or a vector")
+        later = range(1, rank - range(rank)[axis])
+        return site("dequantize", x, *(site("unsqueeze", each, numbers=later) for each in own))
+    result = site("dequantize", x, *own)
+    zero = None if is_constant(codes.value) else _unsigned_zero(site, codes)
+    if zero and codes.scale and codes.scale.dtype == FLOAT and _is_given(site, codes.scale):
+        site.context.grids[result] = Grid(site.operand(codes.scale), zero)
+        site.context.codes[result] = Codes(x, *own, codes.value.dtype == T.INT8)
     return result
+
+
+def bias_of(site: Site, product: Product) -> Instruction:
+    if product.bias is None or product.bias.dtype != T.INT32:
+        return site.operand(product.bias)
+    step = site("mul", _number(site, product.left.scale), _number(site, product.right.scale))
+    return site("mul", site.operand(product.bias, any_type=True), step)
 
 
 def integer_product(site: Site, product: Product) -> Instruction:
@@ -168,13 +185,27 @@ def _product(site: Site) -> Instruction:
     if product.transposes_left:
         raise site.unsupported("with transA")
     result = integer_product(site, product)
-    if product.bias is not None and product.bias.dtype == T.INT32:
-        step = site("mul", _number(site, product.left.scale), _number(site, product.right.scale))
-        result = site("add", result, site("mul", site.operand(product.bias, any_type=True), step))
-    elif product.bias is not None:
-        result = site("add", result, site.operand(product.bias))
+    if product.bias is not None:
+        result = site("add", result, bias_of(site, product))
     result = site.scaled(result, product.alpha)
-    return _quantize(site, result, product.result) if product.result.is_codes else result
+    return quantized(site, result, product.result) if product.result.is_codes else result
+
+
+def between_quantizers(form: OnCodes, lowering: Lowering | None, site: Site) -> Instruction:
+    """An op such as QLinearAdd. `lowering` is for the op on floats that it stands for."""
+    if lowering is None or site.setting("channels_last", 0):
+        raise site.unsupported("with these settings")
+    twin = form.twin_of(site.node)
+    for floats, at in zip(twin.inputs, range(len(site.node.inputs))[form.operands], strict=True):
+        if floats is None or (codes := site.value(at)) is None:
+            raise site.unsupported("with an input missing")
+        operand = Operand(codes, True, site.value(at + 1), site.value(at + 2))
+        site.context.lowered[floats] = dequantized(site, operand)
+    result = lowering(Site(site.context, twin))
+    grid = site.value(form.result), site.value(form.result + 1)
+    return quantized(
+        site, result if isinstance(result, Instruction) else result[0], Operand(site.node.outputs[0], True, *grid)
+    )
 
 
 def _gather_blocks(site: Site) -> Instruction:

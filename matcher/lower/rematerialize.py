@@ -11,6 +11,7 @@ from matcher.graph.region import Region
 from matcher.ops import (
     Conversion,
     conversion_before,
+    convolves_codes,
     has_stored_weight,
     is_stored_matrix,
     multiplies_scales,
@@ -22,6 +23,9 @@ from matcher.ops import (
 def completed(region: Region) -> Region:
     makers = [node for value in region.inputs if (node := value.producer()) is not None]
     shared = {node for node in (*region.nodes, *makers) if _is_preparation(node)}
+    if in_codes := any(map(convolves_codes, region.nodes)):  # it takes and gives codes
+        shared |= set(filter(_dequantizes, (*region.nodes, *makers)))
+        shared -= set(filter(ends_a_unit, region.nodes))
     own = [node for node in region.nodes if node not in shared]
     if not shared or not own:
         return region
@@ -32,7 +36,8 @@ def completed(region: Region) -> Region:
             source = None if value is None else value.producer()
             if source is None or source in body or is_constant(source.outputs[0]):
                 continue
-            if source in members or _is_worth_copying(source, node, position, own[0].graph):
+            is_wanted = source in members or (in_codes and _dequantizes(source) and source.graph is node.graph)
+            if is_wanted or _is_worth_copying(source, node, position, own[0].graph):
                 take(source)
         body[node] = None
 
@@ -51,6 +56,10 @@ def completed(region: Region) -> Region:
     return Region(tuple(body), Region.of(list(body)).inputs, outputs, region.label)
 
 
+def _dequantizes(node: ir.Node) -> bool:
+    return op_of(node).conversion is Conversion.DEQUANTIZE
+
+
 def _is_preparation(node: ir.Node) -> bool:
     op = op_of(node)
     if not (op.quantizes or op.casts or op.name in ("Mul", "Transpose")):
@@ -67,14 +76,14 @@ def _is_worth_copying(source: ir.Node, reader: ir.Node, position: int, graph: ir
     if source.graph is not graph:
         return is_stored_matrix(source.outputs[0])
     if op_of(source).conversion is Conversion.QUANTIZE:
-        return not _ends_a_unit(source)
-    return _is_preparation(source) or (
-        op_of(source).conversion is Conversion.DEQUANTIZE and not position and has_stored_weight(reader)
-    )
+        return not ends_a_unit(source)
+    return _is_preparation(source) or (_dequantizes(source) and not position and has_stored_weight(reader))
 
 
-def _ends_a_unit(quantize: ir.Node) -> bool:
+def ends_a_unit(quantize: ir.Node) -> bool:
     """onnxruntime runs an op between DequantizeLinear and this in integers, unless we read its floats."""
+    if op_of(quantize).conversion is not Conversion.QUANTIZE:
+        return False
     node = quantize.inputs[0] and quantize.inputs[0].producer()
     if isinstance(node, ir.Node) and op_of(node).clamps:
         node = node.inputs[0] and node.inputs[0].producer()

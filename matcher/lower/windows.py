@@ -6,11 +6,10 @@ from dataclasses import dataclass, replace
 from enum import IntEnum
 
 from matcher.graph.facts import shape_of
-from matcher.graph.products import Product, Quantizer
-from matcher.lower.context import Lowering, Site
+from matcher.graph.products import Format, Product, Quantizer
+from matcher.lower.context import CODE_TYPES, Lowering, Site
 from matcher.lower.program import Instruction
-from matcher.lower.quantized import weight_line
-from matcher.ops import Conversion, conversion_before
+from matcher.lower.quantized import bias_of, dequantized, quantized, weight_line
 
 _MAX_SETTING = 2**19  # as in the library
 _MIN_GROUP_WIDTH = 8  # a product's tiles are 16 columns wide
@@ -78,8 +77,20 @@ def _sizes(site: Site, product: Product) -> tuple[int, ...]:
 def _product(site: Site, product: Product, x: Instruction, window: Sequence[int]) -> Instruction:
     if product.weight is None:
         raise site.unsupported("unless its weight is a constant")
+    weight = weight_line(site, product.weight)
+    if product.weight.format is Format.INT8 and (given := site.context.codes.get(x)):
+        quantizer = Quantizer.INT8 if given.is_signed else Quantizer.UINT8
+        grid = (each.operands[0] if each.op == "squeeze" else each for each in (given.scale, given.zero))
+        return site("convolve", given.codes, weight, *grid, numbers=[quantizer, *window])
     quantizer = Quantizer.NONE if product.left.is_codes else product.quantizer
-    return site("convolve", x, weight_line(site, product.weight), numbers=[quantizer, *window])
+    return site("convolve", x, weight, numbers=[quantizer, *window])
+
+
+def _filters(site: Site, product: Product) -> Instruction:
+    """Of a depthwise convolution, which are not packed."""
+    if product.right.scale is None:
+        return site.operand(product.right.value)
+    return dequantized(site, product.right)
 
 
 def by_channels(site: Site, vector: Instruction, rank: int) -> Instruction:
@@ -90,7 +101,7 @@ def by_channels(site: Site, vector: Instruction, rank: int) -> Instruction:
 def _biased(site: Site, product: Product, result: Instruction, rank: int) -> Instruction:
     if product.bias is None:
         return result
-    return site("add", result, by_channels(site, site.operand(product.bias), rank))
+    return site("add", result, by_channels(site, bias_of(site, product), rank))
 
 
 def _without_zero_padding(x: Instruction, axes: list[Axis]) -> tuple[Instruction, list[Axis]]:
@@ -107,13 +118,9 @@ def _without_zero_padding(x: Instruction, axes: list[Axis]) -> tuple[Instruction
 
 def _conv(site: Site) -> Instruction:
     product = site.product()
-    if (
-        conversion_before(product.left.value)
-        is conversion_before(product.right.value)
-        is Conversion.DEQUANTIZE
-    ):
-        raise site.unsupported("between quantizers, which onnxruntime runs faster in integers")
-    return convolved(site, product, site.x)
+    if not product.left.is_codes:
+        return convolved(site, product, site.x)
+    return quantized(site, convolved(site, product, dequantized(site, product.left)), product.result)
 
 
 def convolved(site: Site, product: Product, x: Instruction) -> Instruction:
@@ -123,9 +130,9 @@ def convolved(site: Site, product: Product, x: Instruction) -> Instruction:
         x, axes = _without_zero_padding(x, axes)
     window = [padding, *_numbers(axes)]
     if groups > 1 and sizes[1] == 1:
-        result = site("pool", x, site.operand(1), numbers=[Pool.DEPTHWISE, *window])
+        result = site("pool", x, _filters(site, product), numbers=[Pool.DEPTHWISE, *window])
     elif sizes[0] == 1 and sizes[1] >= _MIN_GROUP_WIDTH and not product.is_narrow:
-        each = site("pool", x, site.operand(1), numbers=[Pool.DEPTHWISE, *window])
+        each = site("pool", x, _filters(site, product), numbers=[Pool.DEPTHWISE, *window])
         result = site.along("reduce_sum", each, [1])
     elif groups > 1 and sizes[0] < groups * _MIN_GROUP_WIDTH:
         raise site.unsupported(f"in groups of fewer than {_MIN_GROUP_WIDTH} channels")
@@ -180,11 +187,13 @@ def _pool(site: Site, kind: Pool) -> Instruction:
         padding = Padding.ROUNDING_UP
     if math.prod(axis.dilation for axis in axes) > 1 and kind is not Pool.MAX:
         raise site.unsupported("with dilations")
-    return site("pool", site.x, numbers=[kind, padding, *_numbers(axes)])
+    x = site.operand(0, any_type=kind is Pool.MAX and site.node.outputs[0].dtype in CODE_TYPES)
+    return site("pool", x, numbers=[kind, padding, *_numbers(axes)])
 
 
 LOWERINGS: dict[str, Lowering] = {
     "Conv": _conv,
+    "QLinearConv": _conv,
     "ConvTranspose": _conv_transpose,
     "MaxPool": lambda site: _pool(site, Pool.MAX),
     "AveragePool": lambda site: _pool(

@@ -6,6 +6,7 @@ An op without a row still loads, matches and runs: only its ONNX schema is known
 from matcher.ops.evaluate import FAILURES, attributes_of, evaluate
 from matcher.ops.recognition import (
     conversion_before,
+    convolves_codes,
     has_stored_weight,
     is_float_product,
     is_stored_matrix,
@@ -17,7 +18,7 @@ from matcher.ops.recognition import (
     unscaled_product,
     window_of,
 )
-from matcher.ops.row import Blocked, Conversion, Op, Response, Rounding
+from matcher.ops.row import Blocked, Conversion, OnCodes, Op, Response, Rounding
 from matcher.ops.table import CLASSES, OPS, defaults, name_of, op_named, op_of
 
 __all__ = [
@@ -26,11 +27,13 @@ __all__ = [
     "OPS",
     "Blocked",
     "Conversion",
+    "OnCodes",
     "Op",
     "Response",
     "Rounding",
     "attributes_of",
     "conversion_before",
+    "convolves_codes",
     "defaults",
     "evaluate",
     "has_stored_weight",

@@ -1,12 +1,13 @@
 """Ops that convert to or from stored formats, and products on those formats."""
 
 from functools import partial
+from typing import Any
 
 import onnx_ir as ir
 
 from matcher.graph.products import Kind, Ports, Quantizer
 from matcher.ops import shapes, windows
-from matcher.ops.row import Conversion, Op, Rounding, Sketch, TypeRule
+from matcher.ops.row import Conversion, OnCodes, Op, Rounding, ShapeRule, Sketch, TypeRule
 from matcher.ops.sampling import operands as o
 
 FLOAT, UINT8, INT32 = ir.DataType.FLOAT, ir.DataType.UINT8, ir.DataType.INT32
@@ -40,8 +41,25 @@ def _block_gather(node: ir.Node, opset: int) -> Sketch:
     return [*table[:axis], *shapes.input_shape(node, 1), *table[axis + 1 :]]
 
 
-def _quantized_pair(node: ir.Node, opset: int) -> Sketch:
-    return shapes.broadcast(shapes.input_shape(node), shapes.input_shape(node, 3))
+def _on_codes(name: str, shape: ShapeRule, operands: slice = slice(1), result: int = 3, **defaults: Any) -> Op:
+    """onnxruntime's form of the op `name` between DequantizeLinear and QuantizeLinear."""
+    form = OnCodes(name, operands, result)
+
+    def rule(node: ir.Node, opset: int) -> Sketch:
+        return None if node.attributes.get_int("channels_last", 0) else shape(form.twin_of(node), opset)
+
+    return Op(
+        f"com.microsoft.QLinear{name}",
+        shape=rule,
+        dtype=operands.start or 0,
+        defaults=defaults,
+        quantizes=True,
+        on_codes=form,
+    )
+
+
+def _over_all_pixels(node: ir.Node, opset: int) -> Sketch:
+    return [size if axis < 2 else 1 for axis, size in enumerate(shapes.input_shape(node))]
 
 
 # fmt: off
@@ -57,7 +75,7 @@ ROWS = [
     _product("ConvInteger", shape=windows.convolution, dtype=INT32, sampler=o.INTEGER_CONV,
              product=_UNSCALED._replace(kind=Kind.CONVOLUTION), windowed=True),
     _product("QLinearConv", shape=partial(windows.convolution, weights_at=3), dtype=7, sampler=o.POOL,
-             product=_REQUANTIZED._replace(bias=8, kind=Kind.CONVOLUTION)),
+             product=_REQUANTIZED._replace(bias=8, kind=Kind.CONVOLUTION), windowed=True),
 
     _conversion("com.microsoft.QuantizeLinear", dtype=_typed_by(2, UINT8), defaults={"axis": 1},
                 conversion=Conversion.QUANTIZE),
@@ -65,8 +83,13 @@ ROWS = [
                 conversion=Conversion.DEQUANTIZE),
     _conversion("com.microsoft.GatherBlockQuantized", shape=_block_gather, dtype=2, looks_up=True,
                 defaults={"bits": 4, "block_size": 128, "gather_axis": 0, "quantize_axis": 1}),
-    *(_conversion(f"com.microsoft.{name}", shape=_quantized_pair) for name in ("QLinearAdd", "QLinearMul")),
-    _conversion("com.microsoft.QLinearSigmoid"),
+    *(_on_codes(name, shapes.broadcast_inputs, slice(0, 6, 3), 6) for name in ("Add", "Mul")),
+    _on_codes("Concat", shapes.concat, slice(2, None, 3), 0, axis=None),
+    _on_codes("Sigmoid", shapes.like_input(0)),
+    _on_codes("LeakyRelu", shapes.like_input(0), alpha=0.01),
+    _on_codes("GlobalAveragePool", _over_all_pixels, channels_last=0),
+    _on_codes("AveragePool", windows.pool, kernel_shape=None, strides=(), pads=(), auto_pad="NOTSET",
+              ceil_mode=0, count_include_pad=0, channels_last=0),
     _conversion("com.microsoft.QLinearSoftmax", defaults={"axis": -1, "opset": None}),
     _product("com.microsoft.MatMulNBits", shape=_block_product,
              product=Ports(right=(1, 2, 3), bias=5, in_bytes=True),

@@ -158,6 +158,14 @@ def _filters(node: ir.Node, operand: Operand) -> Matrix | None:
     return Matrix(codes, k, n, not transposed, codes.dtype.bitwidth, scales, zeros, order=order)
 
 
+def convolves_codes(node: ir.Node) -> bool:
+    """A convolution whose operands are both quantized by scales of the file: QLinearConv, or its QDQ form."""
+    op = op_of(node)
+    if op.product is None or op.product.kind is not Kind.CONVOLUTION:
+        return False
+    return bool(op.product.result) or all(conversion_before(x) is Conversion.DEQUANTIZE for x in node.inputs[:2])
+
+
 def window_of(convolution: Product) -> tuple[int, ...]:
     """The pixels along each axis that one left row holds. A transposed convolution multiplies single ones."""
     sizes = (shape_of(convolution.right.value) or ())[2:]

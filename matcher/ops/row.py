@@ -8,6 +8,7 @@ from typing import Any
 import onnx_ir as ir
 
 from matcher.graph.dims import Dim
+from matcher.graph.facts import set_shape, shape_of
 from matcher.graph.products import Ports
 from matcher.ops.sampling.operands import Sampler
 
@@ -26,6 +27,25 @@ class Rounding(Enum):
     ABSOLUTE = auto()  # the same, but of 1 where the result is smaller
     GATED = auto()  # the first operand times `Op.gate`, which is ABSOLUTE
     SUMMED = auto()  # it depends on the order of a sum or product
+
+
+@dataclass(frozen=True)
+class OnCodes:
+    """An op that dequantizes its operands, applies the op `name`, and quantizes the result."""
+
+    name: str
+    operands: slice  # of its inputs. A scale and a zero point follow each
+    result: int  # the position of its scale, which its zero point follows
+
+    def twin_of(self, node: ir.Node) -> ir.Node:
+        """That op on floats, in no graph."""
+        floats = ir.TensorType(ir.DataType.FLOAT)
+        inputs = [ir.Value(type=floats) for _ in node.inputs[self.operands]]
+        attributes = [given for name, given in node.attributes.items() if name != "channels_last"]
+        twin = ir.Node("", self.name, inputs, attributes, outputs=[ir.Value(type=floats)])
+        for own, codes in zip((*inputs, *twin.outputs), (*node.inputs[self.operands], *node.outputs), strict=False):
+            set_shape(own, codes and shape_of(codes))
+        return twin
 
 
 class Blocked(Enum):
@@ -90,6 +110,7 @@ class Op:
     quantizes: bool = False  # it converts to or from a stored format, and is never folded
     conversion: Conversion | None = None  # if that is all it does
     product: Ports | None = None  # if it is a product
+    on_codes: OnCodes | None = None
     attends: bool = False  # it holds the two products of an attention
     projection: Ports | None = None  # if its first step is a quantized product
     upsamples: bool = False  # its strides spread its input, and do not skip it

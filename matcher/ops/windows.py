@@ -55,7 +55,7 @@ def convolution(node: ir.Node, opset: int, weights_at: int = 1) -> Sketch:
     return [shape[0], weights[0], *_window_counts(node, shape[2:], weights[2:], pools=False)]
 
 
-def _pool(node: ir.Node, opset: int) -> Sketch:
+def pool(node: ir.Node, opset: int) -> Sketch:
     shape = shapes.input_shape(node)
     return [*shape[:2], *_window_counts(node, shape[2:], node.attributes["kernel_shape"].value, pools=True)]
 
@@ -96,10 +96,10 @@ ROWS = [
                 blocked=Blocked.WANTED,
                 folds=frozenset({"Add", "Sum", "Mul", "BatchNormalization"}), activations=ACTIVATIONS),
     _convolving("ConvTranspose", upsamples=True, sampler=o.CONV_TRANSPOSE),
-    _summing("AveragePool", shape=_pool, sampler=o.POOL, windowed=True, blocked=Blocked.WANTED,
+    _summing("AveragePool", shape=pool, sampler=o.POOL, windowed=True, blocked=Blocked.WANTED,
              multilinear=True),
-    _summing("LpPool", shape=_pool, sampler=o.POOL, windowed=True),
-    Op("MaxPool", shape=_pool, more_results=((_pool, ir.DataType.INT64),), sampler=o.POOL, windowed=True,
+    _summing("LpPool", shape=pool, sampler=o.POOL, windowed=True),
+    Op("MaxPool", shape=pool, more_results=((pool, ir.DataType.INT64),), sampler=o.POOL, windowed=True,
        blocked=Blocked.WANTED),
     _summing("Resize", shape=_resize, sampler=o.RESIZE, blocked=Blocked.KEPT),
     _summing("Upsample", shape=_resize),

@@ -19,6 +19,7 @@ from matcher.engine.select.selection import Candidate, Cause, Loss, select
 from matcher.graph.nesting import graphs_in
 from matcher.graph.origin import Origin, Source, origins_of
 from matcher.normalize import annotate, normalize, opset_of
+from matcher.ops import convolves_codes
 from matcher.rewrite.bodies import attributes_of, why_no_call
 from matcher.rewrite.fixpoint import Rewrite, rewrite_graph
 from matcher.rewrite.replacement import why_not_emitted
@@ -116,6 +117,8 @@ def _merged(chosen: list[Candidate], topology: Topology, opset: int) -> list[Can
         each.nodes: each
         for each in chosen
         if each.match.rule.merged and each.nodes and not would_spoil(each.match, each.match.core, topology)
+        # One flipped step flips about ten in the next convolution, so the noise of many would hide faults.
+        if each.match.rule.emit or not any(map(convolves_codes, each.match.core))
     }
     if not parts:
         return chosen

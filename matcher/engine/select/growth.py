@@ -12,7 +12,7 @@ from matcher.engine.search.state import Budget, TooHardError
 from matcher.engine.search.terms import flows_in
 from matcher.engine.select.legality import Topology
 from matcher.graph.region import escapes
-from matcher.ops import Conversion, op_of
+from matcher.ops import Conversion, convolves_codes, op_of
 from patterns import pattern as p
 
 MAX_GROWTH = 1024  # nodes that one `then` adds
@@ -63,12 +63,16 @@ def _needed_ops_follow(match: Match, topology: Topology) -> bool:
 
 
 class _Growth(Budget):
-    """If the rule sees floats, a step may take with it the QuantizeLinear and DequantizeLinear before it."""
+    """If the rule sees floats, a step may take with it the QuantizeLinear and DequantizeLinear before it.
+
+    After a convolution of codes, an op such as QLinearAdd then counts as the op that it stands for.
+    """
 
     def __init__(self, match: Match, topology: Topology, taken: Container[ir.Node]) -> None:
         super().__init__()
         self._match, self._topology, self._taken = match, topology, taken
         self._past_rounding = sees_floats(match.rule)
+        self._takes_codes = self._past_rounding and convolves_codes(match.root_node)
 
     def grow(self, nodes: set[ir.Node], last: ir.Node, growth: Sequence[p.Then]) -> set[ir.Node] | None:
         """Each `then` takes all it can, and gives back what a later one needs."""
@@ -123,10 +127,12 @@ class _Growth(Budget):
     def _join(self, step: Step, members: set[ir.Node], then: p.Then) -> bool:
         """Adds the step to `members`, if it may join."""
         *rounding, node = step
-        if node.op_type not in then.ops or any(part in self._taken for part in step):
+        form = op_of(node).on_codes if self._takes_codes else None
+        if (form.name if form else node.op_type) not in then.ops or any(part in self._taken for part in step):
             return False
         inside = members.union(rounding) if rounding else members
-        if not any(value.producer() in inside for value in flows_in(node, then.views_only)):
+        flowing = node.inputs[form.operands] if form else flows_in(node, then.views_only)
+        if not any(value and value.producer() in inside for value in flowing):
             return False
         sources = (value.producer() for value in node.inputs if value)
         outside = {source for source in sources if source in self._topology.position} - inside

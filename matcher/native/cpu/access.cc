@@ -1,5 +1,6 @@
 #include <algorithm>
 #include <cstring>
+#include <type_traits>
 
 #include "cpu/worker.h"
 
@@ -76,6 +77,21 @@ void gather_halves(const Worker& worker, const Access& access, const Piece& piec
   }
 }
 
+template <class T>
+void gather_codes(const Worker& worker, const Access& access, const Piece& piece, const Target& to) {
+  if (piece.col_stride != 1) return convert<T>(worker, access, piece, to);
+  worker.kernels.from_codes(worker.at<uint8_t>(access, piece.offset), piece.row_stride, std::is_signed_v<T>, to);
+}
+
+void write_codes(const Worker& worker, const Access& access, const Piece& piece, const Tile& from) {
+  const Index run = piece.col_stride == 1 ? piece.cols : 1;
+  for (Index col = 0; col < piece.cols; col += run) {
+    worker.kernels.to_codes({from.data + (from.uniform ? 0 : col), from.stride, from.uniform}, piece.rows, run,
+                            access.type == Type::kInt8,
+                            worker.at<uint8_t>(access, piece.offset + col * piece.col_stride), piece.row_stride);
+  }
+}
+
 void write_halves(const Worker& worker, const Access& access, const Piece& piece, const Tile& from) {
   const Index run = piece.col_stride == 1 && !from.uniform ? piece.cols : 1;
   for (Index row = 0; row < piece.rows; ++row) {
@@ -121,9 +137,9 @@ void gather(const Worker& worker, const Access& access, const Block& block, floa
         return gather_halves(worker, access, piece, target);
       case Type::kBool:
       case Type::kUint8:
-        return convert<uint8_t>(worker, access, piece, target);
+        return gather_codes<uint8_t>(worker, access, piece, target);
       case Type::kInt8:
-        return convert<int8_t>(worker, access, piece, target);
+        return gather_codes<int8_t>(worker, access, piece, target);
       case Type::kBfloat16:  // only ever a packed weight in a sound program
       case Type::kUint16:
         return convert<uint16_t>(worker, access, piece, target);
@@ -158,6 +174,8 @@ void scatter(const Worker& worker, const Access& access, const Block& block, con
       write<bool>(worker, access, piece, part);
     } else if (access.type == Type::kFloat16) {
       write_halves(worker, access, piece, part);
+    } else if (is_codes(access.type)) {
+      write_codes(worker, access, piece, part);
     } else if (piece.col_stride == 1) {
       copy(worker, part, {worker.at(access, piece.offset), piece.row_stride, piece.rows, piece.cols});
     } else {

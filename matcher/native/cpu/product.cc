@@ -81,17 +81,16 @@ class ProductTask {
   bool copy_left(const ChosenKernel& kernel) {
     worker_.kept.left_row = -1;
     const WindowRows* const windows = kernel.quantize ? std::get_if<WindowRows>(&step_.left) : nullptr;
-    const bool by_rows = kernel.prepare || windows;
-    if (!by_rows) gather(worker_, step_.left, {task_.row, task_.rows, 0, k_}, left_, kernel.row_stride);
-    const Index padded = step_.weight.blocks() * step_.weight.block;
+    const Block rows{task_.row, task_.rows, 0, k_};
     float* const spare = worker_.scratch + step_.left_at;
-    for (Index i = 0; by_rows && i < task_.rows; ++i) {
+    if (windows) quantize_windows(worker_, *windows, rows, spare, left_);
+    if (!windows && !kernel.prepare) gather(worker_, step_.left, rows, left_, kernel.row_stride);
+    const Index padded = step_.weight.blocks() * step_.weight.block;
+    for (Index i = 0; kernel.prepare && i < task_.rows; ++i) {
       const Block row{task_.row + i, 1, 0, k_};
       const float* floats = view_of(worker_, step_.left, row).data;
       if (!floats) gather(worker_, step_.left, row, spare, k_);
-      float* const to = left_ + i * kernel.row_stride;
-      if (windows) quantize_window(worker_, *windows, floats ? floats : spare, to);
-      if (!windows && !kernel.prepare(floats ? floats : spare, k_, padded, to)) return false;
+      if (!kernel.prepare(floats ? floats : spare, k_, padded, left_ + i * kernel.row_stride)) return false;
     }
     worker_.kept.left_row = task_.row, worker_.kept.kernel = &kernel;
     return true;

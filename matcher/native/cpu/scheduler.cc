@@ -53,7 +53,7 @@ void run_task(Worker& worker, const Plan& plan, const LiveRows& live, const Task
   if (!block.rows) return;
   for (auto [buffer, cols] : task.job->local_buffers) {
     worker.bases[buffer] = reinterpret_cast<uintptr_t>(worker.scratch + plan.buffers[buffer].place) -
-                           static_cast<uintptr_t>(block.row * cols) * sizeof(float);
+                           static_cast<uintptr_t>(block.row * cols * size_of(plan.buffers[buffer].type));
   }
   for (size_t i = 0; i < steps.size(); ++i) {
     const Step& step = steps[i];

@@ -68,6 +68,34 @@ Index divisor_of(const Windows& windows, const WindowAxis& axis, Index window, c
   return std::min(axis.kernel, ceil_div(axis.size + axis.after - axis.start(window), axis.dilation));
 }
 
+// `padding` also fills the block's columns beyond the window.
+template <class T>
+void copy_windows(const Worker& worker, const WindowRows& view, const Block& block, T padding, T* to,
+                  Index stride) {
+  const Windows& windows = view.windows;
+  const Index channels = windows.channels, line = windows.x.kernel * channels, length = windows.y.kernel * line;
+  const bool in_runs = windows.x.dilation == 1 && windows.pitch == channels;
+  Place at(windows, block.row);
+  for (Index row = 0, alike; row < block.rows; row += alike, at.advance(windows, alike)) {
+    const Reach y = reach_of(windows.y, at.y), x = reach_of(windows.x, at.x);
+    alike = std::min({x.alike, block.rows - row, windows.x.count - at.x});
+    const Index filled = y.count * x.count < windows.taps() ? 0 : length;
+    for (Index n = 0; filled < block.cols && n < alike; ++n)
+      std::fill_n(to + (row + n) * stride + filled, block.cols - filled, padding);
+    const Index together = in_runs ? x.count : 1;
+    for (Index i = 0; i < y.count; ++i) {
+      for (Index j = 0; j < x.count; j += together) {
+        const T* from = worker.at<T>(
+            view.image, windows.offset(at.image, y.pixel + i * y.pixel_step, x.pixel + j * x.pixel_step));
+        T* own = to + row * stride + (y.tap + i) * line + (x.tap + j) * channels;
+        for (Index n = 0; n < alike; ++n)
+          std::memcpy(own + n * stride, from + n * windows.x.stride * windows.pitch,
+                      size_t(together * channels) * sizeof(T));
+      }
+    }
+  }
+}
+
 }  // namespace
 
 // Without a dilation, a window along a line is one run of floats.
@@ -75,6 +103,8 @@ Tile view_of_windows(const Worker& worker, const WindowRows& view, const Block& 
   const Windows& windows = view.windows;
   const WindowAxis &y = windows.y, &x = windows.x;
   if (y.kernel > 1 || (x.kernel > 1 && (x.dilation > 1 || windows.pitch != windows.channels))) return {};
+  if (y.is_plain() && x.is_plain())
+    return {worker.at(view.image, block.row * windows.pitch + block.col), windows.pitch, false};
   const Place at(windows, block.row);
   const Index last = at.x + block.rows - 1;
   if (last >= x.count || !y.is_inside(at.y) || !x.is_inside(at.x) || !x.is_inside(last)) return {};
@@ -85,30 +115,31 @@ Tile view_of_windows(const Worker& worker, const WindowRows& view, const Block& 
 // Always whole windows.
 void gather_windows(const Worker& worker, const WindowRows& view, const Block& block, float* to,
                     Index stride) {
-  const Windows& windows = view.windows;
-  const Index channels = windows.channels, line = windows.x.kernel * channels;
-  const bool in_runs = windows.x.dilation == 1 && windows.pitch == channels;
-  Place at(windows, block.row);
-  for (Index row = 0; row < block.rows; ++row, to += stride, at.advance(windows, 1)) {
-    const Reach y = reach_of(windows.y, at.y), x = reach_of(windows.x, at.x);
-    if (y.count * x.count < windows.taps()) std::fill_n(to, block.cols, 0.f);
-    const Index together = in_runs ? x.count : 1;
-    for (Index i = 0; i < y.count; ++i) {
-      for (Index j = 0; j < x.count; j += together) {
-        const Index offset = windows.offset(at.image, y.pixel + i * y.pixel_step, x.pixel + j * x.pixel_step);
-        std::memcpy(to + (y.tap + i) * line + (x.tap + j) * channels, worker.at(view.image, offset),
-                    size_t(together * channels) * sizeof(float));
-      }
-    }
-  }
+  copy_windows(worker, view, block, 0.f, to, stride);
 }
 
-void quantize_window(const Worker& worker, const WindowRows& view, const float* window, float* to) {
-  QuantizationTask task{
-      view.quantization, {window, 0, false}, to, 1, 0, view.windows.taps() * view.windows.channels, {}};
+void quantize_windows(const Worker& worker, const WindowRows& view, const Block& block, float* spare,
+                      float* to) {
+  const Index stride = view.quantization.stride;
+  QuantizationTask task{view.quantization, {spare, 0, false}, to, 1, 0, block.cols, {}};
   for (size_t i = 0; i < view.settings.size(); ++i)
     gather(worker, view.settings[i], {0, 1, 0, 1}, task.parameters + i, 1);
-  view.quantization.quantize(task);
+  if (is_codes(view.image.type)) {
+    uint8_t zero, *const codes = reinterpret_cast<uint8_t*>(to + kPanel);
+    worker.kernels.to_codes({task.parameters + 1, 0, true}, 1, 1, view.image.type == Type::kInt8, &zero, 0);
+    copy_windows(worker, view, {block.row, block.rows, 0, round_up(block.cols, kPanel)}, zero, codes,
+                 stride * Index{sizeof(float)});
+    task.rows = block.rows;
+    return view.quantization.quantize(task);
+  }
+  for (Index i = 0; i < block.rows; i += task.rows, task.to += task.rows * stride) {
+    task.rows = block.rows - i;
+    if ((task.from = view_of_windows(worker, view, {block.row + i, task.rows, 0, block.cols})).data == nullptr) {
+      gather_windows(worker, view, {block.row + i, 1, 0, block.cols}, spare, 0);
+      task.rows = 1, task.from = {spare, 0, false};
+    }
+    view.quantization.quantize(task);
+  }
 }
 
 void run_pool(const Worker& worker, const Instruction& instruction, const Block& block, const Target& to) {

@@ -78,7 +78,9 @@ void gather(const Worker& worker, const LeftView& left, const Block& block, floa
 Tile view_of_windows(const Worker& worker, const WindowRows& view, const Block& block);
 void gather_windows(const Worker& worker, const WindowRows& view, const Block& block, float* to,
                     Index stride);
-void quantize_window(const Worker& worker, const WindowRows& view, const float* window, float* to);
+// `spare` has room for one window.
+void quantize_windows(const Worker& worker, const WindowRows& view, const Block& block, float* spare,
+                      float* to);
 void run_pool(const Worker& worker, const Instruction& instruction, const Block& block, const Target& to);
 void write_points(const Worker& worker, const Instruction& instruction, const Block& block);
 

@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <optional>
 #include <set>
+#include <utility>
 
 namespace fusematch {
 namespace {
@@ -48,20 +49,42 @@ class Grouper {
       : trace_(trace),
         maker_(trace.buffers.size(), -1),
         writers_(trace.buffers.size()),
-        stored_(trace.buffers.size()) {}
+        stored_(trace.buffers.size()),
+        waiting_(trace.buffers.size()) {}
 
   std::vector<Group> run() && {
     for (const Operation& operation : trace_.operations) {
-      if (operation.kind == Kind::kCopy) {
-        add_copy(operation);
-      } else {
-        add(operation);
+      if (waits_for_a_reader(operation)) {
+        waiting_[operation.result.buffer] = &operation;
+        continue;
       }
+      add_what_waits_for(operation);
+      operation.kind == Kind::kCopy ? add_copy(operation) : add(operation, host_of(operation));
     }
     return sorted();
   }
 
  private:
+  // Codes in memory become floats where those are first read, so that only the bytes are stored.
+  bool waits_for_a_reader(const Operation& operation) const {
+    auto is_given = [&](const Walk& operand) {
+      const Buffer::Home home = trace_.buffers[operand.buffer].home;
+      return home == Buffer::Home::kInput || home == Buffer::Home::kConstants;
+    };
+    return operation.kind == Kind::kMap && operation.map == MapOp::dequantize &&
+           trace_.buffers[operation.result.buffer].home == Buffer::Home::kShared &&
+           std::all_of(operation.operands.begin(), operation.operands.end(), is_given);
+  }
+
+  void add_what_waits_for(const Operation& reader) {
+    for (const Walk& operand : reader.operands) {
+      if (const Operation* waiting = std::exchange(waiting_[operand.buffer], nullptr)) {
+        const int host = reader.kind == Kind::kMap ? host_of(reader) : -1;
+        add(*waiting, host >= 0 && fits(host, *waiting) ? host : -1);
+      }
+    }
+  }
+
   void add_copy(const Operation& copy) {
     const int source = copy.operands[0].buffer;
     int group = maker_[source];
@@ -73,7 +96,8 @@ class Grouper {
     writers_[copy.result.buffer].push_back(group);
   }
 
-  void add(const Operation& operation) {
+  // The group that the operation can join, or -1.
+  int host_of(const Operation& operation) const {
     // A product is the better host, since its result is then never stored.
     auto merit = [&](int group) {
       return std::pair(
@@ -85,6 +109,10 @@ class Grouper {
       const int group = maker_[operand.buffer];
       if (group >= 0 && (best < 0 || merit(group) > merit(best)) && fits(group, operation)) best = group;
     }
+    return best;
+  }
+
+  void add(const Operation& operation, int best) {
     if (best < 0) best = start(operation);
     join(best, operation);
     if (operation.cached) {
@@ -220,6 +248,7 @@ class Grouper {
   std::vector<int> maker_;                 // by buffer: the group that has its value at hand, or -1
   std::vector<std::vector<int>> writers_;  // by buffer
   std::vector<bool> stored_;               // by buffer
+  std::vector<const Operation*> waiting_;  // by the buffer that it makes
 };
 
 }  // namespace

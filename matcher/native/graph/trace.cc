@@ -88,6 +88,8 @@ View Tracer::evaluate(const Statement& statement) {
       return overlap(statement);
     case Opcode::kInterpolate:
       return interpolate(statement);
+    case Opcode::kChannelsFirst:
+      return channels_first(operand(statement, 0));
     case Opcode::kPad:
       return pad(statement);
     case Opcode::kTake:
@@ -120,9 +122,9 @@ View Tracer::evaluate(const Statement& statement) {
   }
 }
 
-View Tracer::allocate(const Shape& shape, const Layout& layout) {
+View Tracer::allocate(const Shape& shape, const Layout& layout, Type type) {
   const int buffer = int(trace_.buffers.size());
-  trace_.buffers.push_back({Home::kShared, Type::kFloat, element_count(shape), 0});
+  trace_.buffers.push_back({Home::kShared, type, element_count(shape), 0});
   if (layout) images_.insert(buffer);
   return layout.dense(buffer, shape);
 }
@@ -142,8 +144,8 @@ void Tracer::copy(const View& from, const View& to, const Layout& layout) {
     trace_.operations.push_back({Kind::kCopy, {layout.walk(from)}, layout.walk(to), count});
 }
 
-View Tracer::contiguous(const View& view, const Layout& layout) {
-  View result = allocate(view.shape(), layout);
+View Tracer::contiguous(const View& view, const Layout& layout, Type type) {
+  View result = allocate(view.shape(), layout, type);
   copy(view, result, layout);
   return result;
 }
@@ -174,7 +176,8 @@ View Tracer::map(MapOp op, std::vector<View> operands) {
   for (const View& view : operands) shape = broadcast(shape, view.shape());
   const View* image = latest_image(operands, element_count(shape));
   const Layout layout = image ? Layout(image->broadcast_to(shape)) : Layout();
-  const View result = allocate(shape, layout);
+  const Type type = op == MapOp::to_uint8 ? Type::kUint8 : op == MapOp::to_int8 ? Type::kInt8 : Type::kFloat;
+  const View result = allocate(shape, layout, type);
   Operation operation{Kind::kMap, {}, layout.walk(result), element_count(shape), op};
   for (const View& view : operands) operation.operands.push_back(layout.walk(view.broadcast_to(shape)));
   if (operation.count) trace_.operations.push_back(std::move(operation));

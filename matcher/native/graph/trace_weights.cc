@@ -82,13 +82,20 @@ Weight Tracer::weight(const Statement& statement) const {
   return weight;
 }
 
+Rounding Tracer::rounding_of(const Statement& statement) {
+  const Rounding end = statement.opcode == Opcode::kProject ? Rounding::kUint8 : Rounding::kCount;
+  require(statement.numbers[0] >= 0 && statement.numbers[0] < Index(end), "unknown rounding");
+  const Rounding rounding = Rounding(statement.numbers[0]);
+  const bool has_grid = rounding == Rounding::kGiven || rounding >= Rounding::kUint8;
+  require(statement.operands.size() == (has_grid ? 4 : 2), "wrong count of operands");
+  return rounding;
+}
+
 // Operands: x, a weight, and for a given rounding its scale and zero point. Numbers: the rounding.
 View Tracer::project(const Statement& statement) {
   const View& x = operand(statement, 0);
   const Weight packed = weight(program_.statements[statement.operands[1]]);
-  require(statement.numbers[0] >= 0 && statement.numbers[0] < Index(Rounding::kCount), "unknown rounding");
-  const Rounding rounding = Rounding(statement.numbers[0]);
-  require(statement.operands.size() == (rounding == Rounding::kGiven ? 4 : 2), "wrong count of operands");
+  const Rounding rounding = rounding_of(statement);
   Shape shape = x.shape();
   require(!shape.empty() && shape.back() == packed.k, "the inner sizes of a matrix product differ");
   const Index rows = element_count(shape) / packed.k;

@@ -77,25 +77,38 @@ void place(Windows& windows, const View& image) {
   if (windows.x.size == 1 && windows.x.is_plain()) std::swap(windows.x, windows.y);
 }
 
+Type type_read(Rounding rounding) {
+  return rounding == Rounding::kUint8 ? Type::kUint8 : rounding == Rounding::kInt8 ? Type::kInt8 : Type::kFloat;
+}
+
 Walk start_of(const View& view) { return {view.buffer, view.offset, {}}; }
 
 }  // namespace
 
-// Floats, with each pixel's channels in a run, and one pitch between all pixels.
-View Tracer::as_image(const View& x) {
+// Of that type, with each pixel's channels in a run, and one pitch between all pixels.
+View Tracer::as_image(const View& x, Type type) {
   const Factors pixels = pixels_of(x);
-  const bool fits = trace_.buffers[x.buffer].type == Type::kFloat &&
+  const bool fits = trace_.buffers[x.buffer].type == type &&
                     coalesced(x.axes[1]) == coalesced({{x.size(1), 1}}) &&
                     (pixels.empty() || (pixels.size() == 1 && pixels[0].stride > 0));
   if (fits) return x;
-  std::vector<Index> key = {x.buffer, x.offset};
+  std::vector<Index> key = {x.buffer, x.offset, Index(type)};
   for (const Factors& axis : x.axes) {
     key.push_back(Index(axis.size()));
     for (const Factor& factor : axis) key.insert(key.end(), {factor.size, factor.stride});
   }
   const auto [copy, is_new] = as_images_.try_emplace(key);
-  if (is_new) copy->second = contiguous(x, Layout::channels_last(x.rank()));
+  if (is_new) copy->second = contiguous(x, Layout::channels_last(x.rank()), type);
   return copy->second;
+}
+
+// Of an image that another node has left with its channels last.
+View Tracer::channels_first(const View& x) {
+  require(x.rank() > 2, "an image has too few axes");
+  std::vector<size_t> order = {0, x.rank() - 1};
+  for (size_t axis = 1; axis + 1 < x.rank(); ++axis) order.push_back(axis);
+  if (x.buffer != Trace::kConstants) images_.insert(x.buffer);
+  return x.transposed(order);
 }
 
 const View* Tracer::latest_image(const std::vector<View>& views, Index least_count) const {
@@ -117,9 +130,7 @@ View Tracer::convolve(const Statement& statement) {
   Windows windows = windows_over(x, numbers, 3);
   count_windows(windows, numbers[2]);
   require_a_whole_window(windows);
-  require(numbers[0] >= 0 && numbers[0] < Index(Rounding::kCount), "unknown rounding");
-  const Rounding rounding = Rounding(numbers[0]);
-  require(statement.operands.size() == (rounding == Rounding::kGiven ? 4 : 2), "wrong count of operands");
+  const Rounding rounding = rounding_of(statement);
   const Index groups = numbers[1];
   require(groups > 0 && groups <= 4096 && whole.n % groups == 0 && windows.channels % groups == 0 &&
               checked_product(windows.taps(), windows.channels / groups) == whole.k,
@@ -134,7 +145,8 @@ View Tracer::convolve(const Statement& statement) {
     Weight own = whole;  // the panels that hold the group's columns
     own.first_col = group * cols / kPanel * kPanel;
     own.n = (group + 1) * cols - own.first_col;
-    const View image = slice(groups > 1 ? as_image(x) : x, 1, group * windows.channels, windows.channels);
+    const View image =
+        slice(groups > 1 ? as_image(x, type_read(rounding)) : x, 1, group * windows.channels, windows.channels);
     parts.push_back(slice(convolve(image, windows, own, rounding, settings), 1, own.n - cols, cols));
   }
   return groups > 1 ? concat(parts, 1) : parts[0];
@@ -151,7 +163,7 @@ View Tracer::convolve(const View& x, Windows windows, const Weight& weight, Roun
   operation.kernels = choose_kernels(set_, operation.product.m, weight, rounding);
   const ChosenKernel& kernel = operation.kernels[0];
   if (!windows.y.is_plain() || !windows.x.is_plain() || rounding != Rounding::kNone) {
-    View image = as_image(x);
+    View image = as_image(x, type_read(rounding));
     place(windows, image);
     if (rounding == Rounding::kNone) windows.toom_cook = choose_toom_cook(windows, weight.n, kernel.speed);
     if (windows.toom_cook && weight.format == Format::kBfloat16)

@@ -18,12 +18,12 @@ class Tracer {
   View evaluate(const Statement& statement);
   const View& operand(const Statement& statement, size_t i) const { return values_[statement.operands[i]]; }
 
-  View allocate(const Shape& shape, const Layout& layout = {});
+  View allocate(const Shape& shape, const Layout& layout = {}, Type type = Type::kFloat);
   int zeroed(Index count);
   static int buffer_of_input(int number) { return Trace::kConstants + 1 + number; }
   View filled(float number, const Shape& shape);
   void copy(const View& from, const View& to, const Layout& layout = {});
-  View contiguous(const View& view, const Layout& layout = {});
+  View contiguous(const View& view, const Layout& layout = {}, Type type = Type::kFloat);
   void output(const View& view, Type type);
 
   View map(const Statement& statement);
@@ -49,6 +49,7 @@ class Tracer {
   View project(const Statement& statement);
   View quantized(const Statement& statement, const Quantization& how);
   std::vector<Walk> settings_of(const Statement& statement, Rounding rounding);
+  static Rounding rounding_of(const Statement& statement);
   View take(const Statement& statement);
 
   View convolve(const Statement& statement);
@@ -58,7 +59,8 @@ class Tracer {
   View overlap(const Statement& statement);
   View pooled(const View& x, Windows windows, const View* weights);
   View depthwise(View x, const Windows& windows, const View& weights);
-  View as_image(const View& x);
+  View as_image(const View& x, Type type = Type::kFloat);
+  View channels_first(const View& x);
   Walk at_points(const View& image, Windows windows, const Weight& weight);
   std::optional<View> over_pixels(const View& x, const Reduction& how);
   View sum_over_pixels(View image, const View* centre);

@@ -38,7 +38,7 @@ struct Windows {
 
   Work work = Work::kProduct;
   Index batch = 1, channels = 1;
-  Index pitch = 1;  // floats between pixels
+  Index pitch = 1;  // elements between pixels
   WindowAxis y, x;
 
   ToomCook toom_cook;
@@ -57,7 +57,8 @@ struct Windows {
   bool is_line() const { return y.size == 1 && y.is_plain(); }
 };
 
-// The left view of a convolution. Where the kernel takes integers, each task quantizes its own windows.
+// The left view of a convolution. Where the kernel takes integers, each task quantizes its own windows,
+// or copies them from an image of codes.
 struct WindowRows {
   Access image;
   Windows windows;

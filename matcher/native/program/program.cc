@@ -61,6 +61,7 @@ constexpr Signature kSignatures[] = {{"input", Opcode::kInput, 0, 0, 1, 1},
                                      {"overlap", Opcode::kOverlap, 1, 2, 5, 10},
                                      {"pad", Opcode::kPad, 2, 2, 4, 4},
                                      {"interpolate", Opcode::kInterpolate, 2, 2, 4, 4},
+                                     {"channels_first", Opcode::kChannelsFirst, 1, 1, 0, 0},
 
 #include "cpu/kernels/elementwise.def"
                                      FUSEMATCH_ROW_OPS(FUSEMATCH_ROW)};
@@ -172,8 +173,8 @@ void append(Program& program, Statement statement) {
     program.dependences.push_back(Dependence::kNothing);
   } else if (opcode == Opcode::kOutput) {
     Type type = type_numbered(first);
-    require(type == Type::kFloat || type == Type::kFloat16 || type == Type::kBool,
-            "an output is not float32, float16 or bool");
+    require(type == Type::kFloat || type == Type::kFloat16 || type == Type::kBool || is_codes(type),
+            "an output is not float32, float16, bool or of 8 bits");
     program.outputs.push_back(type);
   } else if (opcode == Opcode::kPresent) {
     require(first == 0 || first == 1, "a present is neither keys nor values");

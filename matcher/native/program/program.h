@@ -29,6 +29,7 @@ enum class Type {
 
 // 0 for a type that no program takes.
 Index size_of(Type type);
+inline bool is_codes(Type type) { return type == Type::kUint8 || type == Type::kInt8; }
 
 enum class Opcode {
   kInput,
@@ -70,6 +71,7 @@ enum class Opcode {
   kOverlap,
   kPad,
   kInterpolate,
+  kChannelsFirst,
 };
 
 // The first number of `attend` says which operands follow its queries, keys, values and their two pasts.

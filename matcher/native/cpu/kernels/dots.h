@@ -99,6 +99,11 @@ struct RunDot : DotBase<Format::kInt8> {
 struct WindowDot : StepDot {
   static constexpr bool kWindowed = true;
 };
+
+// The same activations, in runs as long as the weights turn out to allow.
+struct MeasuredDot : RunDot {
+  static constexpr bool kWindowed = true;
+};
 #else
 using NibbleDot = PairDot<Format::kInt4Blocks>;
 using StepDot = PairDot<Format::kInt8>;

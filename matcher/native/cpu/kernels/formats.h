@@ -23,6 +23,8 @@ enum class Rounding {
   kRow,     // by the range of each row
   kBlocks,  // by the largest magnitude of each block, like MatMulNBits at accuracy level 4
   kFine,    // the same, but to int16
+  kUint8,   // it holds codes already, by a given scale and zero point. Only for convolutions
+  kInt8,    // the same, signed
   kCount
 };
 

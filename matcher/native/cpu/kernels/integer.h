@@ -15,6 +15,8 @@ FUSEMATCH_INLINE Ints repeated_word(const void* from) {
 // Wrapping, as the sums do. Only the end result needs to fit.
 FUSEMATCH_INLINE Ints times_plus(Ints a, Ints b, Ints c) { return (Ints)((Bits)a * (Bits)b + (Bits)c); }
 
+constexpr int kRunPanels = tile_panels(kTileRows);  // that share their measured runs
+
 template <class Dot>
 struct IntegerTile {
   static constexpr int kMaxRows = Dot::kMaxRows;
@@ -41,8 +43,10 @@ struct IntegerTile {
       while (--steps);
     }
 
-    // The int32 sums stay in L1, and the registers hold the int16 sums of one run.
-    FUSEMATCH_INLINE void multiply_in_runs(Index steps, Ints (&sums)[kRows][kVectors], Prefetcher& ahead) {
+    // The int32 sums stay in L1, and the registers hold the int16 sums of one run. Unless `lengths` are
+    // given, runs have kRunSteps.
+    FUSEMATCH_INLINE void multiply_in_runs(Index steps, const uint8_t* lengths, Ints (&sums)[kRows][kVectors],
+                                           Prefetcher& ahead) {
       Ints totals[kRows][kVectors], (*at)[kVectors] = totals;
       opaque(at);
       auto each = [](auto visit) __attribute__((always_inline)) {
@@ -57,10 +61,19 @@ struct IntegerTile {
         each([&](int r, int v) { at[r][v] = (Ints)((Bits)at[r][v] + (Bits)Dot::finish(shorts[r][v])); });
       };
       each([&](int r, int v) { at[r][v] = sums[r][v]; });
-      for (; steps >= kRunSteps; steps -= kRunSteps) {
-        run([&](auto& shorts) __attribute__((always_inline)) { step<kRunSteps, true>(shorts, ahead); });
+      if constexpr (Dot::kWindowed) {
+        for (int length; (length = *lengths++);) {
+          run([&](auto& shorts) __attribute__((always_inline)) {
+            step<1, true>(shorts, ahead);
+            if (length > 1) multiply(length - 1, shorts, ahead);
+          });
+        }
+      } else {
+        for (; steps >= kRunSteps; steps -= kRunSteps) {
+          run([&](auto& shorts) __attribute__((always_inline)) { step<kRunSteps, true>(shorts, ahead); });
+        }
+        if (steps) run([&](auto& shorts) __attribute__((always_inline)) { multiply(steps, shorts, ahead); });
       }
-      if (steps) run([&](auto& shorts) __attribute__((always_inline)) { multiply(steps, shorts, ahead); });
       each([&](int r, int v) { sums[r][v] = at[r][v]; });
     }
 
@@ -110,6 +123,8 @@ struct IntegerTile {
           return by_blocks<kRows, kPanels, true>(m, row, panel, ahead);
       }
       by_blocks<kRows, kPanels, false>(m, row, panel, ahead);
+    } else if constexpr (Dot::kWindowed && Dot::kShortSums && kPanels > kRunPanels) {
+      for (int p = 0; p < kPanels; p += kRunPanels) by_channels<kRows, kRunPanels>(m, row, panel + p, ahead);
     } else {
       by_channels<kRows, kPanels>(m, row, panel, ahead);
     }
@@ -133,7 +148,8 @@ struct IntegerTile {
     }
     Cursor<kRows, kPanels> cursor(m, row, panel);
     if constexpr (Dot::kShortSums) {
-      cursor.multiply_in_runs(m.b.block_steps, sums, ahead);
+      const uint8_t* lengths = Dot::kWindowed ? m.b.runs + panel / kRunPanels * (m.b.block_steps + 1) : nullptr;
+      cursor.multiply_in_runs(m.b.block_steps, lengths, sums, ahead);
     } else {
       cursor.multiply(m.b.block_steps, sums, ahead);
     }

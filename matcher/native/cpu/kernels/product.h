@@ -18,6 +18,7 @@ struct Panels {
   bool half_scales = false;
   const uint8_t* zeros = nullptr;  // laid out like the scales; null for the middle of the range
   const int32_t* sums = nullptr;   // of each column, for int8 for each channel
+  const uint8_t* runs = nullptr;   // see measured_runs.h
 };
 
 // Weights that a product reads into the cache as it goes.
@@ -63,7 +64,8 @@ struct Quantization {
   Index stride = 0;  // in words
 };
 
-// Columns `col` onwards of some rows, on their way to quantized rows.
+// Columns `col` onwards of some rows, on their way to quantized rows. Codes are not read `from` anywhere:
+// they lie kPanel words into their rows.
 struct QuantizationTask {
   const Quantization& how;
   Tile from;

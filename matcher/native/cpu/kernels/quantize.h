@@ -78,10 +78,21 @@ FUSEMATCH_INLINE Index encode_quickly([[maybe_unused]] const float* row, [[maybe
   return done;
 }
 
+typedef uint8_t Bytes __attribute__((vector_size(kPanel)));
+
+// In whole panels.
+FUSEMATCH_INLINE void flip_bytes(char* codes, Index count, uint8_t bits) {
+  for (Index i = 0; i < count; i += kPanel) {
+    Bytes given;
+    memcpy(&given, codes + i, sizeof given);
+    given ^= bits;
+    memcpy(codes + i, &given, sizeof given);
+  }
+}
+
 // Bytes become 0 to kWindow, counted from `first`. What lies outside goes to `excess`, as signed bytes.
 constexpr int kWindow = 128;
 inline void cut_to_window(char* codes, char* excess, Index count, int first) {
-  typedef uint8_t Bytes __attribute__((vector_size(kPanel)));
   const Bytes low = Bytes{} + uint8_t(first), high = low + uint8_t(kWindow);
   for (Index i = 0; i < count; i += kPanel) {
     Bytes given;
@@ -125,8 +136,47 @@ FUSEMATCH_INLINE ScaleAndZero row_scale(const float* row, Index count) {
   return is_extreme(usual.scale) ? with_zero_point(above / 255 + below / 255 + kLeastFloat, below) : usual;
 }
 
+// After columns `col` onwards of a row were stored as steps plus `shift`. `sum` is of those steps.
+template <class Dot>
+FUSEMATCH_INLINE void finish_row(const QuantizationTask& task, float* row, float scale, int shift, Ints sum) {
+  const int start = Dot::kWindowed && shift > kWindow / 2 ? int(least(shift - kWindow / 2, 255 - kWindow)) : 0;
+  if constexpr (Dot::kWindowed) {
+    cut_to_window(reinterpret_cast<char*>(row + kPanel) + task.col,
+                  reinterpret_cast<char*>(row + excess_words(task.how.block)) + task.col, task.cols, start);
+  }
+  const bool extreme = is_extreme(scale);
+  const RowHeader header = {
+      {extreme ? 1 : scale, extreme ? scale : 1}, start - shift, task.how.weight_zeros ? -sum_of(sum) : 0};
+  if (task.col == 0) memcpy(row, &header, sizeof header);
+}
+
+// For whole rows whose codes lie after their headers already, with the zero point up to a whole panel.
+template <class Dot>
+void adopt_codes(const QuantizationTask& task) {
+  const int sign = task.how.rounding == Rounding::kInt8 ? 128 : 0;
+  const int zero = int(smaller(larger(splat(task.parameters[1] + float(sign)), Vec{}), splat(255))[0]);
+  const Index length = whole_panels(task.cols);
+  for (Index r = 0; r < task.rows; ++r) {
+    float* const row = task.to + r * task.how.stride;
+    char* const codes = reinterpret_cast<char*>(row + kPanel);
+    Ints sum = {};
+    // Backwards, since int16 take the place of later bytes.
+    for (Index i = Dot::kWide || task.how.weight_zeros ? length : 0; (i -= kPanel) >= 0;) {
+      Ints steps[kPanelVectors];
+      FUSEMATCH_UNROLL for (int v = 0; v < kPanelVectors; ++v) {
+        steps[v] = (load_bytes(reinterpret_cast<const uint8_t*>(codes) + i + v * kLanes) ^ sign) - zero;
+        sum = (Ints)((Bits)sum + (Bits)steps[v]);
+      }
+      if constexpr (Dot::kWide) store_codes<Dot::kElements, Dot::kPasses, true>(codes + 2 * i, steps);
+    }
+    if (!Dot::kWide && sign != Dot::kActivationShift) flip_bytes(codes, length, 128);
+    finish_row<Dot>(task, row, task.parameters[0], Dot::kWide ? 0 : zero - Dot::kActivationShift, sum);
+  }
+}
+
 template <class Dot>
 void quantize_rows(const QuantizationTask& task) {
+  if (task.how.rounding >= Rounding::kUint8) return adopt_codes<Dot>(task);
   constexpr Index kRowsAtOnce = 8;  // so that the CPU overlaps their folds and divisions
   const Rounding rounding = task.how.rounding;
   const ScaleAndZero common = rounding == Rounding::kGiven
@@ -156,19 +206,10 @@ void quantize_rows(const QuantizationTask& task) {
                            [=](Vec x) { return nearest_integers(smaller(larger(steps_of(x), low), high)); });
       };
       // A file's own rounding divides, and ties depend on that.
-      const bool extreme = is_extreme(scale);
-      const Ints sum = rounding == Rounding::kRow && !extreme
+      const Ints sum = rounding == Rounding::kRow && !is_extreme(scale)
                            ? encoded([=](Vec x) { return x * inverse; })
                            : encoded([=](Vec x) { return smaller(high, x / scale); });
-      const int start =
-          Dot::kWindowed && shift > kWindow / 2 ? int(least(shift - kWindow / 2, 255 - kWindow)) : 0;
-      if constexpr (Dot::kWindowed)
-        cut_to_window(to, reinterpret_cast<char*>(row + excess_words(task.how.block)) + task.col, cols,
-                      start);
-      const RowHeader header = {{extreme ? 1 : scale, extreme ? scale : 1},
-                                start - shift,
-                                task.how.weight_zeros ? -sum_of(sum) : 0};
-      if (task.col == 0) memcpy(row, &header, sizeof header);
+      finish_row<Dot>(task, row, scale, shift, sum);
     }
   }
 }

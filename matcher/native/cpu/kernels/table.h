@@ -1,8 +1,10 @@
 // The remaining small kernels, and the table of them all. An instruction set includes this last.
 #pragma once
 
+#include "cpu/kernels/codes.h"
 #include "cpu/kernels/decoding.h"
 #include "cpu/kernels/digits.h"
+#include "cpu/kernels/measured_runs.h"
 #include "cpu/kernels/rounding.h"
 #include "cpu/kernels/softmax.h"
 #include "cpu/kernels/toom_cook.h"
@@ -96,6 +98,9 @@ constexpr ProductKernel kProducts[] = {
     widening_kernel<Fields<4>>(Format::kInt4Blocks),
     channel_kernel<RunDot, Bound::kRun, StepDot>("bounded runs"),
     channel_kernel<StepDot, Bound::kStep>("bounded steps"),
+#ifdef FUSEMATCH_HAS_BYTE_PAIRS
+    measured_runs_kernel(),
+#endif
     channel_kernel<WindowDot>("full range"),
     long_rows_kernel(),
     block_kernel<PairDot<Format::kInt8Blocks>>("int16 pairs"),
@@ -127,6 +132,8 @@ constexpr Kernels make_kernels() {
           range,
           from_halves,
           to_halves,
+          from_codes,
+          to_codes,
           {measure_rows, measure_columns, pair_up, softmax_in_pairs, scale_results},
           window_kernels(),
           {nullptr, widen<Floats>, widen<Bfloat16s>, widen<Halves>, widen<SignedBytes>, widen<Fields<8>>,
