@@ -1,6 +1,5 @@
 #include <algorithm>
 #include <cstring>
-#include <type_traits>
 
 #include "cpu/worker.h"
 
@@ -77,19 +76,17 @@ void gather_halves(const Worker& worker, const Access& access, const Piece& piec
   }
 }
 
-template <class T>
-void gather_codes(const Worker& worker, const Access& access, const Piece& piece, const Target& to) {
-  if (piece.col_stride != 1) return convert<T>(worker, access, piece, to);
-  worker.kernels.from_codes(worker.at<uint8_t>(access, piece.offset), piece.row_stride, std::is_signed_v<T>, to);
-}
-
-void write_codes(const Worker& worker, const Access& access, const Piece& piece, const Tile& from) {
-  const Index run = piece.col_stride == 1 ? piece.cols : 1;
-  for (Index col = 0; col < piece.cols; col += run) {
-    worker.kernels.to_codes({from.data + (from.uniform ? 0 : col), from.stride, from.uniform}, piece.rows, run,
-                            access.type == Type::kInt8,
-                            worker.at<uint8_t>(access, piece.offset + col * piece.col_stride), piece.row_stride);
-  }
+// Calls `visit` for each run of columns that are neighbours in memory.
+template <class Visit>
+void for_each_run(const Worker& worker, const Access& access, const Block& block, Grid grid, Visit visit) {
+  for_each_piece(access, block, [&](const Piece& piece) {
+    const Index run = piece.col_stride == 1 ? piece.cols : 1;
+    for (Index col = 0; col < piece.cols; col += run) {
+      visit(Codes{worker.at<uint8_t>(access, piece.offset + col * piece.col_stride), piece.row_stride,
+                  access.type == Type::kInt8, grid.scale, grid.zero},
+            Block{piece.row, piece.rows, piece.col + col, run});
+    }
+  });
 }
 
 void write_halves(const Worker& worker, const Access& access, const Piece& piece, const Tile& from) {
@@ -127,7 +124,22 @@ Tile view_of(const Worker& worker, const Access& access, const Block& block) {
           access.col_stride == 0};
 }
 
+void decode(const Worker& worker, const Access& access, const Block& block, Grid grid, float* to, Index stride) {
+  for_each_run(worker, access, block, grid, [&](const Codes& from, const Block& part) {
+    worker.kernels.from_codes(from, {to + part.row * stride + part.col, stride, part.rows, part.cols});
+  });
+}
+
+void encode(const Worker& worker, const Access& access, const Block& block, Grid grid, const Tile& from) {
+  for_each_run(worker, access, block, grid, [&](const Codes& to, const Block& part) {
+    const float* const first = from.data + part.row * from.stride + (from.uniform ? 0 : part.col);
+    worker.kernels.to_codes({first, from.stride, from.uniform}, part.rows, part.cols, to);
+  });
+}
+
 void gather(const Worker& worker, const Access& access, const Block& block, float* to, Index stride) {
+  if (is_codes(access.type) && access.regular && access.col_stride == 1)
+    return decode(worker, access, block, {}, to, stride);
   for_each_piece(access, block, [&](const Piece& piece) {
     const Target target{to + piece.row * stride + piece.col, stride, piece.rows, piece.cols};
     switch (access.type) {
@@ -137,9 +149,9 @@ void gather(const Worker& worker, const Access& access, const Block& block, floa
         return gather_halves(worker, access, piece, target);
       case Type::kBool:
       case Type::kUint8:
-        return gather_codes<uint8_t>(worker, access, piece, target);
+        return convert<uint8_t>(worker, access, piece, target);
       case Type::kInt8:
-        return gather_codes<int8_t>(worker, access, piece, target);
+        return convert<int8_t>(worker, access, piece, target);
       case Type::kBfloat16:  // only ever a packed weight in a sound program
       case Type::kUint16:
         return convert<uint16_t>(worker, access, piece, target);
@@ -167,6 +179,7 @@ Tile fetch(const Worker& worker, const Access& access, const Block& block, float
 }
 
 void scatter(const Worker& worker, const Access& access, const Block& block, const Tile& from) {
+  if (is_codes(access.type)) return encode(worker, access, block, {}, from);
   for_each_piece(access, block, [&](const Piece& piece) {
     const Tile part{from.data + piece.row * from.stride + (from.uniform ? 0 : piece.col), from.stride,
                     from.uniform};
@@ -174,14 +187,19 @@ void scatter(const Worker& worker, const Access& access, const Block& block, con
       write<bool>(worker, access, piece, part);
     } else if (access.type == Type::kFloat16) {
       write_halves(worker, access, piece, part);
-    } else if (is_codes(access.type)) {
-      write_codes(worker, access, piece, part);
     } else if (piece.col_stride == 1) {
       copy(worker, part, {worker.at(access, piece.offset), piece.row_stride, piece.rows, piece.cols});
     } else {
       write<float>(worker, access, piece, part);
     }
   });
+}
+
+Grid grid_at(const Worker& worker, const std::vector<Access>& settings) {
+  Grid grid;
+  for (size_t i = 0; i < settings.size(); ++i)
+    gather(worker, settings[i], {0, 1, 0, 1}, i ? &grid.zero : &grid.scale, 1);
+  return grid;
 }
 
 void queue_block(Worker& worker, const Access& access, const Block& block) {

@@ -40,12 +40,9 @@ void note_range(const Worker& worker, const Instruction& instruction, const Bloc
 
 void quantize(const Worker& worker, const Instruction& instruction, const Block& block, const Tile& from) {
   const Quantization& how = instruction.operation->quantization;
-  QuantizationTask task{how,        from,      worker.at(instruction.stores[0], block.row * how.stride),
-                        block.rows, block.col, block.cols,
-                        {}};
-  for (size_t i = 0; i < instruction.settings.size(); ++i)
-    gather(worker, instruction.settings[i], {0, 1, 0, 1}, task.parameters + i, 1);
-  how.quantize(task);
+  const Grid grid = grid_at(worker, instruction.settings);
+  how.quantize({how, from, worker.at(instruction.stores[0], block.row * how.stride), block.rows, block.col, block.cols,
+                {grid.scale, grid.zero}});
 }
 
 }  // namespace
@@ -72,6 +69,11 @@ void run_code(Worker& worker, const RowProgram& step, size_t length, const Block
                                                                  worker.registers[instruction.operands[0]]);
       continue;
     }
+    if (instruction.kind == Kind::kEncode) {
+      for (const Access& store : instruction.stores)
+        encode(worker, store, block, grid_at(worker, instruction.settings), worker.registers[instruction.operands[0]]);
+      continue;
+    }
     if (instruction.kind == Kind::kWindows && !instruction.operation->gives_register()) {
       write_points(worker, instruction, block);
       continue;
@@ -83,6 +85,13 @@ void run_code(Worker& worker, const RowProgram& step, size_t length, const Block
     } else if (instruction.kind == Kind::kLookup) {
       look_up(worker, instruction, block, target);
       result = {target.data, target.stride, false};
+    } else if (instruction.kind == Kind::kDecode) {
+      aim_at_home();
+      decode(worker, instruction.from, own, grid_at(worker, instruction.settings), target.data, target.stride);
+      result = {target.data, target.stride, false};
+    } else if (instruction.kind == Kind::kLoad && !instruction.spread && instruction.from.is_one_number()) {
+      gather(worker, instruction.from, {0, 1, 0, 1}, spare, 1);
+      result = {spare, 0, true};
     } else if (instruction.kind == Kind::kLoad) {
       result = instruction.spread ? Tile{} : view_of(worker, instruction.from, own);
       if (!result.data) result = fetch(worker, instruction.from, own, spare, target.stride);

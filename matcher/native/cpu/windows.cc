@@ -121,12 +121,11 @@ void gather_windows(const Worker& worker, const WindowRows& view, const Block& b
 void quantize_windows(const Worker& worker, const WindowRows& view, const Block& block, float* spare,
                       float* to) {
   const Index stride = view.quantization.stride;
-  QuantizationTask task{view.quantization, {spare, 0, false}, to, 1, 0, block.cols, {}};
-  for (size_t i = 0; i < view.settings.size(); ++i)
-    gather(worker, view.settings[i], {0, 1, 0, 1}, task.parameters + i, 1);
+  const Grid grid = grid_at(worker, view.settings);
+  QuantizationTask task{view.quantization, {spare, 0, false}, to, 1, 0, block.cols, {grid.scale, grid.zero}};
   if (is_codes(view.image.type)) {
     uint8_t zero, *const codes = reinterpret_cast<uint8_t*>(to + kPanel);
-    worker.kernels.to_codes({task.parameters + 1, 0, true}, 1, 1, view.image.type == Type::kInt8, &zero, 0);
+    worker.kernels.to_codes({&grid.zero, 0, true}, 1, 1, {&zero, 0, view.image.type == Type::kInt8, 1, 0});
     copy_windows(worker, view, {block.row, block.rows, 0, round_up(block.cols, kPanel)}, zero, codes,
                  stride * Index{sizeof(float)});
     task.rows = block.rows;

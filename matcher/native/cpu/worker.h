@@ -52,6 +52,13 @@ void gather(const Worker& worker, const Access& access, const Block& block, floa
 // The block where it lies if its rows are contiguous there, or else a copy in `spare`.
 Tile fetch(const Worker& worker, const Access& access, const Block& block, float* spare, Index stride);
 void scatter(const Worker& worker, const Access& access, const Block& block, const Tile& from);
+// Between floats and the codes of a quantized tensor.
+struct Grid {
+  float scale = 1, zero = 0;
+};
+Grid grid_at(const Worker& worker, const std::vector<Access>& settings);
+void decode(const Worker& worker, const Access& access, const Block& block, Grid grid, float* to, Index stride);
+void encode(const Worker& worker, const Access& access, const Block& block, Grid grid, const Tile& from);
 // Copies the block into zero-padded panels of block.rows steps.
 void pack(const Worker& worker, const Access& access, const Block& block, float* panels);
 

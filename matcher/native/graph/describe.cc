@@ -102,6 +102,9 @@ class Printer {
       case Instruction::Kind::kLoad:
         out_ << name(instruction.from);
         break;
+      case Instruction::Kind::kDecode:
+        out_ << "dequantize " << name(instruction.from);
+        break;
       case Instruction::Kind::kMap:
         out_ << name_of(instruction.map);
         break;
@@ -119,6 +122,7 @@ class Printer {
         out_ << "range";
         break;
       case Instruction::Kind::kQuantize:
+      case Instruction::Kind::kEncode:
         out_ << "quantize";
         break;
     }

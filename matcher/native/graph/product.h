@@ -42,7 +42,7 @@ struct ChosenKernel : ProductKernel {
 
 // The first kernel that suits, and while that may refuse its rows, the next. Throws if there is none.
 std::vector<ChosenKernel> choose_kernels(const InstructionSet& set, Index rows, const Weight& weight,
-                                         Rounding rounding);
+                                         Rounding rounding, bool fills_range = false);
 
 // A left view says where the rows of the left operand lie. cpu/left_view.cc reads each kind.
 struct PlainRows {

@@ -88,7 +88,7 @@ class StepBuilder {
       } else if (member.kind == Operation::Kind::kProduct) {
         const Index cols = member.product.n;
         context_ = {registers_.at(member.operands[0].buffer), access(member.operands[1], cols), cols, {}};
-      } else {
+      } else if (!add_conversion(member)) {
         member.gives_register() ? add(member) : add_writer(member);
       }
     }
@@ -230,6 +230,41 @@ class StepBuilder {
     emit(std::move(instruction));
   }
 
+  // By one scale and zero point, codes are converted on their way from or to memory.
+  bool add_conversion(const Operation& operation) {
+    const bool decodes = operation.map == MapOp::dequantize;
+    if (!decodes && operation.map != MapOp::to_uint8 && operation.map != MapOp::to_int8) return false;
+    if (operation.count != group_.count || group_.kind == Group::Kind::kAttention) return false;
+    Instruction instruction;
+    for (size_t i = 1; i < 3; ++i) {
+      const Walk& setting = operation.operands[i];
+      if (registers_.count(setting.buffer) || setting.factors != coalesced({{operation.count, 0}})) return false;
+      instruction.settings.push_back(access({setting.buffer, setting.offset, {}}, 1));
+    }
+    const Walk& x = operation.operands[0];
+    const int result = operation.result.buffer;
+    if (decodes) {
+      if (registers_.count(x.buffer) || !is_codes(trace_.buffers[x.buffer].type)) return false;
+      instruction.kind = Kind::kDecode;
+      instruction.from = access(x, step_.cols);
+    } else {
+      for (const Operation* member : group_.members) {
+        for (const Walk& operand : member->operands) {
+          if (operand.buffer == result) return false;
+        }
+      }
+      for (const auto& [buffer, place] : group_.stores) {
+        if (buffer == result && trace_.buffers[place.buffer].type != trace_.buffers[result].type) return false;
+      }
+      if (auto found = registers_.find(x.buffer); found != registers_.end() && step_.code[found->second].per_row)
+        return false;
+      instruction.kind = Kind::kEncode;
+      instruction.operands = {register_for(x, false, false)};
+    }
+    registers_[result] = emit(std::move(instruction));
+    return true;
+  }
+
   void add(const Operation& operation) {
     const bool is_row = operation.kind == Operation::Kind::kRow;
     Instruction instruction;
@@ -289,7 +324,7 @@ class StepBuilder {
 std::vector<const Access*> RowProgram::reads() const {
   std::vector<const Access*> all;
   for (const Instruction& instruction : code) {
-    if (instruction.kind == Kind::kLoad) all.push_back(&instruction.from);
+    if (instruction.kind == Kind::kLoad || instruction.kind == Kind::kDecode) all.push_back(&instruction.from);
     for (const Access& setting : instruction.settings) all.push_back(&setting);
   }
   return all;

@@ -11,7 +11,7 @@ namespace fusematch {
 
 // Instruction i defines register i, which holds a block of a value or one number for each of its rows.
 struct Instruction {
-  enum class Kind { kProduct, kLoad, kMap, kRow, kLookup, kRange, kQuantize, kWindows };
+  enum class Kind { kProduct, kLoad, kMap, kRow, kLookup, kRange, kQuantize, kDecode, kEncode, kWindows };
   Kind kind = Kind::kLoad;
   MapOp map = MapOp::identity;
   RowOp row = RowOp::reduce_sum;
@@ -21,6 +21,7 @@ struct Instruction {
   bool spread = false;  // a load whose reader takes no uniform tile
   Access from;
   // A lookup's indices and table, the two numbers that a quantization goes by, or an image and its weights.
+  // By those numbers kDecode loads codes, and kEncode stores its operand as codes.
   std::vector<Access> settings;
   const Operation* operation = nullptr;  // for those three; it lives in the plan
   Clamp clamp;                           // of a depthwise convolution, whose third setting is its bias

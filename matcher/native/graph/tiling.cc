@@ -12,6 +12,7 @@ constexpr Index kMinTaskRows = 24, kMaxTaskRows = 144;  // more would push the w
 constexpr Index kTasksPerThread = 6;
 constexpr Index kBandRows = 48;         // of results that stay in L1
 constexpr Index kBlockElements = 2048;  // of a row program's register, so that a few fit in L1
+constexpr Index kPoolRows = 28;
 constexpr Index kScoreElements = 4096;
 constexpr Index kTaskElements = 8192;
 constexpr Index kTaskQueries = 96;
@@ -130,6 +131,8 @@ class Tiler {
   static TaskSize block_of(const RowsStep& step) {
     const Index cols = step.whole_rows ? step.cols : std::min(step.cols, kBlockElements);
     Index least = 1;
+    if (const Operation* first = step.code[0].operation; first && first->windows && first->gives_register())
+      least = std::min(first->windows->x.count, step.code.size() == 1 ? kPoolRows : 4);  // which share their taps
     for (const Access* read : step.reads()) {
       if (read->regular && read->col_stride > 1 && cols <= kTaskElements) least = kPanel;  // transposed
     }

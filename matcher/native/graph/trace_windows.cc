@@ -15,6 +15,7 @@ enum Padding { kGiven, kSameUpper, kSameLower, kRoundingUp };
 enum PoolKind { kMaxPool, kAveragePool, kPaddedAveragePool, kDepthwise };
 
 constexpr Index kNumbersOfAxis = 5, kMaxSetting = Index{1} << 19;
+constexpr Index kColours = 4;
 constexpr Index kSummedPixels = 64;  // at a time, which keeps the rounding error small and gives threads work
 
 // Numbers from `first` on, for each axis: kernel, stride, dilation, and the padding before and after.
@@ -160,7 +161,7 @@ View Tracer::convolve(const View& x, Windows windows, const Weight& weight, Roun
   Operation operation{Kind::kProduct, {layout.walk(x), columns}, Walk(), element_count(shape)};
   operation.product = {1, windows.rows(), weight.k, weight.n};
   operation.weight = weight;
-  operation.kernels = choose_kernels(set_, operation.product.m, weight, rounding);
+  operation.kernels = choose_kernels(set_, operation.product.m, weight, rounding, windows.channels <= kColours);
   const ChosenKernel& kernel = operation.kernels[0];
   if (!windows.y.is_plain() || !windows.x.is_plain() || rounding != Rounding::kNone) {
     View image = as_image(x, type_read(rounding));

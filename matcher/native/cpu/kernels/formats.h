@@ -46,6 +46,14 @@ struct Clamp {
   bool is_set = false;
 };
 
+// Bytes that stand for `(code - zero) * scale`.
+struct Codes {
+  uint8_t* data;
+  Index stride;  // between rows
+  bool is_signed;
+  float scale, zero;
+};
+
 // A block of numbers to write. It may be the memory of an operand whose stride is no smaller.
 struct Target {
   float* data;

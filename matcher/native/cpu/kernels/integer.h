@@ -63,9 +63,13 @@ struct IntegerTile {
       each([&](int r, int v) { at[r][v] = sums[r][v]; });
       if constexpr (Dot::kWindowed) {
         for (int length; (length = *lengths++);) {
+          if (length == 1) {
+            run([&](auto& shorts) __attribute__((always_inline)) { step<1, true>(shorts, ahead); });
+            continue;
+          }
           run([&](auto& shorts) __attribute__((always_inline)) {
-            step<1, true>(shorts, ahead);
-            if (length > 1) multiply(length - 1, shorts, ahead);
+            step<kRunSteps, true>(shorts, ahead);
+            while (length -= kRunSteps) step<kRunSteps>(shorts, ahead);
           });
         }
       } else {
@@ -81,7 +85,9 @@ struct IntegerTile {
     template <int kSteps, bool kAfresh = false>
     FUSEMATCH_INLINE void step(Ints (&sums)[kRows][kVectors], Prefetcher& ahead) {
       FUSEMATCH_UNROLL for (int i = 0; i < kSteps; ++i) {
-        FUSEMATCH_UNROLL for (int p = 0; p < kPrefetches<kRows, kPanels>; ++p) ahead.next_weights();
+        // Measured runs have many bands to share the prefetching.
+        const int lines = Dot::kWindowed && Dot::kShortSums && i ? 0 : kPrefetches<kRows, kPanels>;
+        FUSEMATCH_UNROLL for (int p = 0; p < lines; ++p) ahead.next_weights();
         FUSEMATCH_UNROLL for (int pass = 0; pass < Dot::kPasses; ++pass)
             multiply_pass<kAfresh>(i, pass, sums);
       }
@@ -277,18 +283,31 @@ FUSEMATCH_INLINE void start_sums(const Multiplication& m, Index row, Index panel
   Ints sums[kVectors];
   FUSEMATCH_UNROLL for (int v = 0; v < kVectors; ++v) sums[v] = times_plus(
       less_zero, (Ints)load(reinterpret_cast<const float*>(m.b.sums) + panel * kPanel + v * kLanes), Ints{});
-  for (Index first = 0; first < steps; first += kLanes) {
-    for (unsigned lanes = nonzero_lanes((Ints)load_within(excesses, first, steps)); lanes;
-         lanes &= lanes - 1) {
-      const Index step = first + __builtin_ctz(lanes);
-      const Signed excess = (Signed)repeated_word(excesses + step), above = excess > 0 ? excess : 0;
-      FUSEMATCH_UNROLL for (int v = 0; v < kVectors; ++v) {
-        const Ints weights = load_words(m.b.data + ((panel + v / kPanelVectors) * steps + step) * kLine +
-                                        v % kPanelVectors * sizeof(Vec));
-        sums[v] = add_pairs(StepDot::accumulate(sums[v], (Ints)above, weights),
-                            multiply_byte_pairs((Ints)(above - excess), weights), Ints{} - 1);
-      }
+  const char* panels[kPanels];
+  FUSEMATCH_UNROLL for (int p = 0; p < kPanels; ++p) panels[p] = m.b.data + (panel + p) * steps * kLine;
+  const bool starts_at_zero = less_zero[0] > -kWindow / 2;  // so nothing lies below the window
+  for (Index first = 0; first < steps; first += 64) {
+    if (first + 64 <= steps) {
+      Ints any = {};
+      FUSEMATCH_UNROLL for (Index i = 0; i < 64; i += kLanes) any |= (Ints)load(excesses + first + i);
+      if (!nonzero_lanes(any)) continue;
     }
+    uint64_t exceeding = 0;  // many steps at once, since each search ends in a mispredicted branch
+    for (Index i = 0; i < least(64, steps - first); i += kLanes)
+      exceeding |= uint64_t{nonzero_lanes((Ints)load_within(excesses, first + i, steps))} << i;
+    auto add_excess = [&](int sign) __attribute__((always_inline)) {
+      for (uint64_t left = exceeding; left; left &= left - 1) {
+        const Index step = first + __builtin_ctzll(left);
+        const Signed excess = (Signed)repeated_word(excesses + step), above = excess > 0 ? excess : 0;
+        FUSEMATCH_UNROLL for (int v = 0; v < kVectors; ++v) {
+          const Ints weights = load_words(panels[v / kPanelVectors] + step * kLine + v % kPanelVectors * sizeof(Vec));
+          sums[v] = add_pairs(sums[v], multiply_byte_pairs((Ints)(sign > 0 ? above : above - excess), weights),
+                              Ints{} + (sign > 0 ? 0x00010001 : -1));
+        }
+      }
+    };
+    add_excess(1);
+    if (!starts_at_zero) add_excess(-1);
   }
   FUSEMATCH_UNROLL for (int v = 0; v < kVectors; ++v)
       store(m.c.data + row * m.c.stride + panel * kPanel + v * kLanes, (Vec)sums[v]);
@@ -328,7 +347,9 @@ constexpr ProductKernel channel_kernel(const char* name) {
   ProductKernel kernel =
       tile_kernel<IntegerTile<Dot>>(name, Format::kInt8, Activation::kUint8, quantized_words<Layout>);
   kernel.multiply = multiply_integers<Dot>;
-  kernel.suits = sums_fit<kBound>;
+  kernel.suits = [](const ProductFacts& product) {
+    return sums_fit<kBound>(product) && !(Dot::kWindowed && product.fills_range);
+  };
   kernel.quantize = quantize_rows<Layout>;
   return kernel;
 }

@@ -108,9 +108,9 @@ struct Kernels {
   void (*range)(const Tile& in, Index rows, Index cols, float* out);
   void (*from_halves)(const uint16_t* from, float* to, Index count);
   void (*to_halves)(const float* from, uint16_t* to, Index count);
-  // Between floats and the codes of a quantized tensor. The stride of the codes is in bytes.
-  void (*from_codes)(const uint8_t* from, Index stride, bool is_signed, const Target& to);
-  void (*to_codes)(const Tile& from, Index rows, Index cols, bool is_signed, uint8_t* to, Index stride);
+  // DequantizeLinear and QuantizeLinear.
+  void (*from_codes)(const Codes& from, const Target& to);
+  void (*to_codes)(const Tile& from, Index rows, Index cols, const Codes& to);
   RoundingKernels rounding;
   WindowKernels windows;
   Repack widen[static_cast<int>(Format::kCount)];  // to float32, for lookups

@@ -36,7 +36,8 @@ struct RunSums {
   }
 };
 
-// For each kRunPanels, the lengths of its runs and then a 0. One step alone always fits.
+// For each kRunPanels, the lengths of its runs and then a 0. A run is a multiple of kRunSteps, or else one
+// step, which always fits.
 Panels measure_runs(const Panels& b, Index, Index steps, float* out) {
   constexpr int kLongest = 256 - kRunSteps;
   Panels measured = b;
@@ -45,23 +46,23 @@ Panels measure_runs(const Panels& b, Index, Index steps, float* out) {
     uint8_t* lengths = reinterpret_cast<uint8_t*>(out) + panel / kRunPanels * (steps + 1);
     RunSums run = {};
     int length = 0;
-    for (Index first = 0; first < steps; first += kRunSteps) {
-      const int count = int(least(kRunSteps, steps - first));
+    for (Index first = 0; first + kRunSteps <= steps; first += kRunSteps) {
       RunSums next = {};
-      for (int i = 0; i < count; ++i) next.add(b, panel, first + i);
+      FUSEMATCH_UNROLL for (int i = 0; i < kRunSteps; ++i) next.add(b, panel, first + i);
       run.add(next);
       if (length == kLongest || !run.fit()) {
         if (length) *lengths++ = uint8_t(length);
         run = next, length = 0;
         if (!next.fit()) {
-          for (int i = 0; i < count; ++i) *lengths++ = 1;
+          for (int i = 0; i < kRunSteps; ++i) *lengths++ = 1;
           run = {};
           continue;
         }
       }
-      length += count;
+      length += kRunSteps;
     }
     if (length) *lengths++ = uint8_t(length);
+    for (Index i = 0; i < steps % kRunSteps; ++i) *lengths++ = 1;
     *lengths = 0;
   }
   return measured;
@@ -70,7 +71,7 @@ Panels measure_runs(const Panels& b, Index, Index steps, float* out) {
 constexpr ProductKernel measured_runs_kernel() {
   ProductKernel kernel = channel_kernel<MeasuredDot, Bound::kNone, WindowDot>("measured runs");
   kernel.suits = [](const ProductFacts& product) {
-    return product.m >= kMinMeasuredRows && sums_fit<Bound::kNone>(product);
+    return product.m >= kMinMeasuredRows && !product.fills_range && sums_fit<Bound::kNone>(product);
   };
   kernel.repack = measure_runs;
   return kernel;

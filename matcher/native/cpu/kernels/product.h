@@ -83,6 +83,7 @@ struct ProductFacts {
   Index m, k, n, block;
   Bound bound;
   bool weight_zeros;
+  bool fills_range;  // the activations use all their codes, as a picture's do. Most lie near the zero point
 };
 
 struct ProductKernel {

@@ -78,29 +78,34 @@ FUSEMATCH_INLINE Index encode_quickly([[maybe_unused]] const float* row, [[maybe
   return done;
 }
 
-typedef uint8_t Bytes __attribute__((vector_size(kPanel)));
+// Up to a whole panel. `visit` gets a place and a vector of bytes, for its type.
+template <class Visit>
+FUSEMATCH_INLINE void for_each_vector(Index count, Visit visit) {
+  typedef uint8_t Panel __attribute__((vector_size(kPanel)));
+  typedef uint8_t Bytes __attribute__((vector_size(sizeof(Vec))));
+  Index i = 0;
+  for (; i + Index{sizeof(Bytes)} <= count; i += sizeof(Bytes)) visit(i, Bytes{});
+  for (; i < count; i += kPanel) visit(i, Panel{});
+}
 
-// In whole panels.
 FUSEMATCH_INLINE void flip_bytes(char* codes, Index count, uint8_t bits) {
-  for (Index i = 0; i < count; i += kPanel) {
-    Bytes given;
-    memcpy(&given, codes + i, sizeof given);
-    given ^= bits;
-    memcpy(codes + i, &given, sizeof given);
-  }
+  for_each_vector(count, [=](Index i, auto bytes) {
+    memcpy(&bytes, codes + i, sizeof bytes);
+    bytes ^= bits;
+    memcpy(codes + i, &bytes, sizeof bytes);
+  });
 }
 
 // Bytes become 0 to kWindow, counted from `first`. What lies outside goes to `excess`, as signed bytes.
 constexpr int kWindow = 128;
 inline void cut_to_window(char* codes, char* excess, Index count, int first) {
-  const Bytes low = Bytes{} + uint8_t(first), high = low + uint8_t(kWindow);
-  for (Index i = 0; i < count; i += kPanel) {
-    Bytes given;
+  for_each_vector(count, [=](Index i, auto given) {
+    const auto low = given + uint8_t(first), high = low + uint8_t(kWindow);
     memcpy(&given, codes + i, sizeof given);
-    const Bytes raised = given > low ? given : low, kept = raised < high ? raised : high;
-    const Bytes within = kept - low, outside = given - kept;
+    const auto raised = given > low ? given : low, kept = raised < high ? raised : high;
+    const auto within = kept - low, outside = given - kept;
     memcpy(codes + i, &within, sizeof within), memcpy(excess + i, &outside, sizeof outside);
-  }
+  });
 }
 
 // Added to a tiny scale, so that its own rounding cannot push the largest element out of range.

@@ -97,11 +97,12 @@ constexpr ProductKernel kProducts[] = {
     widening_kernel<Fields<8>>(Format::kInt8Blocks),
     widening_kernel<Fields<4>>(Format::kInt4Blocks),
     channel_kernel<RunDot, Bound::kRun, StepDot>("bounded runs"),
-    channel_kernel<StepDot, Bound::kStep>("bounded steps"),
 #ifdef FUSEMATCH_HAS_BYTE_PAIRS
     measured_runs_kernel(),
 #endif
+    channel_kernel<StepDot, Bound::kStep>("bounded steps"),
     channel_kernel<WindowDot>("full range"),
+    channel_kernel<PairDot<Format::kInt8>>("int16 pairs"),
     long_rows_kernel(),
     block_kernel<PairDot<Format::kInt8Blocks>>("int16 pairs"),
     block_kernel<PairDot<Format::kInt8Blocks>, Activation::kInt16Blocks>("int16 pairs"),
