@@ -39,7 +39,9 @@ class Calls:
         builder, attributes = Builder(graph, opset_of(self._model)), []
         if group.kernel:
             for position, rank in group.kernel.turned_inputs.items():
-                operands[position] = builder.op("Transpose", [operands[position]], {"perm": channels_last(rank)})
+                operands[position] = builder.op(
+                    "Transpose", [operands[position]], {"perm": channels_last(rank)}
+                )
             attributes = [
                 ir.AttrInt64("version", group.kernel.version),
                 ir.AttrString("program", group.kernel.program),

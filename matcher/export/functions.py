@@ -90,7 +90,9 @@ def function_graph(
     builder = Builder(graph, opsets.get("", 0))
 
     for position, rank in kernel.turned_inputs.items() if kernel else ():
-        copies[inputs[position]] = builder.op("Transpose", [graph.inputs[position]], {"perm": channels_first(rank)})
+        copies[inputs[position]] = builder.op(
+            "Transpose", [graph.inputs[position]], {"perm": channels_first(rank)}
+        )
 
     def copy_of(value: ir.Value | None) -> ir.Value | None:
         if value is not None and value not in copies and value in restored:

@@ -54,7 +54,7 @@ class Lowerer:
 
     def __init__(self, opset: int, precision: Format, slices: Mapping[ir.Node, Needs]) -> None:
         self._opset, self._precision, self._slices = opset, precision, slices
-        self._profitability = Profitability()
+        self._profitability = Profitability(opset)
         self._memo: dict[Hashable, Lowered] = {}
 
     def lower(self, region: Region, match: Match | None = None) -> Lowered:

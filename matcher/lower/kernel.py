@@ -180,7 +180,7 @@ def _moves_codes(value: ir.Value) -> bool:
     """Whether it holds the results of a quantized op, which have only been moved or pooled since."""
     node = value.producer() if value.dtype in CODE_TYPES else None
     while node and (op_of(node).moves or node.op_type == "MaxPool"):
-        node = node.inputs[0] and node.inputs[0].producer() or None
+        node = node.inputs[0].producer() if node.inputs[0] else None
     return node is not None and op_of(node).quantizes
 
 

@@ -1,7 +1,7 @@
 """An image that passes from one native group to others keeps the kernels' layout, with its channels last.
 
-Each node turns such an image itself, with a Transpose outside it and the inverse inside its function. So every
-value keeps its name and meaning, for verification, and onnxruntime cancels the pairs when it loads the model.
+Each node turns such an image itself, with a Transpose outside it and the inverse inside its function. So
+every value keeps its name and meaning, for verification. onnxruntime cancels the pairs as it loads the model.
 """
 
 from collections import defaultdict

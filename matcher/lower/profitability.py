@@ -2,14 +2,15 @@
 
 import math
 from collections.abc import Callable, Iterable, Iterator
+from functools import cache, partial
 
 import onnx_ir as ir
 
 from matcher.graph.facts import is_constant, shape_of
 from matcher.graph.region import Region
 from matcher.lower.context import FLOAT, is_small, rank_of
-from matcher.lower.kernel import Kernel
-from matcher.lower.work import work_per_element
+from matcher.lower.kernel import Kernel, lacks_instructions
+from matcher.lower.work import work_per_element, work_per_result
 from matcher.ops import (
     Blocked,
     Conversion,
@@ -27,13 +28,15 @@ from matcher.ops import (
 _MAX_HOPS = 32  # nodes around a group that are looked at, so that the cost stays linear
 _LARGE_MATRIX = 128 * 128
 _WORK_PER_REORDERING = 160  # multiply-adds of which we gain the time that reordering one element takes
+_MIN_WINDOW_OF_CODES = 300  # elements, on average. With fewer, preparing and finishing a row takes too long
 
 
 class Profitability:
     """Each check names one way to lose. When the kernels take such a unit whole, its check goes."""
 
-    def __init__(self) -> None:
+    def __init__(self, opset: int) -> None:
         self._fixed: dict[ir.Value, bool] = {}
+        self._why_not_in_codes = cache(partial(_why_not_in_codes, opset=opset))
 
     def why_slower(self, region: Region, kernel: Kernel) -> str | None:
         ops = [op_of(node) for node in region.nodes]
@@ -41,6 +44,8 @@ class Profitability:
         feeding = [node for value in region.inputs if (node := value.producer()) is not None]
         is_attention = len(products) > 1 and any(op.startswith("softmax") for op in kernel.opcodes)
         has_products = not kernel.opcodes.isdisjoint(("project", "matmul", "contract"))
+        if convolution := next(filter(convolves_codes, region.nodes), None):
+            return self._why_not_in_codes(convolution.graph)
         if any(op.product and op.windowed for op in ops):
             return _why_not_convolved(region)
         if not kernel.has_narrow_products and not is_attention:
@@ -105,10 +110,18 @@ class Profitability:
         return fixed
 
 
+def _why_not_in_codes(graph: ir.Graph, opset: int) -> str | None:
+    """All of a graph's quantized convolutions or none: transposing their bytes costs more than we gain."""
+    convolutions = list(filter(convolves_codes, graph))
+    if any(lacks_instructions(node, opset) for node in convolutions):
+        return "it would change the image's layout beside quantized convolutions that have no kernel"
+    if work_per_result(graph, convolutions) < _MIN_WINDOW_OF_CODES:
+        return "onnxruntime is faster on quantized convolutions with so few channels"
+    return None
+
+
 def _why_not_convolved(region: Region) -> str | None:
     """An image changes its layout at each border, and again beside onnxruntime's convolutions."""
-    if any(map(convolves_codes, region.nodes)):
-        return None
     if _is_plain_depthwise_network(region):
         return "onnxruntime's blocked kernels are faster on depthwise and pointwise convolutions alone"
     inside = set(region.nodes)

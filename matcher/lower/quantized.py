@@ -123,21 +123,15 @@ def _dequantize_linear(site: Site) -> Instruction:
     source, scale = site.value(0), site.value(1)
     if source is None or scale is None:
         raise site.unsupported("with an input missing")
-    if site.setting("block_size", 0):
-        raise site.unsupported("in blocks, unless it gives the weight of a product")
-    return dequantized(site, Operand(source, True, scale, site.value(2)), site.setting("axis", 1))
+    return dequantized(site, Operand(source, True, scale, site.value(2)))
 
 
-def dequantized(site: Site, codes: Operand, axis: int = 0) -> Instruction:
-    """`axis` is that of the scales, if there are several."""
+def dequantized(site: Site, codes: Operand) -> Instruction:
     if rounded := _rounded_before(site, codes):
         return rounded
-    x, own, rank = site.operand(codes.value, any_type=True), _scale_and_zero(site, codes), rank_of(codes.value)
-    if not _is_one_number(codes.scale) and rank != 1:
-        if not (rank and is_constant(codes.value) and rank_of(codes.scale) == 1):
-            raise site.unsupported("with several scales, unless it gives a constant or a vector")
-        later = range(1, rank - range(rank)[axis])
-        return site("dequantize", x, *(site("unsqueeze", each, numbers=later) for each in own))
+    if site.setting("block_size", 0) or not (_is_one_number(codes.scale) or rank_of(codes.value) == 1):
+        raise site.unsupported("with several scales, unless it gives the weight of a product or a vector")
+    x, own = site.operand(codes.value, any_type=True), _scale_and_zero(site, codes)
     result = site("dequantize", x, *own)
     zero = None if is_constant(codes.value) else _unsigned_zero(site, codes)
     if zero and codes.scale and codes.scale.dtype == FLOAT and _is_given(site, codes.scale):
@@ -204,7 +198,9 @@ def between_quantizers(form: OnCodes, lowering: Lowering | None, site: Site) -> 
     result = lowering(Site(site.context, twin))
     grid = site.value(form.result), site.value(form.result + 1)
     return quantized(
-        site, result if isinstance(result, Instruction) else result[0], Operand(site.node.outputs[0], True, *grid)
+        site,
+        result if isinstance(result, Instruction) else result[0],
+        Operand(site.node.outputs[0], True, *grid),
     )
 
 

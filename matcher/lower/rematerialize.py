@@ -36,7 +36,9 @@ def completed(region: Region) -> Region:
             source = None if value is None else value.producer()
             if source is None or source in body or is_constant(source.outputs[0]):
                 continue
-            is_wanted = source in members or (in_codes and _dequantizes(source) and source.graph is node.graph)
+            is_wanted = source in members or (
+                in_codes and _dequantizes(source) and source.graph is node.graph
+            )
             if is_wanted or _is_worth_copying(source, node, position, own[0].graph):
                 take(source)
         body[node] = None

@@ -10,6 +10,7 @@ from matcher.graph.products import Format, Product, Quantizer
 from matcher.lower.context import CODE_TYPES, Lowering, Site
 from matcher.lower.program import Instruction
 from matcher.lower.quantized import bias_of, dequantized, quantized, weight_line
+from matcher.ops import convolves_codes
 
 _MAX_SETTING = 2**19  # as in the library
 _MIN_GROUP_WIDTH = 8  # a product's tiles are 16 columns wide
@@ -80,17 +81,9 @@ def _product(site: Site, product: Product, x: Instruction, window: Sequence[int]
     weight = weight_line(site, product.weight)
     if product.weight.format is Format.INT8 and (given := site.context.codes.get(x)):
         quantizer = Quantizer.INT8 if given.is_signed else Quantizer.UINT8
-        grid = (each.operands[0] if each.op == "squeeze" else each for each in (given.scale, given.zero))
-        return site("convolve", given.codes, weight, *grid, numbers=[quantizer, *window])
+        return site("convolve", given.codes, weight, given.scale, given.zero, numbers=[quantizer, *window])
     quantizer = Quantizer.NONE if product.left.is_codes else product.quantizer
     return site("convolve", x, weight, numbers=[quantizer, *window])
-
-
-def _filters(site: Site, product: Product) -> Instruction:
-    """Of a depthwise convolution, which are not packed."""
-    if product.right.scale is None:
-        return site.operand(product.right.value)
-    return dequantized(site, product.right)
 
 
 def by_channels(site: Site, vector: Instruction, rank: int) -> Instruction:
@@ -118,6 +111,8 @@ def _without_zero_padding(x: Instruction, axes: list[Axis]) -> tuple[Instruction
 
 def _conv(site: Site) -> Instruction:
     product = site.product()
+    if product.weight is None and convolves_codes(site.node):
+        raise site.unsupported("between quantizers, unless its weight is a constant and it is not depthwise")
     if not product.left.is_codes:
         return convolved(site, product, site.x)
     return quantized(site, convolved(site, product, dequantized(site, product.left)), product.result)
@@ -130,9 +125,9 @@ def convolved(site: Site, product: Product, x: Instruction) -> Instruction:
         x, axes = _without_zero_padding(x, axes)
     window = [padding, *_numbers(axes)]
     if groups > 1 and sizes[1] == 1:
-        result = site("pool", x, _filters(site, product), numbers=[Pool.DEPTHWISE, *window])
+        result = site("pool", x, site.operand(1), numbers=[Pool.DEPTHWISE, *window])
     elif sizes[0] == 1 and sizes[1] >= _MIN_GROUP_WIDTH and not product.is_narrow:
-        each = site("pool", x, _filters(site, product), numbers=[Pool.DEPTHWISE, *window])
+        each = site("pool", x, site.operand(1), numbers=[Pool.DEPTHWISE, *window])
         result = site.along("reduce_sum", each, [1])
     elif groups > 1 and sizes[0] < groups * _MIN_GROUP_WIDTH:
         raise site.unsupported(f"in groups of fewer than {_MIN_GROUP_WIDTH} channels")

@@ -47,6 +47,16 @@ def work_per_element(nodes: Iterable[ir.Node], values: Iterable[ir.Value]) -> fl
     return work / max(1, sum(math.prod(sizes.of(value)) for value in values))
 
 
+def work_per_result(graph: ir.Graph, nodes: Collection[ir.Node]) -> float:
+    """The multiply-adds of some of the graph's nodes, for each element that they give."""
+    sizes = _Sizes({})
+    for node in graph:
+        for value in node.outputs:
+            sizes.note(value, node)
+    results = sum(math.prod(sizes.of(node.outputs[0])) for node in nodes)
+    return sum(_work_of(node, sizes) for node in nodes) / max(1, results)
+
+
 def _work_of(node: ir.Node, sizes: "_Sizes") -> float:
     op, first = op_of(node), node.inputs[0] if node.inputs else None
     if first is None or not node.outputs or op.keeps_order:

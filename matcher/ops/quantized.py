@@ -41,7 +41,9 @@ def _block_gather(node: ir.Node, opset: int) -> Sketch:
     return [*table[:axis], *shapes.input_shape(node, 1), *table[axis + 1 :]]
 
 
-def _on_codes(name: str, shape: ShapeRule, operands: slice = slice(1), result: int = 3, **defaults: Any) -> Op:
+def _on_codes(
+    name: str, shape: ShapeRule, operands: slice = slice(1), result: int = 3, **defaults: Any
+) -> Op:
     """onnxruntime's form of the op `name` between DequantizeLinear and QuantizeLinear."""
     form = OnCodes(name, operands, result)
 

@@ -163,7 +163,9 @@ def convolves_codes(node: ir.Node) -> bool:
     op = op_of(node)
     if op.product is None or op.product.kind is not Kind.CONVOLUTION:
         return False
-    return bool(op.product.result) or all(conversion_before(x) is Conversion.DEQUANTIZE for x in node.inputs[:2])
+    return bool(op.product.result) or all(
+        conversion_before(x) is Conversion.DEQUANTIZE for x in node.inputs[:2]
+    )
 
 
 def window_of(convolution: Product) -> tuple[int, ...]:

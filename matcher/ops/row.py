@@ -43,7 +43,9 @@ class OnCodes:
         inputs = [ir.Value(type=floats) for _ in node.inputs[self.operands]]
         attributes = [given for name, given in node.attributes.items() if name != "channels_last"]
         twin = ir.Node("", self.name, inputs, attributes, outputs=[ir.Value(type=floats)])
-        for own, codes in zip((*inputs, *twin.outputs), (*node.inputs[self.operands], *node.outputs), strict=False):
+        for own, codes in zip(
+            (*inputs, *twin.outputs), (*node.inputs[self.operands], *node.outputs), strict=False
+        ):
             set_shape(own, codes and shape_of(codes))
         return twin
 

@@ -63,14 +63,16 @@ struct IntegerTile {
       each([&](int r, int v) { at[r][v] = sums[r][v]; });
       if constexpr (Dot::kWindowed) {
         for (int length; (length = *lengths++);) {
-          if (length == 1) {
+          if (length >= kRunSteps) {
+            run([&](auto& shorts) __attribute__((always_inline)) {
+              step<kRunSteps, true>(shorts, ahead);
+              while (length -= kRunSteps) step<kRunSteps>(shorts, ahead);
+            });
+          } else if (length == 2) {
+            run([&](auto& shorts) __attribute__((always_inline)) { step<2, true>(shorts, ahead); });
+          } else {
             run([&](auto& shorts) __attribute__((always_inline)) { step<1, true>(shorts, ahead); });
-            continue;
           }
-          run([&](auto& shorts) __attribute__((always_inline)) {
-            step<kRunSteps, true>(shorts, ahead);
-            while (length -= kRunSteps) step<kRunSteps>(shorts, ahead);
-          });
         }
       } else {
         for (; steps >= kRunSteps; steps -= kRunSteps) {

@@ -36,8 +36,8 @@ struct RunSums {
   }
 };
 
-// For each kRunPanels, the lengths of its runs and then a 0. A run is a multiple of kRunSteps, or else one
-// step, which always fits.
+// For each kRunPanels, the lengths of its runs and then a 0. A run is a multiple of kRunSteps, two steps, or
+// else one, which always fits.
 Panels measure_runs(const Panels& b, Index, Index steps, float* out) {
   constexpr int kLongest = 256 - kRunSteps;
   Panels measured = b;
@@ -47,14 +47,20 @@ Panels measure_runs(const Panels& b, Index, Index steps, float* out) {
     RunSums run = {};
     int length = 0;
     for (Index first = 0; first + kRunSteps <= steps; first += kRunSteps) {
-      RunSums next = {};
-      FUSEMATCH_UNROLL for (int i = 0; i < kRunSteps; ++i) next.add(b, panel, first + i);
+      RunSums halves[2] = {};
+      FUSEMATCH_UNROLL for (int i = 0; i < kRunSteps; ++i) halves[i / 2].add(b, panel, first + i);
+      RunSums next = halves[0];
+      next.add(halves[1]);
       run.add(next);
       if (length == kLongest || !run.fit()) {
         if (length) *lengths++ = uint8_t(length);
         run = next, length = 0;
         if (!next.fit()) {
-          for (int i = 0; i < kRunSteps; ++i) *lengths++ = 1;
+          FUSEMATCH_UNROLL for (const RunSums& half : halves) {
+            const bool fits = half.fit();
+            lengths[0] = 1 + fits, lengths[1] = 1;
+            lengths += 2 - fits;
+          }
           run = {};
           continue;
         }
