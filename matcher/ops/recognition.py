@@ -22,6 +22,7 @@ from matcher.ops.table import name_of, op_of
 T = ir.DataType
 _BITS = {T.INT8: 8, T.UINT8: 8, T.INT4: 4, T.UINT4: 4}
 _BLOCKS = frozenset(2**power for power in range(4, 13))  # the lengths that the kernels take
+_RESULTS_WORTH_ROUNDING = 128  # channels, from which integers beat Toom-Cook, though each window is rounded
 # Of a product that gives its plain sums.
 _UNIT_SCALE = ir.val("unit_scale", T.FLOAT, (), const_value=ir.tensor(1, T.FLOAT))
 set_shape(_UNIT_SCALE, ())
@@ -177,9 +178,16 @@ def window_of(convolution: Product) -> tuple[int, ...]:
 
 
 def takes_toom_cook(convolution: Product) -> bool:
-    """Whether the kernels save so many of its multiplications in floats that integers would gain little."""
+    """Whether the kernels save some of its multiplications in floats."""
     window, strides = window_of(convolution), convolution.node.attributes.get_ints("strides", ())
     return max(window) > 1 and max(strides, default=1) == 1
+
+
+def keeps_float_windows(convolution: Product) -> bool:
+    """Whether `--precision int8` narrows only its weight. Quiet bands of sound drown in rounded activations."""
+    results = (shape_of(convolution.right.value) or (0,))[0]
+    is_narrow = isinstance(results, int) and results < _RESULTS_WORTH_ROUNDING
+    return len(window_of(convolution)) == 1 or (takes_toom_cook(convolution) and is_narrow)
 
 
 def is_stored_matrix(value: ir.Value) -> bool:

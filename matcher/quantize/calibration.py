@@ -24,6 +24,7 @@ def calibrate(model: Simulation, ladders: Sequence[Ladder], samples: Sequence[Fe
         raw, rows, own = rows, _of_unit_size(rows), None
         for ladder in dict.fromkeys(ladder_of[reader] for reader in readers if reader in ladder_of):
             ladder.see(rows)
+            ladder.see_pixels(raw[: len(raw) // 2])  # the loss is then measured on others too
             unseen[ladder].difference_update(readers)
             if feedback and ladder.scheme and ladder.scheme.bits == 4 and len(rows) >= _MIN_ROWS:
                 ladder.consider_centring(raw)

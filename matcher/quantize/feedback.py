@@ -1,9 +1,9 @@
-"""int4 with error feedback (GPTQ): the weights still to come make up for the errors of those before."""
+"""Error feedback (GPTQ): the weights still to come make up for the errors of those before."""
 
 import numpy as np
 
 from matcher.graph.facts import Array
-from matcher.ops.rounding import Quantized, nonzero
+from matcher.ops.rounding import MAX_SHIFT, Quantized, nonzero
 from matcher.quantize.schemes import as_float16, nearest_codes, suits_float16
 
 _BITS = 4
@@ -13,7 +13,7 @@ _SPANS = np.array([[6.6], [7], [7.3], [7.6], [7.9], [8.2], [8.6], [9.1]], np.flo
 
 
 def with_feedback(columns: Array, block: int, moments: Array) -> Quantized:
-    """`columns` is [N, K], and `moments` the sum of `x.T @ x` over the inputs. The loudest go first."""
+    """To int4. `columns` is [N, K], and `moments` the sum of `x.T @ x` over the inputs. The loudest go first."""
     (n, k), loudness = columns.shape, moments.diagonal()
     blocks = [start + np.argsort(-loudness[start : start + block]) for start in range(0, k, block)]
     blocks.sort(key=lambda places: -loudness[places[0]])
@@ -31,6 +31,24 @@ def with_feedback(columns: Array, block: int, moments: Array) -> Quantized:
             codes[part, places] = np.rint((rows[own] - errors[own]) / nonzero(steps)).T
             scales[part, places[0] // block] = steps
     return Quantized(codes, scales, k)
+
+
+def balanced(columns: Array, steps: Array, means: Array, variances: Array) -> Quantized:
+    """A convolution's weight in int8, so that each tap's errors cancel on the mean of its input channels.
+
+    After a Relu those means are large, and the offset that they leave is the same in every pixel. So no pool
+    averages it out, and it is most of the loss.
+    """
+    exact = np.ascontiguousarray((columns / nonzero(steps)).reshape(-1, len(means)).T, np.float32)
+    variances = variances + _DAMPING * (variances + means**2).mean() + 1e-30
+    pulls = means**2 / variances
+    codes, offsets, later = np.empty(exact.shape, np.int8), np.zeros(exact.shape[1], np.float32), pulls.sum()
+    for k in np.argsort(-pulls):
+        share, later = means[k] / variances[k] / (1 + later), later - pulls[k]
+        shifts = np.clip(offsets * np.float32(share), -MAX_SHIFT, MAX_SHIFT)
+        codes[k] = nearest = nearest_codes(exact[k] - shifts, 8)
+        offsets += (nearest - exact[k]) * np.float32(means[k])
+    return Quantized(np.ascontiguousarray(codes.T).reshape(columns.shape), steps, columns.shape[1])
 
 
 def _factored(moments: Array, order: Array) -> tuple[Array, Array]:

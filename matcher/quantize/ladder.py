@@ -7,9 +7,9 @@ from functools import cached_property
 import numpy as np
 
 from matcher.graph.facts import Array
-from matcher.ops import takes_toom_cook
-from matcher.ops.rounding import BLOCK, Quantized
-from matcher.quantize.feedback import with_feedback
+from matcher.ops import keeps_float_windows
+from matcher.ops.rounding import BLOCK, MAX_SHIFT, Quantized
+from matcher.quantize.feedback import balanced, with_feedback
 from matcher.quantize.schemes import Scheme
 from matcher.quantize.simulation import Rounded
 from matcher.quantize.weights import Weight
@@ -18,7 +18,7 @@ from matcher.verify.unfaithful import is_rounding_of
 _BOUNDED, _CHANNELS = Scheme(8, 0, "row", 1, bounded=True), Scheme(8, 0, "row", 1.3)
 _BLOCKS, _FINE = Scheme(8, BLOCK, "blocks", 1.6), Scheme(8, BLOCK, "fine", 2.2)
 _NIBBLES, _BFLOAT16 = Scheme(4, BLOCK, "blocks", 0.9), Scheme(16, 0, "bfloat16", 2)
-# A convolution's weight alone. With Toom-Cook that is as fast as integers.
+# A convolution's weight alone.
 _WEIGHT_ALONE = Scheme(8, 0, "", 3)
 FLOAT32_COST = 4
 _WORTH_CENTRING = 0.7
@@ -49,6 +49,7 @@ class Ladder:
     rows: list[Array] = field(default_factory=list)  # some of its products' inputs, each of unit size
     has_feedback: bool = False
     mean: Array | None = None  # that is taken off its inputs before they are rounded
+    channels: tuple[Array, Array] | None = None  # the means and variances of a convolution's input
     _stored: tuple[object, Quantized] | None = None
     _rounded: tuple[object, Array] | None = None
 
@@ -58,8 +59,7 @@ class Ladder:
         if precision == "bfloat16":
             return cls(weight, [_BFLOAT16])
         if convolutions := [product for reader in weight.readers if (product := reader.convolution)]:
-            is_sound = len(weight.order) == 3  # whose quiet bands drown in rounded activations
-            rounding = [] if is_sound or any(map(takes_toom_cook, convolutions)) else [_BOUNDED, _CHANNELS]
+            rounding = [] if any(map(keeps_float_windows, convolutions)) else [_BOUNDED, _CHANNELS]
             return cls(weight, [*rounding, _WEIGHT_ALONE])
         schemes = [_BLOCKS, _FINE] if weight.products else [_BLOCKS]
         if precision == "int4" and (weight.products or weight.is_vocabulary):
@@ -86,6 +86,11 @@ class Ladder:
         if self.weight.is_matrix and rows.shape[1] == self.weight.shape[1] and len(rows):
             peaks = np.argsort(np.maximum(rows.max(1), -rows.min(1)))[-2:]
             self.rows.append(rows[np.union1d(np.arange(0, len(rows), -(-len(rows) // _SAMPLED_ROWS)), peaks)])
+
+    def see_pixels(self, pixels: Array) -> None:
+        """Of a convolution in one group, since other groups read other channels."""
+        if self.weight.order and len(pixels) and pixels.shape[1] == self.weight.channels:
+            self.channels = pixels.mean(0, np.float64), pixels.var(0, np.float64)
 
     def consider_centring(self, rows: Array) -> None:
         """A head's inputs may have a few huge, steady channels, which cost their blocks most digits."""
@@ -142,8 +147,13 @@ class Ladder:
     def quantized(self) -> Quantized:
         scheme = self.schemes[self.rung]
         if self._stored is None or self._stored[0] != scheme.of_weights:
-            self._stored = scheme.of_weights, scheme.quantized(self.weight.columns(), self.importance)
-            self.has_feedback = False
+            columns, self.has_feedback = self.weight.columns(), self.channels is not None
+            self._stored = (
+                scheme.of_weights,
+                balanced(columns, scheme.channel_steps(columns, MAX_SHIFT), *self.channels)
+                if self.channels
+                else scheme.quantized(columns, self.importance),
+            )
         return self._stored[1]
 
     def rounded(self) -> Rounded:

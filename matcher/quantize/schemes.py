@@ -38,7 +38,7 @@ class Scheme:
         codes, scales = np.empty((n, weights.size), np.int8), np.empty((n, weights.shape[1]), np.float32)
         for start in range(0, n, rows := max(1, _CHUNK // k)):
             blocks = in_blocks(columns[start : start + rows], block)
-            steps = _best_steps(blocks, weights, self.bits) if self.block else self._channel_steps(blocks)
+            steps = _best_steps(blocks, weights, self.bits) if self.block else self.channel_steps(blocks[:, 0])
             in_halves = self.block and suits_float16(np.abs(steps).max(1))
             scales[start : start + rows] = steps = as_float16(steps) if in_halves else steps
             nearest = nearest_codes(blocks / nonzero(steps)[..., None], self.bits)
@@ -54,11 +54,12 @@ class Scheme:
         """What the kernels make of [rows, K]."""
         return ACTIVATIONS[self.activations].rounded(x) if self.activations else x
 
-    def _channel_steps(self, blocks: Array) -> Array:
+    def channel_steps(self, columns: Array, shift: float = 0) -> Array:
+        """[N, 1], for weights that may be moved by `shift` steps before they are rounded."""
         if not self.bounded:
-            return np.asarray(np.abs(blocks).max(-1) / 127)
+            return np.asarray(np.abs(columns).max(1, keepdims=True) / 127)
         run = bounds.RUNS[0]  # a sum has half of its weights, and each may round up by half a step
-        return bounds.largest_sum(blocks[:, 0], run)[:, None] / (bounds.LIMIT - run // 4)
+        return bounds.largest_sum(columns, run)[:, None] / (bounds.LIMIT - run / 2 * (0.5 + shift))
 
 
 def nearest_codes(steps: Array, bits: int) -> Array:

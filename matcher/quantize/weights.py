@@ -71,6 +71,11 @@ class Weight:
         return (self.size // last, last) if self.by_columns else (last, self.size // last)
 
     @property
+    def channels(self) -> int:
+        """Of one tap of a convolution."""
+        return (sizes_of(self.value) or ())[self.order[-1]]
+
+    @property
     def size(self) -> int:
         return size_of(self.value)
 

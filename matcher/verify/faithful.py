@@ -22,7 +22,7 @@ from matcher.graph.facts import Array
 from matcher.load import load
 from matcher.normalize import annotate, opset_of
 from matcher.normalize.functions import inline_functions
-from matcher.ops import op_of, product_of, takes_toom_cook, window_of
+from matcher.ops import keeps_float_windows, op_of, product_of, window_of
 from matcher.support.progress import announce
 from matcher.verify.activations import Mark, attention_mark, attention_rounding
 from matcher.verify.runnable import Runnable
@@ -176,11 +176,7 @@ def _substitute(weight: Stored, pairs: Mapping[int, _Pair], model: ir.Model) -> 
     rounding, by_kernel = coarsest.stored.activations
     for node, position in () if weight.is_table else weight.readers:
         convolution = product_of(node) if op_of(node).windowed else None
-        if (
-            convolution
-            and rounding == "row"
-            and (takes_toom_cook(convolution) or len(window_of(convolution)) == 1)
-        ):
+        if convolution and rounding == "row" and keeps_float_windows(convolution):
             continue  # only its weight is rounded
         window = window_of(convolution) if convolution else ()
         attends = op_of(node).attends and rounding == "bfloat16"

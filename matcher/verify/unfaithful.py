@@ -5,7 +5,7 @@ import math
 import numpy as np
 
 from matcher.graph.facts import Array
-from matcher.ops.rounding import FLOATS, Quantized, in_blocks
+from matcher.ops.rounding import FLOATS, MAX_SHIFT, Quantized, in_blocks
 from matcher.verify.stored import Stored
 
 _CHUNK = 2**17  # elements
@@ -18,7 +18,7 @@ _FEEDBACK_GAIN, _UNCLIPPED = 0.01, 5
 
 
 def why_unfaithful(stored: Stored, index: int, original: Array, feedback: bool) -> str | None:
-    """`original` lies as the stored matrix does. `feedback` says how the file's int4 was rounded."""
+    """`original` lies as the stored matrix does. `feedback` says how the file was rounded."""
     if (integers := stored.integers) is None:
         matrix, format = stored.stack()[index], FLOATS["bfloat16"]
         if np.allclose(matrix, original, rtol=format.unit / 1.99, atol=format.tiny, equal_nan=True):
@@ -30,10 +30,11 @@ def why_unfaithful(stored: Stored, index: int, original: Array, feedback: bool) 
 
 
 def is_rounding_of(integers: Quantized, bits: int, original: Array, feedback: bool) -> bool:
+    shift = MAX_SHIFT if feedback and bits == 8 and integers.scales.shape[1] == 1 else 0
     sums, rows = _Sums(integers.k), max(1, _CHUNK // integers.k)
     for start in range(0, len(original), rows):
         part = slice(start, start + rows)
-        sums.add(integers.rows(part), np.ascontiguousarray(original[part]), bits)
+        sums.add(integers.rows(part), np.ascontiguousarray(original[part]), bits, shift)
     return not sums.coarse and (not sums.misplaced or (feedback and bits == 4 and sums.fit_feedback()))
 
 
@@ -44,7 +45,7 @@ class _Sums:
         self._by_input = np.zeros(k)  # of squared errors, in steps
         self._worst_output = self._along = self._size = 0.0
 
-    def add(self, integers: Quantized, original: Array, bits: int) -> None:
+    def add(self, integers: Quantized, original: Array, bits: int, shift: float) -> None:
         top, scales = 2 ** (bits - 1) - 1, np.abs(integers.scales)
         block = integers.codes.shape[1] // scales.shape[1]
         needed = np.abs(in_blocks(original, block)).max(-1) / top
@@ -55,7 +56,8 @@ class _Sums:
         steps = np.abs(integers.steps()) + scales.max(1, keepdims=True) / 16 + np.float32(1e-44)
         errors = integers.restored() - original
         at_end = np.abs(integers.codes[:, : integers.k], dtype=np.int16) >= top
-        self.misplaced |= not (np.abs(errors) <= steps / 2 + at_end * _CLIPPED[bits] * np.abs(original)).all()
+        limits = steps * (0.5 + shift) + at_end * _CLIPPED[bits] * np.abs(original)
+        self.misplaced |= not (np.abs(errors) <= limits).all()
         if bits == 4:
             squares = np.square(errors / steps)
             self._rows += len(squares)
