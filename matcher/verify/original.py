@@ -6,28 +6,18 @@ from contextlib import contextmanager, suppress
 from functools import cached_property
 from typing import Unpack
 
-import numpy as np
-import onnx
-from onnx import helper
-
 from matcher.load import LoadOptions, Model
-from matcher.ops import op_named
 from matcher.runtime.isolated import OnnxruntimeError
-from matcher.runtime.ways import Way
 from matcher.support.progress import announce
-from matcher.verify.branches import open_branches
-from matcher.verify.dataflow import Dataflow
-from matcher.verify.distance import MASKING
+from matcher.verify.infinities import with_infinities
 from matcher.verify.inputs.arrays import Feeds, Inputs, read_samples
-from matcher.verify.inputs.edges import INFINITIES
 from matcher.verify.inputs.lifelike import lifelike
 from matcher.verify.inputs.search import NoInputsError, Sample, plentiful_inputs, sizes_of
 from matcher.verify.inputs.text import written_prompts
-from matcher.verify.protos import nodes_within, op_name
+from matcher.verify.probe import probed
 from matcher.verify.reference import open_original, run_again, samples_of
 from matcher.verify.runnable import Runnable, runnable
 from matcher.verify.saturation import make_products_exact
-from matcher.verify.writer import NodeWriter
 
 _TEXTS, _TOKENS = 8, 48
 _MAX_SIZES = 3
@@ -45,12 +35,10 @@ class Original:
         announce("Running the original")
         try:
             samples = samples_of(self.model, self.given, self._lossy)
-            return [
-                each for each in samples if each.edge != INFINITIES or not self._is_accidental(each.feeds)
-            ]
         except NoInputsError as error:
             self.excuse = f"no inputs could be generated, as {error}. Give some with --inputs"
             return []
+        return samples if self.given else samples + with_infinities(self.model, samples[0].feeds, self._lossy)
 
     @property
     def usual_feeds(self) -> list[Feeds]:
@@ -87,36 +75,10 @@ class Original:
     def shapes(self) -> dict[str, list[int]]:
         """Of the values in one run. Empty if there is none."""
         for feeds in self.usual_feeds[-1:]:
-            if found := self._probed(feeds, "Shape"):
+            if found := probed(self.model, feeds, "Shape"):
                 given = {name: list(getattr(array, "shape", ())) for name, array in feeds.items()}
                 return given | {name: shape.tolist() for name, shape in found.items()}
         return {}
-
-    def _is_accidental(self, feeds: Feeds) -> bool:
-        """What Max makes of NaN, or a norm of a clipped infinity, is an accident, and no duty."""
-        if any(op_named(op_name(node)).quantizes for node in nodes_within(self.model.skeleton.graph.node)):
-            return True  # no scale holds an infinity
-        values = self._probed(feeds, "Identity").values()
-        floats = (value[~np.isinf(value)] for value in values if value.dtype.kind == "f")
-        return not values or not all((np.abs(value, dtype=np.float64) < MASKING).all() for value in floats)
-
-    def _probed(self, feeds: Feeds, op: str) -> Feeds:
-        """An op's result for each value of a run, by that value's name. Empty if the run fails."""
-        try:
-            flow = open_branches(Dataflow(self.model), feeds)[0]
-            names = [name for name in flow.types if name in flow.variables]
-            piece = flow.piece(names, feeds)
-            model = flow.model_of(piece, feeds)
-            del model.graph.output[:]
-            writer = NodeWriter(model)
-            probes = {name: writer.new_name() for name in names}
-            model.graph.node.extend(helper.make_node(op, [name], [probe]) for name, probe in probes.items())
-            model.graph.output.extend(onnx.ValueInfoProto(name=probe) for probe in probes.values())
-            with self.model.open_piece(model, Way.PLAIN) as run:
-                found = run({name: feeds[name] for name in piece.inputs if name in feeds})
-        except OnnxruntimeError:
-            return {}
-        return {name: found[probe] for name, probe in probes.items()}
 
 
 @contextmanager

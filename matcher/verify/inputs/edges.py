@@ -8,8 +8,6 @@ from matcher.graph.facts import Array
 from matcher.verify.inputs.arrays import Feeds
 from matcher.verify.inputs.roles import InputSpec, Role
 
-INFINITIES = "infinities"
-
 
 def edges_of(specs: Sequence[InputSpec], feeds: Feeds) -> Iterator[tuple[str, Feeds]]:
     """Each with its name."""
@@ -22,13 +20,16 @@ def edges_of(specs: Sequence[InputSpec], feeds: Feeds) -> Iterator[tuple[str, Fe
             yield "unequal lengths", feeds | resized
     if masks := [spec.name for spec in specs if spec.role == Role.MASK and feeds[spec.name].ndim > 1]:
         yield "a fully masked row", feeds | {name: _last_row_masked(feeds[name]) for name in masks}
-    numbers = (spec.name for spec in specs if spec.role == Role.NUMBERS)
+    if absent := {spec.name for spec in specs if spec.optional}:
+        yield "no optional inputs", {name: array for name, array in feeds.items() if name not in absent}
+
+
+def infinite_variations(specs: Sequence[InputSpec], feeds: Feeds) -> Iterator[Feeds]:
+    numbers = (spec.name for spec in specs if spec.name in feeds and spec.role == Role.NUMBERS)
     floats = [name for name in numbers if feeds[name].dtype.kind == "f" and feeds[name].size > 1]
     for names in dict.fromkeys([tuple(floats), tuple(floats[-1:])]) if floats else ():
         for signs in ((-1, 1), (1, 1), (-1, -1)):
-            yield INFINITIES, feeds | {name: _with_infinities(feeds[name], signs) for name in names}
-    if absent := {spec.name for spec in specs if spec.optional}:
-        yield "no optional inputs", {name: array for name, array in feeds.items() if name not in absent}
+            yield feeds | {name: _with_infinities(feeds[name], signs) for name in names}
 
 
 def _unequal(specs: Sequence[InputSpec], feeds: Feeds, change: int | None) -> Feeds:

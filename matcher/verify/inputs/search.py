@@ -13,7 +13,7 @@ from matcher.graph.facts import MAX_ARRAY_RANK, Array
 from matcher.runtime.runner import Outputs
 from matcher.support.errors import InputError
 from matcher.verify.inputs.arrays import Feeds, flatten
-from matcher.verify.inputs.edges import INFINITIES, edges_of
+from matcher.verify.inputs.edges import edges_of
 from matcher.verify.inputs.equations import Equations
 from matcher.verify.inputs.roles import Role
 from matcher.verify.inputs.shapes import Shapes, Sizes, cache_lengths, guess_shapes
@@ -45,8 +45,7 @@ class Sample(NamedTuple):
 def generate_inputs(model: Runnable, run: Run, lossy: bool = False) -> list[Sample]:
     """Two samples, of different sizes where the model allows. A decoder gets a third, with an empty cache.
 
-    Those at the edges follow. If `lossy`, one has enough tokens for attention to be rounded, and none
-    has infinities, which no scale holds.
+    Those at the edges follow. If `lossy`, one has enough tokens for attention to be rounded.
     """
     search = _Search(model, run)
     wanted = [(2, 9, 7), (1, 9, 7), (2, 3, 2), (2, 1, 7)] if search.has_cache else [(2, 9, 0), (1, 9, 0)]
@@ -73,18 +72,10 @@ def generate_inputs(model: Runnable, run: Run, lossy: bool = False) -> list[Samp
                 break
             except NoInputsError:
                 continue
-    return samples + list(_at_the_edges(model, run, first.feeds, lossy))
-
-
-def _at_the_edges(model: Runnable, run: Run, feeds: Feeds, lossy: bool) -> Iterator[Sample]:
-    for edge, varied in edges_of(model.inputs, feeds):
-        if edge == INFINITIES and (lossy or model.is_large):  # in a large one, they always end in NaN
-            continue
+    for edge, varied in edges_of(model.inputs, first.feeds):
         with suppress(InputError):
-            outputs = run(varied)
-            floats = (array for array in flatten(outputs).values() if array.dtype.kind == "f")
-            if edge != INFINITIES or not any(np.isnan(array).any() for array in floats):
-                yield Sample(varied, outputs, edge)
+            samples.append(Sample(varied, run(varied), edge))
+    return samples
 
 
 def plentiful_inputs(model: Runnable, run: Run) -> list[Sample]:
