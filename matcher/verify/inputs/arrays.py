@@ -3,7 +3,7 @@
 import os
 import zipfile
 import zlib
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from pathlib import Path
 from typing import Any, TypeAlias
 
@@ -81,24 +81,26 @@ def write_outputs(path: str | os.PathLike[str], outputs: Mapping[str, Any]) -> N
 def flatten(outputs: Mapping[str, Any]) -> dict[str, Array]:
     """Plain arrays: a sequence becomes NAME.0, NAME.1..., and a map NAME.keys and NAME.values."""
     arrays: dict[str, Array] = {}
-
-    def add(name: str, item: Any, nested: bool) -> None:
-        if isinstance(item, dict):
-            keys = sorted(item)
-            add(f"{name}.keys", np.array(keys), True)
-            add(f"{name}.values", np.array([item[key] for key in keys]), True)
-        elif isinstance(item, list):
-            for index, element in enumerate(item):
-                add(f"{name}.{index}", element, True)
-        elif item is not None:  # an optional output may hold nothing
-            while nested and (name in outputs or name in arrays):
+    for output, result in outputs.items():
+        for name, item in _tensors_in(output, result):
+            while name != output and (name in outputs or name in arrays):
                 name += "_"
             array = np.asarray(item)
             arrays[name] = array.astype(str) if array.dtype == object else array
-
-    for name, item in outputs.items():
-        add(name, item, False)
     return arrays
+
+
+def _tensors_in(name: str, item: Any) -> Iterator[tuple[str, Any]]:
+    """Not a closure: one that calls itself is a cycle, which holds the arrays until the collector runs."""
+    if isinstance(item, dict):
+        keys = sorted(item)
+        yield f"{name}.keys", np.array(keys)
+        yield f"{name}.values", np.array([item[key] for key in keys])
+    elif isinstance(item, list):
+        for index, element in enumerate(item):
+            yield from _tensors_in(f"{name}.{index}", element)
+    elif item is not None:  # an optional output may hold nothing
+        yield name, item
 
 
 def _read_npz(path: str) -> Feeds:
