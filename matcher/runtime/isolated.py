@@ -19,7 +19,7 @@ from matcher.runtime.runner import Outputs
 from matcher.runtime.session import active_instruction_set
 from matcher.runtime.ways import Opening
 from matcher.support.errors import InputError
-from matcher.support.system import cause_of_death, start_python
+from matcher.support.system import cause_of_death, start_python, with_lean_allocator
 
 __all__ = ["IsolatedSession", "Limits", "OnnxruntimeError"]
 
@@ -44,7 +44,9 @@ class _Child:
     def __init__(self) -> None:
         mark = secrets.token_hex(16)
         # A module of our own, where multiprocessing would run the user's __main__ again.
-        self._process = start_python("-m", "matcher.runtime.worker", mark, stderr=subprocess.DEVNULL)
+        self._process = start_python(
+            "-m", "matcher.runtime.worker", mark, variables=with_lean_allocator(), stderr=subprocess.DEVNULL
+        )
         assert self._process.stdin is not None and self._process.stdout is not None
         self._requests, self._replies = self._process.stdin, self._process.stdout
         try:

@@ -12,7 +12,7 @@ import stat
 import subprocess
 import sys
 import time
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator, Mapping
 from contextlib import ExitStack, contextmanager, suppress
 from pathlib import Path
 from typing import Any, BinaryIO
@@ -120,7 +120,16 @@ def _quoted_for_windows(word: str) -> str:
 # Processes
 
 
-def start_python(*arguments: str, **options: Any) -> "subprocess.Popen[Any]":
+def with_lean_allocator() -> dict[str, str]:
+    """Variables for a child: glibc then gives large blocks back at once, and fills them by huge pages."""
+    tunables = ("glibc.malloc.mmap_threshold=2097152", "glibc.malloc.trim_threshold=8388608")
+    own = os.environ.get("GLIBC_TUNABLES")  # the last of a name counts
+    return {"GLIBC_TUNABLES": ":".join(filter(None, (*tunables, "glibc.malloc.hugetlb=1", own)))}
+
+
+def start_python(
+    *arguments: str, variables: Mapping[str, str] | None = None, **options: Any
+) -> "subprocess.Popen[Any]":
     """A child with pipes, which imports what this process would, and opens no console window."""
     path = os.pathsep.join(map(os.path.abspath, sys.path))
     with _standard_streams_taken():
@@ -128,7 +137,7 @@ def start_python(*arguments: str, **options: Any) -> "subprocess.Popen[Any]":
             [sys.executable, "-P", *arguments],
             stdin=subprocess.PIPE,
             stdout=subprocess.PIPE,
-            env={**os.environ, "PYTHONPATH": path, "OPENBLAS_NUM_THREADS": "1"},
+            env={**os.environ, **(variables or {}), "PYTHONPATH": path, "OPENBLAS_NUM_THREADS": "1"},
             creationflags=getattr(subprocess, "CREATE_NO_WINDOW", 0),
             **options,
         )
