@@ -54,7 +54,7 @@ class NoiseBound:
     def _measure(self, distances: Mapping[str, Distance]) -> None:
         flow, piece = self._flow, self._piece
         model = flow.model_of(piece, self._values)
-        writer = NodeWriter(model, seed=self._trials)
+        writer = NodeWriter(model, seed=self._trials, large=flow.source.is_large)
         renamed = add_jitter(writer, self._types(), constants=flow.names - flow.variables)
         round_as_marked(writer, self._kernels)
         feeds = {renamed.get(name, name): self._values[name] for name in piece.inputs if name in self._values}

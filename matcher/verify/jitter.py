@@ -80,13 +80,21 @@ class _Jitter:
         self, source: str, result: str, kind: int, growth: str | None = None, absolute: bool = False
     ) -> None:
         """Whole numbers stay as they are: they are counts and masks, which no kernel rounds."""
-        amplitude, value = _AMPLITUDES[kind], self._op("Cast", source, to=TensorProto.FLOAT)
+        amplitude, value = _AMPLITUDES[kind], self._cast(source, kind, TensorProto.FLOAT)
         fractional = self._op("Greater", value, self._op("Floor", value))
         draw = partial(self._noise, self._op("Cast", fractional, to=TensorProto.FLOAT))
         change = self._op("Mul", draw(amplitude), growth) if growth else draw(amplitude)
-        factor = self._op("Add", change, self._number(1))
         wide = TensorProto.DOUBLE if kind == TensorProto.DOUBLE else TensorProto.FLOAT
-        moved = self._op("Mul", *(self._op("Cast", name, to=wide) for name in (source, factor)))
+        factor = self._cast(self._op("Add", change, self._number(1)), TensorProto.FLOAT, wide)
+        moved = self._op("Mul", source if kind == wide else value, factor)
         if absolute:
-            moved = self._op("Add", moved, self._op("Cast", draw(amplitude * _ABSOLUTE_SHARE), to=wide))
-        self._writer.add(helper.make_node("Cast", [moved], [result], to=kind))
+            shift = self._cast(draw(amplitude * _ABSOLUTE_SHARE), TensorProto.FLOAT, wide)
+            moved = self._op("Add", moved, shift)
+        if kind == wide:
+            self._writer.add(helper.make_node("Identity", [moved], [result]))
+        else:
+            self._writer.add(helper.make_node("Cast", [moved], [result], to=kind))
+
+    def _cast(self, name: str, kind: int, to: int) -> str:
+        """A Cast to the same type would still copy."""
+        return name if kind == to else self._op("Cast", name, to=to)

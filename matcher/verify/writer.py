@@ -2,7 +2,6 @@
 
 import itertools
 from collections.abc import Callable
-from functools import cached_property
 from typing import Any
 
 import numpy as np
@@ -15,6 +14,7 @@ from matcher.verify.protos import bodies_of
 Visit = Callable[[onnx.NodeProto], None]  # it adds the node, and what goes around it
 
 _PREFIX = "fusematch.added."
+_FIRST_OPSET_WITH_ALLOWZERO = 14
 _FIRST_OPSET_WITH_AXES_AS_INPUT = 18
 _FIRST_OPSET_WITHOUT_RANDOM_KERNELS = 22
 _DRAWS = 65521  # a prime, so that no axis repeats them
@@ -23,13 +23,18 @@ _serials = itertools.count()  # shared, since one writer may follow another
 
 
 class NodeWriter:
-    def __init__(self, model: onnx.ModelProto, seed: int = 0) -> None:
+    def __init__(self, model: onnx.ModelProto, seed: int = 0, large: bool = False) -> None:
+        """For a `large` model, random numbers come from a table, which is quicker than drawing each."""
         if all(entry.domain not in ("", "ai.onnx") for entry in model.opset_import):
             model.opset_import.add(domain="", version=13)
         self.model = model
         self._opset = max(entry.version for entry in model.opset_import if entry.domain in ("", "ai.onnx"))
+        first = _FIRST_OPSET_WITH_ALLOWZERO if large else _FIRST_OPSET_WITHOUT_RANDOM_KERNELS
+        self._has_table = self._opset >= first
         self._random = np.random.default_rng(seed)
         self._nodes: list[onnx.NodeProto] = []
+        self._tables: dict[float, str] = {}  # inputs, by the limit of their draws
+        self._vectors: dict[int, str] = {}
 
     def rewrite(self, graph: onnx.GraphProto | onnx.FunctionProto, visit: Visit) -> None:
         for node in graph.node:
@@ -71,21 +76,27 @@ class NodeWriter:
     def uniform_like(self, like: str, limit: float) -> str:
         """Between -limit and limit. Each run draws anew, if it is fed `fresh_draws`."""
         seed = self._random.integers(2**24)
-        if self._opset < _FIRST_OPSET_WITHOUT_RANDOM_KERNELS:
+        if not self._has_table:
             return self.op("RandomUniformLike", like, low=-limit, high=limit, seed=float(seed))
-        first = self.integers(seed)
-        places = self.op("Range", first, self.op("Add", first, self.op("Size", like)), self.integers(1))
-        draws = self.op("Gather", self._draws, self.op("Mod", places, self.integers(_DRAWS)))
-        shaped = self.op("Reshape", draws, self.op("Shape", like), allowzero=1)
-        return self.op("Mul", shaped, self.number(limit))
+        start = self._vector(int(seed) % _DRAWS)
+        end = self.op("Add", start, self.op("Size", like))
+        laps = self.op("Add", self.op("Div", end, self._vector(_DRAWS)), self._vector(1))
+        draws = self.op("Slice", self.op("Tile", self._table(limit), laps), start, end)
+        return self.op("Reshape", draws, self.op("Shape", like), allowzero=1)
 
     def fresh_draws(self) -> dict[str, Array]:
-        if "_draws" not in vars(self):
-            return {}
-        return {self._draws: self._random.uniform(-1, 1, _DRAWS).astype(np.float32)}
+        return {
+            name: self._random.uniform(-limit, limit, _DRAWS).astype(np.float32)
+            for limit, name in self._tables.items()
+        }
 
-    @cached_property
-    def _draws(self) -> str:
-        value = helper.make_tensor_value_info(self.new_name(), TensorProto.FLOAT, [_DRAWS])
-        self.model.graph.input.append(value)
-        return value.name
+    def _table(self, limit: float) -> str:
+        if limit not in self._tables:
+            self._tables[limit] = name = self.new_name()
+            self.model.graph.input.append(helper.make_tensor_value_info(name, TensorProto.FLOAT, [_DRAWS]))
+        return self._tables[limit]
+
+    def _vector(self, number: int) -> str:
+        if number not in self._vectors:
+            self._vectors[number] = self.integers([number])
+        return self._vectors[number]
