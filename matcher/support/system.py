@@ -122,7 +122,7 @@ def _quoted_for_windows(word: str) -> str:
 
 def with_lean_allocator() -> dict[str, str]:
     """Variables for a child: glibc then gives large blocks back at once, and fills them by huge pages."""
-    tunables = ("glibc.malloc.mmap_threshold=2097152", "glibc.malloc.trim_threshold=8388608")
+    tunables = ("glibc.malloc.mmap_threshold=2097152", "glibc.malloc.trim_threshold=16777216")
     own = os.environ.get("GLIBC_TUNABLES")  # the last of a name counts
     return {"GLIBC_TUNABLES": ":".join(filter(None, (*tunables, "glibc.malloc.hugetlb=1", own)))}
 

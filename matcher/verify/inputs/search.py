@@ -15,6 +15,7 @@ from matcher.support.errors import InputError
 from matcher.verify.inputs.arrays import Feeds, flatten
 from matcher.verify.inputs.edges import edges_of
 from matcher.verify.inputs.equations import Equations
+from matcher.verify.inputs.pace import paced
 from matcher.verify.inputs.roles import Role
 from matcher.verify.inputs.shapes import Shapes, Sizes, cache_lengths, guess_shapes
 from matcher.verify.inputs.values import STYLES, Situation, fill
@@ -47,7 +48,7 @@ def generate_inputs(model: Runnable, run: Run, lossy: bool = False) -> list[Samp
 
     Those at the edges follow. If `lossy`, one has enough tokens for attention to be rounded.
     """
-    search = _Search(model, run)
+    search = _Search(model, run, hurried=model.is_large)
     wanted = [(2, 9, 7), (1, 9, 7), (2, 3, 2), (2, 1, 7)] if search.has_cache else [(2, 9, 0), (1, 9, 0)]
     first = search.first_that_runs(search.ladder(wanted, search.extents), seed=0, flag=True)
     heavy = sum(array.size for array in first.feeds.values()) > 2 * _HEAVY_ELEMENTS
@@ -165,8 +166,8 @@ def finite_share(outputs: Mapping[str, Any]) -> float:
 
 
 class _Search:
-    def __init__(self, model: Runnable, run: Run, padded: bool = True) -> None:
-        self._model, self._run, self._padded = model, run, padded
+    def __init__(self, model: Runnable, run: Run, padded: bool = True, hurried: bool = False) -> None:
+        self._model, self._run, self._padded, self._hurried = model, run, padded, hurried
         self._specs = [spec for spec in model.inputs if not spec.has_default]
         if odd := next((spec for spec in self._specs if spec.dtype is None), None):
             raise NoInputsError(f"input {odd.name!r} is not a tensor")
@@ -208,7 +209,7 @@ class _Search:
             if attempt == MAX_ATTEMPTS or time.monotonic() > deadline:
                 break
             try:
-                sample = Sample(feeds, self._run(feeds))
+                sample = self._sample(feeds)
             except InputError as error:
                 refusal = refusal or f"the model refused all that were tried; at {sizes_of(feeds)}, {error}"
                 continue
@@ -223,6 +224,11 @@ class _Search:
         if spoiled:
             raise NoInputsError("all that were tried gave only NaN, infinite or empty results")
         raise NoInputsError(refusal or f"they would have more than {MAX_ELEMENTS:,} elements")
+
+    def _sample(self, feeds: Feeds) -> Sample:
+        if self._hurried:
+            return Sample(*paced(self._specs, self._run, feeds))
+        return Sample(feeds, self._run(feeds))
 
     def _guesses(self, ladder: Iterable[Sizes]) -> Iterator[tuple[Shapes, Sizes]]:
         seen = {tuple(shapes.values()) for shapes, _ in self._found}
