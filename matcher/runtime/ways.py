@@ -52,9 +52,8 @@ class Opening:
             entries["session.model_external_initializers_file_folder_path"] = str(self.data_folder)
         if self.frugal:
             options.enable_cpu_mem_arena = options.enable_mem_pattern = False
-        if (
-            self.frugal and not self.way.is_optimized
-        ):  # the default order leaves a Shape, and its operand, to the end
+        if self.frugal and not self.way.is_optimized:
+            # The default order can leave a Shape to the end, and hold its operand until then.
             options.execution_order = ort.ExecutionOrder.PRIORITY_BASED
         if self.frugal and self.way is not Way.FOLDED:  # folding what unpacks weights holds each three times
             entries["optimization.constant_folding_max_output_size_in_bytes"] = str(_MAX_FOLDED_BYTES)
