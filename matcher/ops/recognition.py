@@ -144,6 +144,8 @@ def _filters(node: ir.Node, operand: Operand) -> Matrix | None:
         operand = operand._replace(scale=operand.scale or _UNIT_SCALE)
     elif source and op_of(source).conversion is Conversion.DEQUANTIZE and not _setting(source, "block_size"):
         operand, axis = _operand(source, (0, 1, 2)) or operand, source.attributes.get_int("axis", 1)
+    elif halves := _halves_behind(operand.value):
+        operand = Operand(halves)
     codes, is_codes, scales, zeros, _ = operand
     if len(sizes := sizes_of(codes) or ()) < 3 or (
         _setting(node, "group") > 1 and (transposed or sizes[1] == 1)
@@ -157,6 +159,13 @@ def _filters(node: ir.Node, operand: Operand) -> Matrix | None:
     order, rest = (0, *range(2, len(sizes)), 1), size_of(codes) // sizes[0]
     k, n = (sizes[0], rest) if transposed else (rest, sizes[0])
     return Matrix(codes, k, n, not transposed, codes.dtype.bitwidth, scales, zeros, order=order)
+
+
+def _halves_behind(value: ir.Value) -> ir.Value | None:
+    """The float16 constant that a Cast widens to this value."""
+    cast = value.producer()
+    source = _input(cast, 0) if cast and name_of(cast) == "Cast" and value.dtype == T.FLOAT else None
+    return source if source and source.dtype == T.FLOAT16 and is_constant(source) else None
 
 
 def convolves_codes(node: ir.Node) -> bool:
@@ -193,7 +202,8 @@ def keeps_float_windows(convolution: Product) -> bool:
 def is_stored_matrix(value: ir.Value) -> bool:
     """Whether it is a matrix that the file stores in a narrower format than float32."""
     if len(shape_of(value) or (0, 0)) != 2:
-        uses = value.uses() if conversion_before(value) is Conversion.DEQUANTIZE else ()
+        is_widened = conversion_before(value) is Conversion.DEQUANTIZE or _halves_behind(value)
+        uses = value.uses() if is_widened else ()
         return bool(uses) and all(use.idx == 1 and _has_stored_filters(use.node) for use in uses)
     return _is_narrow(matrix_of(value) or matrix_of(value, transposed=True))
 

@@ -18,7 +18,7 @@ from matcher.quantize.choice import judge_alone, keep_wide, meet_budget, widen_t
 from matcher.quantize.experts import unstack_experts
 from matcher.quantize.keep import keeper
 from matcher.quantize.ladder import Ladder
-from matcher.quantize.nodes import allow_rounded_attention, centre, keep_float32, store
+from matcher.quantize.nodes import allow_rounded_attention, centre, keep_float32, store, store_halves
 from matcher.quantize.notes import formats_note, hardware_notes, left_alone_notes, width_notes
 from matcher.quantize.simulation import simulation
 from matcher.quantize.weights import Weight, bfloat16_weights, depth_of, integer_weights
@@ -105,7 +105,10 @@ def _narrow(
         for ladder in narrowed:
             if ladder.mean is not None:
                 centre(ladder.weight, ladder.mean, ladder.quantized(), analysis)
-            store(ladder.weight, ladder.schemes[ladder.rung], ladder.quantized(), model)
+            if (scheme := ladder.schemes[ladder.rung]).floats:
+                store_halves(ladder.weight, model)
+            else:
+                store(ladder.weight, scheme, ladder.quantized(), model)
         if is_measured and budget.rms >= _MIN_BUDGET_FOR_ATTENTION:
             allow_rounded_attention(unkept)
     flags = {FEEDBACK_KEY: any(each.has_feedback for each in narrowed), REWRITTEN_KEY: analysis.rewrites}

@@ -33,7 +33,7 @@ def keep_wide(ladders: Sequence[Ladder], caution: Caution, vouched: bool) -> Non
         elif any(map(caution.sets_durations, weight.readers)):
             ladder.widen(len(ladder.schemes), Why.DURATIONS)
         elif any(caution.makes_sound(reader, vouched) for reader in products):
-            ladder.widen(len(ladder.schemes), Why.SOUND)
+            ladder.widen_to_floats(Why.SOUND)
         elif not vouched and any(map(decides, products)):
             ladder.widen(len(ladder.schemes), Why.CHOICE)
         elif not vouched and any(map(feeds_a_logarithm, weight.readers)):

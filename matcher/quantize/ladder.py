@@ -8,7 +8,7 @@ import numpy as np
 
 from matcher.graph.facts import Array
 from matcher.ops import keeps_float_windows
-from matcher.ops.rounding import BLOCK, MAX_SHIFT, Quantized
+from matcher.ops.rounding import BLOCK, FLOATS, MAX_SHIFT, Quantized
 from matcher.quantize.feedback import balanced, with_feedback
 from matcher.quantize.schemes import Scheme
 from matcher.quantize.simulation import Rounded
@@ -19,7 +19,7 @@ _BOUNDED, _CHANNELS = Scheme(8, 0, "row", 1, bounded=True), Scheme(8, 0, "row", 
 _BLOCKS, _FINE = Scheme(8, BLOCK, "blocks", 1.6), Scheme(8, BLOCK, "fine", 2.2)
 _NIBBLES, _BFLOAT16 = Scheme(4, BLOCK, "blocks", 0.9), Scheme(16, 0, "bfloat16", 2)
 # A convolution's weight alone.
-_WEIGHT_ALONE = Scheme(8, 0, "", 3)
+_WEIGHT_ALONE, _FLOAT16 = Scheme(8, 0, "", 3), Scheme(16, 0, "", 3.5)
 FLOAT32_COST = 4
 _WORTH_CENTRING = 0.7
 _SAMPLED_COLUMNS, _SAMPLED_ROWS = 128, 64
@@ -60,7 +60,8 @@ class Ladder:
             return cls(weight, [_BFLOAT16])
         if convolutions := [product for reader in weight.readers if (product := reader.convolution)]:
             rounding = [] if any(map(keeps_float_windows, convolutions)) else [_BOUNDED, _CHANNELS]
-            return cls(weight, [*rounding, _WEIGHT_ALONE])
+            halves = [_FLOAT16] * _suits_float16(weight.columns())
+            return cls(weight, [*rounding, _WEIGHT_ALONE, *halves])
         schemes = [_BLOCKS, _FINE] if weight.products else [_BLOCKS]
         if precision == "int4" and (weight.products or weight.is_vocabulary):
             schemes.insert(0, _NIBBLES)
@@ -77,6 +78,10 @@ class Ladder:
     def widen(self, rung: int, why: Why) -> None:
         if rung > self.rung:
             self.rung, self.why = min(rung, len(self.schemes)), why
+
+    def widen_to_floats(self, why: Why) -> None:
+        """To float16, if it has that rung. bfloat16 is hardly finer than int8."""
+        self.widen(len(self.schemes) - (self.schemes[-1] == _FLOAT16), why)
 
     def see(self, rows: Array) -> None:
         """Keep rows from all over, and those with the greatest outliers. `rows` have unit size."""
@@ -104,7 +109,8 @@ class Ladder:
     def without_rounded_activations(self) -> None:
         """For products that no sample reached: outliers there would go unseen."""
         blocks = (replace(scheme, activations="") for scheme in self.schemes if scheme.block)
-        self.schemes = list({scheme.bits: scheme for scheme in blocks}.values()) or self.schemes[-1:]
+        alone = [scheme for scheme in self.schemes if not scheme.activations]
+        self.schemes = list({scheme.bits: scheme for scheme in blocks}.values()) or alone or self.schemes[-1:]
 
     @cached_property
     def importance(self) -> Array | None:
@@ -160,8 +166,14 @@ class Ladder:
         scheme = self.schemes[self.rung]
         if self._rounded is None or self._rounded[0] != scheme:
             columns = (
-                scheme.rounded(self.weight.columns()) if scheme.bits == 16 else self.quantized().restored()
+                scheme.rounded(self.weight.columns()) if scheme.floats else self.quantized().restored()
             )
             laid_out = np.asarray(columns, order="C" if self.weight.readers[0].by_columns else "F")
             self._rounded = scheme, laid_out
         return Rounded(self._rounded[1], scheme.activations, self.mean)
+
+
+def _suits_float16(columns: Array) -> bool:
+    """No column overflows, or is so small that subnormal numbers would round it more than the others."""
+    largest, format = np.maximum(columns.max(1), -columns.min(1)), FLOATS["float16"]
+    return bool(((largest == 0) | (largest > format.tiny / format.unit) & (largest < format.huge)).all())

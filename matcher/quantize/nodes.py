@@ -24,6 +24,29 @@ def store(weight: Weight, scheme: Scheme, quantized: Quantized, model: ir.Model)
     (_in_blocks if scheme.block else _by_channel)(weight, scheme, quantized, model)
 
 
+def store_halves(weight: Weight, model: ir.Model) -> None:
+    """Of a convolution."""
+    halves = _initializer(model, weight, "halves", weight.as_filters(weight.columns()).astype(np.float16))
+    for node, *_ in weight.products:
+        _read_through(node, model, "Cast", [halves], {"to": ir.DataType.FLOAT})
+
+
+def _read_through(
+    node: ir.Node,
+    model: ir.Model,
+    op_type: str,
+    inputs: Sequence[ir.Value],
+    settings: Mapping[str, int],
+    domain: str = "",
+) -> None:
+    """The product's weight becomes the result of that op."""
+    assert node.graph is not None
+    builder = Builder(node.graph, opset_of(model))
+    node.replace_input_with(1, builder.op(op_type, inputs, settings, domain))
+    node.graph.insert_before(node, builder.nodes)
+    infer(builder.nodes[0], builder.opset)
+
+
 def centre(weight: Weight, mean: Array, quantized: Quantized, analysis: Analysis) -> None:
     """Take `mean` off the products' inputs, and add what it would have given as their bias."""
     model = analysis.source.model
@@ -65,13 +88,8 @@ def _by_channel(weight: Weight, scheme: Scheme, quantized: Quantized, model: ir.
             array = quantized.codes if by_columns else np.ascontiguousarray(quantized.codes.T)
             array = weight.as_filters(array) if weight.order else array
             codes[by_columns] = _initializer(model, weight, "codes", array)
-        assert node.graph is not None
-        builder = Builder(node.graph, opset_of(model))
         axis = weight.order[0] if weight.order else int(not by_columns)
-        matrix = builder.op("DequantizeLinear", [codes[by_columns], scales], {"axis": axis}, domain)
-        node.graph.insert_before(node, builder.nodes)
-        infer(builder.nodes[0], builder.opset)
-        node.replace_input_with(1, matrix)
+        _read_through(node, model, "DequantizeLinear", [codes[by_columns], scales], {"axis": axis}, domain)
         node.metadata_props[ROUNDING_KEY] = scheme.activations
 
 

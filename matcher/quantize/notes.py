@@ -22,8 +22,8 @@ def formats_note(ladders: Sequence[Ladder]) -> str:
 def _format(ladder: Ladder) -> str:
     if not (scheme := ladder.scheme):
         return "left in float32"
-    if scheme.bits == 16:
-        return "in bfloat16"
+    if scheme.floats:
+        return f"in {scheme.floats}"
     text = f"in int{scheme.bits} {'blocks' if scheme.block else 'for each channel'}"
     text += ", with error feedback" * (ladder.has_feedback and scheme.bits == 4)
     wider = {"fine": "int16", "": "float"}.get(scheme.activations)

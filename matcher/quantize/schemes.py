@@ -17,7 +17,7 @@ _SMALLEST_HALF = 2.0**-24
 
 @dataclass(frozen=True)
 class Scheme:
-    """Weights are symmetric integers, or bfloat16."""
+    """Weights are symmetric integers, or floats of 16 bits."""
 
     bits: int
     block: int  # 0 for one scale a channel
@@ -29,6 +29,11 @@ class Scheme:
     def of_weights(self) -> tuple[int, int, bool]:
         """Equal for schemes that store the same."""
         return self.bits, self.block, self.bounded
+
+    @property
+    def floats(self) -> str | None:
+        """The weights' key in FLOATS, unless they are integers."""
+        return (self.activations or "float16") if self.bits == 16 else None
 
     def quantized(self, columns: Array, importance: Array | None = None) -> Quantized:
         """`columns` is [N, K], and `importance` weighs the error at each of the K places."""
@@ -46,8 +51,10 @@ class Scheme:
         return Quantized(codes, scales, k)
 
     def rounded(self, columns: Array, importance: Array | None = None) -> Array:
-        if self.bits == 16:
-            return FLOATS["bfloat16"].rounded(columns)
+        if self.floats == "float16":
+            return columns.astype(np.float16).astype(np.float32)
+        if self.floats:
+            return FLOATS[self.floats].rounded(columns)
         return self.quantized(columns, importance).restored()
 
     def rounded_activations(self, x: Array) -> Array:

@@ -171,10 +171,10 @@ def _substitute(weight: Stored, pairs: Mapping[int, _Pair], model: ir.Model) -> 
     # The coarsest, if the matrices of a stack differ.
     coarsest = max(
         pairs.values(),
-        key=lambda pair: ("fine", "blocks", "row", "bfloat16").index(pair.stored.activations[0]),
+        key=lambda pair: ("", "fine", "blocks", "row", "bfloat16").index(pair.stored.activations[0]),
     )
     rounding, by_kernel = coarsest.stored.activations
-    for node, position in () if weight.is_table else weight.readers:
+    for node, position in () if weight.is_table or not rounding else weight.readers:
         convolution = product_of(node) if op_of(node).windowed else None
         if convolution and rounding == "row" and keeps_float_windows(convolution):
             continue  # only its weight is rounded

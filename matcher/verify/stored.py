@@ -28,6 +28,7 @@ class Stored:
     shape: tuple[int, ...] = ()  # of the stack
     samples: Array = field(default_factory=lambda: np.empty(0))  # some rows and columns of each matrix
     axis: int = 0
+    floats: str = "bfloat16"  # if it has 16 bits
 
     @property
     def is_table(self) -> bool:
@@ -38,10 +39,10 @@ class Stored:
 
     @property
     def activations(self) -> tuple[str, bool]:
-        """How the other operand is rounded, and whether only the kernel does that."""
+        """How the other operand is rounded, if at all, and whether only the kernel does that."""
         node, position = self.readers[0]
         if self.bits == 16:
-            return "bfloat16", False
+            return ("bfloat16" if self.floats == "bfloat16" else ""), False
         if "block_size" not in node.attributes:
             return "row", True
         if node.attributes.get_int("accuracy_level") != INT8_ACTIVATIONS:
@@ -92,6 +93,8 @@ class Weights:
                 return stored
             if any(each.dtype in _BFLOAT16 for each in tensors):
                 stored.bits = 16
+            elif op_of(node).windowed and any(each.dtype == ir.DataType.FLOAT16 for each in tensors):
+                stored.bits, stored.floats = 16, "float16"
             elif self._narrow_only or conversion_before(value):
                 return None
             array = stored.read()

@@ -20,10 +20,10 @@ _FEEDBACK_GAIN, _UNCLIPPED = 0.01, 5
 def why_unfaithful(stored: Stored, index: int, original: Array, feedback: bool) -> str | None:
     """`original` lies as the stored matrix does. `feedback` says how the file was rounded."""
     if (integers := stored.integers) is None:
-        matrix, format = stored.stack()[index], FLOATS["bfloat16"]
+        matrix, format = stored.stack()[index], FLOATS[stored.floats]
         if np.allclose(matrix, original, rtol=format.unit / 1.99, atol=format.tiny, equal_nan=True):
             return None
-        return _difference(matrix, original, "bfloat16")
+        return _difference(matrix, original, stored.floats)
     if is_rounding_of(integers, stored.bits, original, feedback):
         return None
     return _difference(integers.restored(), original, f"int{stored.bits}")
