@@ -4,7 +4,7 @@ HERE := linux-$(shell uname -m)
 TOOLS := $(CURDIR)/build/tools
 JOBS ?= $(shell nproc)
 
-compiler.linux-x86_64 := gxx_impl_linux-64=12 sysroot_linux-64=2.17
+compiler.linux-x86_64 := gxx_impl_linux-64=14 sysroot_linux-64=2.17
 compiler.linux-aarch64 := gxx_impl_linux-aarch64=14 sysroot_linux-aarch64=2.17
 compiler.windows-x86_64 := gxx_impl_win-64=13
 

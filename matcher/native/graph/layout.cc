@@ -28,7 +28,7 @@ View Layout::dense(int buffer, const Shape& shape) const {
   View view = View::dense(buffer, shape);
   Index stride = 1;
   for (size_t i = order_.size(); i-- > 0; stride *= shape[order_[i]])
-    view.axes[order_[i]] = Factors(1, {shape[order_[i]], stride});
+    view.axes[order_[i]] = {{shape[order_[i]], stride}};
   return view;
 }
 
