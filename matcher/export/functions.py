@@ -19,6 +19,7 @@ from matcher.lower.contrib import lacks_a_schema
 from matcher.lower.formats import rounded_to_bfloat16
 from matcher.lower.kernel import Kernel
 from matcher.lower.layout import channels_first, channels_last
+from matcher.ops import name_of
 
 FAMILY = tuple(f"Fused{number}" for number in range(128))  # the names that the library registers
 _ATTRIBUTES = {"version": ir.AttributeType.INT, "program": ir.AttributeType.STRING}
@@ -111,6 +112,7 @@ def function_graph(
             operands = [weight if value is part.weight.codes else copy_of(value) for value in node.inputs]
             operands[:2] = [x if x is weight else x and rounded_to_bfloat16(builder, x) for x in operands[:2]]
         write = spelled_out if lacks_a_schema(node, builder.opset) else _copied
+        write = _requantized_concat if name_of(node) == "com.microsoft.QLinearConcat" else write
         copies.update(zip(node.outputs, write(node, operands, builder), strict=False))
 
     results = [copies[value] for value in region.outputs]
@@ -132,6 +134,15 @@ def _copied(node: ir.Node, operands: Sequence[ir.Value | None], builder: Builder
         ir.Node(node.domain, node.op_type, operands, attributes, overload=node.overload, outputs=results)
     )
     return results
+
+
+def _requantized_concat(
+    node: ir.Node, operands: Sequence[ir.Value | None], builder: Builder
+) -> list[ir.Value]:
+    """In a function, onnxruntime infers floats for that op's result, and then refuses it."""
+    parts = [builder.op("DequantizeLinear", operands[at : at + 3]) for at in range(2, len(operands), 3)]
+    joined = builder.op("Concat", parts, {"axis": node.attributes.get_int("axis")})
+    return [builder.op("QuantizeLinear", [joined, *operands[:2]])]
 
 
 def _constant_nodes(graph: ir.Graph, opset: int) -> list[ir.Node]:

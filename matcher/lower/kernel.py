@@ -92,7 +92,7 @@ def lower(body: Body, opset: int, precision: Format) -> Kernel:
         if not (value.dtype in COMPUTED_TYPES or gives_codes) or value not in context.lowered:
             raise UnsupportedError(f"the kernels give float32, and an output is {type_name(value)}")
         result = context.lowered[value]
-        line = context.presents.get(result) or Instruction("output", (result,), (int(value.dtype),))
+        line = context.presents.get(result) or Instruction("output", (result,), (int(value.dtype or 0),))
         outputs.append(replace(line))  # each output is a line of its own
 
     outside = set(region.inputs)

@@ -24,8 +24,8 @@ def completed(region: Region) -> Region:
     makers = [node for value in region.inputs if (node := value.producer()) is not None]
     shared = {node for node in (*region.nodes, *makers) if _is_preparation(node)}
     if in_codes := any(map(convolves_codes, region.nodes)):  # it takes and gives codes
-        shared |= set(filter(_dequantizes, (*region.nodes, *makers)))
-        shared -= set(filter(ends_a_unit, region.nodes))
+        shared |= {node for node in (*region.nodes, *makers) if _dequantizes(node)}
+        shared -= {node for node in region.nodes if ends_a_unit(node)}
     own = [node for node in region.nodes if node not in shared]
     if not shared or not own:
         return region

@@ -193,7 +193,7 @@ def takes_toom_cook(convolution: Product) -> bool:
 
 
 def keeps_float_windows(convolution: Product) -> bool:
-    """Whether `--precision int8` narrows only its weight. Quiet bands of sound drown in rounded activations."""
+    """Whether int8 narrows only its weight. The quiet bands of sound would drown in rounded activations."""
     results = (shape_of(convolution.right.value) or (0,))[0]
     is_narrow = isinstance(results, int) and results < _RESULTS_WORTH_ROUNDING
     return len(window_of(convolution)) == 1 or (takes_toom_cook(convolution) and is_narrow)

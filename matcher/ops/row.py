@@ -46,7 +46,7 @@ class OnCodes:
         for own, codes in zip(
             (*inputs, *twin.outputs), (*node.inputs[self.operands], *node.outputs), strict=False
         ):
-            set_shape(own, codes and shape_of(codes))
+            set_shape(own, shape_of(codes) if codes else None)
         return twin
 
 

@@ -13,7 +13,7 @@ _SPANS = np.array([[6.6], [7], [7.3], [7.6], [7.9], [8.2], [8.6], [9.1]], np.flo
 
 
 def with_feedback(columns: Array, block: int, moments: Array) -> Quantized:
-    """To int4. `columns` is [N, K], and `moments` the sum of `x.T @ x` over the inputs. The loudest go first."""
+    """int4 of [N, K]. `moments` is the sum of `x.T @ x` over the inputs, of which the loudest go first."""
     (n, k), loudness = columns.shape, moments.diagonal()
     blocks = [start + np.argsort(-loudness[start : start + block]) for start in range(0, k, block)]
     blocks.sort(key=lambda places: -loudness[places[0]])

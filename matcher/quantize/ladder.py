@@ -165,15 +165,13 @@ class Ladder:
     def rounded(self) -> Rounded:
         scheme = self.schemes[self.rung]
         if self._rounded is None or self._rounded[0] != scheme:
-            columns = (
-                scheme.rounded(self.weight.columns()) if scheme.floats else self.quantized().restored()
-            )
+            columns = scheme.rounded(self.weight.columns()) if scheme.floats else self.quantized().restored()
             laid_out = np.asarray(columns, order="C" if self.weight.readers[0].by_columns else "F")
             self._rounded = scheme, laid_out
         return Rounded(self._rounded[1], scheme.activations, self.mean)
 
 
 def _suits_float16(columns: Array) -> bool:
-    """No column overflows, or is so small that subnormal numbers would round it more than the others."""
+    """No column overflows, or is so small that it would keep fewer than five bits."""
     largest, format = np.maximum(columns.max(1), -columns.min(1)), FLOATS["float16"]
-    return bool(((largest == 0) | (largest > format.tiny / format.unit) & (largest < format.huge)).all())
+    return bool(((largest == 0) | (largest > 32 * format.tiny) & (largest < format.huge)).all())

@@ -43,7 +43,9 @@ class Scheme:
         codes, scales = np.empty((n, weights.size), np.int8), np.empty((n, weights.shape[1]), np.float32)
         for start in range(0, n, rows := max(1, _CHUNK // k)):
             blocks = in_blocks(columns[start : start + rows], block)
-            steps = _best_steps(blocks, weights, self.bits) if self.block else self.channel_steps(blocks[:, 0])
+            steps = (
+                _best_steps(blocks, weights, self.bits) if self.block else self.channel_steps(blocks[:, 0])
+            )
             in_halves = self.block and suits_float16(np.abs(steps).max(1))
             scales[start : start + rows] = steps = as_float16(steps) if in_halves else steps
             nearest = nearest_codes(blocks / nonzero(steps)[..., None], self.bits)

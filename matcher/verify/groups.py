@@ -175,7 +175,10 @@ class GroupCheck:
 
     def _is_fault(self, name: str, compared: _Comparison) -> bool:
         """Another tool may reuse a name. Then the readers go wrong when they get the original's value."""
-        if name in self._results or self._after.producers[name].node.domain == DOMAIN:
+        maker = self._after.producers[name]
+        if maker.node.op_type == "Transpose":  # which a native node's image passes on its way out
+            maker = self._after.producers.get(maker.node.input[0], maker)
+        if name in self._results or maker.node.domain == DOMAIN:
             return True
         reached, following = {name}, list[str]()
         for step in self._after.steps:

@@ -225,6 +225,14 @@ BUILDERS = {
         g.input(2, 2, 2, pick(g, 1, 4), 4), num_heads=2, outputs=2, **MICROSOFT),
     **dict.fromkeys(["com.microsoft.QLinearAdd", "com.microsoft.QLinearMul"], lambda g, op: op(
         codes(g, *sizes(g, 2, 1, 3)), *GRID, codes(g, *sizes(g, 1, 1, 3)), *GRID, *GRID, **MICROSOFT)),
+    **{f"com.microsoft.QLinear{name}": lambda g, op: op(
+        codes(g, *sizes(g, pick(g, 3, 4))), *GRID, *GRID, **MICROSOFT)
+       for name in ("Sigmoid", "LeakyRelu", "GlobalAveragePool")},
+    "com.microsoft.QLinearAveragePool": lambda g, op: op(
+        codes(g, 1, 2, *sizes(g, 1, 1, 10)), *GRID, *GRID, **MICROSOFT,
+        **{name: given for name, given in window(g, pools=True).items() if name != "dilations"}),
+    "com.microsoft.QLinearConcat": lambda g, op: op(
+        *GRID, codes(g, 2, *sizes(g, 1)), *GRID, codes(g, 2, 3), *GRID, axis=pick(g, 0, 1, -1), **MICROSOFT),
     **dict.fromkeys(["com.microsoft.BiasGelu", "com.microsoft.FastGelu"], lambda g, op: op(
         x := tensor(g), g.input(shape(g, x)[-1]), **MICROSOFT)),
 }

@@ -49,6 +49,61 @@ def test_a_convolution_with_one_wrong_weight_is_not_the_same_model(tmp_path):
         assert "is not the original's, rounded" in matcher.verify(model, fused).summary
 
 
+def pooled(g):
+    """Its inputs have a large mean, and the pool averages all other errors away."""
+    x = g.Sigmoid(g.input(2, 96, 24, 24))
+    return g.GlobalAveragePool(g.Conv(x, filters(g, 64, 96, 3, 3), pads=[1] * 4))
+
+
+def test_the_errors_of_a_convolutions_weights_cancel_on_its_mean_input(tmp_path):
+    model, feeds = sketch(pooled, 18)
+    narrowed = Narrowed(model, tmp_path)
+    assert narrowed.verdict.status == "agreed" and narrowed.share < 0.3
+    weights = numpy_helper.to_array(model.graph.initializer[0]).copy()
+    steps = abs(weights).max((1, 2, 3), keepdims=True) / 127
+    nearest = onnx.ModelProto.FromString(model.SerializeToString())
+    nearest.graph.initializer[0].raw_data = (np.rint(weights / steps) * steps).tobytes()
+    assert (
+        narrowed.error(**feeds)
+        < error(*(run_plain(each, feeds).popitem()[1] for each in (nearest, model))) / 3
+    )
+
+
+@pytest.mark.parametrize(("places", "steps"), [(slice(7, 8), 2), (slice(0, 32), 1)])
+def test_error_feedback_excuses_no_code_that_is_a_step_or_two_off(places, steps, tmp_path):
+    model, _ = sketch(pooled, 18)
+    fused = onnx.load(Narrowed(model, tmp_path, verify=False).path)
+    [packed] = (each for each in fused.graph.initializer if each.data_type == TensorProto.INT8)
+    codes = numpy_helper.to_array(packed).copy()
+    codes.flat[places] += steps
+    packed.CopyFrom(numpy_helper.from_array(codes, packed.name))
+    assert "is not the original's, rounded" in matcher.verify(model, fused).summary
+
+
+def voice(g, size=1.0):
+    x = g.ConvTranspose(g.Tanh(g.input(1, 32, 40)), filters(g, 32, 48, 8), strides=[4], pads=[2, 2])
+    return g.Conv(g.LeakyRelu(x), g.normal(32, 48, 5) * np.float32(size / 15), pads=[2, 2])
+
+
+@pytest.mark.parametrize(
+    ("size", "formats"), [(1, "2 in float16."), (1e-7, "1 in float16; 1 left in float32.")]
+)
+def test_a_vocoder_takes_float16_where_its_weights_fit(size, formats, tmp_path):
+    model, feeds = sketch(lambda g: voice(g, size), 18)
+    narrowed = Narrowed(model, tmp_path)
+    assert narrowed.verdict.status == "agreed" and f"Weights: {formats}" in narrowed.notes
+    assert [group.kernel for group in narrowed.report.groups] == ["native"]
+    assert narrowed.share < 0.8 and 1e-5 < narrowed.error(**feeds) < 1e-3
+
+
+def test_a_float16_weight_that_is_a_percent_off_is_not_the_same_model(tmp_path):
+    model, _ = sketch(voice, 18)
+    fused = onnx.load(Narrowed(model, tmp_path, verify=False).path)
+    packed = next(each for each in fused.graph.initializer if each.data_type == TensorProto.FLOAT16)
+    packed.raw_data = (numpy_helper.to_array(packed) * np.float16(1.01)).tobytes()
+    assert "is not the original's, rounded to float16" in matcher.verify(model, fused).summary
+
+
 def test_a_convolution_that_sets_durations_stays_in_float32(tmp_path):
     def build(g):
         x = g.Tanh(g.input(1, 16, 30))
@@ -84,13 +139,3 @@ def test_integer_convolutions_keep_the_files_rounding(with_bias, tmp_path):
     )
     assert error(actual, expected) < 1e-3  # one step of the input is ten times that
     assert np.median(abs(actual - expected)) < 1e-5
-
-
-def test_a_convolution_between_quantizers_stays_as_it_is():
-    def build(g):
-        x = g.DequantizeLinear(g.QuantizeLinear(g.input(1, 16, 8, 8), 0.1), 0.1)
-        weights = g.DequantizeLinear(g.random.integers(-9, 9, (16, 16, 3, 3), np.int8), 0.1)
-        return g.DequantizeLinear(g.QuantizeLinear(g.Conv(x, weights), 0.5), 0.5)
-
-    [group] = matcher.match(sketch(build, 18)[0]).groups
-    assert "faster in integers" in group.kernel

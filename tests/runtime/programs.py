@@ -301,6 +301,62 @@ def float16_in_and_out(p):
         p.output(p("mul", every, np.float32(1.5)), every.astype(np.float32) * 1.5, np.float16)
 
 
+@programs(*itertools.product((24, 31), ("whole", "halves", "steps")))
+def measured_runs(p, m, limit):
+    """Each lane's sums are just under or over what int16 holds, with activations that fill the window."""
+    k, n = 300, 40
+    signed = p.random.integers(-2, 3, (k, n))
+    period = {"whole": 48, "halves": 8, "steps": 4}[limit]
+    signed[::period], signed[1::period] = 127, p.random.integers(100, 128, n)
+    signed = (signed * (-1) ** np.arange(n)).astype(np.int8)
+    signed[:2, 1] = -128
+    scales, sums = np.full((1, n), 2**-14, np.float32), signed.sum(0, np.int32, keepdims=True)
+    line = p("weight", in_panels(signed, 4, 4), in_panels(scales), in_panels(sums), numbers=[INT8, k, n, 0])
+    x = p.random.choice(np.float32([0, 127, 128, 128, 128, 129, 255]), (m, k))
+    p.output(p("project", x, line, np.float32(1), np.uint8(0), numbers=[GIVEN]), x @ signed * scales)
+
+
+# Codes
+
+
+def codes(p, dtype, *shape):
+    return p.random.integers(0, 256, shape, np.uint8).view(dtype)
+
+
+@programs(*itertools.product(("uint8", "int8"), ((3, 5), (40, 70), (1, 200))))
+def conversions_of_codes(p, dtype, shape):
+    """With ties, beyond the range, transposed, and both stored and read on."""
+    x = p.random.integers(-700, 700, shape).astype(np.float32) / 4
+    x.flat[:3] = np.inf, -np.inf, 1e30
+    limits, zero = np.iinfo(dtype), np.array(7, dtype)
+    expected, grid = np.clip(np.rint(x * 2) + 7, limits.min, limits.max), (np.float32(0.5), zero)
+    p.output(p(f"to_{dtype}", x, *grid), expected, dtype)
+    p.output(p("transpose", p(f"to_{dtype}", x, *grid)), expected.T, dtype)
+    p.output(p("dequantize", made := p(f"to_{dtype}", x, *grid), *grid), (expected - 7) / 2)
+    p.output(p("concat", made, made, numbers=[1]), np.tile(expected, 2), dtype)
+    given = codes(p, dtype, *shape)
+    p.output(p("add", p("neg", p("dequantize", given, *grid)), x), x - (given - 7.0) / 2)
+    p.output(p("dequantize", p("transpose", given), *grid), (given.T - 7.0) / 2)
+
+
+@programs(
+    *(("uint8", 0, 3, 3, 2, False, 0), ("int8", -128, 20, 3, 1, False, 0), ("int8", 5, 18, 1, 1, True, 0)),
+    *(("uint8", 200, 64, 1, 2, False, 16), ("int8", 0, 7, 2, 1, True, 4), ("uint8", 90, 33, 3, 1, True, 0)),
+)  # fmt: skip
+def convolution_of_codes(p, dtype, zero, channels, size, stride, zeros, run):
+    """With a residual. Both images come with their channels last, and the result leaves so."""
+    line, matrix = weight(p, INT8, size * size * channels, 70, zeros=zeros, run=run)
+    x, pad, grid = codes(p, dtype, 2, 5, 7, channels), size // 2, (np.float32(0.02), np.array(zero, dtype))
+    padded = np.pad((x - float(zero)) * grid[0], [(0, 0), (pad, pad), (pad, pad), (0, 0)])
+    windows = np.lib.stride_tricks.sliding_window_view(padded, (size, size), (1, 2))[:, ::stride, ::stride]
+    expected = np.moveaxis(windows, 3, -1).reshape(*windows.shape[:3], -1) @ matrix
+    numbers = [6 + (dtype == "int8"), 1, 0, *[size, stride, 1, pad, pad] * 2]
+    result = p("convolve", p("channels_first", x), line, *grid, numbers=numbers)
+    residual = codes(p, dtype, *expected.shape)
+    result = p("add", result, p("dequantize", p("channels_first", residual), *grid))
+    p.output(p("transpose", result, numbers=[0, 2, 3, 1]), expected + (residual - float(zero)) * grid[0])
+
+
 # Attention in int16
 
 ROUNDED_ERROR = 0.01  # the RMS error of each row and each channel, as a share of it

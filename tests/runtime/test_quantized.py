@@ -78,7 +78,7 @@ def codes_as_an_input(g, dtype):
     return g.MatMul(x, g.DequantizeLinear(codes(g, np.int8, 23, 19), 0.01))
 
 
-@forms(("requantize",))
+@forms(("to_int8",))
 def two_different_scales(g):
     return g.DequantizeLinear(
         g.Transpose(g.QuantizeLinear(on_a_grid(g, 3, 5), 1 / 32, np.int8(-9))), 0.5, np.int8(3)

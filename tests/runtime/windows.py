@@ -24,7 +24,8 @@ def _bias(g, channels):
     return [g.weight(channels)] * int(g.random.integers(2))
 
 
-def convolution(g):
+def convolution(g, apply=None):
+    """`apply` takes the operands and settings in place of Conv."""
     rank = g.random.integers(1, 3)
     kernel, strides, dilations = _window(g, rank)
     groups, channels, results = [
@@ -40,7 +41,7 @@ def convolution(g):
     pads = g.random.integers(0, np.tile(extents + 1, 2)) * (mode == "NOTSET")
     least = [1] * rank if mode.startswith("SAME") else extents - pads[:rank] - pads[rank:]
     padding = {"pads": pads.tolist()} if mode == "NOTSET" else {"auto_pad": str(mode)}
-    return g.Conv(
+    return (apply or g.Conv)(
         _image(g, groups * channels, least, rank),
         filters(g, groups * results, channels, *kernel),
         *_bias(g, groups * results),

@@ -105,8 +105,9 @@ class _Growth(Budget):
                 steps.append(step)
                 for later in self._steps_after(step[-1], then):
                     if (position := self._topology.position[later[-1]]) not in waiting:
-                        waiting[position] = later
                         heapq.heappush(queue, position)
+                    # Each of its operands may come with a rounding.
+                    waiting[position] = (*waiting.get(position, ())[:-1], *later)
         return steps
 
     def _steps_after(self, node: ir.Node, then: p.Then) -> list[Step]:

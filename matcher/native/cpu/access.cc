@@ -124,7 +124,8 @@ Tile view_of(const Worker& worker, const Access& access, const Block& block) {
           access.col_stride == 0};
 }
 
-void decode(const Worker& worker, const Access& access, const Block& block, Grid grid, float* to, Index stride) {
+void decode(const Worker& worker, const Access& access, const Block& block, Grid grid, float* to,
+            Index stride) {
   for_each_run(worker, access, block, grid, [&](const Codes& from, const Block& part) {
     worker.kernels.from_codes(from, {to + part.row * stride + part.col, stride, part.rows, part.cols});
   });

@@ -41,7 +41,12 @@ void note_range(const Worker& worker, const Instruction& instruction, const Bloc
 void quantize(const Worker& worker, const Instruction& instruction, const Block& block, const Tile& from) {
   const Quantization& how = instruction.operation->quantization;
   const Grid grid = grid_at(worker, instruction.settings);
-  how.quantize({how, from, worker.at(instruction.stores[0], block.row * how.stride), block.rows, block.col, block.cols,
+  how.quantize({how,
+                from,
+                worker.at(instruction.stores[0], block.row * how.stride),
+                block.rows,
+                block.col,
+                block.cols,
                 {grid.scale, grid.zero}});
 }
 
@@ -71,7 +76,8 @@ void run_code(Worker& worker, const RowProgram& step, size_t length, const Block
     }
     if (instruction.kind == Kind::kEncode) {
       for (const Access& store : instruction.stores)
-        encode(worker, store, block, grid_at(worker, instruction.settings), worker.registers[instruction.operands[0]]);
+        encode(worker, store, block, grid_at(worker, instruction.settings),
+               worker.registers[instruction.operands[0]]);
       continue;
     }
     if (instruction.kind == Kind::kWindows && !instruction.operation->gives_register()) {
@@ -87,7 +93,8 @@ void run_code(Worker& worker, const RowProgram& step, size_t length, const Block
       result = {target.data, target.stride, false};
     } else if (instruction.kind == Kind::kDecode) {
       aim_at_home();
-      decode(worker, instruction.from, own, grid_at(worker, instruction.settings), target.data, target.stride);
+      decode(worker, instruction.from, own, grid_at(worker, instruction.settings), target.data,
+             target.stride);
       result = {target.data, target.stride, false};
     } else if (instruction.kind == Kind::kLoad && !instruction.spread && instruction.from.is_one_number()) {
       gather(worker, instruction.from, {0, 1, 0, 1}, spare, 1);

@@ -73,7 +73,8 @@ template <class T>
 void copy_windows(const Worker& worker, const WindowRows& view, const Block& block, T padding, T* to,
                   Index stride) {
   const Windows& windows = view.windows;
-  const Index channels = windows.channels, line = windows.x.kernel * channels, length = windows.y.kernel * line;
+  const Index channels = windows.channels, line = windows.x.kernel * channels,
+              length = windows.y.kernel * line;
   const bool in_runs = windows.x.dilation == 1 && windows.pitch == channels;
   Place at(windows, block.row);
   for (Index row = 0, alike; row < block.rows; row += alike, at.advance(windows, alike)) {
@@ -133,7 +134,8 @@ void quantize_windows(const Worker& worker, const WindowRows& view, const Block&
   }
   for (Index i = 0; i < block.rows; i += task.rows, task.to += task.rows * stride) {
     task.rows = block.rows - i;
-    if ((task.from = view_of_windows(worker, view, {block.row + i, task.rows, 0, block.cols})).data == nullptr) {
+    if ((task.from = view_of_windows(worker, view, {block.row + i, task.rows, 0, block.cols})).data ==
+        nullptr) {
       gather_windows(worker, view, {block.row + i, 1, 0, block.cols}, spare, 0);
       task.rows = 1, task.from = {spare, 0, false};
     }

@@ -57,7 +57,8 @@ struct Grid {
   float scale = 1, zero = 0;
 };
 Grid grid_at(const Worker& worker, const std::vector<Access>& settings);
-void decode(const Worker& worker, const Access& access, const Block& block, Grid grid, float* to, Index stride);
+void decode(const Worker& worker, const Access& access, const Block& block, Grid grid, float* to,
+            Index stride);
 void encode(const Worker& worker, const Access& access, const Block& block, Grid grid, const Tile& from);
 // Copies the block into zero-padded panels of block.rows steps.
 void pack(const Worker& worker, const Access& access, const Block& block, float* panels);

@@ -33,7 +33,9 @@ struct Access : Walk {
 
   bool has_float_rows() const { return regular && col_stride == 1 && type == Type::kFloat; }
   // Of a type that must be converted.
-  bool is_one_number() const { return type != Type::kFloat && regular && col_stride == 0 && rows.size() == 1 && !rows[0].stride; }
+  bool is_one_number() const {
+    return type != Type::kFloat && regular && col_stride == 0 && rows.size() == 1 && !rows[0].stride;
+  }
   // Whether every block of rows that stays within a multiple of `period` has one row stride.
   bool is_even_over(Index period) const {
     return regular && (rows.size() == 1 || rows.back().size % period == 0);

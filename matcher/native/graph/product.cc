@@ -29,7 +29,8 @@ Index slice_of(const ProductKernel& kernel, Index rows, Index k) {
 
 std::vector<ChosenKernel> choose_kernels(const InstructionSet& set, Index rows, const Weight& weight,
                                          Rounding rounding, bool fills_range) {
-  const ProductFacts facts{rows, weight.k, weight.n, weight.block, weight.bound, weight.zeros >= 0, fills_range};
+  const ProductFacts facts{rows,         weight.k,          weight.n,   weight.block,
+                           weight.bound, weight.zeros >= 0, fills_range};
   std::vector<ChosenKernel> chosen;
   for (const ProductKernel& kernel : set.products) {
     if (kernel.weight != weight.format || kernel.input != activation_after(rounding)) continue;

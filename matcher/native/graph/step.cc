@@ -238,7 +238,8 @@ class StepBuilder {
     Instruction instruction;
     for (size_t i = 1; i < 3; ++i) {
       const Walk& setting = operation.operands[i];
-      if (registers_.count(setting.buffer) || setting.factors != coalesced({{operation.count, 0}})) return false;
+      if (registers_.count(setting.buffer) || setting.factors != coalesced({{operation.count, 0}}))
+        return false;
       instruction.settings.push_back(access({setting.buffer, setting.offset, {}}, 1));
     }
     const Walk& x = operation.operands[0];
@@ -254,9 +255,11 @@ class StepBuilder {
         }
       }
       for (const auto& [buffer, place] : group_.stores) {
-        if (buffer == result && trace_.buffers[place.buffer].type != trace_.buffers[result].type) return false;
+        if (buffer == result && trace_.buffers[place.buffer].type != trace_.buffers[result].type)
+          return false;
       }
-      if (auto found = registers_.find(x.buffer); found != registers_.end() && step_.code[found->second].per_row)
+      if (auto found = registers_.find(x.buffer);
+          found != registers_.end() && step_.code[found->second].per_row)
         return false;
       instruction.kind = Kind::kEncode;
       instruction.operands = {register_for(x, false, false)};
@@ -324,7 +327,8 @@ class StepBuilder {
 std::vector<const Access*> RowProgram::reads() const {
   std::vector<const Access*> all;
   for (const Instruction& instruction : code) {
-    if (instruction.kind == Kind::kLoad || instruction.kind == Kind::kDecode) all.push_back(&instruction.from);
+    if (instruction.kind == Kind::kLoad || instruction.kind == Kind::kDecode)
+      all.push_back(&instruction.from);
     for (const Access& setting : instruction.settings) all.push_back(&setting);
   }
   return all;

@@ -132,7 +132,8 @@ class Tiler {
     const Index cols = step.whole_rows ? step.cols : std::min(step.cols, kBlockElements);
     Index least = 1;
     if (const Operation* first = step.code[0].operation; first && first->windows && first->gives_register())
-      least = std::min(first->windows->x.count, step.code.size() == 1 ? kPoolRows : 4);  // which share their taps
+      least =
+          std::min(first->windows->x.count, step.code.size() == 1 ? kPoolRows : 4);  // which share their taps
     for (const Access* read : step.reads()) {
       if (read->regular && read->col_stride > 1 && cols <= kTaskElements) least = kPanel;  // transposed
     }

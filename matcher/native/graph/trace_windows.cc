@@ -79,7 +79,9 @@ void place(Windows& windows, const View& image) {
 }
 
 Type type_read(Rounding rounding) {
-  return rounding == Rounding::kUint8 ? Type::kUint8 : rounding == Rounding::kInt8 ? Type::kInt8 : Type::kFloat;
+  return rounding == Rounding::kUint8  ? Type::kUint8
+         : rounding == Rounding::kInt8 ? Type::kInt8
+                                       : Type::kFloat;
 }
 
 Walk start_of(const View& view) { return {view.buffer, view.offset, {}}; }
@@ -146,8 +148,8 @@ View Tracer::convolve(const Statement& statement) {
     Weight own = whole;  // the panels that hold the group's columns
     own.first_col = group * cols / kPanel * kPanel;
     own.n = (group + 1) * cols - own.first_col;
-    const View image =
-        slice(groups > 1 ? as_image(x, type_read(rounding)) : x, 1, group * windows.channels, windows.channels);
+    const View image = slice(groups > 1 ? as_image(x, type_read(rounding)) : x, 1, group * windows.channels,
+                             windows.channels);
     parts.push_back(slice(convolve(image, windows, own, rounding, settings), 1, own.n - cols, cols));
   }
   return groups > 1 ? concat(parts, 1) : parts[0];
@@ -161,7 +163,8 @@ View Tracer::convolve(const View& x, Windows windows, const Weight& weight, Roun
   Operation operation{Kind::kProduct, {layout.walk(x), columns}, Walk(), element_count(shape)};
   operation.product = {1, windows.rows(), weight.k, weight.n};
   operation.weight = weight;
-  operation.kernels = choose_kernels(set_, operation.product.m, weight, rounding, windows.channels <= kColours);
+  operation.kernels =
+      choose_kernels(set_, operation.product.m, weight, rounding, windows.channels <= kColours);
   const ChosenKernel& kernel = operation.kernels[0];
   if (!windows.y.is_plain() || !windows.x.is_plain() || rounding != Rounding::kNone) {
     View image = as_image(x, type_read(rounding));

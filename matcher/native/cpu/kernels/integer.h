@@ -156,7 +156,8 @@ struct IntegerTile {
     }
     Cursor<kRows, kPanels> cursor(m, row, panel);
     if constexpr (Dot::kShortSums) {
-      const uint8_t* lengths = Dot::kWindowed ? m.b.runs + panel / kRunPanels * (m.b.block_steps + 1) : nullptr;
+      const uint8_t* lengths =
+          Dot::kWindowed ? m.b.runs + panel / kRunPanels * (m.b.block_steps + 1) : nullptr;
       cursor.multiply_in_runs(m.b.block_steps, lengths, sums, ahead);
     } else {
       cursor.multiply(m.b.block_steps, sums, ahead);
@@ -302,9 +303,11 @@ FUSEMATCH_INLINE void start_sums(const Multiplication& m, Index row, Index panel
         const Index step = first + __builtin_ctzll(left);
         const Signed excess = (Signed)repeated_word(excesses + step), above = excess > 0 ? excess : 0;
         FUSEMATCH_UNROLL for (int v = 0; v < kVectors; ++v) {
-          const Ints weights = load_words(panels[v / kPanelVectors] + step * kLine + v % kPanelVectors * sizeof(Vec));
-          sums[v] = add_pairs(sums[v], multiply_byte_pairs((Ints)(sign > 0 ? above : above - excess), weights),
-                              Ints{} + (sign > 0 ? 0x00010001 : -1));
+          const Ints weights =
+              load_words(panels[v / kPanelVectors] + step * kLine + v % kPanelVectors * sizeof(Vec));
+          sums[v] =
+              add_pairs(sums[v], multiply_byte_pairs((Ints)(sign > 0 ? above : above - excess), weights),
+                        Ints{} + (sign > 0 ? 0x00010001 : -1));
         }
       }
     };

@@ -26,7 +26,8 @@ struct RunSums {
     }
   }
   FUSEMATCH_INLINE void add(const RunSums& other) {
-    FUSEMATCH_UNROLL for (int v = 0; v < kVectors; ++v) above[v] += other.above[v], below[v] += other.below[v];
+    FUSEMATCH_UNROLL for (int v = 0; v < kVectors; ++v) above[v] += other.above[v],
+        below[v] += other.below[v];
   }
   FUSEMATCH_INLINE bool fit() const {
     static_assert(255 * kWindow <= INT16_MAX);

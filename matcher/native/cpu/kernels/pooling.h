@@ -42,7 +42,8 @@ FUSEMATCH_INLINE void pool_tile(const Taps& taps, const Target& out, Index row, 
         }
       }
     }
-    for (Index j = 0; !kSlide && j < taps.inner.count; ++j, from += taps.inner.step, weights += taps.inner.weight_step) {
+    for (Index j = 0; !kSlide && j < taps.inner.count;
+         ++j, from += taps.inner.step, weights += taps.inner.weight_step) {
       FUSEMATCH_UNROLL for (int v = 0; v < kCount; ++v) {
         const Vec weight = kWeighs ? read(taps.weights + weights + v * kLanes) : Vec{};
         FUSEMATCH_UNROLL for (int r = 0; r < kRows; ++r) known[r][v] =

@@ -144,7 +144,8 @@ FUSEMATCH_INLINE ScaleAndZero row_scale(const float* row, Index count) {
 // After columns `col` onwards of a row were stored as steps plus `shift`. `sum` is of those steps.
 template <class Dot>
 FUSEMATCH_INLINE void finish_row(const QuantizationTask& task, float* row, float scale, int shift, Ints sum) {
-  const int start = Dot::kWindowed && shift > kWindow / 2 ? int(least(shift - kWindow / 2, 255 - kWindow)) : 0;
+  const int start =
+      Dot::kWindowed && shift > kWindow / 2 ? int(least(shift - kWindow / 2, 255 - kWindow)) : 0;
   if constexpr (Dot::kWindowed) {
     cut_to_window(reinterpret_cast<char*>(row + kPanel) + task.col,
                   reinterpret_cast<char*>(row + excess_words(task.how.block)) + task.col, task.cols, start);
