@@ -3,6 +3,7 @@
 import logging
 import os
 from collections.abc import Sequence
+from functools import partial
 from pathlib import Path
 
 import onnx
@@ -32,6 +33,18 @@ def dynamic_int8(source: Path, path: Path) -> None:
         per_channel=True,
         reduce_range=machine.saturates_int8(),
         extra_options={"DefaultTensorType": onnx.TensorProto.FLOAT},  # for what com.microsoft ops give
+    )
+
+
+def static_int8(source: Path, calibration: Sequence[Feeds], unsigned: bool, path: Path) -> None:
+    """The QDQ form. By default its activations are signed."""
+    from onnxruntime.quantization import CalibrationDataReader, QuantType, quantize_static
+
+    class Samples(CalibrationDataReader):
+        get_next = partial(next, iter(calibration), None)
+
+    quantize_static(
+        source, path, Samples(), activation_type=QuantType.QUInt8 if unsigned else QuantType.QInt8
     )
 
 

@@ -88,6 +88,11 @@ MODELS = (
     Published("t5-small, merged decoder", "t5-small/decoder_model_merged.onnx", _DECODER, 128),
     Published("Whisper-tiny, encoder", "whisper-tiny/encoder_model.onnx", (Step("30 s of sound", 0),)),
     Published("Whisper-tiny, merged decoder", "whisper-tiny/decoder_model_merged.onnx", _DECODER, 1500),
+    # benchmarks.convolutions times these, on real inputs.
+    Published("piper", "piper/en_US-ljspeech-medium.onnx", ()),
+    Published("Kokoro", "kokoro/model.onnx", ()),
+    Published("Kokoro, int8", "kokoro/model_quantized.onnx", ()),
+    Published("wav2vec2", "wav2vec2/model.onnx", ()),
 )
 
 

@@ -20,8 +20,6 @@ from matcher.ops import (
     has_stored_weight,
     is_float_product,
     op_of,
-    product_of,
-    takes_toom_cook,
     unscaled_product,
 )
 
@@ -122,8 +120,6 @@ def _why_not_in_codes(graph: ir.Graph, opset: int) -> str | None:
 
 def _why_not_convolved(region: Region) -> str | None:
     """An image changes its layout at each border, and again beside onnxruntime's convolutions."""
-    if _is_plain_depthwise_network(region):
-        return "onnxruntime's blocked kernels are faster on depthwise and pointwise convolutions alone"
     inside = set(region.nodes)
     borders = [
         value
@@ -138,21 +134,6 @@ def _why_not_convolved(region: Region) -> str | None:
     if borders and work_per_element(region.nodes, borders) < _WORK_PER_REORDERING:
         return "between other convolutions, it is too little work to pay for changing the image's layout"
     return None
-
-
-def _is_plain_depthwise_network(region: Region) -> bool:
-    """As MobileNet is. Nothing in it breaks onnxruntime's layout, and Toom-Cook has nothing to save."""
-    products = [product for node in region.nodes if (product := product_of(node))]
-    return (
-        any(product.weight is None and rank_of(product.left.value) == 4 for product in products)
-        and not any(
-            product.is_narrow or (product.weight and takes_toom_cook(product)) for product in products
-        )
-        and all(
-            op.blocked or op.keeps_order or op.reduces or op.name in op_of(products[0].node).activations
-            for op in map(op_of, region.nodes)
-        )
-    )
 
 
 def _is_large(matrices: ir.Value) -> bool:

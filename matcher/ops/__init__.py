@@ -15,7 +15,6 @@ from matcher.ops.recognition import (
     multiplies_scales,
     product_of,
     table_of,
-    takes_toom_cook,
     unscaled_product,
     window_of,
 )
@@ -48,7 +47,6 @@ __all__ = [
     "op_of",
     "product_of",
     "table_of",
-    "takes_toom_cook",
     "unscaled_product",
     "window_of",
 ]

@@ -186,17 +186,14 @@ def window_of(convolution: Product) -> tuple[int, ...]:
     )
 
 
-def takes_toom_cook(convolution: Product) -> bool:
-    """Whether the kernels save some of its multiplications in floats."""
-    window, strides = window_of(convolution), convolution.node.attributes.get_ints("strides", ())
-    return max(window) > 1 and max(strides, default=1) == 1
-
-
 def keeps_float_windows(convolution: Product) -> bool:
     """Whether int8 narrows only its weight. The quiet bands of sound would drown in rounded activations."""
+    window, strides = window_of(convolution), convolution.node.attributes.get_ints("strides", ())
     results = (shape_of(convolution.right.value) or (0,))[0]
-    is_narrow = isinstance(results, int) and results < _RESULTS_WORTH_ROUNDING
-    return len(window_of(convolution)) == 1 or (takes_toom_cook(convolution) and is_narrow)
+    takes_toom_cook = max(window) > 1 and max(strides, default=1) == 1
+    return len(window) == 1 or (
+        takes_toom_cook and isinstance(results, int) and results < _RESULTS_WORTH_ROUNDING
+    )
 
 
 def is_stored_matrix(value: ir.Value) -> bool:

@@ -316,6 +316,23 @@ def measured_runs(p, m, limit):
     p.output(p("project", x, line, np.float32(1), np.uint8(0), numbers=[GIVEN]), x @ signed * scales)
 
 
+@programs((3, 1, 1), (3, 2, 1), (5, 1, 2), (2, 3, 0))
+def expansion_before_a_depthwise_convolution(p, size, stride, pad):
+    """The wide image is too large for the cache, so each task makes its own part."""
+    x, (up, wide), (down, narrow) = (
+        p.normal(2, 70, 26, 2),
+        weight(p, FLOAT32, 2, 64),
+        weight(p, FLOAT32, 64, 3),
+    )
+    plain, taps = [EXACT, 1, 0, *[1, 1, 1, 0, 0] * 2], p.normal(64, size, size)
+    hidden = p("relu", p("convolve", p("channels_first", x), up, numbers=plain))
+    pooled = p("pool", hidden, taps, numbers=[3, 0, *[size, stride, 1, pad, pad] * 2])
+    padded = np.pad(np.maximum(x @ wide, 0), [(0, 0), (pad, pad), (pad, pad), (0, 0)])
+    windows = np.lib.stride_tricks.sliding_window_view(padded, (size, size), (1, 2))[:, ::stride, ::stride]
+    expected = np.einsum("nyxcij,cij->nyxc", windows, taps) @ narrow
+    p.output(p("convolve", pooled, down, numbers=plain), np.moveaxis(expected, 3, 1))
+
+
 # Codes
 
 

@@ -47,3 +47,6 @@ def test_the_samples_hold_every_instruction_of_their_version():
     assert len(instructions_of(1)) == 83
     added = {"requantize", "weight", "project", "take", "attend", "present", "round_attention"}
     assert instructions_of(2) - instructions_of(1) == added
+    images = {"convolve", "pool", "overlap", "pad", "interpolate", "channels_first", "leaky_relu", "snake"}
+    added = {"to_uint8", "to_int8", "dequantize", "skip_rows", *images}
+    assert instructions_of(3) - instructions_of(2) - instructions_of(1) == added

@@ -87,11 +87,6 @@ SLOWER = {
         any_of("Relu(Conv(...))"),
         "too little work",
     ),
-    "a depthwise network": (
-        lambda g: convolved(g, g.Clip(g.Conv(convolved(g), g.weight(4, 1, 3, 3), group=4), 0.0, 6.0)),
-        None,
-        "depthwise and pointwise",
-    ),
     "a pool alone": (
         lambda g: g.MaxPool(g.input(1, 4, 5, 5), kernel_shape=[2, 2]),
         any_of("MaxPool(...)"),
@@ -119,6 +114,9 @@ SLOWER = {
 }
 
 FASTER = {
+    "a depthwise network": lambda g: convolved(
+        g, g.Clip(g.Conv(convolved(g), g.weight(4, 1, 3, 3), group=4), 0.0, 6.0)
+    ),
     "a QDQ product": lambda g: rounded(
         g, g.MatMul(rounded(g, g.input(2, 8)), g.DequantizeLinear(int8(8, 8), 0.1))
     ),

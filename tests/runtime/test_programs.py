@@ -38,11 +38,22 @@ def test_a_program_gives_the_references_results(name, monkeypatch):
         assert_results(name, run_plain(program.model(), program.feeds, library_path()), program.results)
 
 
-@pytest.mark.parametrize("name", [name for name in PROGRAMS if re.search("-700$|past=203|^rounded", name)])
+@pytest.mark.parametrize(
+    "name", [name for name in PROGRAMS if re.search("-700$|past=203|^rounded|^expansion", name)]
+)
 def test_any_number_of_threads_gets_the_same_bits(name):
     program = PROGRAMS[name]()
     one, three = (session(program.model(), threads).run(None, program.feeds) for threads in (1, 3))
     np.testing.assert_equal(one, three)
+
+
+@pytest.mark.parametrize("name", [name for name in PROGRAMS if name.startswith("expansion")])
+def test_a_large_image_that_only_a_pool_reads_is_never_stored_whole(name):
+    program = PROGRAMS[name]()
+    with watched_plans() as plans:
+        run_plain(program.model(), program.feeds, library_path())
+    [plan] = plans
+    assert int(re.search(r"scratch: (\d+)", str(plan))[1]) < 2 * 70 * 26 * 64 * 4
 
 
 @pytest.mark.parametrize(("form", "rounding"), [(INT8, ROW), (INT8_BLOCKS, BLOCKS)])

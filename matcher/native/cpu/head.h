@@ -50,6 +50,18 @@ class Head {
     queue_block(worker_, context.values, {next * step_.cols + first, count, 0, context.cols});
   }
 
+  // Returns how many of the task's rows were done before `attend` gave up.
+  template <class Attend>
+  Index in_blocks(const Block& task, Attend attend) {
+    const bool masked = hides_last_key(task.row);
+    for (Index row = task.row, end = task.row + task.rows; row < end; row += step_.block_rows) {
+      const Index rows = std::min(step_.block_rows, end - row);
+      queue_what_follows(row, rows);
+      if (!attend(row, rows, masked)) return row - task.row;
+    }
+    return task.rows;
+  }
+
   // For keys whose elements are neighbours.
   Tile keys_in_rows(Index number) const {
     return {worker_.at(step_.keys, locate(step_.keys.factors, number * head_size_ * step_.cols)),

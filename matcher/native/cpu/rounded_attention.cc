@@ -39,13 +39,7 @@ class RoundedHead : Head {
   Index run(const Block& task) {
     if (!round_keys(task.row / step_.shape.m) || !round_values(task.row / step_.shape.m)) return 0;
     std::fill_n(result_energies_, value_width_, 0.f);
-    const bool masked = hides_last_key(task.row);
-    for (Index row = task.row, end = task.row + task.rows; row < end; row += step_.block_rows) {
-      const Index rows = std::min(step_.block_rows, end - row);
-      queue_what_follows(row, rows);
-      if (!attend(row, rows, masked)) return row - task.row;
-    }
-    return task.rows;
+    return in_blocks(task, [&](Index row, Index rows, bool masked) { return attend(row, rows, masked); });
   }
 
  private:

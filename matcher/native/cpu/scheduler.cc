@@ -1,6 +1,8 @@
 #include "cpu/scheduler.h"
 
 #include <algorithm>
+#include <cstring>
+#include <utility>
 
 #include "cpu/tile_support.h"
 #include "cpu/waiting.h"
@@ -47,6 +49,23 @@ Prefetch bytes_of(const Worker& worker, Upcoming weights) {
           std::min(kBytesWhileWaiting, rest.count * rest.panel_bytes)};
 }
 
+// Those pixels that the last task needed too are only moved.
+void feed(Worker& worker, const Plan& plan, const Job& job, const Block& task) {
+  const auto [first, end] = job.feeder->range(task.row, task.rows);
+  const Index cols = job.feeder->windows.pitch;
+  float* const pixels = worker.scratch + plan.buffers[job.feeder->buffer].place;
+  const Worker::Fed last = std::exchange(worker.fed, {&job, first, end});
+  const Index known = last.job == &job && last.first <= first ? std::clamp(last.end, first, end) : first;
+  if (known > first)
+    std::memmove(pixels, pixels + (first - last.first) * cols,
+                 size_t((known - first) * cols) * sizeof(float));
+  worker.bases[job.feeder->buffer] =
+      reinterpret_cast<uintptr_t>(pixels) - uintptr_t(first * cols) * sizeof(float);
+  worker.begin(job.steps[0]);
+  if (known < end)
+    run_product(worker, std::get<ProductStep>(job.steps[0]), {known, end - known, 0, cols}, {});
+}
+
 void run_task(Worker& worker, const Plan& plan, const LiveRows& live, const Task& task, Upcoming after) {
   const std::vector<Step>& steps = task.job->steps;
   Block block = live.share_of(*task.job, task.block, plan.threads);
@@ -55,7 +74,9 @@ void run_task(Worker& worker, const Plan& plan, const LiveRows& live, const Task
     worker.bases[buffer] = reinterpret_cast<uintptr_t>(worker.scratch + plan.buffers[buffer].place) -
                            static_cast<uintptr_t>(block.row * cols * size_of(plan.buffers[buffer].type));
   }
-  for (size_t i = 0; i < steps.size(); ++i) {
+  if (task.job->feeder) feed(worker, plan, *task.job, block);
+  if (!task.job->feeder) worker.fed = {};
+  for (size_t i = task.job->feeder.has_value(); i < steps.size(); ++i) {
     const Step& step = steps[i];
     if (steps.size() > 1) block.cols = domain_of(step).cols;
     worker.begin(step);

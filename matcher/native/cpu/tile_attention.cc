@@ -32,13 +32,7 @@ class TileHead : Head {
   Index run(const Block& task) {
     round_keys(task.row / step_.shape.m);
     if (!round_values(task.row / step_.shape.m)) return 0;
-    const bool masked = hides_last_key(task.row);
-    for (Index row = task.row, end = task.row + task.rows; row < end; row += step_.block_rows) {
-      const Index rows = std::min(step_.block_rows, end - row);
-      queue_what_follows(row, rows);
-      if (!attend(row, rows, masked)) return row - task.row;
-    }
-    return task.rows;
+    return in_blocks(task, [&](Index row, Index rows, bool masked) { return attend(row, rows, masked); });
   }
 
  private:

@@ -33,6 +33,12 @@ struct Worker {
     RowSizes rounded_key_sizes = {};
   } kept = {};
 
+  // The pixels of a feeder that the last task has left in scratch memory.
+  struct Fed {
+    const Job* job = nullptr;
+    Index first = 0, end = 0;
+  } fed = {};
+
   void begin(const Step& step) {
     if (kept.step != &step) kept = {&step};
   }

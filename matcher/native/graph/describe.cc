@@ -26,7 +26,8 @@ class Printer {
   void print(const Job& job) {
     out_ << "  " << (job.steps.size() > 1 ? "chain" : "job") << ": " << job.tasks() << " x (" << job.task_rows
          << " rows, " << job.task_cols << " columns)"
-         << (domain_of(job.steps[0]).over_live_rows ? ", over live rows\n" : "\n");
+         << (domain_of(job.steps[0]).over_live_rows ? ", over live rows" : "")
+         << (job.feeder ? ", each with the pixels that its windows need\n" : "\n");
     for (const Step& step : job.steps) std::visit([&](const auto& own) { print(own); }, step);
   }
 

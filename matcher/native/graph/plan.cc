@@ -17,7 +17,7 @@ constexpr Index kMinChainRows = 4 * kTaskRows;
 constexpr Index kMinIntegerChainRows = 32;
 constexpr double kWorthThreads = 200e3;  // multiply-adds: about what waking a thread costs
 
-// Windows reach beyond a task's own rows, so they can only start a chain.
+// Windows reach beyond a task's own rows, so they can only start a chain, or follow its feeder.
 bool has_windows(const Step& step) {
   if (const auto* rows = std::get_if<RowsStep>(&step))
     return rows->code[0].kind == Instruction::Kind::kWindows;
@@ -34,6 +34,13 @@ class StageBuilder {
     work_ += work_of(step);
     if (jobs_.empty() || !continues(jobs_.back(), step)) jobs_.emplace_back();
     jobs_.back().steps.push_back(std::move(step));
+  }
+
+  void add(const Feeder& feeder, Step product, Step pool) {
+    work_ += work_of(product) + work_of(pool);
+    Job& job = jobs_.emplace_back();
+    job.feeder = feeder;
+    job.steps.push_back(std::move(product)), job.steps.push_back(std::move(pool));
   }
 
   void finish() {
@@ -92,7 +99,7 @@ class StageBuilder {
       return domain_of(step).rows == rows && (std::holds_alternative<RowsStep>(step) || with_weight(step));
     };
     if (domain_of(next).over_live_rows != domain_of(job.steps[0]).over_live_rows) return false;
-    if (!is_link(next) || !is_link(job.steps[0]) || rows < min_chain_rows_ * plan_.threads) return false;
+    if (!is_link(next) || !is_link(job.leader()) || rows < min_chain_rows_ * plan_.threads) return false;
     // A lookup reads any row of its table, and not only those of its task.
     const RowsStep* plain = std::get_if<RowsStep>(&next);
     if (has_windows(next)) return false;
@@ -124,8 +131,14 @@ class StageBuilder {
       if (buffer.home != Home::kShared || !life.used) continue;
       if (Job& job = jobs_[life.job]; life.local) {
         buffer.home = Home::kWorker;
-        buffer.place = reserve(worker_used[life.job], job.task_rows, buffer.count / job.rows);
-        job.local_buffers.push_back({int(number), buffer.count / job.rows});
+        if (job.feeder && job.feeder->buffer == int(number)) {
+          const Index pixels = job.feeder->most_pixels(job.task_rows);
+          buffer.place = reserve(worker_used[life.job], pixels, job.feeder->windows.pitch);
+          continue;
+        }
+        const Index cols = buffer.count / (job.runs * job.rows);
+        buffer.place = reserve(worker_used[life.job], job.task_rows, cols);
+        job.local_buffers.push_back({int(number), cols});
         continue;
       }
       for (const auto& [offset, other] : placed) {  // the first gap among those that live at the same time
@@ -159,7 +172,16 @@ Plan make_plan(const Program& program, const std::vector<Tensor>& inputs, const 
   const bool in_integers = std::any_of(traced.operations.begin(), traced.operations.end(), quantizes);
   auto arrange = [&](std::vector<Step> steps, Plan& into) {
     StageBuilder stages(into, set, in_integers ? kMinIntegerChainRows : kMinChainRows);
-    for (Step& step : steps) stages.add(std::move(step));
+    const auto feeders = find_feeders(steps, into.buffers);
+    std::vector<bool> feeds(steps.size());
+    for (const auto& found : feeders) feeds[found.second.second] = true;
+    for (size_t i = 0; i < steps.size(); ++i) {
+      if (const auto found = feeders.find(i); found != feeders.end()) {
+        stages.add(found->second.first, std::move(steps[found->second.second]), std::move(steps[i]));
+      } else if (!feeds[i]) {
+        stages.add(std::move(steps[i]));
+      }
+    }
     stages.finish();
   };
   std::vector<Step> steps;

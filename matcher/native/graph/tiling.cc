@@ -200,8 +200,9 @@ Index reserve(Index& used, Index rows, Index cols) {
 
 void tile(Job& job, const InstructionSet& set, Index threads) {
   const Tiler tiler(set, threads);
-  const Domain& domain = domain_of(job.steps[0]);
-  job.runs = domain.runs, job.rows = domain.rows / domain.runs, job.cols = domain.cols;
+  const Domain& domain = domain_of(job.leader());
+  job.runs = job.feeder ? job.feeder->windows.batch : domain.runs;
+  job.rows = domain.rows / job.runs, job.cols = domain.cols;
   TaskSize task =
       job.steps.size() > 1
           ? TaskSize{ceil_div(job.rows, round_up(ceil_div(job.rows, kTaskRows), threads)), job.cols}
@@ -210,7 +211,16 @@ void tile(Job& job, const InstructionSet& set, Index threads) {
     if (const auto* product = std::get_if<ProductStep>(&step))
       task.rows = round_up(task.rows, product->kernels[0].row_multiple);
   }
-  for (Step& step : job.steps) std::visit([&](auto& own) { tiler.lay_out(own, task.rows); }, step);
+  if (job.feeder) {
+    const Windows& pool = job.feeder->windows;
+    const Index tasks = round_up(ceil_div(pool.y.count, job.feeder->task_lines), threads);
+    task.rows = ceil_div(pool.y.count, tasks) * pool.x.count;
+  }
+  for (Step& step : job.steps) {
+    const Index rows =
+        job.feeder && &step == job.steps.data() ? job.feeder->most_pixels(task.rows) : task.rows;
+    std::visit([&](auto& own) { tiler.lay_out(own, rows); }, step);
+  }
   job.task_rows = std::min(job.rows, task.rows), job.task_cols = task.cols;
   job.row_tasks = ceil_div(job.rows, job.task_rows), job.col_tasks = ceil_div(job.cols, job.task_cols);
 }

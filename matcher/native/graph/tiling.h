@@ -4,7 +4,7 @@
 
 #include <vector>
 
-#include "graph/step.h"
+#include "graph/feeder.h"
 
 namespace fusematch {
 
@@ -28,11 +28,13 @@ Index reserve(Index& used, Index rows, Index cols);
 // Independent tasks. With several steps it is a chain: a task takes its rows through all of them.
 struct Job {
   std::vector<Step> steps;
+  std::optional<Feeder> feeder;        // if the first step is one. The rows are then those of the second
   Index runs = 1, rows = 0, cols = 0;  // a task's rows lie within one of `runs` runs of `rows`
   Index task_rows = 0, row_tasks = 0;
   Index task_cols = 0, col_tasks = 1;
   std::vector<std::pair<int, Index>> local_buffers;  // those that never leave a task, and their row lengths
 
+  const Step& leader() const { return steps[feeder.has_value()]; }
   Index tasks() const { return runs * row_tasks * col_tasks; }
 };
 

@@ -9,7 +9,12 @@ import onnx
 import matcher
 from tests.runtime import windows
 from tests.runtime.graphs import fused_whole, sketch
-from tests.runtime.programs import Program, rounded_attention_on_tiles
+from tests.runtime.programs import (
+    Program,
+    conversions_of_codes,
+    convolution_of_codes,
+    rounded_attention_on_tiles,
+)
 from tests.support import run_plain
 
 FOLDER = Path(sys.argv[1])
@@ -57,6 +62,12 @@ write("padded_batch", p.model(), p.feeds)
 p = Program()
 rounded_attention_on_tiles(p, 16, 20, 8, 8, "padding")
 write("rounded_attention_in_bfloat16", p.model(), p.feeds)
+
+p = Program()
+for dtype in ("uint8", "int8"):
+    conversions_of_codes(p, dtype, (3, 5))
+    convolution_of_codes(p, dtype, 9, 5, 2, 3, dtype == "int8", 0)
+write("codes", p.model(), p.feeds)
 
 for build in (windows.network, windows.vocoder, windows.resized_tables):
     model, feeds = sketch(build)
