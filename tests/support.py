@@ -1,6 +1,7 @@
 """Test data and helpers that many test files share."""
 
 import os
+import platform
 import sys
 from pathlib import Path
 
@@ -14,6 +15,8 @@ ROOT = Path(__file__).parent.parent
 ZOO = ROOT / "tests/data/zoo"
 TRAPS = ROOT / "tests/data/traps"
 
+ON_ARM = platform.machine() in ("aarch64", "arm64")
+linux_only = pytest.mark.skipif(sys.platform != "linux", reason="needs Linux's limits and /proc")
 posix_only = pytest.mark.skipif(sys.platform == "win32", reason="needs POSIX modes, devices or signals")
 
 

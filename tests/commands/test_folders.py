@@ -3,6 +3,7 @@
 import json
 import shutil
 import stat
+import sys
 from pathlib import Path
 
 import onnx
@@ -120,7 +121,9 @@ def test_a_genai_configuration_names_a_copy_of_the_library_and_keeps_the_rest():
     matcher.fuse_folder("in", "out", verify=False)
     written = json.loads(Path("out/onnx/genai_config.json").read_bytes())
     options = written["model"]["decoder"]["session_options"]
-    assert Path("out/onnx", options["custom_ops_library"]).read_bytes() == matcher.library_path().read_bytes()
+    library = Path("out/onnx", options["custom_ops_library"])
+    library = library.with_suffix(".dll") if sys.platform == "win32" else library  # as Windows reads the name
+    assert library.read_bytes() == matcher.library_path().read_bytes()
     assert "DivMulFusion" in options["optimization.disable_specified_optimizers"]
     assert (options["log_id"], written["search"]) == ("é", {})
 

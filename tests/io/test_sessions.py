@@ -15,14 +15,13 @@ from matcher.export import fusion
 from matcher.runtime.isolated import IsolatedSession, Limits, OnnxruntimeError
 from matcher.runtime.ways import Opening, Way
 from tests.io.models import linear, normal, parse, saved
-from tests.support import ROOT, posix_only, run_plain
+from tests.support import ROOT, linux_only, posix_only, run_plain
 
 DISABLED = "optimization.disable_specified_optimizers"
 XY = "g (float[n, 32] x) => (float[n, 32] y)"
 ENDLESS = parse("""g (float x) => (float y) <bool go = {1}> { y = Loop ("", go, x) <
     body = b (int64 i, bool on, float s) => (bool more, float r) { more = Identity(on)  r = Neg(s) }> }""")
 ONE = {"x": np.array(1, np.float32)}
-linux_only = pytest.mark.skipif(sys.platform != "linux", reason="needs Linux's limits and /proc")
 
 DIVISION = parse(
     "g (int64[n] x) => (int64[n] y) <int64 one = {1}> { q = Div(one, x)  p = Mul(q, x)  y = Neg(p) }"

@@ -8,6 +8,7 @@ from onnx import TensorProto
 
 from tests.runtime import windows
 from tests.runtime.graphs import sketch
+from tests.support import ON_ARM
 
 CASES = {}
 LOWEST = float(np.finfo(np.float32).min)
@@ -68,6 +69,10 @@ UNARY = {
 @cases(*UNARY, opset=24)
 def unary(g, kind):
     x = special(g)
+    if (
+        ON_ARM and kind == "arithmetic"
+    ):  # there onnxruntime's Reciprocal of a subnormal number has the wrong sign
+        g.feeds[x][(g.feeds[x] > 0) & (g.feeds[x] < 1e-38)] = 2e-38
     return [getattr(g, op)(x) for op in UNARY[kind].split()]
 
 

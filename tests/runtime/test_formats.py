@@ -1,15 +1,12 @@
 """Fused models that an earlier release wrote still give the results that they gave then."""
 
-import platform
-
 import numpy as np
 import onnx
 import pytest
 
 from matcher.runtime.session import instruction_sets, library_path
-from tests.support import ROOT, arrays_beside, assert_same, run_plain
+from tests.support import ON_ARM, ROOT, arrays_beside, assert_same, run_plain
 
-ARM = ("aarch64", "arm64")
 SAMPLES = {version: sorted((ROOT / f"tests/data/format_{version}").glob("*.onnx")) for version in (1, 2, 3)}
 
 
@@ -24,7 +21,7 @@ def assert_alike(actual, expected):
     "path", [*SAMPLES[1], *SAMPLES[2], *SAMPLES[3]], ids=lambda path: f"{path.parent.name}-{path.stem}"
 )
 def test_a_sample_gives_its_stored_results_on_each_instruction_set(path, monkeypatch):
-    if path in SAMPLES[1] and "bert_eager_ts14_float16" in path.stem and platform.machine() in ARM:
+    if path in SAMPLES[1] and "bert_eager_ts14_float16" in path.stem and ON_ARM:
         pytest.skip("it has no native node, and on Arm onnxruntime rounds each of its ops to float16")
     model = onnx.load(path)
     plain = [function for function in model.functions if not function.name.startswith("Fused")]

@@ -27,7 +27,7 @@ from tests.runtime.programs import (
     rounded_attention,
     weight,
 )
-from tests.support import assert_same, run_plain
+from tests.support import ON_ARM, assert_same, run_plain
 
 
 @pytest.mark.parametrize("name", PROGRAMS)
@@ -121,6 +121,7 @@ def test_rounded_attention_hides_no_nan(operand):
     assert_results("rounded_attention", run_plain(p.model(), p.feeds, library_path()), p.results)
 
 
+@pytest.mark.skipif(ON_ARM, reason="there onnxruntime has float16 kernels, and widens nothing")
 @pytest.mark.parametrize("k", [8, 7])
 def test_a_float16_node_runs_where_onnxruntime_widens_it_with_its_neighbours(k):
     model = onnx.parser.parse_model(

@@ -12,7 +12,7 @@ import pytest
 from matcher.runtime.plans import watched_plans
 from matcher.runtime.session import library_path, session
 from tests.runtime.graphs import fused_whole, sketch
-from tests.support import ROOT, assert_same, posix_only, require, run_plain
+from tests.support import ROOT, assert_same, linux_only, posix_only, run_plain
 
 
 def with_open_sizes(model):
@@ -49,9 +49,9 @@ def test_outputs_that_overlap_each_other_are_refused():
         running.run_with_iobinding(binding)
 
 
+@linux_only
 def test_scratch_memory_goes_with_its_session_while_another_lives():
     statm = Path("/proc/self/statm")
-    require(statm.exists(), "this system has no /proc")
 
     def resident_megabytes():
         return int(statm.read_text().split()[1]) * 4096 / 1e6

@@ -8,6 +8,7 @@ import pytest
 from lsprotocol import types
 from pygls.lsp.client import LanguageClient
 
+from matcher.engine.rulebook import shipped_folder
 from matcher.lsp.completion import proposals
 from matcher.lsp.cursor import cursor_at
 from matcher.lsp.document import Document
@@ -162,7 +163,7 @@ def test_a_name_leads_to_its_definition(editor, text, file, start):
 
 def test_a_shipped_rule_leads_into_its_file_and_an_op_nowhere(editor):
     found = editor.ask("definition", types.DefinitionParams, "rule a(x) { yield layer$_norm(x, ...) }")
-    assert found.uri == (ROOT / "rules/norms.fuse").as_uri()
+    assert found.uri == (shipped_folder() / "norms.fuse").as_uri()
     assert editor.ask("definition", types.DefinitionParams, "rule a(x) { yield Re$lu(x) }") is None
 
 

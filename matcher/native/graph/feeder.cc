@@ -40,12 +40,13 @@ std::map<size_t, std::pair<Feeder, size_t>> find_feeders(const std::vector<Step>
     if (!windows) continue;
     const Access& image = std::get<RowsStep>(steps[i]).code[0].settings[0];
     const Buffer& buffer = buffers[image.buffer];
-    if (writer[image.buffer] < 0 || readers[image.buffer] > 1 || buffer.home != Buffer::Home::kShared) continue;
+    if (writer[image.buffer] < 0 || readers[image.buffer] > 1 || buffer.home != Buffer::Home::kShared)
+      continue;
     const Domain& product = domain_of(steps[size_t(writer[image.buffer])]);
     const WindowAxis& y = windows->y;
     if (image.offset || product.over_live_rows || product.cols != windows->pitch ||
-        product.rows != windows->batch * y.size * windows->x.size || buffer.count != product.rows * product.cols ||
-        buffer.count < 2 * kCachedFloats * windows->batch)
+        product.rows != windows->batch * y.size * windows->x.size ||
+        buffer.count != product.rows * product.cols || buffer.count < 2 * kCachedFloats * windows->batch)
       continue;
     // Neighbouring tasks share some lines, which must be few beside the new ones.
     const Index shared = y.extent() - y.stride;

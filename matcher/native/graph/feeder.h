@@ -1,5 +1,5 @@
-// A product whose results only a pool reads, such as the expansion before a depthwise convolution. Each of the
-// pool's tasks computes the image rows that it needs, so that a large image never leaves the cache.
+// A product whose results only a pool reads, such as the expansion before a depthwise convolution. Each of
+// the pool's tasks computes the image rows that it needs, so that a large image never leaves the cache.
 #pragma once
 
 #include <map>
