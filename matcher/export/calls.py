@@ -18,7 +18,7 @@ from matcher.lower.layout import channels_first, channels_last
 from matcher.normalize import opset_of
 
 PRECISION_KEY = "fusematch.precision"  # in the metadata of a model that is not fused in float32
-# Beside it, if weights were rounded with error feedback, and if rules may have made other weights.
+# Beside it, if int4 was rounded with error feedback, and if rules may have made other weights.
 FEEDBACK_KEY, REWRITTEN_KEY = "fusematch.error_feedback", "fusematch.rewritten"
 RULE_KEY, NODES_KEY = "fusematch.rule", "fusematch.nodes"  # in the metadata of each fused node
 

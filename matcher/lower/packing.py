@@ -17,6 +17,7 @@ from matcher.graph.facts import HAS_TRANSPOSE, Array, is_constant, set_shape, sh
 from matcher.graph.products import Matrix
 
 PANEL = 16
+_FIRST_OPSET_THAT_FLATTENS_INTEGERS = 9
 
 
 def is_tied(table: ir.Value) -> bool:
@@ -79,8 +80,12 @@ class PackedPart:
         rank, sizes = len(self.shape), (self.shape[0] * PANEL, self.part.width(self.weight))
         order, axis = ([0, 2, 1, 3], 2) if self.weight.by_columns else ([1, 3, 0, 2], rank - 2)
         moved = builder.op("Transpose", [packed], {"perm": [given for given in order if given < rank]})
-        table = builder.op("Flatten", [moved], {"axis": axis})
-        set_shape(table, sizes if self.weight.by_columns else sizes[::-1])
+        sizes = sizes if self.weight.by_columns else sizes[::-1]
+        if builder.opset < _FIRST_OPSET_THAT_FLATTENS_INTEGERS:
+            table = builder.op("Reshape", [moved, builder.constant(sizes)])
+        else:
+            table = builder.op("Flatten", [moved], {"axis": axis})
+        set_shape(table, sizes)
         return self.part.restore(self.weight, builder, table)
 
 

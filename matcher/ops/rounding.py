@@ -8,7 +8,7 @@ import numpy as np
 from matcher.graph.facts import Array
 
 BLOCK = 32
-MAX_SHIFT = 0.25  # of a step, by which error feedback may move a weight before it is rounded to int8 channels
+MAX_SHIFT = 0.25  # of a step, by which error feedback may move a convolution's weight before it is rounded
 
 
 @dataclass(frozen=True)

@@ -153,7 +153,7 @@ class Ladder:
     def quantized(self) -> Quantized:
         scheme = self.schemes[self.rung]
         if self._stored is None or self._stored[0] != scheme.of_weights:
-            columns, self.has_feedback = self.weight.columns(), self.channels is not None
+            columns, self.has_feedback = self.weight.columns(), False
             self._stored = (
                 scheme.of_weights,
                 balanced(columns, scheme.channel_steps(columns, MAX_SHIFT), *self.channels)

@@ -52,6 +52,7 @@ class GroupCheck:
         self._values = dict(feeds)
         shared = before.variables & after.variables & before.types.keys()
         self._checkpoints = {name for step in after.steps for name in step.writes if name in shared}
+        self._named = frozenset(self._checkpoints)
         self._results = set(after.source.outputs)
         self._kept = set(feeds)
         self.checked: set[Step] = set()  # of the fused model
@@ -73,11 +74,25 @@ class GroupCheck:
             self._values = {n: v for n, v in self._values.items() if n in planned or n in self._kept}
         return None
 
+    def _maker_of(self, step: Step) -> Step:
+        """A native node stands for the Transposes that give its images their original layout and names."""
+        if step.node.op_type != "Transpose" or step.reads[0] in self._named:
+            return step
+        maker = self._after.producers.get(step.reads[0])
+        return maker if maker and maker.node.domain == DOMAIN else step
+
+    def _units(self, steps: Sequence[Step]) -> list[list[Step]]:
+        """What no cut may part."""
+        units: dict[Step, list[Step]] = {}
+        for step in steps:
+            units.setdefault(self._maker_of(step), []).append(step)
+        return list(units.values())
+
     def _stages(self, steps: Sequence[Step]) -> Iterator[list[str]]:
         """The checkpoints to compute together: a group's, or those that leave a run of other nodes."""
         runs: list[list[Step]] = []
         weight, closed = 0, True
-        for step in steps:
+        for step, *turning in self._units(steps):
             if self._after.variables.isdisjoint(step.writes):
                 continue
             alone = bool(step.groups) or step in self._after.random_steps
@@ -85,7 +100,7 @@ class GroupCheck:
             if alone or closed or len(runs[-1]) == _MAX_STEPS or weight > _MAX_WEIGHT_BYTES:
                 runs.append([])
                 weight = self._after.weight_bytes(step)
-            runs[-1].append(step)
+            runs[-1] += [step, *turning]
             closed = alone
         last_run = {name: number for number, run in enumerate(runs) for step in run for name in step.reads}
         for number, run in enumerate(runs):
@@ -137,6 +152,10 @@ class GroupCheck:
         names = [name for name in pending.popleft() if name not in self._values]
         if not names:
             return None
+        piece = self._after.piece(names, self._values)
+        if sum(bool(step.groups) for step in piece.steps) > 1 and len(parts := self._split(piece)) > 1:
+            pending.extendleft(reversed(parts))  # or a later group could mask an earlier one's fault
+            return None
         compared = old, new, expected, bounds, distances = self._compare(names, self._values)
         every = [(name, found) for each in distances.values() for name, found in each.items()]
         if not all(within(found, Distance()) for _, found in every) and len(parts := self._split(new)) > 1:
@@ -168,17 +187,14 @@ class GroupCheck:
     def _split(self, piece: Piece) -> list[list[str]]:
         """Its checkpoints, step by step."""
         steps = (
-            [n for n in step.writes if n in self._checkpoints and n not in self._values]
-            for step in piece.steps
+            [n for step in unit for n in step.writes if n in self._checkpoints and n not in self._values]
+            for unit in self._units(piece.steps)
         )
         return [names for names in steps if names]
 
     def _is_fault(self, name: str, compared: _Comparison) -> bool:
         """Another tool may reuse a name. Then the readers go wrong when they get the original's value."""
-        maker = self._after.producers[name]
-        if maker.node.op_type == "Transpose":  # which a native node's image passes on its way out
-            maker = self._after.producers.get(maker.node.input[0], maker)
-        if name in self._results or maker.node.domain == DOMAIN:
+        if name in self._results or self._maker_of(self._after.producers[name]).node.domain == DOMAIN:
             return True
         reached, following = {name}, list[str]()
         for step in self._after.steps:

@@ -5,6 +5,7 @@ import math
 import numpy as np
 
 from matcher.graph.facts import Array
+from matcher.ops import op_of
 from matcher.ops.rounding import FLOATS, MAX_SHIFT, Quantized, in_blocks
 from matcher.verify.stored import Stored
 
@@ -18,19 +19,20 @@ _FEEDBACK_GAIN, _UNCLIPPED = 0.01, 5
 
 
 def why_unfaithful(stored: Stored, index: int, original: Array, feedback: bool) -> str | None:
-    """`original` lies as the stored matrix does. `feedback` says how the file was rounded."""
+    """`original` lies as the stored matrix does. `feedback` says how the file's int4 was rounded."""
     if (integers := stored.integers) is None:
         matrix, format = stored.stack()[index], FLOATS[stored.floats]
         if np.allclose(matrix, original, rtol=format.unit / 1.99, atol=format.tiny, equal_nan=True):
             return None
         return _difference(matrix, original, stored.floats)
-    if is_rounding_of(integers, stored.bits, original, feedback):
+    shift = MAX_SHIFT if op_of(stored.readers[0][0]).windowed else 0
+    if is_rounding_of(integers, stored.bits, original, feedback, shift):
         return None
     return _difference(integers.restored(), original, f"int{stored.bits}")
 
 
-def is_rounding_of(integers: Quantized, bits: int, original: Array, feedback: bool) -> bool:
-    shift = MAX_SHIFT if feedback and bits == 8 and integers.scales.shape[1] == 1 else 0
+def is_rounding_of(integers: Quantized, bits: int, original: Array, feedback: bool, shift: float = 0) -> bool:
+    """`shift` is how many steps an element may have been moved before it was rounded."""
     sums, rows = _Sums(integers.k), max(1, _CHUNK // integers.k)
     for start in range(0, len(original), rows):
         part = slice(start, start + rows)

@@ -28,9 +28,12 @@ def network(g):
     return g.ConvTranspose(x, filters(g, 64, 24, 1, 4), strides=[1, 2])
 
 
-@pytest.mark.parametrize(("precision", "share", "loss"), [("bfloat16", 0.6, 0.01), ("int8", 0.4, 0.04)])
-def test_convolutions_are_narrowed_within_the_budget(precision, share, loss, tmp_path):
-    model, feeds = sketch(network, 18)
+@pytest.mark.parametrize(
+    ("precision", "opset", "share", "loss"),
+    [("bfloat16", 18, 0.6, 0.01), ("int8", 18, 0.4, 0.04), ("int8", 8, 0.4, 0.04)],
+)
+def test_convolutions_are_narrowed_within_the_budget(precision, opset, share, loss, tmp_path):
+    model, feeds = sketch(network, opset)
     narrowed = Narrowed(model, tmp_path, precision)
     assert narrowed.verdict.status == "agreed" and "4 stored weights" in narrowed.verdict.summary
     assert [group.kernel for group in narrowed.report.groups] == ["native"]

@@ -76,8 +76,8 @@ def network(g, channels=48, groups=1):
     return g.Flatten(g.GlobalAveragePool(conv(x, 2 * channels)))
 
 
-def quantized(folder, form="qdq", **sizes):
-    model, feeds = sketch(partial(network, **sizes), 18)
+def quantized(folder, form="qdq", build=network, **sizes):
+    model, feeds = sketch(partial(build, **sizes), 18)
 
     class Reader(quantization.CalibrationDataReader):
         get_next = partial(next, iter([feeds]), None)
@@ -115,11 +115,41 @@ def test_a_quantized_network_runs_natively_and_hands_on_codes_with_their_channel
 def test_a_fault_in_the_middle_of_a_quantized_network_is_named(form, fault, tmp_path):
     matcher.fuse(original := quantized(tmp_path, form), tmp_path / "fused.onnx", verify=False)
     fused = onnx.load(tmp_path / "fused.onnx")
-    node = [node for node in fused.graph.node if node.domain == "fusematch"][1]
-    [program] = (each for each in node.attribute if each.name == "program")
-    program.s = program.s.decode().replace(*fault).encode()
+    node = damage(fused, 1, *fault)
     verdict = matcher.verify(original, fused)
     assert verdict.status == "differs" and node.name in verdict.summary
+
+
+def damage(fused, number, old, new):
+    node = [node for node in fused.graph.node if node.domain == "fusematch"][number]
+    [program] = (each for each in node.attribute if each.name == "program")
+    assert old in program.s.decode()
+    program.s = program.s.decode().replace(old, new).encode()
+    return node
+
+
+def test_a_last_layer_that_never_fires_hides_no_earlier_fault(tmp_path):
+    def build(g):
+        x = g.input(1, 32, 9, 7)
+        for bias in (0, 0, 0, -50):
+            x = g.Relu(g.Conv(x, filters(g, 32, 32, 5, 5), np.full(32, bias, np.float32), pads=[2] * 4))
+        return x
+
+    (rules := tmp_path / "layer.fuse").write_text("rule layer() { yield Relu(Conv(...)) }")
+    matcher.fuse(model := sketch(build, 18)[0], tmp_path / "fused.onnx", rules=rules, verify=False)
+    fused = onnx.load(tmp_path / "fused.onnx")
+    node = damage(fused, 1, " 5 1 1 2 2 5 1 1 2 2", " 5 1 1 2 2 5 1 1 3 1")
+    verdict = matcher.verify(model, fused)
+    assert verdict.status == "differs" and f"diverges is {node.name!r}" in verdict.summary
+
+
+def test_both_results_of_a_group_are_checked_together_so_that_a_flipped_step_is_no_fault(tmp_path):
+    def build(g):
+        x = g.Relu(g.Conv(g.input(2, 48, 120, 120), filters(g, 48, 48, 3, 3), pads=[1] * 4))
+        return [g.Conv(g.MaxPool(x, kernel_shape=[2, 2]), filters(g, 16, 48, 3, 3)), x]
+
+    report = matcher.fuse(quantized(tmp_path, "qdq for each channel", build), tmp_path / "fused.onnx")
+    assert report.verification.status == "agreed" and "2 of 2 groups" in report.verification.summary
 
 
 @pytest.mark.parametrize(
