@@ -18,12 +18,12 @@ from matcher.verify.inputs.arrays import Feeds
 from matcher.verify.original import tried_on
 
 _COUNT = 4  # of the shapes that have the most work
-_RULE = "rule alone(x) { yield Transpose(Conv(Transpose(x), ...)) }"
+_RULE = "rule alone(x) { yield Transpose(Conv(Transpose(x, perm=_), ...), perm=_) }"
 
 
 def share_of_peak(file: Path, feeds: Feeds, threads: int) -> float:
     with tried_on(file, feeds, False) as original:
-        shapes = original.shapes
+        shapes = original.shapes()
     graph = onnx.load(file).graph
     shapes |= {tensor.name: list(tensor.dims) for tensor in graph.initializer}
     work, kinds = Counter[str](), {}
@@ -56,6 +56,7 @@ def _seconds(node: onnx.NodeProto, x: list[int], weight: list[int], threads: int
     model = helper.make_model(graph, opset_imports=[helper.make_opsetid("", 18)], ir_version=9)
     with tempfile.TemporaryDirectory() as folder:
         (rules := Path(folder, "alone.fuse")).write_text(_RULE, encoding="utf-8")
-        matcher.fuse(model, fused := Path(folder, "fused.onnx"), rules=rules, verify=False)
+        report = matcher.fuse(model, fused := Path(folder, "fused.onnx"), rules=rules, verify=False)
+        assert [group.kernel for group in report.groups] == ["native"], report.groups
         run = partial(matcher.session(fused, threads).run, None, {"image": image})
         return time_in_turns({"ours": run}, 0.5)["ours"]

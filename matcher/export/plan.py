@@ -11,7 +11,7 @@ from matcher.export.functions import FAMILY, free_names, functions_of
 from matcher.graph.origin import Source
 from matcher.graph.region import Region
 from matcher.lower import Lowered, Lowerer, Placement
-from matcher.lower.absorb import with_final_quantizers, with_private_sizes
+from matcher.lower.absorb import widened
 from matcher.lower.formats import PRECISIONS
 from matcher.lower.kernel import lacks_instructions
 from matcher.lower.layout import with_channels_last
@@ -85,7 +85,7 @@ def without_dead_rows(plan: Plan) -> Plan:
 def _lowered(
     region: Region, match: Match, lowerer: Lowerer, taken: Container[ir.Node], opset: int
 ) -> Lowered:
-    wide = with_final_quantizers(with_private_sizes(region, taken, opset), taken)
+    wide = widened(region, taken, opset)
     result = lowerer.lower_if_profitable(wide, match)
     return result if result.kernel or wide is region else lowerer.lower_if_profitable(region, match)
 

@@ -6,6 +6,7 @@ import onnx_ir as ir
 
 from matcher.graph.facts import is_constant
 from matcher.graph.region import Region, escapes
+from matcher.lower.integer_convolutions import rounds_a_bias
 from matcher.lower.kernel import nodes_left_out
 from matcher.lower.rematerialize import ends_a_unit
 from matcher.ops import convolves_codes, op_of
@@ -13,7 +14,21 @@ from matcher.ops import convolves_codes, op_of
 _MAX_NODES = 64
 
 
-def with_final_quantizers(region: Region, taken: Container[ir.Node]) -> Region:
+def widened(region: Region, taken: Container[ir.Node], opset: int) -> Region:
+    """`taken` holds the nodes of all groups."""
+    return _with_final_quantizers(
+        _with_integer_biases(_with_private_sizes(region, taken, opset), taken), taken
+    )
+
+
+def _with_integer_biases(region: Region, taken: Container[ir.Node]) -> Region:
+    """A ConvInteger's bias counts in steps of its input. Outside the group, that would be quantized again."""
+    if not any(node.op_type == "ConvInteger" for node in region.nodes):
+        return region
+    return _with_private(region, lambda node: node not in taken and rounds_a_bias(node))
+
+
+def _with_final_quantizers(region: Region, taken: Container[ir.Node]) -> Region:
     """So that a convolution of codes gives codes, which are a quarter of the bytes."""
     if not any(map(convolves_codes, region.nodes)):
         return region
@@ -27,8 +42,8 @@ def with_final_quantizers(region: Region, taken: Container[ir.Node]) -> Region:
     return Region.of([*region.nodes, *added], region.label)
 
 
-def with_private_sizes(region: Region, taken: Container[ir.Node], opset: int) -> Region:
-    """With the shape and mask arithmetic that only its function needs. `taken` holds the nodes of all groups.
+def _with_private_sizes(region: Region, taken: Container[ir.Node], opset: int) -> Region:
+    """With the shape and mask arithmetic that only its function needs.
 
     Exporters size each layer's repeats and masks by that layer's own cache. The kernel reads the cache's
     length itself.

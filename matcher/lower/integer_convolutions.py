@@ -33,6 +33,13 @@ def lowering_for(node: ir.Node) -> Lowering | None:
     return None
 
 
+def rounds_a_bias(node: ir.Node) -> bool:
+    """Whether it is a part of Reshape(Cast(Floor(bias / step))), on the way to such a convolution's sums."""
+    if name_of(node) not in ("Div", "Floor"):
+        return lowering_for(node) in (_cast, _reshape)
+    return bool(readers := node.outputs[0].consumers()) and all(map(rounds_a_bias, readers))
+
+
 def _becomes_floats(node: ir.Node) -> bool:
     sums = node.outputs[0]
     casts = (name_of(reader) == "Cast" and reader.outputs[0].dtype == FLOAT for reader in sums.consumers())

@@ -136,6 +136,7 @@ def test_integer_convolutions_keep_the_files_rounding(with_bias, tmp_path):
     model, feeds = sketch(build, 18)
     report = matcher.fuse(model, tmp_path / "fused.onnx")
     assert report.verification.status == "agreed" and report.native_share > 0.9
+    assert {node.op_type[:5] for node in onnx.load(tmp_path / "fused.onnx").graph.node} == {"Fused", "Trans"}
     [actual], [expected] = (
         matcher.session(tmp_path / "fused.onnx").run(None, feeds),
         run_plain(model, feeds).values(),
