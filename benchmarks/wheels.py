@@ -17,6 +17,7 @@ from benchmarks.workloads import Workload
 MAX_RATIO = 1.05
 CASES = [(precision, tokens) for precision in ("float32", "int8", "int4") for tokens in (4, 128)]
 # Each side is a process, since Windows' is another program. A request names a model and its inputs.
+# Under Wine, reading the CPU time would itself take a tenth of a short run.
 SIDE = """
 import functools, sys, time, numpy, onnxruntime
 options = onnxruntime.SessionOptions()
@@ -27,8 +28,8 @@ for request in sys.stdin:
     model, inputs = request.split()
     session, feeds = opened(model), dict(numpy.load(inputs))
     session.run(None, feeds)
-    start, runs = time.process_time(), 0
-    while (spent := time.process_time() - start) < float(sys.argv[2]):
+    start, runs = time.perf_counter(), 0
+    while (spent := time.perf_counter() - start) < float(sys.argv[2]):
         session.run(None, feeds)
         runs += 1
     print(spent / runs, flush=True)
@@ -46,7 +47,7 @@ def main() -> int:
     parser.add_argument("--linux", type=Path, required=True, help="the Linux wheel's library")
     parser.add_argument("--windows", type=Path, required=True, help="the Windows wheel's library")
     parser.add_argument("--turns", type=int, default=5)
-    parser.add_argument("--seconds", default="0.5", help="of CPU time in each turn")
+    parser.add_argument("--seconds", default="0.5", help="in each turn")
     arguments = parser.parse_args()
     libraries = {
         "native": ([sys.executable], matcher.library_path()),
