@@ -57,13 +57,18 @@ target_compile_options(executor PRIVATE -fno-tree-slp-vectorize)
 target_include_directories(executor PUBLIC ${native})
 target_link_libraries(executor PUBLIC Threads::Threads)
 
+# Each is compiled as one file, since the headers are most of the time.
+# So the private names of its files must differ.
+set_target_properties(planner executor PROPERTIES UNITY_BUILD ON UNITY_BUILD_BATCH_SIZE 0)
+
 # Only an instruction set's own file gets its flags, so the library loads on any CPU.
 # The kernels are unrolled by hand: -O3 would only take longer.
 function(add_instruction_set name)
   string(TOUPPER ${name} macro)
   target_sources(executor PRIVATE ${native}/cpu/isa/${name}.cc)
   target_compile_definitions(executor PRIVATE FUSEMATCH_${macro})
-  set_source_files_properties(${native}/cpu/isa/${name}.cc PROPERTIES COMPILE_OPTIONS "-O2;${ARGN}")
+  set_source_files_properties(${native}/cpu/isa/${name}.cc PROPERTIES COMPILE_OPTIONS "-O2;${ARGN}"
+                              SKIP_UNITY_BUILD_INCLUSION ON)
 endfunction()
 
 # Only where the compiler knows the feature.

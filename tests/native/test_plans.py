@@ -4,7 +4,7 @@ import re
 
 import pytest
 
-from tests.native.toolchain import COMMON_FLAGS, HERE, PLANNER, run, with_standard_headers
+from tests.native.toolchain import COMMON_FLAGS, HERE, PLANNER, as_one_file, run
 
 pytestmark = pytest.mark.toolchain
 
@@ -15,8 +15,8 @@ ATTENTION = "transpose 1 : 0 2 1; matmul 0 4; add 5 3; softmax 6 : 0 1 0 -1; mat
 @pytest.fixture(scope="module")
 def plan(tmp_path_factory):
     folder = tmp_path_factory.mktemp("planner")
-    flags = with_standard_headers(folder, "g++", COMMON_FLAGS)
-    run("g++", *flags, *PLANNER, HERE / "print_plan.cc", "-o", folder / "print_plan")
+    planner = as_one_file(folder / "planner.cc", PLANNER)
+    run("g++", *COMMON_FLAGS, planner, HERE / "print_plan.cc", "-o", folder / "print_plan")
 
     def of(statements, *shapes, threads=2, tile="6x16x1"):
         program = "input : 1\n" * len(shapes) + statements.replace("; ", "\n")

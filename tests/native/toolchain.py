@@ -30,12 +30,10 @@ def ort_include_dir():
     return folder
 
 
-def with_standard_headers(folder, compiler, flags):
-    """Compiles them once, since they are much of each file's time. Returns the flags that use them."""
-    names = "algorithm array atomic cmath map memory mutex numeric optional stdexcept string variant vector"
-    (header := folder / "standard.h").write_text("".join(f"#include <{name}>\n" for name in names.split()))
-    run(tool(compiler), *flags, "-c", "-x", "c++-header", header, "-o", f"{header}.gch")
-    return [*flags, "-include", header]
+def as_one_file(path, sources):
+    """As CMake's unity build has them, since the headers are most of each file's time."""
+    path.write_text("".join(f'#include "{source}"\n' for source in sources))
+    return path
 
 
 def build_replay(folder, compiler, flags, instruction_sets):
@@ -46,9 +44,9 @@ def build_replay(folder, compiler, flags, instruction_sets):
         "-DFUSEMATCH_CHECKED",
         *(f"-DFUSEMATCH_{name.upper()}" for name in instruction_sets),
     ]
-    sources = [*PLANNER, *sorted(NATIVE.glob("cpu/*.cc")), NATIVE / "cpu/isa/choose.cc"]
+    executor = [*sorted(NATIVE.glob("cpu/*.cc")), NATIVE / "cpu/isa/choose.cc"]
+    sources = [as_one_file(folder / "planner.cc", PLANNER), as_one_file(folder / "executor.cc", executor)]
     for name, own in instruction_sets.items():
         run(tool(compiler), *flags, *own, "-c", NATIVE / f"cpu/isa/{name}.cc", "-o", folder / f"{name}.o")
-    flags = with_standard_headers(folder, compiler, flags)
     run(compiler, *flags, *sources, HERE / "replay.cc", *folder.glob("*.o"), "-o", folder / "replay")
     return folder / "replay"

@@ -8,7 +8,7 @@ namespace {
 
 // A score's error grows with its terms, as where all keys share a large bias. Floats take over where its RMS
 // would pass this.
-constexpr float kMaxScoreError = 0.02f;
+constexpr float kMaxTileScoreError = 0.02f;
 constexpr float kTermError = 0.0024f;  // the RMS of two roundings to bfloat16, as a share of their product
 
 class TileHead : Head {
@@ -67,7 +67,7 @@ class TileHead : Head {
     kernels_.rounding.measure_columns(queries, rows, head_size_, query_sizes_, query_energies_);
     const float scale = step_.context->scale;
     const float mean_energy = dot(query_energies_, key_energies_) / float(rows * keys_);
-    if (!(kTermError * scale * std::sqrt(mean_energy) <= kMaxScoreError)) return false;
+    if (!(kTermError * scale * std::sqrt(mean_energy) <= kMaxTileScoreError)) return false;
     const Block block{row, rows, 0,
                       masked ? keys_within(dot(query_sizes_, key_sizes_) * 1.01f, row, rows) : keys_};
     Tile bias = bias_of(block);

@@ -3,7 +3,7 @@
 namespace fusematch {
 namespace {
 
-using Kind = Instruction::Kind;
+using InstructionKind = Instruction::Kind;
 
 // Adding a score to a number this low changes nothing, so a choice of it is a bias too.
 constexpr float kAbsorbing = -1e30f;
@@ -13,7 +13,7 @@ constexpr Index kQueriesWorthRounding = 32;
 
 bool is_softmax(const Instruction& instruction) {
   const RowOp op = instruction.row;
-  return instruction.kind == Kind::kRow &&
+  return instruction.kind == InstructionKind::kRow &&
          (op == RowOp::softmax || op == RowOp::softmax_or_zero || op == RowOp::softmax_above);
 }
 
@@ -56,7 +56,7 @@ class Analysis {
  private:
   // The one number that it loads, or else 0.
   float constant(const Instruction& source) const {
-    if (source.kind != Kind::kLoad || source.from.buffer != Trace::kConstants) return 0;
+    if (source.kind != InstructionKind::kLoad || source.from.buffer != Trace::kConstants) return 0;
     for (const Factor& factor : source.from.factors) {
       if (factor.stride != 0) return 0;
     }
@@ -83,8 +83,8 @@ void find_shortcuts(AttentionStep& step, const Trace& trace) {
   context.same_mask = true;
   for (size_t i = 0; i + 1 < code.size(); ++i) {
     const Instruction& instruction = code[i];
-    rises &= instruction.stores.empty() && instruction.kind != Kind::kRow;
-    follows_score[i] = instruction.kind == Kind::kProduct;
+    rises &= instruction.stores.empty() && instruction.kind != InstructionKind::kRow;
+    follows_score[i] = instruction.kind == InstructionKind::kProduct;
     scales[i] = follows_score[i];
     for (size_t position = 0; position < instruction.operands.size(); ++position) {
       const int source = instruction.operands[position];
@@ -95,7 +95,7 @@ void find_shortcuts(AttentionStep& step, const Trace& trace) {
       rises &= analysis.rises_with(instruction, position);
       context.biased |= instruction.map != MapOp::mul && instruction.map != MapOp::div;
     }
-    if (instruction.kind != Kind::kLoad) continue;
+    if (instruction.kind != InstructionKind::kLoad) continue;
     const Access& from = instruction.from;
     masked |= !from.regular || from.col_stride != 0;
     context.same_mask &= from.is_even_over(step.shape.m) && from.rows.back().stride == 0;

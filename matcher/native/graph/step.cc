@@ -10,7 +10,7 @@
 namespace fusematch {
 namespace {
 
-using Kind = Instruction::Kind;
+using InstructionKind = Instruction::Kind;
 
 // For elementwise work alone: the longest rows along which every operand has one stride.
 Index free_cols(const Group& group) {
@@ -113,7 +113,7 @@ class StepBuilder {
 
   void start_with_product() {
     Instruction instruction;
-    instruction.kind = Kind::kProduct;
+    instruction.kind = InstructionKind::kProduct;
     registers_[first_.result.buffer] = emit(instruction);
     step_.runs = first_.product.batch;
   }
@@ -195,7 +195,7 @@ class StepBuilder {
 
   void add_lookup(const Operation& operation) {
     Instruction instruction;
-    instruction.kind = Kind::kLookup;
+    instruction.kind = InstructionKind::kLookup;
     instruction.operation = &operation;
     for (const Walk& operand : operation.operands)
       instruction.settings.push_back(access(operand, instruction.settings.empty() ? 1 : step_.cols));
@@ -211,7 +211,7 @@ class StepBuilder {
 
   void add_windows(const Operation& operation) {
     Instruction instruction;
-    instruction.kind = Kind::kWindows;
+    instruction.kind = InstructionKind::kWindows;
     instruction.operation = &operation;
     for (const Walk& operand : operation.operands) instruction.settings.push_back(access(operand, 1));
     if (!operation.gives_register()) instruction.stores = {access(operation.result, 1)};
@@ -221,7 +221,7 @@ class StepBuilder {
   void add_writer(const Operation& operation) {
     const bool quantizes = operation.kind == Operation::Kind::kQuantize;
     Instruction instruction;
-    instruction.kind = quantizes ? Kind::kQuantize : Kind::kRange;
+    instruction.kind = quantizes ? InstructionKind::kQuantize : InstructionKind::kRange;
     instruction.operation = &operation;
     instruction.operands = {register_for(operation.operands[0], false, true)};
     for (size_t i = 1; i < operation.operands.size(); ++i)
@@ -246,7 +246,7 @@ class StepBuilder {
     const int result = operation.result.buffer;
     if (decodes) {
       if (registers_.count(x.buffer) || !is_codes(trace_.buffers[x.buffer].type)) return false;
-      instruction.kind = Kind::kDecode;
+      instruction.kind = InstructionKind::kDecode;
       instruction.from = access(x, step_.cols);
     } else {
       for (const Operation* member : group_.members) {
@@ -261,7 +261,7 @@ class StepBuilder {
       if (auto found = registers_.find(x.buffer);
           found != registers_.end() && step_.code[found->second].per_row)
         return false;
-      instruction.kind = Kind::kEncode;
+      instruction.kind = InstructionKind::kEncode;
       instruction.operands = {register_for(x, false, false)};
     }
     registers_[result] = emit(std::move(instruction));
@@ -271,7 +271,7 @@ class StepBuilder {
   void add(const Operation& operation) {
     const bool is_row = operation.kind == Operation::Kind::kRow;
     Instruction instruction;
-    instruction.kind = is_row ? Kind::kRow : Kind::kMap;
+    instruction.kind = is_row ? InstructionKind::kRow : InstructionKind::kMap;
     instruction.map = operation.map;
     instruction.row = operation.row;
     instruction.parameter = operation.parameter;
@@ -300,7 +300,7 @@ class StepBuilder {
         for (int operand : code[i].operands) {
           const Instruction& source = code[operand];
           if (last_use[operand] != i ||
-              alike != (source.kind != Kind::kLoad && source.per_row == code[i].per_row))
+              alike != (source.kind != InstructionKind::kLoad && source.per_row == code[i].per_row))
             continue;
           vacant.push_back(source.temporary);
           last_use[operand] = 0;
@@ -327,7 +327,7 @@ class StepBuilder {
 std::vector<const Access*> RowProgram::reads() const {
   std::vector<const Access*> all;
   for (const Instruction& instruction : code) {
-    if (instruction.kind == Kind::kLoad || instruction.kind == Kind::kDecode)
+    if (instruction.kind == InstructionKind::kLoad || instruction.kind == InstructionKind::kDecode)
       all.push_back(&instruction.from);
     for (const Access& setting : instruction.settings) all.push_back(&setting);
   }

@@ -11,7 +11,7 @@ using Part = CachedAttention::Part;
 
 // Fixed, so that the number of threads does not change the order of a sum.
 constexpr Index kSplitTasks = 12;
-constexpr Index kMaxHeadSize = 4096;
+constexpr Index kMaxCachedHeadSize = 4096;
 
 }  // namespace
 
@@ -22,7 +22,8 @@ View Tracer::attend(const Statement& statement) {
   require(q.size() == 4 && k.size() == 4 && v.size() == 4 && q[0] == k[0] && q[3] == k[3] &&
               std::equal(k.begin(), k.begin() + 3, v.begin()) && k[1] > 0 && q[1] > 0 && q[1] % k[1] == 0,
           "queries, keys and values do not fit each other");
-  require(std::min(q[3], v[3]) > 0 && std::max(q[3], v[3]) <= kMaxHeadSize, "a head is empty or too wide");
+  require(std::min(q[3], v[3]) > 0 && std::max(q[3], v[3]) <= kMaxCachedHeadSize,
+          "a head is empty or too wide");
   CachedAttention a;
   a.batch = q[0], a.heads = q[1], a.key_heads = k[1], a.queries = q[2], a.new_keys = k[2];
   a.head_size = q[3], a.value_size = v[3];
