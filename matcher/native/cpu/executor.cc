@@ -11,6 +11,8 @@ namespace {
 
 const Index processors = std::max(2u, std::thread::hardware_concurrency());
 
+}  // namespace
+
 struct Span {
   uintptr_t start, end;
 
@@ -21,8 +23,6 @@ struct Span {
   }
   bool overlaps(const Span& other) const { return std::max(start, other.start) < std::min(end, other.end); }
 };
-
-}  // namespace
 
 struct Executor::Call {
   std::vector<Tensor> inputs;        // may be longer than the program needs
