@@ -120,6 +120,14 @@ def test_a_fault_in_the_middle_of_a_quantized_network_is_named(form, fault, tmp_
     assert verdict.status == "differs" and node.name in verdict.summary
 
 
+def test_inputs_are_generated_for_a_quantized_network_whose_channels_have_no_size(tmp_path):
+    model = onnx.load(quantized(tmp_path, "operators"))
+    for name, size in zip("nchw", model.graph.input[0].type.tensor_type.shape.dim, strict=True):
+        size.dim_param = name
+    del model.graph.value_info[:]
+    assert matcher.fuse(model, tmp_path / "fused.onnx").verification.status == "agreed"
+
+
 def damage(fused, number, old, new):
     node = [node for node in fused.graph.node if node.domain == "fusematch"][number]
     [program] = (each for each in node.attribute if each.name == "program")

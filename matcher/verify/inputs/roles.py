@@ -9,7 +9,7 @@ import numpy as np
 import onnx_ir as ir
 
 from matcher.graph.facts import Array
-from matcher.ops import name_of, op_of
+from matcher.ops import name_of, op_of, product_of
 
 # Ops whose results hold their operands' elements: those of the first operand, or of any.
 _MOVES_FIRST = frozenset(
@@ -224,8 +224,15 @@ def _table_size(node: ir.Node, position: int) -> int | None:
     return None
 
 
+def _channels_read(node: ir.Node) -> int | None:
+    """By one group of a convolution, in floats or quantized."""
+    op = op_of(node)
+    product = product_of(node) if op.product and op.windowed and not op.upsamples else None
+    return _dim(product.right.value, 1) if product else None
+
+
 def _implied_dim(node: ir.Node, position: int) -> tuple[int, int] | None:
-    if position == 0 and node.op_type == "Conv" and (size := _dim(node.inputs[1], 1)):
+    if position == 0 and (size := _channels_read(node)):
         return 1, size * node.attributes.get_int("group", 1)
     if position == 0 and node.op_type == "MatMul" and (size := _dim(node.inputs[1], -2)):
         return -1, size
@@ -261,7 +268,7 @@ def _extents(window: ir.Node, graph: ir.Graph, rank: int) -> tuple[int, ...]:
                 return (stride * math.isqrt(rows),) if planar else (stride * rows,)
     if not planar:
         return (12 * stride, 20 * stride)  # enough sound for some frames
-    channels = _dim(window.inputs[1], 1) if window.op_type == "Conv" else None
+    channels = _channels_read(window)
     return _IMAGE_SIDES if rank == 4 and (channels or 1) <= _MAX_COLOURS else _MAP_SIDES
 
 
