@@ -10,6 +10,7 @@ from matcher.ops.rounding import FLOATS, MAX_SHIFT, Quantized, in_blocks
 from matcher.verify.stored import Stored
 
 _CHUNK = 2**17  # elements
+_RECOMPUTED = 1e-4  # what a weight that is computed, as by a weight norm, may differ by between evaluators
 _CLIPPED = {4: 0.5, 8: 0.02}  # the share of itself that an element beyond the last code may lose
 _COARSER = 2  # than the scale that just holds the largest element
 _COARSER_CHANNELS = 8.5  # a bounded column's scale must hold the sum of 8 elements
@@ -22,7 +23,9 @@ def why_unfaithful(stored: Stored, index: int, original: Array, feedback: bool) 
     """`original` lies as the stored matrix does. `feedback` says how the file's int4 was rounded."""
     if (integers := stored.integers) is None:
         matrix, format = stored.stack()[index], FLOATS[stored.floats]
-        if np.allclose(matrix, original, rtol=format.unit / 1.99, atol=format.tiny, equal_nan=True):
+        if np.allclose(
+            matrix, original, rtol=format.unit / 2 + _RECOMPUTED, atol=format.tiny, equal_nan=True
+        ):
             return None
         return _difference(matrix, original, stored.floats)
     shift = MAX_SHIFT if op_of(stored.readers[0][0]).windowed else 0

@@ -99,11 +99,19 @@ def test_a_vocoder_takes_float16_where_its_weights_fit(size, formats, tmp_path):
     assert narrowed.share < 0.8 and 1e-5 < narrowed.error(**feeds) < 1e-3
 
 
-def test_a_float16_weight_that_is_a_percent_off_is_not_the_same_model(tmp_path):
+def test_a_float16_weight_may_come_from_an_original_whose_last_digits_differ(tmp_path):
+    model, _ = sketch(voice, 18)
+    fused = Narrowed(model, tmp_path, verify=False).path
+    for weight in model.graph.initializer:
+        weight.raw_data = (numpy_helper.to_array(weight) * np.float32(1 + 5e-5)).tobytes()
+    assert matcher.verify(model, fused).status == "agreed"
+
+
+def test_a_float16_weight_that_is_one_step_off_is_not_the_same_model(tmp_path):
     model, _ = sketch(voice, 18)
     fused = onnx.load(Narrowed(model, tmp_path, verify=False).path)
     packed = next(each for each in fused.graph.initializer if each.data_type == TensorProto.FLOAT16)
-    packed.raw_data = (numpy_helper.to_array(packed) * np.float16(1.01)).tobytes()
+    packed.raw_data = np.nextafter(numpy_helper.to_array(packed), np.float16(9)).tobytes()
     assert "is not the original's, rounded to float16" in matcher.verify(model, fused).summary
 
 
