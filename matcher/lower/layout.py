@@ -35,13 +35,14 @@ def channels_first(rank: int) -> list[int]:
 def with_channels_last(groups: Mapping[Key, Lowered]) -> dict[Key, Lowered]:
     images_of, turned = cache(_images_of), cache(_turned)
     native = [group for group in groups.values() if group.kernel and group.kernel.opcodes & _WINDOWED]
+    operands_of = {group: _operands(group) for group in native}
     made: set[ir.Value] = set()
     content = defaultdict[ir.Value | None, set[ir.Node]](set)  # the nodes that like an image's layout
     wanted: set[ir.Value | None] = set()
     for group in native:
         taken, given = images_of(group.kernel)
         results = [group.region.outputs[position] for position in given]
-        operands = [_operand(group, position) for position in taken]
+        operands = [operands_of[group][position] for position in taken]
         made.update(results)
         wanted.update(operands)
         for value in (*results, *operands):
@@ -58,17 +59,16 @@ def with_channels_last(groups: Mapping[Key, Lowered]) -> dict[Key, Lowered]:
 
     changed = {}
     for group in native:
-        assert group.kernel is not None
-        inputs = ranks(_operand(group, position) for position in range(len(group.kernel.inputs)))
-        if (outputs := ranks(group.region.outputs)) or inputs:
+        inputs, outputs = ranks(operands_of[group]), ranks(group.region.outputs)
+        if inputs or outputs:
             changed[group] = replace(group, kernel=turned(group.kernel, inputs, outputs))
     return {key: changed.get(group, group) for key, group in groups.items()}
 
 
-def _operand(group: Lowered, position: int) -> ir.Value | None:
-    assert group.kernel is not None
-    source = group.kernel.inputs[position]
-    return group.arguments.get(source) if isinstance(source, ir.Value) else None
+def _operands(group: Lowered) -> list[ir.Value | None]:
+    """The model's value for each input of the kernel. A packed weight has none."""
+    sources, arguments = group.kernel.inputs if group.kernel else (), group.arguments
+    return [arguments.get(source) if isinstance(source, ir.Value) else None for source in sources]
 
 
 def _images_of(kernel: Kernel) -> tuple[list[int], list[int]]:
