@@ -60,10 +60,6 @@ def _on_codes(
     )
 
 
-def _over_all_pixels(node: ir.Node, opset: int) -> Sketch:
-    return [size if axis < 2 else 1 for axis, size in enumerate(shapes.input_shape(node))]
-
-
 # fmt: off
 ROWS = [
     _conversion("QuantizeLinear", dtype=_typed_by(2, UINT8), conversion=Conversion.QUANTIZE,
@@ -89,7 +85,7 @@ ROWS = [
     _on_codes("Concat", shapes.concat, slice(2, None, 3), 0, axis=None),
     _on_codes("Sigmoid", shapes.like_input(0)),
     _on_codes("LeakyRelu", shapes.like_input(0), alpha=0.01),
-    _on_codes("GlobalAveragePool", _over_all_pixels, channels_last=0),
+    _on_codes("GlobalAveragePool", shapes.global_pool, channels_last=0),
     _on_codes("AveragePool", windows.pool, kernel_shape=None, strides=(), pads=(), auto_pad="NOTSET",
               ceil_mode=0, count_include_pad=0, channels_last=0),
     _conversion("com.microsoft.QLinearSoftmax", defaults={"axis": -1, "opset": None}),
