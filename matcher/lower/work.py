@@ -31,8 +31,7 @@ def work_in(model: ir.Model, measured: Measured | None = None) -> dict[ir.Node, 
     for value in model.graph.inputs:
         sizes.note(value)
     for node in model.graph.all_nodes():
-        for value in node.outputs:
-            sizes.note(value, node)
+        sizes.note_results(node)
         work[node] = _work_of(node, sizes)
     return work
 
@@ -41,8 +40,7 @@ def work_per_element(nodes: Iterable[ir.Node], values: Iterable[ir.Value]) -> fl
     """The multiply-adds of the nodes, for each element of the values."""
     sizes, work = _Sizes({}), 0.0
     for node in nodes:
-        for value in node.outputs:
-            sizes.note(value, node)
+        sizes.note_results(node)
         work += _work_of(node, sizes)
     return work / max(1, sum(math.prod(sizes.of(value)) for value in values))
 
@@ -51,8 +49,7 @@ def work_per_result(graph: ir.Graph, nodes: Collection[ir.Node]) -> float:
     """The multiply-adds of some of the graph's nodes, for each element that they give."""
     sizes = _Sizes({})
     for node in graph:
-        for value in node.outputs:
-            sizes.note(value, node)
+        sizes.note_results(node)
     results = sum(math.prod(sizes.of(node.outputs[0])) for node in nodes)
     return sum(_work_of(node, sizes) for node in nodes) / max(1, results)
 
@@ -88,6 +85,10 @@ class _Sizes:
         if value not in self._shapes:
             self.note(value)
         return self._shapes[value]
+
+    def note_results(self, node: ir.Node) -> None:
+        for value in node.outputs:
+            self.note(value, node)
 
     def note(self, value: ir.Value, node: ir.Node | None = None) -> None:
         shape = shape_of(value)
