@@ -74,8 +74,10 @@ void run_task(Worker& worker, const Plan& plan, const LiveRows& live, const Task
     worker.bases[buffer] = reinterpret_cast<uintptr_t>(worker.scratch + plan.buffers[buffer].place) -
                            static_cast<uintptr_t>(block.row * cols * size_of(plan.buffers[buffer].type));
   }
-  if (task.job->feeder) feed(worker, plan, *task.job, block);
-  if (!task.job->feeder) worker.fed = {};
+  if (task.job->feeder)
+    feed(worker, plan, *task.job, block);
+  else
+    worker.fed = {};
   for (size_t i = task.job->feeder.has_value(); i < steps.size(); ++i) {
     const Step& step = steps[i];
     if (steps.size() > 1) block.cols = domain_of(step).cols;

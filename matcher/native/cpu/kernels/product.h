@@ -83,7 +83,7 @@ struct ProductFacts {
   Index m, k, n, block;
   Bound bound;
   bool weight_zeros;
-  bool fills_range;  // the activations use all their codes, as a picture's do. Most lie near the zero point
+  bool fills_range;  // the activations use all their codes, as a picture's do, not only those near zero
 };
 
 struct ProductKernel {
